@@ -30,5 +30,6 @@ pub mod throttle;
 pub mod time;
 pub mod tool;
 pub mod usage;
+pub mod visible;
 
 pub use error::Error;
