@@ -3,11 +3,11 @@
 //! A round is cheaper per record the longer it waits, so it waits a second unless a query needs
 //! it or the backlog grows large.
 
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
-use tokio::sync::watch;
+use tokio::sync::Notify;
 use wal::{Batch, Seq};
 
 use super::{Engine, Error, Result};
@@ -22,8 +22,9 @@ pub(super) struct Backlog {
     /// Appended and not yet folded.
     bytes: AtomicUsize,
     folded: AtomicU64,
-    /// Sent after each round; `false` once there will be no more.
-    alive: watch::Sender<bool>,
+    /// Unlike a watch channel, it wakes its waiters in a set order, so a simulation can be replayed.
+    round_ended: Notify,
+    has_failed: AtomicBool,
     snapshot_bytes: usize,
 }
 
@@ -44,7 +45,8 @@ impl Backlog {
             changed: Condvar::new(),
             bytes: AtomicUsize::new(0),
             folded: AtomicU64::new(folded),
-            alive: watch::Sender::new(true),
+            round_ended: Notify::new(),
+            has_failed: AtomicBool::new(false),
             // One round in progress and the next one waiting must leave writers room.
             snapshot_bytes: max_bytes / 3,
         }
@@ -81,14 +83,23 @@ impl Backlog {
     }
 
     pub fn fail(&self) {
-        self.alive.send_replace(false);
+        self.has_failed.store(true, Ordering::Release);
+        self.round_ended.notify_waiters();
     }
 
     /// Checks `ready` now and after every round.
     pub async fn until(&self, ready: impl Fn(&Self) -> bool) -> Result<()> {
-        let mut rounds = self.alive.subscribe();
-        let alive = rounds.wait_for(|alive| !alive || ready(self)).await.is_ok_and(|alive| *alive);
-        if alive { Ok(()) } else { Err(Error::Stopping) }
+        loop {
+            // It hears of every round that ends from here on, polled or not.
+            let round_ended = self.round_ended.notified();
+            if self.has_failed.load(Ordering::Acquire) {
+                return Err(Error::Stopping);
+            }
+            if ready(self) {
+                return Ok(());
+            }
+            round_ended.await;
+        }
     }
 
     /// Blocks until a round is due. `None` once the log has closed and all of it is snapshotted.
@@ -153,7 +164,7 @@ impl Engine {
         fold.round(batches.iter().flat_map(Batch::records), durability)?;
         backlog.folded.store(fold.folded(), Ordering::Release);
         backlog.bytes.fetch_sub(batches.iter().map(Batch::payload_bytes).sum(), Ordering::Relaxed);
-        backlog.alive.send_modify(|_| {});
+        backlog.round_ended.notify_waiters();
         if durability == Durability::Durable {
             self.core.log.release(fold.folded())?;
             self.measure_disk();
