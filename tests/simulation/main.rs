@@ -4,7 +4,8 @@
 //! request with its meaning in `model`, and `oracle` works out which states a crash may leave.
 //! `workflows` does the same to executions and extractions, with invariants in place of a model.
 //!
-//! `SIM_FIRST_SEED` and `SIM_SEEDS` choose the seeds. Each is good for ten crashes.
+//! `SIM_FIRST_SEED` and `SIM_SEEDS` choose the seeds. Each is good for ten restarts, and more
+//! when a recovery crashes too.
 
 mod client;
 mod commands;
@@ -17,11 +18,15 @@ mod sabotage;
 mod stepping;
 mod workflows;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use driver::{Tally, simulate};
 use sabotage::Sabotage;
 
 const QUICK_SEEDS: u64 = 16;
 const QUICK_WORKFLOW_SEEDS: u64 = 4;
+
+type Play = fn(u64, Option<Sabotage>, &mut Tally) -> Result<(), String>;
 
 fn setting(name: &str) -> Option<u64> {
     let text = std::env::var(name).ok()?;
@@ -29,15 +34,26 @@ fn setting(name: &str) -> Option<u64> {
 }
 
 /// Plays the chosen seeds, or else `quick` of them, which must reach each of `expected`.
-fn play_seeds(quick: u64, expected: &[&str], play: impl Fn(u64, &mut Tally) -> Result<(), String>) {
+fn play_seeds(name: &str, quick: u64, expected: &[&str], play: Play) {
     let first = setting("SIM_FIRST_SEED").unwrap_or(0);
-    let mut tally = Tally::default();
-    for seed in first..first + setting("SIM_SEEDS").unwrap_or(quick) {
-        if let Err(failure) = play(seed, &mut tally) {
-            panic!("{failure}");
+    let seeds = first..first + setting("SIM_SEEDS").unwrap_or(quick);
+    let (mut tally, mut failed) = (Tally::new(), Vec::new());
+    for seed in seeds.clone() {
+        let played = catch_unwind(AssertUnwindSafe(|| play(seed, None, &mut tally)));
+        if let Err(failure) = played.unwrap_or_else(|_| Err("it panicked".into())) {
+            println!("FAILED seed {seed} of {name}: {failure}");
+            failed.push(seed);
         }
     }
-    println!("{tally:#?}");
+    let count = |event: &str| tally.get(event).copied().unwrap_or(0);
+    let restarts = count("unsynced data is torn") + count("unsynced data stays in view");
+    println!(
+        "{tally:#?}\nRESULT of {name}, seeds {seeds:?}: {} crashes, {} of them during recovery; \
+         failing seeds: {failed:?}",
+        restarts - count("a clean shutdown"),
+        count("a crash during recovery"),
+    );
+    assert!(failed.is_empty(), "seeds {failed:?} of {name} failed");
     if setting("SIM_SEEDS").is_none() {
         let missed: Vec<_> = expected.iter().filter(|event| !tally.contains_key(**event)).collect();
         assert!(missed.is_empty(), "these seeds never reached {missed:?}");
@@ -47,24 +63,33 @@ fn play_seeds(quick: u64, expected: &[&str], play: impl Fn(u64, &mut Tally) -> R
 #[test]
 fn no_crash_loses_an_acknowledged_command() {
     let expected = [driver::EVENTS, commands::ANSWERS].concat();
-    play_seeds(QUICK_SEEDS, &expected, |seed, tally| simulate(seed, None, tally));
+    play_seeds("runs", QUICK_SEEDS, &expected, simulate);
 }
 
 #[test]
 fn no_crash_breaks_an_execution_or_an_extraction() {
-    play_seeds(QUICK_WORKFLOW_SEEDS, workflows::EVENTS, |seed, tally| {
-        workflows::simulate(seed, None, tally)
+    play_seeds("executions", QUICK_WORKFLOW_SEEDS, workflows::EVENTS, workflows::simulate);
+}
+
+#[track_caller]
+fn assert_replays(play: Play, seed: u64) {
+    let [first, second] = [(); 2].map(|()| {
+        let mut tally = Tally::default();
+        play(seed, None, &mut tally).unwrap();
+        tally
     });
+    assert_eq!(first, second, "seed {seed}");
 }
 
 #[test]
-fn a_seed_plays_the_same_way_twice() {
-    let [first, second] = [(); 2].map(|()| {
-        let mut tally = Tally::default();
-        simulate(1, None, &mut tally).unwrap();
-        tally
-    });
-    assert_eq!(first, second);
+fn a_seed_of_runs_plays_the_same_way_twice() {
+    (0..setting("SIM_SEEDS").unwrap_or(1)).for_each(|seed| assert_replays(simulate, seed));
+}
+
+#[test]
+fn a_seed_of_executions_plays_the_same_way_twice() {
+    let seeds = 0..setting("SIM_SEEDS").unwrap_or(2);
+    seeds.for_each(|seed| assert_replays(workflows::simulate, seed));
 }
 
 /// These seeds pass when nothing is sabotaged.

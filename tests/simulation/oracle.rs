@@ -78,6 +78,11 @@ impl Oracle {
         self.worlds[0].state.clone()
     }
 
+    /// Every state that the answers so far allow.
+    pub fn possible(&self) -> Vec<Rc<State>> {
+        self.worlds.iter().map(|world| world.state.clone()).collect()
+    }
+
     pub fn possibilities(&self) -> usize {
         self.worlds.len()
     }
@@ -131,8 +136,7 @@ impl Oracle {
 
     /// `seen` was read with nothing in flight. `latest` is the latest that the clock has read.
     pub fn audit(&mut self, seen: &Visible, latest: Millis) -> Result<(), String> {
-        let states: Vec<_> = self.worlds.iter().map(|world| world.state.clone()).collect();
-        self.restart_from(&states, seen, latest, "the state is not the model's")
+        self.restart_from(&self.possible(), seen, latest, "the state is not the model's")
     }
 
     /// `seen` was read after a crash.

@@ -1,5 +1,6 @@
 //! Deciding, claiming, expiring and reading approvals.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -117,13 +118,13 @@ fn read(dice: &mut Dice) -> Option<Request> {
 }
 
 fn sweep(dice: &mut Dice) -> Option<Request> {
-    let mut effects = Vec::<Effect>::new();
-    for (&run, this) in &dice.state.runs {
-        for (&asked, _) in this.approvals.iter().filter(|(_, it)| is_due(it, dice.now)) {
-            effects.push(Rc::new(move |state, now| {
-                expire_if_due(state, run, asked, now).map(|()| String::new())
-            }));
-        }
+    let mut due = BTreeSet::new();
+    for (&run, this) in dice.possible_runs() {
+        let asked = this.approvals.iter().filter(|(_, it)| is_due(it, dice.now));
+        due.extend(asked.map(|(&asked, _)| (run, asked)));
     }
-    Request::sweep("sweep", effects, async |it| it.engine.sweep_approvals(it.may()).await)
+    let effects = due.into_iter().map(|(run, asked)| -> Effect {
+        Rc::new(move |state, now| expire_if_due(state, run, asked, now).map(|()| String::new()))
+    });
+    Request::sweep("sweep", effects.collect(), async |it| it.engine.sweep_approvals(it.may()).await)
 }

@@ -24,7 +24,7 @@ pub use self::agents::AGENTS;
 pub use self::runs::RETENTION;
 pub use self::webhooks::check_outbox;
 use crate::client::Client;
-use crate::model::{Answer, Millis, State, Ticket, Visible};
+use crate::model::{Answer, Millis, Run, State, Ticket, Visible};
 use crate::oracle::Effect;
 
 /// A weight, and a maker of requests, which gives none if it has nothing to aim at.
@@ -139,7 +139,9 @@ fn answer(result: engine::Result<String>) -> Answer {
 pub struct Dice<'a> {
     pub random: &'a mut Rng,
     pub client: &'a Client,
+    /// A guess, to aim by. No request's meaning may depend on it.
     pub state: &'a Visible,
+    pub possible: &'a [Rc<State>],
     pub ticket: Ticket,
     pub now: Millis,
 }
@@ -151,6 +153,12 @@ impl Dice<'_> {
 
     fn one_in(&mut self, count: u8) -> bool {
         self.random.u8(..count) == 0
+    }
+
+    /// Each run as it is in each possible state. A sweep finds its own work, so it must be
+    /// ready for any of them.
+    fn possible_runs(&self) -> impl Iterator<Item = (&Ticket, &Run)> {
+        self.possible.iter().flat_map(|state| &state.visible.runs)
     }
 
     /// Mostly one that is `wanted`, and otherwise any that the client has heard of.

@@ -1,5 +1,6 @@
 //! Starting, resuming, stopping and erasing runs.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use checkrein::domain::budget::HaltReason;
@@ -127,8 +128,9 @@ fn erase(dice: &mut Dice) -> Option<Request> {
 
 fn retention(dice: &mut Dice) -> Option<Request> {
     let is_old = |run: &Run, now| run.ended_at.is_some_and(|at| at + RETENTION < now);
-    let old = dice.state.runs.iter().filter(|(_, run)| is_old(run, dice.now));
-    let effects = old.map(|(&run, _)| -> Effect {
+    let old = dice.possible_runs().filter(|(_, run)| is_old(run, dice.now));
+    let old: BTreeSet<_> = old.map(|(&run, _)| run).collect();
+    let effects = old.into_iter().map(|run| -> Effect {
         Rc::new(move |state, now| {
             if is_old(state.run(run)?, now) {
                 state.erase(run, now);

@@ -17,6 +17,7 @@ use crate::oracle::Oracle;
 use crate::sabotage::Sabotage;
 use crate::stepping::{finish, settle};
 
+mod scripted;
 mod traffic;
 
 use traffic::Traffic;
@@ -46,6 +47,7 @@ const STORY_LINES: usize = 60;
 pub type Tally = BTreeMap<String, u64>;
 
 /// Why an engine's life ends.
+#[derive(Debug)]
 enum End {
     Crash(&'static str),
     Violation(String),
@@ -78,18 +80,7 @@ struct Life {
 }
 
 pub fn simulate(seed: u64, sabotage: Option<Sabotage>, tally: &mut Tally) -> Result<(), String> {
-    fastrand::seed(seed); // For the engine's ids.
-    let mut simulation = Simulation {
-        seed,
-        random: Rng::with_seed(seed).fork(),
-        machine: Machine::new(seed, sabotage),
-        oracle: Oracle::new(),
-        known: Rc::default(),
-        last_ticket: 0,
-        repeatable: Vec::new(),
-        story: Vec::new(),
-        tally,
-    };
+    let mut simulation = Simulation::new(seed, sabotage, tally);
     let outcome = actix::System::new().block_on(simulation.play());
     outcome.map_err(|violation| format!("{violation}\n{}", simulation.account()))
 }
@@ -102,7 +93,22 @@ impl Drop for Simulation<'_> {
     }
 }
 
-impl Simulation<'_> {
+impl<'a> Simulation<'a> {
+    fn new(seed: u64, sabotage: Option<Sabotage>, tally: &'a mut Tally) -> Self {
+        fastrand::seed(seed); // For the engine's ids.
+        Self {
+            seed,
+            random: Rng::with_seed(seed).fork(),
+            machine: Machine::new(seed, sabotage),
+            oracle: Oracle::new(),
+            known: Rc::default(),
+            last_ticket: 0,
+            repeatable: Vec::new(),
+            story: Vec::new(),
+            tally,
+        }
+    }
+
     async fn play(&mut self) -> Result<(), String> {
         for _ in 0..CRASHES {
             let mut life = self.start().await?;
@@ -116,7 +122,6 @@ impl Simulation<'_> {
             }
             self.note(cause);
             self.restart();
-            self.note("crashes, not counting those during recovery");
         }
         self.start().await.map(drop)
     }
@@ -258,6 +263,10 @@ impl Simulation<'_> {
                 burst.push(next);
             }
         }
+        self.send_together(life, burst).await
+    }
+
+    async fn send_together(&mut self, life: &mut Life, burst: Vec<Request>) -> Result<(), End> {
         self.story.extend(burst.iter().map(|it| format!("> {} #{}", it.name, it.ticket)));
         let (now, may_be_full) = (self.machine.now(), self.machine.is_tight());
         let refused =
@@ -285,6 +294,7 @@ impl Simulation<'_> {
             random: &mut self.random,
             client: &life.client,
             state: &self.oracle.likely().visible,
+            possible: &self.oracle.possible(),
             ticket: self.last_ticket,
             now: self.machine.now(),
         });
