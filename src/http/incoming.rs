@@ -13,6 +13,7 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Duration, Instant, timeout, timeout_at};
 
+use super::connections::waiting_for;
 use super::openapi::Operation;
 use super::respond::{Answer, encoded};
 use super::router::Admit;
@@ -140,7 +141,7 @@ impl Incoming {
             }
         }
         self.waited = true;
-        Box::pin(self.read_slowly(declared, first)).await
+        Box::pin(waiting_for(self.request.clone(), self.read_slowly(declared, first))).await
     }
 
     pub fn waited_for_body(&self) -> bool {

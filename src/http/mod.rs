@@ -4,6 +4,7 @@ mod access;
 pub mod agent_runs;
 mod call;
 mod chunked;
+mod connections;
 mod error;
 mod execute;
 mod fields;

@@ -6,10 +6,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use actix_web::dev::{Server, fn_service};
+use actix_web::dev::{Server, ServiceRequest, fn_service};
 use actix_web::{App, HttpServer};
+use futures_util::TryFutureExt;
 use tokio::sync::Semaphore;
 
+use super::connections::{self, Connections};
 use super::metrics::Latencies;
 use super::router::{Router, Routes};
 use super::{access, agent_runs, execute, operations, v0};
@@ -86,15 +88,24 @@ pub fn serve(
     let server = HttpServer::new(move || {
         shared.engine.adopt_current_arbiter();
         let router = Rc::new(Router::new(routes(), shared.clone()));
-        App::new().default_service(fn_service(move |request| router.serve(request)))
+        App::new().default_service(fn_service(move |request: ServiceRequest| {
+            connections::serving(request.request());
+            router.serve(request).map_ok(connections::answered)
+        }))
     });
+    let per_worker = (options.max_connections / options.workers).max(1);
+    let connections = Connections::new(per_worker * options.workers);
+    let admitting = connections.clone();
     let server = server
         .workers(options.workers)
-        .max_connections((options.max_connections / options.workers).max(1))
+        .max_connections(per_worker)
+        .on_connect(move |stream, data| admitting.admit(stream, data))
         .keep_alive(options.client_timeout)
         .client_request_timeout(options.client_timeout)
         .tcp_nodelay(true)
-        .shutdown_signal(async move { engine.stopping().await })
+        .shutdown_signal(async move {
+            tokio::select! { () = engine.stopping() => {}, () = connections.keep_room() => {} }
+        })
         .shutdown_timeout(DRAIN_SECONDS);
     Ok(server.listen(listener)?.run())
 }
