@@ -9,7 +9,7 @@ use super::{Failure, about};
 use crate::domain::access::new_secret;
 use crate::engine::Engine;
 
-const VARIABLES: [&str; 2] = ["CHECKREIN_ADMIN_KEY", "REBUNO_BEARER_TOKEN"];
+pub const VARIABLES: [&str; 2] = ["CHECKREIN_ADMIN_KEY", "REBUNO_BEARER_TOKEN"];
 const FILE: &str = "admin.key";
 const UNFINISHED_FILE: &str = "admin.key.new";
 
@@ -30,7 +30,7 @@ pub fn from_folder(data_dir: &Path) -> Result<Option<String>, Failure> {
 }
 
 /// A key that no header can carry would lock its owner out.
-fn checked(key: &str, source: &str) -> Result<String, Failure> {
+pub fn checked(key: &str, source: &str) -> Result<String, Failure> {
     let key = key.trim_start_matches('\u{feff}').trim();
     match !key.is_empty() && key.bytes().all(|byte| byte.is_ascii_graphic()) {
         true => Ok(key.into()),

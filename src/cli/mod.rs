@@ -1,22 +1,38 @@
 //! The command line. `serve` wires the product together; the other commands are its clients, or
 //! work on a data folder that no server is using.
+//!
+//! | Folder | Its job |
+//! |---|---|
+//! | `server` | Settings and start-up |
+//! | `commands` | What an operator types, a module for each subject |
+//! | `guard` | The MCP proxy and the hook, for agents whose code cannot be changed |
+//! | `demo` | A throwaway server with a scripted agent |
+//! | `client` | Finding a server, asking it and reading its JSON exactly |
+//! | `files` | Reading the YAML and JSON that users write |
+//! | `terminal` | Printing, with hostile text kept as text |
 
+mod address;
 mod admin_key;
 mod client;
+mod commands;
 mod config;
-mod data;
+mod demo;
+mod failure;
+mod files;
+mod guard;
 mod manifest;
 mod serve;
+mod terminal;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use self::client::Remote;
+use self::commands::{Group, agents, approvals, data, executions, keys, policy, replay, runs};
 use self::config::Config;
-
-type Failure = Box<dyn std::error::Error>;
+use self::failure::{Exit, Failure, Outcome, about};
 
 /// The safety backstop for autonomous AI agents. With no command, it serves.
 #[derive(Parser)]
@@ -32,6 +48,32 @@ struct Cli {
 enum Command {
     /// Run the server
     Serve(ServeArgs),
+    /// Try it out: a throwaway server with a scripted agent, and a link that signs you in
+    Demo(demo::Demo),
+    /// List, configure, kill and revive agents
+    #[command(alias = "agent")]
+    Agents(Group<agents::Command>),
+    /// List, read, follow, halt and top up runs
+    #[command(alias = "run")]
+    Runs(Group<runs::Command>),
+    /// Decide the calls that wait for a person
+    #[command(alias = "approval")]
+    Approvals(Group<approvals::Command>),
+    /// Judge recorded calls again under changed tools, and fail if any decision changes
+    Replay(replay::Replay),
+    /// Create, read, watch and cancel durable executions
+    #[command(alias = "exec")]
+    Executions(Group<executions::Command>),
+    /// Set and test policy bundles
+    Policy(Group<policy::Command>),
+    /// List, create and revoke keys
+    #[command(alias = "key")]
+    Keys(Group<keys::Command>),
+    /// Guard the tool calls of a stdio MCP server
+    Mcp(guard::Mcp),
+    /// Guard the tool calls of a coding agent, as its hook
+    #[command(subcommand)]
+    Hook(guard::Hook),
     /// Save a running server's data, as it stands at one instant, to a new file
     Backup {
         file: PathBuf,
@@ -55,10 +97,12 @@ enum Command {
     /// Print a running server's runs, with their steps, as JSON Lines
     Export {
         #[command(flatten)]
-        filter: client::ExportFilter,
+        filter: runs::Filter,
         #[command(flatten)]
         remote: Remote,
     },
+    /// Print a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
@@ -98,34 +142,51 @@ pub fn main() -> ExitCode {
     match run(cli.command.unwrap_or(Command::Serve(cli.serve))) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
-            eprintln!("checkrein: {failure}");
-            ExitCode::FAILURE
+            terminal::note(format_args!("checkrein: {failure}"));
+            ExitCode::from(Exit::of(&failure) as u8)
         }
     }
 }
 
-fn run(command: Command) -> Result<(), Failure> {
+fn run(command: Command) -> Outcome {
     match command {
-        Command::Serve(ServeArgs { listen, manifest, bearer_token, mut local }) => {
-            // To Rebuno, `--config` names the manifest.
-            let is_yaml = |path: &mut PathBuf| {
-                path.extension().is_some_and(|end| end == "yaml" || end == "yml")
-            };
-            let manifest = manifest.or_else(|| local.config.take_if(is_yaml));
-            let config = local.config()?;
-            let (listen, manifest) =
-                (listen.unwrap_or(config.listen), manifest.unwrap_or(config.manifest));
-            serve::serve(&Config { listen, manifest, ..config }, admin_key::given(bearer_token)?)
-        }
-        Command::Backup { file, remote } => client::backup(&remote, &file),
+        Command::Serve(args) => args.run(),
+        Command::Demo(demo) => demo.run(),
+        Command::Agents(group) => group.run(agents::run),
+        Command::Runs(group) => group.run(runs::run),
+        Command::Approvals(group) => group.run(approvals::run),
+        Command::Replay(replay) => replay.run(),
+        Command::Executions(group) => group.run(executions::run),
+        Command::Policy(group) => group.run(policy::run),
+        Command::Keys(group) => group.run(keys::run),
+        Command::Mcp(proxy) => proxy.run(),
+        Command::Hook(hook) => hook.run(),
+        Command::Backup { file, remote } => client::block_on(data::backup(&remote.api()?, &file)),
         Command::Restore { file, local } => data::restore(&file, &local.config()?.data_dir),
         Command::Verify { path: Some(path), .. } => data::verify(&path),
         Command::Verify { path: None, local } => data::verify(&local.config()?.data_dir),
-        Command::Export { filter, remote } => client::export(&remote, &filter),
+        Command::Export { filter, remote } => {
+            client::block_on(data::export(&remote.api()?, &filter))
+        }
+        Command::Completions { shell } => {
+            // Through a buffer, since the generator panics on a closed pipe.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "checkrein", &mut script);
+            terminal::write(&script)
+        }
     }
 }
 
-/// Says which file an error is about.
-fn about<E: std::fmt::Display>(path: &std::path::Path) -> impl Fn(E) -> Failure {
-    move |error| format!("{}: {error}", path.display()).into()
+impl ServeArgs {
+    fn run(self) -> Outcome {
+        let Self { listen, manifest, bearer_token, mut local } = self;
+        // To Rebuno, `--config` names the manifest.
+        let is_yaml =
+            |path: &mut PathBuf| path.extension().is_some_and(|end| end == "yaml" || end == "yml");
+        let manifest = manifest.or_else(|| local.config.take_if(is_yaml));
+        let config = local.config()?;
+        let (listen, manifest) =
+            (listen.unwrap_or(config.listen), manifest.unwrap_or(config.manifest));
+        serve::serve(&Config { listen, manifest, ..config }, admin_key::given(bearer_token)?)
+    }
 }

@@ -12,7 +12,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use super::config::{Config, LogFormat, LogLevel};
-use super::{Failure, about, admin_key, manifest};
+use super::{Failure, about, address, admin_key, manifest};
 use crate::domain::agent::{Edit, Endpoint, Secret};
 use crate::engine::{self, Engine};
 use crate::http::{self, ServerOptions};
@@ -49,6 +49,7 @@ pub fn serve(config: &Config, admin_key: Option<String>) -> Result<(), Failure> 
         let address = listener.local_addr()?;
         let new_key = admin_key::establish(&engine, &*disk, &config.data_dir, admin_key).await?;
         register(&engine, declared).await?;
+        let _announced = address::announce(&config.data_dir, address)?;
         let server = http::serve(engine.clone(), outbound, listener, server_options)?;
         // Only now: an agent calls back the moment that it hears.
         let (timeout, at_once) = (config.dispatch_timeout, config.dispatch_concurrency.get());

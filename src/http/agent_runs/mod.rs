@@ -12,11 +12,11 @@ mod wire;
 
 pub(super) use agents::filter as agent_filter;
 pub(super) use wire::read_schema;
-pub use wire::{parse_guard, webhook_body};
+pub use wire::{AgentView, parse_guard, parse_new_agent, webhook_body};
 
 use wire::{
-    AgentView, ApprovalView, CheckpointView, DeliveryView, ReplayView, ResumeView, RunView,
-    SavedView, StartedView, StepReceipt, SummaryView, VerdictView, VersionView,
+    ApprovalView, CheckpointView, DeliveryView, ReplayView, ResumeView, RunView, SavedView,
+    StartedView, StepReceipt, SummaryView, VerdictView, VersionView,
 };
 
 use super::openapi::Operation;

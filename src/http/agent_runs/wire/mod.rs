@@ -9,7 +9,8 @@ mod run;
 mod step;
 mod tool;
 
-pub(super) use agent::{AGENT, AgentView, VersionView, parse_edit, parse_new_agent};
+pub(super) use agent::{AGENT, VersionView, parse_edit};
+pub use agent::{AgentView, parse_new_agent};
 
 pub(super) use approval::{APPROVE, ApprovalView, DENY, parse_approve, parse_deny};
 pub use events::webhook_body;

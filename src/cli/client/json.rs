@@ -1,0 +1,188 @@
+//! Reading and writing JSON as text, so that every digit and every key stays as it came.
+
+use std::borrow::Cow;
+use std::fmt::{self, Display, Write};
+
+use serde::de::{Deserializer, MapAccess, Visitor};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::domain::json::{Json, sole_member, string_lossy};
+
+/// A value inside well-formed JSON. Whatever is missing reads as `null`.
+///
+/// Unlike a `Document`, it can hold a trace that records duplicate keys or deep nesting.
+#[derive(Clone, Copy)]
+pub struct Raw<'a>(&'a str);
+
+impl<'a> Raw<'a> {
+    pub fn of(json: &'a Json) -> Self {
+        Self(json.text())
+    }
+
+    pub fn get(self, name: &str) -> Self {
+        Self(sole_member(self.0, name).unwrap_or("null"))
+    }
+
+    pub fn items(self) -> Vec<Self> {
+        let items: Vec<&RawValue> = serde_json::from_str(self.0).unwrap_or_default();
+        items.into_iter().map(Self::from).collect()
+    }
+
+    pub fn members(self) -> Vec<(Cow<'a, str>, Self)> {
+        serde_json::Deserializer::from_str(self.0).deserialize_map(Members).unwrap_or_default()
+    }
+
+    pub fn present(self) -> Option<Self> {
+        (self.0 != "null").then_some(self)
+    }
+
+    pub fn is_true(self) -> bool {
+        self.0 == "true"
+    }
+
+    pub fn is_object(self) -> bool {
+        self.0.starts_with('{')
+    }
+
+    pub fn is_list(self) -> bool {
+        self.0.starts_with('[')
+    }
+
+    /// Whether it is this string.
+    pub fn is(self, text: &str) -> bool {
+        self.string().is_some_and(|own| own == text)
+    }
+
+    pub fn string(self) -> Option<Cow<'a, str>> {
+        string_lossy(self.0)
+    }
+
+    pub fn count(self) -> Option<u64> {
+        self.0.parse().ok()
+    }
+
+    /// A string's value, `absent` for `null`, and anything else as compact JSON.
+    pub fn or(self, absent: &str) -> String {
+        let shown = |raw: Self| raw.string().map_or_else(|| raw.compact(), Cow::into_owned);
+        self.present().map_or_else(|| absent.into(), shown)
+    }
+
+    pub fn text(self) -> String {
+        self.or("")
+    }
+
+    pub fn source(self) -> &'a str {
+        self.0
+    }
+
+    pub fn to_json(self) -> Json {
+        Json::parse(self.0).unwrap_or_else(|_| Json::null())
+    }
+
+    /// Without the white space between its tokens, and so on one line.
+    pub fn compact(self) -> String {
+        let (mut in_string, mut is_escaped) = (false, false);
+        let mut text = self.0.to_owned();
+        text.retain(|letter| {
+            in_string ^= letter == '"' && !is_escaped;
+            is_escaped = letter == '\\' && !is_escaped;
+            in_string || !letter.is_ascii_whitespace()
+        });
+        text
+    }
+}
+
+impl<'a> From<&'a RawValue> for Raw<'a> {
+    fn from(raw: &'a RawValue) -> Self {
+        Self(raw.get())
+    }
+}
+
+/// As JSON.
+impl Display for Raw<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(self.0)
+    }
+}
+
+struct Members;
+
+impl<'a> Visitor<'a> for Members {
+    type Value = Vec<(Cow<'a, str>, Raw<'a>)>;
+
+    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str("an object")
+    }
+
+    fn visit_map<M: MapAccess<'a>>(self, mut map: M) -> Result<Self::Value, M::Error> {
+        let mut members = Vec::new();
+        while let Some((key, value)) = map.next_entry::<&RawValue, &RawValue>()? {
+            members.push((string_lossy(key.get()).unwrap_or_default(), value.into()));
+        }
+        Ok(members)
+    }
+}
+
+/// An object being written. It displays as JSON.
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Object(String);
+
+impl Object {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a value that displays as JSON, such as a number, a [`Raw`] or another object.
+    pub fn json(mut self, name: &str, json: impl Display) -> Self {
+        let comma = if self.0.is_empty() { "" } else { "," };
+        let _ = write!(self.0, "{comma}{}:{json}", Value::from(name)); // A string takes every write.
+        self
+    }
+
+    pub fn text(self, name: &str, text: impl AsRef<str>) -> Self {
+        self.json(name, Value::from(text.as_ref()))
+    }
+
+    pub fn json_if(self, name: &str, json: Option<impl Display>) -> Self {
+        json.into_iter().fold(self, |object, json| object.json(name, json))
+    }
+
+    pub fn text_if(self, name: &str, text: Option<impl AsRef<str>>) -> Self {
+        text.into_iter().fold(self, |object, text| object.text(name, text))
+    }
+
+    pub fn to_json(&self) -> Json {
+        Raw(&self.to_string()).to_json()
+    }
+
+    /// A copy of `original` in which `name` has this value.
+    pub fn replacing(original: Raw, name: &str, json: impl Display) -> Self {
+        let others = original.members().into_iter().filter(|(key, _)| key != name);
+        others.fold(Self::new(), |object, (key, value)| object.json(&key, value)).json(name, json)
+    }
+}
+
+impl Display for Object {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{{{}}}", self.0)
+    }
+}
+
+/// Of values that display as JSON.
+pub fn array(items: impl IntoIterator<Item = impl Display>) -> String {
+    format!("[{}]", Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(","))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn compact_text_loses_only_the_space_between_tokens() {
+        let json =
+            Json::parse("{ \"a b\\\\\" :\r\n[1.10, \"\\\" \"],\t\"a b\\\\\": 1e400 }").unwrap();
+        assert_eq!(Raw::of(&json).compact(), r#"{"a b\\":[1.10,"\" "],"a b\\":1e400}"#);
+    }
+}

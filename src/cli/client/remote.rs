@@ -1,0 +1,77 @@
+//! Which server a command asks, and with which key.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use clap::Args;
+use reqwest::Url;
+
+use super::Api;
+use crate::cli::{Exit, Failure, Local, address, admin_key};
+
+#[derive(Args)]
+#[command(next_help_heading = "Connection")]
+pub struct Remote {
+    /// The server [default: the one that runs on the data folder]
+    #[arg(long, global = true, env = "CHECKREIN_URL", value_parser = parse_url)]
+    url: Option<Url>,
+    /// A key [default: the local admin key, for the server that runs on the data folder]
+    #[arg(long, global = true, env = "CHECKREIN_KEY", hide_env_values = true)]
+    key: Option<String>,
+    /// The local server's data folder [default: ./data]
+    #[arg(long, global = true, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// The local server's settings [default: ./config.toml, if there is one]
+    #[arg(long, global = true, value_name = "FILE", env = "CHECKREIN_CONFIG")]
+    config: Option<PathBuf>,
+}
+
+pub fn parse_url(text: &str) -> Result<Url, &'static str> {
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url = url.ok_or("it must begin with http:// or https://, and name a host")?;
+    let has_more = url.query().or(url.fragment()).or(url.password()).is_some();
+    match has_more || !url.username().is_empty() {
+        true => Err("it must have no user, password, query or fragment"),
+        false => Ok(url),
+    }
+}
+
+impl Remote {
+    pub fn api(&self) -> Result<Api, Failure> {
+        let key = self.key.as_ref().map(|key| admin_key::checked(key, "the key")).transpose()?;
+        if let (Some(url), Some(key)) = (&self.url, &key) {
+            return Api::new(url.clone(), key);
+        }
+        let config =
+            Local { data_dir: self.data_dir.clone(), config: self.config.clone() }.config()?;
+        let running = address::of_running_server(&config.data_dir);
+        if let Some(key) = key {
+            let address = running.map_or(config.listen, |address| address.to_string());
+            return Api::new(format!("http://{address}").parse()?, &key);
+        }
+
+        let (folder, cure) = (config.data_dir.display(), "pass --key or set CHECKREIN_KEY");
+        let own = running.filter(|own| self.url.as_ref().is_none_or(|url| leads_to(url, *own)));
+        let own = own.ok_or_else(|| match &self.url {
+            Some(url) => Exit::NotAllowed.because(format!(
+                "{url} is not the server that runs on {folder}, so it needs a key: {cure}"
+            )),
+            None => Exit::Unavailable.because(format!(
+                "no server runs on {folder}; start one, or pass --data-dir, or --url and --key"
+            )),
+        })?;
+        let key = admin_key::given(None)?.or(admin_key::from_folder(&config.data_dir)?);
+        let key =
+            key.ok_or_else(|| Exit::NotAllowed.because(format!("no key was found; {cure}")))?;
+        // By its address: `localhost` may lead to another program on the other loopback address.
+        Api::new(format!("http://{own}").parse()?, &key)
+    }
+}
+
+fn leads_to(url: &Url, server: SocketAddr) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    let is_host =
+        host.parse() == Ok(server.ip()) || host == "localhost" && server.ip().is_loopback();
+    let is_plain = url.scheme() == "http" && url.path() == "/";
+    is_host && is_plain && url.port_or_known_default() == Some(server.port())
+}

@@ -1,0 +1,150 @@
+//! `checkrein agents`.
+
+mod apply;
+mod changes;
+
+use clap::Subcommand;
+use reqwest::Method;
+
+pub use self::apply::agents_in;
+use super::Context;
+use crate::cli::Outcome;
+use crate::cli::client::{Object, Raw};
+use crate::cli::terminal::{self, Table};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List the agents
+    #[command(alias = "ls")]
+    List,
+    /// Show an agent's settings and tools
+    #[command(alias = "get")]
+    Show { agent: String },
+    /// Create or replace the agents in a YAML or JSON file, and show what changes
+    Apply(apply::Apply),
+    /// Turn the kill switch on: no run starts, and each one halts at its next call
+    Kill { agent: String },
+    /// Turn the kill switch off. Halted runs stay halted
+    Revive { agent: String },
+    /// Show what is spent and reserved of an agent's budgets across runs
+    Spend {
+        agent: String,
+        /// Only this customer's or user's budgets
+        #[arg(long)]
+        subject: Option<String>,
+    },
+}
+
+pub async fn run(context: &Context, command: Command) -> Outcome {
+    let api = &context.api;
+    match command {
+        Command::List => context.show(&api.get(&["agents"]).send().await?, list),
+        Command::Show { agent } => context.show(&api.get(&["agents", &agent]).send().await?, show),
+        Command::Apply(apply) => apply.run(context).await,
+        Command::Kill { agent } => switch(context, &agent, true).await,
+        Command::Revive { agent } => switch(context, &agent, false).await,
+        Command::Spend { agent, subject } => {
+            let request = api.get(&["agents", &agent, "spend"]).filter("subject", subject);
+            context.show(&request.send().await?, spend)
+        }
+    }
+}
+
+async fn switch(context: &Context, agent: &str, on: bool) -> Outcome {
+    let request = context.api.request(Method::PATCH, &["agents", agent]);
+    let answer = request.body(Object::new().json("kill_switch", on)).send().await?;
+    context.show(&answer, |agent| {
+        let verb = if on { "killed" } else { "revived" };
+        terminal::line(format_args!("{verb} {}", agent.get("name").text()))
+    })
+}
+
+fn state(agent: Raw) -> String {
+    if agent.get("kill_switch").is_true() { "killed" } else { "active" }.into()
+}
+
+fn list(answer: Raw) -> Outcome {
+    let mut table =
+        Table::new(["NAME", "STATE", ">TOOLS", ">MAX STEPS", ">MAX TOKENS", ">MAX USD", "UPDATED"]);
+    for agent in answer.get("agents").items() {
+        let [name, steps, tokens, usd] =
+            ["name", "max_steps", "max_tokens", "max_usd"].map(|field| agent.get(field).or("-"));
+        let tools = agent.get("tools").items().len().to_string();
+        let updated = terminal::time(agent.get("updated_at"));
+        table.row([name, state(agent), tools, steps, tokens, usd, updated]);
+    }
+    table.print()
+}
+
+fn show(agent: Raw) -> Outcome {
+    let text = |name| agent.get(name).text();
+    let each = |name, part: fn(Raw) -> String| {
+        Vec::from_iter(agent.get(name).items().into_iter().map(part)).join(", ")
+    };
+    terminal::fields([
+        ("Agent", text("name")),
+        ("Id", text("id")),
+        ("State", state(agent)),
+        ("Description", text("description")),
+        ("Version", format!("{} ({})", text("version"), terminal::time(agent.get("updated_at")))),
+        ("Max steps", agent.get("max_steps").or("no cap")),
+        ("Max tokens", agent.get("max_tokens").or("no cap")),
+        ("Max USD", agent.get("max_usd").or("no cap")),
+        ("Budgets", each("budgets", |budget| budget.compact())),
+        ("Max repeats", text("max_repeats")),
+        ("Unknown tools", text("unknown_tools")),
+        ("Shadow tools", each("shadow_tools", |tool| tool.get("name").text())),
+        ("Timezone", text("timezone")),
+        ("Approval timeout (s)", text("approval_timeout_seconds")),
+        ("Idle timeout (s)", text("idle_timeout_seconds")),
+        ("Webhook", text("approval_webhook_url")),
+    ])?;
+    let tools = agent.get("tools").items();
+    if tools.is_empty() {
+        return Ok(());
+    }
+    let mut table = Table::new(["TOOL", "APPROVAL", "ON VIOLATION", "POLICY"]).whole(true);
+    for tool in tools {
+        let approval = if tool.get("requires_approval").is_true() { "required" } else { "-" };
+        let [name, action, policy] =
+            ["name", "on_violation", "policy"].map(|field| tool.get(field).text());
+        table.row([name, approval.into(), action, policy]);
+    }
+    terminal::line("")?;
+    table.print()
+}
+
+fn spend(answer: Raw) -> Outcome {
+    let mut table = Table::new([
+        "PERIOD",
+        "PER",
+        "SUBJECT",
+        ">USD",
+        ">RESERVED",
+        ">MAX USD",
+        ">TOKENS",
+        ">RESERVED",
+        ">MAX TOKENS",
+        "RESETS",
+    ]);
+    for bucket in answer.get("buckets").items() {
+        let [period, per, subject, max_usd, max_tokens] =
+            ["period", "per", "subject", "max_usd", "max_tokens"].map(|at| bucket.get(at).or("-"));
+        let [[usd, held_usd], [tokens, held_tokens]] = ["usd", "tokens"]
+            .map(|unit| ["spent", "reserved"].map(|part| bucket.get(part).get(unit).or("0")));
+        let resets = terminal::time(bucket.get("ends_at"));
+        table.row([
+            period,
+            per,
+            subject,
+            usd,
+            held_usd,
+            max_usd,
+            tokens,
+            held_tokens,
+            max_tokens,
+            resets,
+        ]);
+    }
+    table.print()
+}

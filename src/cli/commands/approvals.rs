@@ -1,0 +1,139 @@
+//! `checkrein approvals`: the one inbox, for runs and executions alike.
+
+use clap::{Args, Subcommand};
+
+use super::{Context, Paging, check_agent, full_id};
+use crate::cli::client::{Object, Raw};
+use crate::cli::terminal::{self, Table};
+use crate::cli::{Failure, Outcome, files};
+use crate::domain::json::Json;
+use crate::domain::visible::Unseen;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List the calls that wait for a decision
+    #[command(alias = "ls")]
+    List {
+        /// Only this agent's (an id or a name)
+        #[arg(long)]
+        agent: Option<String>,
+        /// Which to list
+        #[arg(long, default_value = "pending",
+              value_parser = ["pending", "approved", "denied", "expired", "all"])]
+        status: String,
+        #[command(flatten)]
+        paging: Paging,
+    },
+    /// Show a call in full, and why it was stopped
+    #[command(alias = "get")]
+    Show { id: String },
+    /// Let a call go ahead
+    #[command(alias = "grant")]
+    Approve {
+        #[command(flatten)]
+        review: Review,
+        /// Run it with these arguments in place of its own
+        #[arg(long, value_name = "JSON", value_parser = edited_args)]
+        args: Option<Json>,
+    },
+    /// Refuse a call
+    Deny(Review),
+}
+
+#[derive(Args)]
+pub struct Review {
+    id: String,
+    /// Why. The note of a denial goes back to the model
+    #[arg(long, alias = "reason")]
+    note: Option<String>,
+    /// Who decides
+    #[arg(long, value_name = "NAME", env = "USER")]
+    by: Option<String>,
+}
+
+/// To the API `null` is no edit, which would approve the original.
+fn edited_args(text: &str) -> Result<Json, String> {
+    let args = files::parse_json(text)?;
+    if Raw::of(&args).is_object() { Ok(args) } else { Err("it must be a JSON object".into()) }
+}
+
+pub async fn run(context: &Context, command: Command) -> Outcome {
+    match command {
+        Command::List { agent, status, paging } => list(context, agent, &status, &paging).await,
+        Command::Show { id } => show(context, &locate(context, &id).await?).await,
+        Command::Approve { review, args } => decide(context, "approve", review, args).await,
+        Command::Deny(review) => decide(context, "deny", review, None).await,
+    }
+}
+
+async fn locate(context: &Context, id: &str) -> Result<String, Failure> {
+    full_id(id, context.api.get(&["agent-approvals"]), "approvals").await
+}
+
+async fn list(context: &Context, agent: Option<String>, status: &str, paging: &Paging) -> Outcome {
+    check_agent(&context.api, agent.as_deref()).await?;
+    let request = paging.of(context.api.get(&["agent-approvals"])).filter("agent_id", agent);
+    let answer = request.filter("status", (status != "all").then_some(status)).send().await?;
+    let names = context.agent_names().await?;
+    context.show(&answer, |answer| {
+        // Not cut: the end of a call may be what a person should see before approving it.
+        let mut table = Table::new(["ID", "STATUS", "ASKED", "AGENT", "RULE", "CALL"]).whole(true);
+        for approval in answer.get("approvals").items() {
+            let [id, status, rule, tool] =
+                ["id", "status", "policy_rule", "tool_name"].map(|name| approval.get(name).text());
+            let call = format!("{tool} {}", approval.get("args").compact());
+            let asked = terminal::time(approval.get("created_at"));
+            table.row([id, status, asked, names.of(approval), rule, call]);
+        }
+        table.print().map(|()| paging.mention_more(answer))
+    })
+}
+
+async fn show(context: &Context, id: &str) -> Outcome {
+    let answer = context.api.get(&["agent-approvals", id]).send().await?;
+    let names = context.agent_names().await?;
+    context.show(&answer, |approval| {
+        let text = |name| approval.get(name).text();
+        let time = |name| approval.get(name).present().map(terminal::time).unwrap_or_default();
+        let edited = approval.get("edited").is_true().then(|| text("validated_args"));
+        let approvers =
+            Vec::from_iter(approval.get("approvers").items().into_iter().map(Raw::text));
+        let args = approval.get("args").compact();
+        let unseen = args.chars().chain(text("tool_name").chars()).find_map(Unseen::of);
+        let warn = |kind: Unseen| format!("the call has {} characters, shown as \\u…", kind.name());
+        terminal::fields([
+            ("Approval", text("id")),
+            ("Status", text("status")),
+            ("Agent", names.of(approval)),
+            ("Run", text("run_id")),
+            ("Tool", text("tool_name")),
+            ("Arguments", args),
+            ("Warning", unseen.map(warn).unwrap_or_default()),
+            ("Edited to", edited.unwrap_or_default()),
+            ("Rule", text("policy_rule")),
+            ("Reason", text("reason")),
+            ("Message", text("message")),
+            ("Approvers", approvers.join(", ")),
+            ("Asked", time("created_at")),
+            ("Expires", time("expires_at")),
+            ("Decided", time("decided_at")),
+            ("Decided by", text("decided_by")),
+            ("Note", text("note")),
+            ("Closed", text("closed_reason")),
+            ("Claimed", time("claimed_at")),
+            ("Page", context.api.link(format_args!("ui/approvals/{id}"))),
+        ])
+    })
+}
+
+async fn decide(context: &Context, verb: &str, review: Review, args: Option<Json>) -> Outcome {
+    let id = locate(context, &review.id).await?;
+    let body = Object::new().text_if("decided_by", review.by).text_if("note", review.note);
+    let body = body.json_if("args", args.as_ref().map(Raw::of));
+    let answer = context.api.post(&["agent-approvals", &id, verb]).body(body).send().await?;
+    context.show(&answer, |approval| {
+        let (status, tool) = (approval.get("status").text(), approval.get("tool_name").text());
+        let args = approval.get("validated_args").present().unwrap_or(approval.get("args"));
+        terminal::line(format_args!("{status} {id}: {tool} {}", args.compact()))
+    })
+}

@@ -1,0 +1,142 @@
+//! Printing a run's steps, a page at a time, so that any length works.
+
+use clap::Args;
+
+use super::{locate, status};
+use crate::cli::client::Raw;
+use crate::cli::commands::{Context, LARGEST_PAGE, POLL};
+use crate::cli::terminal::{self, Table};
+use crate::cli::{Exit, Failure, Outcome};
+use crate::domain::json::Json;
+
+#[derive(Args)]
+pub struct Reading {
+    /// A run's id, or enough of its start or end
+    id: String,
+    /// Begin after the step with this index
+    #[arg(long, value_name = "INDEX")]
+    after: Option<u64>,
+    /// Do not cut lines to the width of the terminal
+    #[arg(long)]
+    full: bool,
+}
+
+struct Steps<'a> {
+    context: &'a Context,
+    id: String,
+    after: Option<u64>,
+    table: Table<8>,
+}
+
+impl Reading {
+    async fn open(self, context: &Context) -> Result<Steps<'_>, Failure> {
+        let headings = [">#", "TIME", "TYPE", "DECISION", "TOOL", ">TOKENS", ">USD", "DETAIL"];
+        let table = Table::new(headings).whole(self.full).at_least([3, 8, 13, 0, 16, 0, 6, 0]);
+        Ok(Steps { context, id: locate(&context.api, &self.id).await?, after: self.after, table })
+    }
+
+    pub async fn show(self, context: &Context) -> Outcome {
+        let mut steps = self.open(context).await?;
+        if context.json {
+            let request = context.api.get(&["agent-runs", &steps.id]).filter("after", steps.after);
+            return terminal::json(Raw::of(&request.send().await?));
+        }
+        let mut page = steps.fetch().await?;
+        summarize(context, Raw::of(&page)).await?;
+        while steps.print(Raw::of(&page))? {
+            page = steps.fetch().await?;
+        }
+        Ok(())
+    }
+
+    pub async fn tail(self, context: &Context) -> Outcome {
+        let mut steps = self.open(context).await?;
+        while !terminal::is_closed() {
+            let page = steps.fetch().await?;
+            let run = Raw::of(&page);
+            if steps.print(run)? {
+                continue;
+            }
+            match &*run.get("status").text() {
+                "running" => tokio::time::sleep(POLL).await,
+                "completed" => break,
+                _ => return Err(Exit::CheckFailed.because(format!("the run {}", status(run)))),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Steps<'_> {
+    async fn fetch(&self) -> Result<Json, Failure> {
+        let request = self.context.api.get(&["agent-runs", &self.id]).filter("after", self.after);
+        Ok(request.query("limit", LARGEST_PAGE).send().await?)
+    }
+
+    /// Gives whether there is more to print at once.
+    fn print(&mut self, run: Raw) -> Result<bool, Failure> {
+        let steps = run.get("steps").items();
+        self.after = steps.last().and_then(|step| step.get("index").count()).or(self.after);
+        if self.context.json {
+            steps.iter().copied().try_for_each(terminal::json)?;
+        } else {
+            steps.iter().for_each(|step| self.table.row(row(*step)));
+            self.table.print()?;
+        }
+        Ok(steps.len() == LARGEST_PAGE && !terminal::is_closed())
+    }
+}
+
+fn row(step: Raw) -> [String; 8] {
+    let [index, mut kind, decision, tool] =
+        ["index", "type", "policy_decision", "tool_name"].map(|name| step.get(name).or("-"));
+    let [tokens, usd] = ["tokens", "cost_usd"].map(|name| step.get(name).or("0"));
+    let time = step.get("created_at").text().get(11..19).unwrap_or("-").into();
+    if step.get("late").is_true() {
+        kind += " (late)";
+    }
+    let parts = [
+        ("", "policy_reason"),
+        ("", "model"),
+        ("", "input"),
+        ("-> ", "output"),
+        ("error: ", "error"),
+    ];
+    let detail = parts
+        .into_iter()
+        .filter_map(|(label, name)| Some(format!("{label}{}", step.get(name).present()?.text())));
+    [index, time, kind, decision, tool, tokens, usd, Vec::from_iter(detail).join("  ")]
+}
+
+async fn summarize(context: &Context, run: Raw<'_>) -> Outcome {
+    let text = |name| run.get(name).text();
+    let used = |spent, cap| match run.get("budget").get(cap).present() {
+        Some(cap) => format!("{} of {cap}", text(spent)),
+        None => text(spent),
+    };
+    let amounts = |name| {
+        let parts =
+            run.get(name).members().into_iter().filter(|(_, amount)| amount.source() != "0");
+        Vec::from_iter(parts.map(|(unit, amount)| format!("{amount} {unit}"))).join(", ")
+    };
+    terminal::fields([
+        ("Run", text("id")),
+        ("Agent", context.agent_names().await?.of(run)),
+        ("Status", status(run)),
+        ("Goal", text("goal")),
+        ("Subject", text("subject")),
+        ("Parent", text("parent_run_id")),
+        ("External id", text("external_id")),
+        ("Steps", used("step_count", "max_steps")),
+        ("Tokens", used("tokens", "max_tokens")),
+        ("USD", used("usd", "max_usd")),
+        ("Reserved", amounts("reserved")),
+        ("Presumed", amounts("presumed")),
+        ("Late", amounts("late")),
+        ("Started", terminal::time(run.get("started_at"))),
+        ("Ended", run.get("ended_at").present().map(terminal::time).unwrap_or_default()),
+        ("Summary", text("summary")),
+        ("Page", context.api.link(format_args!("ui/runs/{}", text("id")))),
+    ])?;
+    terminal::line("")
+}

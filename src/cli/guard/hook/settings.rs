@@ -1,0 +1,56 @@
+//! The host's settings that install the hook.
+
+use std::path::Path;
+
+use serde_json::json;
+
+use super::event::{AFTER, AFTER_FAILURE, BEFORE};
+use super::{BLOCK, deadline};
+use crate::cli::guard::Options;
+use crate::cli::{Failure, Outcome, about, terminal};
+
+/// The host's timeout is this much later than ours, for a machine that is slow to start us.
+const MARGIN_SECONDS: u64 = 15;
+
+/// The key itself is never among them, since settings get committed.
+pub fn print(options: &Options) -> Outcome {
+    let key_file = options.key_file.as_deref().map(absolute).transpose()?;
+    if key_file.is_none() {
+        terminal::note("With no --key-file, start Claude Code with an agent key in CHECKREIN_KEY.");
+    }
+    let flags = [
+        ("agent", Some(options.agent.clone())),
+        ("subject", options.subject.clone()),
+        ("url", Some(options.url.to_string())),
+        ("key-file", key_file),
+        ("wait", Some(options.wait.to_string())),
+        ("timeout", Some(options.timeout.to_string())),
+    ];
+    let mut command = format!("{} hook claude-code", quoted(&absolute(&std::env::current_exe()?)?));
+    for (flag, value) in flags {
+        command.extend(value.map(|value| format!(" --{flag}={}", quoted(&value))));
+    }
+    let hooks = json!([{"matcher": "*", "hooks": [{
+        "type": "command",
+        // For a host too old to know `onFailure`, should the program be missing or killed.
+        "command": format!("{command} || exit {BLOCK}"),
+        "timeout": deadline(options).as_secs() + MARGIN_SECONDS,
+        "onFailure": "block",
+    }]}]);
+    let settings = json!({"hooks": {BEFORE: hooks, AFTER: hooks, AFTER_FAILURE: hooks}});
+    format!("{settings:#}").lines().try_for_each(terminal::line)
+}
+
+fn absolute(path: &Path) -> Result<String, Failure> {
+    let path = path.canonicalize().map_err(about(path))?;
+    Ok(path.to_str().ok_or_else(|| about(&path)("its name is not UTF-8"))?.into())
+}
+
+/// As one word of a POSIX shell.
+fn quoted(word: &str) -> String {
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "/._-:".contains(letter);
+    match word.chars().all(is_plain) {
+        true => word.into(),
+        false => format!("'{}'", word.replace('\'', r"'\''")),
+    }
+}

@@ -1,0 +1,175 @@
+//! The server's own tools and schemas. The proxy asks for them itself, since a client may call
+//! before it lists, read only the first page, or go by an old list.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use reqwest::Method;
+use tokio::sync::{Mutex, oneshot};
+use tokio::time::timeout;
+
+use super::message::{Request, envelope};
+use super::relay::Proxy;
+use super::spelling;
+use crate::cli::client::{Object, Raw, array};
+use crate::cli::guard::denial::Denial;
+use crate::cli::guard::random_name;
+use crate::cli::terminal;
+use crate::domain::json::{Document, Json, shorten};
+
+const MAX_PAGES: usize = 1000;
+/// Servers often say that their list is never fresh, which would cost each call a second request.
+const SHORTEST_LIFE: Duration = Duration::from_secs(1);
+/// In `_meta`, what a request of a stateless session says about the client.
+const PROTOCOL_PREFIX: &str = "io.modelcontextprotocol/";
+
+/// By name. A name that is listed with two schemas has none.
+type Schemas = BTreeMap<String, Option<Json>>;
+
+pub struct Catalog {
+    /// Of the ids of our own requests, so that none is one of the client's.
+    prefix: String,
+    asked: Cell<u64>,
+    awaited: RefCell<Option<(String, oneshot::Sender<Json>)>>,
+    /// Raised whenever the list may have changed.
+    doubts: Cell<u64>,
+    /// What the run has been given.
+    listing: Mutex<Option<Listing>>,
+}
+
+struct Listing {
+    schemas: Schemas,
+    doubts: u64,
+    expires: Option<Instant>,
+}
+
+impl Catalog {
+    pub fn new() -> Self {
+        let (asked, awaited, doubts, listing) = Default::default();
+        Self { prefix: format!("checkrein-{}-", random_name()), asked, awaited, doubts, listing }
+    }
+
+    pub fn doubt(&self) {
+        self.doubts.update(|doubts| doubts + 1);
+    }
+
+    /// Whether a message answers a request of ours, and so is not for the client.
+    pub fn take_answer(&self, message: &Json) -> bool {
+        let id = Raw::of(message).get("id").string().filter(|id| id.starts_with(&self.prefix));
+        let Some(id) = id else { return false };
+        if let Some((_, asker)) = self.awaited.borrow_mut().take_if(|(awaited, _)| *awaited == id) {
+            let _ = asker.send(message.clone()); // Its call may have been cancelled.
+        }
+        true
+    }
+
+    fn is_current(&self, listing: &Listing) -> bool {
+        listing.doubts == self.doubts.get()
+            && listing.expires.is_none_or(|end| Instant::now() < end)
+    }
+}
+
+impl Proxy {
+    /// Makes sure that the run has the tool's current schema, which the guard then applies.
+    pub async fn check_against_catalog(&self, run: &str, request: &Request) -> Result<(), Denial> {
+        let schema = timeout(self.gate.timeout, self.schema_of(run, request)).await;
+        let schema = schema.map_err(|_| Denial::unchecked("getting the tools took too long"))??;
+        // What is unreadable here, the guard blocks.
+        if let (Ok(schema), Ok(args)) =
+            (Document::read(&schema), Document::read(&request.call.args))
+            && let Some((given, meant)) = spelling::near_miss(schema.root(), args.root())
+        {
+            let given = shorten(&given, 80);
+            return Err(Denial::new(format_args!(
+                "Spell the argument \"{given}\" as \"{meant}\"."
+            )));
+        }
+        Ok(())
+    }
+
+    async fn schema_of(&self, run: &str, request: &Request) -> Result<Json, Denial> {
+        let (mut listing, tool) = (self.catalog.listing.lock().await, &request.call.tool);
+        let has_it = |it: &Listing| self.catalog.is_current(it) && it.schemas.contains_key(tool);
+        let mut is_stale = !listing.as_ref().is_some_and(has_it);
+        while is_stale {
+            let fresh = self.list_tools(request).await?;
+            // Taken first: if this is cut short, no one knows what the run has.
+            if listing.take().is_none_or(|old| old.schemas != fresh.schemas) {
+                self.supply(run, &fresh.schemas).await?;
+            }
+            is_stale = fresh.doubts != self.catalog.doubts.get();
+            *listing = Some(fresh);
+        }
+        match listing.as_ref().and_then(|listing| listing.schemas.get(tool)) {
+            Some(Some(schema)) => Ok(schema.clone()),
+            Some(None) => Err(Denial::unchecked("the server lists two tools of this name")),
+            None => Err(Denial::new("The server lists no tool of this name.")),
+        }
+    }
+
+    async fn list_tools(&self, request: &Request) -> Result<Listing, Denial> {
+        let meta = request.params().get("_meta").members().into_iter();
+        let meta = Vec::from_iter(meta.filter(|(name, _)| name.starts_with(PROTOCOL_PREFIX)));
+        let meta = (!meta.is_empty())
+            .then(|| meta.iter().fold(Object::new(), |all, (name, value)| all.json(name, value)));
+        let (schemas, doubts) = (Schemas::new(), self.catalog.doubts.get());
+        let (mut listing, mut cursor) = (Listing { schemas, doubts, expires: None }, None);
+        for _ in 0..MAX_PAGES {
+            let params = Object::new().json_if("cursor", cursor).json_if("_meta", meta.as_ref());
+            let answer = self.ask_for_page(params).await?;
+            let page = Raw::of(&answer).get("result");
+            if !page.get("tools").is_list() {
+                let cause = Raw::of(&answer).get("error").get("message").or("no list came");
+                return Err(Denial::unchecked(format!(
+                    "the server did not list its tools ({cause})"
+                )));
+            }
+            listing.add(page);
+            cursor = page.get("nextCursor").present().map(|cursor| cursor.to_string());
+            if cursor.as_deref().is_none_or(|cursor| cursor == "\"\"") {
+                return Ok(listing);
+            }
+        }
+        Err(Denial::unchecked(format_args!("the server's tools fill more than {MAX_PAGES} pages")))
+    }
+
+    async fn ask_for_page(&self, params: Object) -> Result<Json, Denial> {
+        let Catalog { prefix, asked, awaited, .. } = &self.catalog;
+        let id = format!("{prefix}{}", asked.replace(asked.get() + 1));
+        let message =
+            envelope().text("id", &id).text("method", "tools/list").json("params", params);
+        let (asker, answer) = oneshot::channel();
+        awaited.replace(Some((id, asker)));
+        self.to_server.send(format!("{message}\n")).await;
+        answer.await.map_err(|_| Denial::unchecked("the server did not list its tools"))
+    }
+
+    async fn supply(&self, run: &str, schemas: &Schemas) -> Result<(), Denial> {
+        let tools = schemas.iter().filter_map(|(name, schema)| {
+            Some(Object::new().text("name", name).json("schema", Raw::of(schema.as_ref()?)))
+        });
+        let request = self.gate.api.request(Method::PUT, &["agent-runs", run, "tool-schemas"]);
+        let answer = request.body(Object::new().json("tools", array(tools))).send().await?;
+        for tool in Raw::of(&answer).get("rejected").items() {
+            let (name, reason) = (tool.get("name").text(), tool.get("reason").text());
+            terminal::note(format_args!("checkrein: calls of {name} are blocked: {reason}"));
+        }
+        Ok(())
+    }
+}
+
+impl Listing {
+    fn add(&mut self, page: Raw) {
+        for tool in page.get("tools").items() {
+            // Without a schema it stays unlisted, and so blocked.
+            let schema = tool.get("inputSchema").present().map(Raw::to_json);
+            let (Some(name), Some(schema)) = (tool.get("name").string(), schema) else { continue };
+            let known = self.schemas.entry(name.into()).or_insert_with(|| Some(schema.clone()));
+            known.take_if(|known| *known != schema);
+        }
+        let life = page.get("ttlMs").count().map(|ms| Duration::from_millis(ms).max(SHORTEST_LIFE));
+        let end = life.and_then(|life| Instant::now().checked_add(life));
+        self.expires = self.expires.into_iter().chain(end).min();
+    }
+}

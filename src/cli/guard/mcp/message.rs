@@ -1,0 +1,175 @@
+//! Reading what the client sends. A line is relayed only if no server could take it for a tool call
+//! that we did not see in it.
+
+use std::fmt::Display;
+
+use super::spelling::fold;
+use crate::cli::client::{Object, Raw, array};
+use crate::cli::guard::gate::Call;
+use crate::domain::json::{Document, Json, loose_key, shorten};
+
+const CALL: &str = "tools/call";
+const PARSE_ERROR: i32 = -32700;
+const INVALID_REQUEST: i32 = -32600;
+
+/// Equal for ids that a server might not tell apart, such as `1`, `1.0` and `"1"`.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct RequestId(Vec<u8>);
+
+impl RequestId {
+    pub fn of(id: Raw) -> Option<Self> {
+        let is_id = id.source().starts_with(|first: char| "\"-0123456789".contains(first));
+        let json = is_id.then(|| id.to_json())?;
+        Some(Self(loose_key(Document::read(&json).ok()?.root())))
+    }
+}
+
+pub enum Message {
+    Call(Request),
+    /// One message or a batch, with no tool call in it.
+    Other(Json),
+}
+
+pub struct Request {
+    pub id: RequestId,
+    pub call: Call,
+    pub message: Json,
+}
+
+impl Request {
+    pub fn params(&self) -> Raw<'_> {
+        Raw::of(&self.message).get("params")
+    }
+
+    /// The same request with other arguments.
+    pub fn edited(&self, args: &Json) -> String {
+        let params = Object::replacing(self.params(), "arguments", Raw::of(args).compact());
+        format!("{}\n", Object::replacing(Raw::of(&self.message), "params", params))
+    }
+
+    /// A result rather than an error, so that the model gets to read it.
+    pub fn blocked(&self, text: &str) -> String {
+        let result = Object::new().json("content", array([text_block(text)])).json("isError", true);
+        let result = result.text("resultType", "complete");
+        format!(
+            "{}\n",
+            envelope().json("id", Raw::of(&self.message).get("id")).json("result", result)
+        )
+    }
+}
+
+pub struct Refusal {
+    pub why: String,
+    /// None for a notification, which is never answered.
+    pub reply: Option<String>,
+}
+
+impl Refusal {
+    pub fn of(sent: Raw, why: impl Display) -> Self {
+        let why = why.to_string();
+        let reply = |message: Raw| {
+            let is_request = message.members().iter().any(|(name, _)| fold(name) == "id");
+            let id = Some(message.get("id")).filter(|id| RequestId::of(*id).is_some());
+            is_request.then(|| error(id.map_or("null", Raw::source), INVALID_REQUEST, &why))
+        };
+        let replies = Vec::from_iter(each(sent).into_iter().filter_map(reply));
+        let reply = match &replies[..] {
+            [] => None,
+            [reply] if !sent.is_list() => Some(format!("{reply}\n")),
+            _ => Some(format!("{}\n", array(replies))),
+        };
+        Self { why, reply }
+    }
+}
+
+/// The line may be changed, to the same JSON, and is to be relayed as it then stands.
+pub fn read(line: &mut [u8]) -> Result<Message, Refusal> {
+    let parsed = str::from_utf8(line).map_err(|error| error.to_string());
+    let parsed = parsed.and_then(|text| Json::parse(text).map_err(|error| error.to_string()));
+    let message = parsed.map_err(|cause| {
+        let why = format!("a line is not JSON: {cause}");
+        Refusal { reply: Some(format!("{}\n", error("null", PARSE_ERROR, &why))), why }
+    })?;
+    // To JSON a lone CR is white space, but Python ends a line there, and would find what follows.
+    if line.trim_ascii_end().contains(&b'\r') {
+        line.iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b' ');
+        return read(line);
+    }
+    let (sent, mut has_call) = (Raw::of(&message), false);
+    let refuse = |why: String| Refusal::of(sent, why);
+    for one in each(sent) {
+        has_call |= is_call(one).map_err(refuse)?;
+    }
+    if !has_call {
+        return Ok(Message::Other(message));
+    }
+    let (id, call) = read_call(sent).map_err(refuse)?;
+    Ok(Message::Call(Request { id, call, message }))
+}
+
+/// The messages of a batch, or the one message.
+pub fn each(sent: Raw<'_>) -> Vec<Raw<'_>> {
+    if sent.is_list() { sent.items() } else { vec![sent] }
+}
+
+fn is_call(message: Raw) -> Result<bool, String> {
+    let [method, _, _] = fields(message, ["method", "id", "params"])?;
+    match method.map(Raw::string) {
+        None => Ok(false),
+        Some(None) => Err("`method` must be a string".into()),
+        Some(Some(method)) if method != CALL && fold(&method) == fold(CALL) => {
+            Err(format!("the method must be spelt `{CALL}`"))
+        }
+        Some(Some(method)) => Ok(method == CALL),
+    }
+}
+
+fn read_call(message: Raw) -> Result<(RequestId, Call), String> {
+    if message.is_list() {
+        return Err(format!("`{CALL}` cannot be part of a batch; send it by itself"));
+    }
+    let id = RequestId::of(message.get("id")).ok_or("a tool call needs an `id`")?;
+    let names = ["name", "arguments", "requestState", "inputResponses"];
+    let [tool, args, ..] = fields(message.get("params"), names)?;
+    let tool = tool.and_then(Raw::string).ok_or("`params.name` must be a string")?.into_owned();
+    let args = match args.and_then(Raw::present) {
+        None => Json::empty_object(),
+        Some(args) if args.is_object() => args.to_json(),
+        Some(_) => return Err("`params.arguments` must be an object".into()),
+    };
+    Ok((id, Call { tool, args }))
+}
+
+/// The members of these names, provided that nothing else could be taken for one of them.
+fn fields<'a, const N: usize>(
+    object: Raw<'a>,
+    names: [&str; N],
+) -> Result<[Option<Raw<'a>>; N], String> {
+    let (members, folded, mut found) = (object.members(), names.map(fold), [None; N]);
+    if members.is_empty() {
+        return Err("a message, and the `params` of a call, must be an object with members".into());
+    }
+    for (name, value) in members {
+        let key = fold(&name);
+        match folded.iter().position(|known| *known == key) {
+            Some(at) if name == names[at] && found[at].is_none() => found[at] = Some(value),
+            // A JavaScript object can inherit its members from `__proto__`.
+            None if name != "__proto__" => {}
+            _ => return Err(format!("`{}` is repeated or misspelt", shorten(&name, 80))),
+        }
+    }
+    Ok(found)
+}
+
+pub fn envelope() -> Object {
+    Object::new().text("jsonrpc", "2.0")
+}
+
+pub fn text_block(text: &str) -> Object {
+    Object::new().text("type", "text").text("text", text)
+}
+
+fn error(id: &str, code: i32, why: &str) -> Object {
+    let error = Object::new().json("code", code).text("message", format!("Checkrein: {why}"));
+    envelope().json("id", id).json("error", error)
+}

@@ -1,0 +1,12 @@
+//! The command line as its users meet it: every test runs the real binary against a real server.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod agents;
+mod approvals;
+mod connection;
+mod demo;
+mod executions;
+mod runs;
+mod shell;
