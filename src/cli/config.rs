@@ -1,6 +1,7 @@
 //! Settings. The shipped `config.toml` is the one statement of their names and defaults.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -30,6 +31,8 @@ const USUAL_FILE: &str = "config.toml";
 #[serde(deny_unknown_fields)]
 pub struct Config {
     pub listen: String,
+    #[serde(deserialize_with = "origin")]
+    pub public_url: Option<String>,
     pub data_dir: PathBuf,
     pub workers: u16,
     pub timezone: String,
@@ -67,6 +70,22 @@ pub struct Config {
     pub approval_timeout: Duration,
     #[serde(deserialize_with = "span")]
     pub deadline_timeout: Duration,
+}
+
+/// The dashboard's links begin at the root, so it cannot be served under a path.
+fn origin<'de, D: Deserializer<'de>>(input: D) -> Result<Option<String>, D::Error> {
+    let text = String::deserialize(input)?;
+    if text.is_empty() {
+        return Ok(None);
+    }
+    let url =
+        reqwest::Url::parse(&text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let origin = url.and_then(|url| {
+        let origin = url.origin().ascii_serialization();
+        (url.as_str().strip_suffix('/') == Some(&origin)).then_some(origin)
+    });
+    let cure = "must be a URL with no path, such as \"https://checkrein.example.com\"";
+    origin.map(Some).ok_or_else(|| D::Error::custom(cure))
 }
 
 fn span<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
@@ -143,6 +162,17 @@ impl Config {
             prices: Arc::new(Prices::shipped().with(self.prices.clone())),
             ..Options::default()
         })
+    }
+
+    /// The setting, or else the address that the server came to listen on.
+    pub fn public_url(&self, listening: SocketAddr) -> String {
+        match &self.public_url {
+            Some(url) => url.clone(),
+            None if listening.ip().is_unspecified() => {
+                format!("http://localhost:{}", listening.port())
+            }
+            None => format!("http://{listening}"),
+        }
     }
 
     pub fn server_options(&self) -> ServerOptions {

@@ -35,11 +35,6 @@ pub fn serve(config: &Config, admin_key: Option<String>) -> Result<(), Failure> 
 
     let disk = Arc::new(wal::Folder::lock(&config.data_dir)?);
     let (engine, threads) = Engine::open(disk.clone(), options).map_err(about(&config.data_dir))?;
-    let webhook_timeout = Duration::from_secs(config.webhook_timeout_seconds.get().into());
-    let sender = webhooks::Sender::new(engine.clone(), webhook_timeout, http::WEBHOOK_BODIES);
-    threads.spawn(sender.clone().run());
-    let extractor = Extractor::new(engine.clone(), providers, extractor_options);
-    let outbound = http::Outbound { extractor, sender };
 
     let served = actix_web::rt::System::new().block_on(async {
         let mut terminate = signal(SignalKind::terminate())?;
@@ -47,6 +42,12 @@ pub fn serve(config: &Config, admin_key: Option<String>) -> Result<(), Failure> 
         let listener = TcpListener::bind(&config.listen)
             .map_err(|error| format!("cannot listen on {}: {error}", config.listen))?;
         let address = listener.local_addr()?;
+        let webhook_timeout = Duration::from_secs(config.webhook_timeout_seconds.get().into());
+        let (bodies, public_url) = (http::WEBHOOK_BODIES, config.public_url(address));
+        let sender = webhooks::Sender::new(engine.clone(), webhook_timeout, bodies, public_url);
+        threads.spawn(sender.clone().run());
+        let extractor = Extractor::new(engine.clone(), providers, extractor_options);
+        let outbound = http::Outbound { extractor, sender };
         let new_key = admin_key::establish(&engine, &*disk, &config.data_dir, admin_key).await?;
         register(&engine, declared).await?;
         let _announced = address::announce(&config.data_dir, address)?;

@@ -48,6 +48,8 @@ pub use crate::store::{
     ApprovalFilter, ExecutionFilter, ExtractionFilter, Page, RunFilter, Window,
 };
 
+pub use crate::store::{Activity, ActivityRow, Grain};
+
 use crate::domain::delivery::Delivery;
 use crate::domain::execution::Lease;
 use crate::domain::id::{ApprovalId, DeliveryId, Ordinals, RunId};

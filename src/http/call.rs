@@ -6,6 +6,7 @@ use actix_web::HttpRequest;
 use actix_web::http::header::{AUTHORIZATION, HeaderName};
 
 use super::ApiError;
+use super::dashboard::caller_of_script;
 use super::fields::Shape;
 use super::incoming::{Incoming, LARGE_BODY, text_of};
 use super::openapi::Operation;
@@ -24,7 +25,11 @@ pub(super) struct Call<P> {
 
 impl<P: Permission> Admit for Call<P> {
     fn admit(mut incoming: Incoming) -> Result<Self, ApiError> {
-        let caller = authenticate(incoming.engine(), key_in_headers(&incoming.request))?;
+        let key = key_in_headers(&incoming.request);
+        let caller = match key.is_none().then(|| caller_of_script(&incoming)).flatten() {
+            Some(signed_in) => signed_in?.may()?,
+            None => authenticate(incoming.engine(), key)?,
+        };
         incoming.has_key = true;
         Ok(Self { caller, incoming })
     }

@@ -5,6 +5,7 @@ pub mod agent_runs;
 mod call;
 mod chunked;
 mod connections;
+mod dashboard;
 mod error;
 mod execute;
 mod fields;

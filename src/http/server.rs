@@ -14,7 +14,7 @@ use tokio::sync::Semaphore;
 use super::connections::{self, Connections};
 use super::metrics::Latencies;
 use super::router::{Router, Routes};
-use super::{access, agent_runs, execute, operations, v0};
+use super::{access, agent_runs, dashboard, execute, operations, v0};
 use crate::engine::Engine;
 use crate::outbound::extractor::Extractor;
 use crate::outbound::webhooks::Sender;
@@ -60,6 +60,7 @@ pub(super) struct Shared {
     /// A signature is checked only after its body, so such bodies must not crowd out the others.
     pub unverified_body_memory: Arc<Semaphore>,
     pub latencies: Latencies,
+    pub sessions: Arc<dashboard::Sessions>,
 }
 
 /// The server stops, after finishing what it has begun, once the engine drains or fails.
@@ -84,10 +85,13 @@ pub fn serve(
         body_memory: Arc::new(Semaphore::new(body_memory.min(Semaphore::MAX_PERMITS))),
         unverified_body_memory: Arc::new(Semaphore::new(body_memory.min(Semaphore::MAX_PERMITS))),
         latencies: Latencies::new(),
+        sessions: Arc::default(),
     };
     let server = HttpServer::new(move || {
         shared.engine.adopt_current_arbiter();
-        let router = Rc::new(Router::new(routes(), shared.clone()));
+        let mut routes = routes();
+        dashboard::routes(&mut routes);
+        let router = Rc::new(Router::new(routes, shared.clone()));
         App::new().default_service(fn_service(move |request: ServiceRequest| {
             connections::serving(request.request());
             router.serve(request).map_ok(connections::answered)

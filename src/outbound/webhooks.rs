@@ -19,12 +19,14 @@ pub struct Sender {
     engine: Engine,
     caller: Caller,
     bodies: Bodies,
+    /// Where people reach the dashboard.
+    public_url: String,
 }
 
 /// What each kind of webhook says.
 #[derive(Clone, Copy)]
 pub struct Bodies {
-    pub approval: fn(&Announcement) -> Vec<u8>,
+    pub approval: fn(&Announcement, &str) -> Vec<u8>,
     pub extraction: fn(&Extraction) -> Vec<u8>,
 }
 
@@ -35,8 +37,8 @@ struct Letter {
 }
 
 impl Sender {
-    pub fn new(engine: Engine, timeout: Duration, bodies: Bodies) -> Arc<Self> {
-        Arc::new(Self { engine, caller: Caller::new(timeout), bodies })
+    pub fn new(engine: Engine, timeout: Duration, bodies: Bodies, public_url: String) -> Arc<Self> {
+        Arc::new(Self { engine, caller: Caller::new(timeout), bodies, public_url })
     }
 
     pub async fn run(self: Arc<Self>) {
@@ -88,7 +90,8 @@ impl Sender {
             return Ok(Letter { url: is_active.then_some(url), secret, body });
         }
         let announcement = self.engine.announcement(delivery).await?;
-        let (body, to) = ((self.bodies.approval)(&announcement), announcement.agent.settings);
+        let body = (self.bodies.approval)(&announcement, &self.public_url);
+        let to = announcement.agent.settings;
         Ok(Letter { url: to.webhook_url, secret: to.webhook_secret, body })
     }
 

@@ -2,6 +2,7 @@
 //!
 //! `fold` is the only writer. Everything else reads through a `View`, an exact point of the log.
 
+mod activity;
 pub mod backup;
 pub mod codec;
 mod executions;
@@ -18,6 +19,7 @@ mod verify;
 
 use std::sync::Arc;
 
+pub use activity::{Activity, ActivityRow, Grain};
 pub use executions::ExecutionFilter;
 pub use extractions::ExtractionFilter;
 pub use fold::{Durability, Fold};

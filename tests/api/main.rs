@@ -12,6 +12,7 @@ mod budgets;
 mod checkpoints;
 mod config;
 mod crashes;
+mod dashboard;
 mod errors;
 mod examples;
 mod guard;

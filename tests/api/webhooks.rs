@@ -36,6 +36,7 @@ fn an_escalation_sends_a_signed_webhook() {
     body["timestamp"].time();
     body.is(json!({
         "event": "agent.approval_requested", "approval": approval.read(),
+        "approval_url": format!("{}/ui/approvals/{}", server.url(), approval.id),
         "agent": {"id": agent["id"], "name": "support"},
         "run": {"id": run.id, "goal": "Refund é", "external_id": "t-1"},
         "timestamp": body["timestamp"],

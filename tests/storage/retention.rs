@@ -91,8 +91,9 @@ fn an_erased_run_leaves_no_row_behind_and_its_neighbours_whole() {
         ..Edit::default()
     });
     let kept = eventful_run(&world, "a public matter");
+    // Idempotency keys last a day, and the charts' totals a month.
     let rows_once_keys_expire = || {
-        world.pass(2 * DAY);
+        world.pass(40 * DAY);
         world.step(kept, "late").unwrap();
         world.rows()
     };

@@ -10,6 +10,7 @@ mod executions;
 mod extractions;
 mod history;
 mod outbox;
+mod overview;
 mod recording;
 mod replays;
 mod runs;

@@ -50,6 +50,11 @@ pub(super) async fn versions(call: Call<Read>) -> Answer {
     .await
 }
 
+/// As `show` gives it.
+pub fn as_json(config: &crate::domain::agent::AgentConfig) -> String {
+    String::from_utf8_lossy(&encode(&AgentView::from(config))).into()
+}
+
 /// Reads an `agent_id` filter, which may be a name. An unknown agent matches nothing.
 pub async fn filter(call: &Call<Read>, param: Param) -> Result<Option<AgentId>, ApiError> {
     let Some(agent) = param.value else { return Ok(None) };

@@ -10,7 +10,7 @@ mod runs;
 mod stream;
 mod wire;
 
-pub(super) use agents::filter as agent_filter;
+pub(super) use agents::{as_json as agent_json, filter as agent_filter};
 pub(super) use wire::read_schema;
 pub use wire::{AgentView, parse_guard, parse_new_agent, webhook_body};
 

@@ -13,7 +13,8 @@ use actix_web::HttpResponse;
 use actix_web::http::StatusCode;
 use serde::Serialize;
 use utoipa::ToSchema;
-use wire::{AgentView, ApprovalView, DecisionView, EventView, ExecutionView, StepView};
+pub(super) use wire::EventView;
+use wire::{AgentView, ApprovalView, DecisionView, ExecutionView, StepView};
 
 use super::error::refusal;
 use super::operations::Probe;

@@ -1,5 +1,6 @@
 //! Folds log records into the tables. Taking a snapshot and recovering are both just this.
 
+mod activity;
 mod extractions;
 mod forgetting;
 mod runs;
@@ -94,13 +95,26 @@ struct Round<'t> {
     erased: Vec<RunId>,
     records: usize,
     extractions: OpenExtractions,
+    activity: activity::Counted,
 }
 
 impl<'t> Round<'t> {
     fn new(writer: Writer<'t>) -> Result<Self, Error> {
         let position = writer.require(POSITION, &Key::EMPTY)?;
         let (now, runs, counts, tags, erased, records, extractions) = Default::default();
-        Ok(Self { writer, position, now, runs, counts, tags, erased, records, extractions })
+        let activity = activity::Counted::default();
+        Ok(Self {
+            writer,
+            position,
+            now,
+            runs,
+            counts,
+            tags,
+            erased,
+            records,
+            extractions,
+            activity,
+        })
     }
 
     fn fold(&mut self, seq: Seq, record: Record) -> Result<(), Error> {
@@ -181,6 +195,7 @@ impl<'t> Round<'t> {
     fn finish(mut self) -> Result<Seq, Error> {
         self.close_runs()?;
         self.close_extractions()?;
+        self.close_activity()?;
         self.tags.flush(&mut self.writer)?;
         // Last, so that they find every row that the round wrote.
         for run in std::mem::take(&mut self.erased) {

@@ -55,6 +55,7 @@ impl OpenRun {
 impl Round<'_> {
     pub(super) fn start_run(&mut self, run: Run, labels: &Labels) -> Result<(), Error> {
         self.position.ordinals.observe(run.id);
+        self.count_start(&run);
         let mut tags = Tag::of_run(&run);
         tags.extend(labels.external_id.as_deref().map(Tag::external_id));
         self.tags.change(&self.writer, run.id.ordinal(), &[], &tags)?;
@@ -92,6 +93,7 @@ impl Round<'_> {
             open.tags.get_or_insert_with(|| Tag::of_run(&open.row.run));
         }
         open.row.run.apply(&event, self.now);
+        self.count_event(&open.row.run, &event);
         let Run { id, agent, .. } = open.row.run;
         match event {
             RunEvent::StepLogged(step) => codec::encode_onto(&mut open.steps, &step),

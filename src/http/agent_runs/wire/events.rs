@@ -11,6 +11,7 @@ use crate::domain::id::{AgentId, ApprovalId, DeliveryId, ExtractionId, RunId, We
 use crate::domain::run::Phase;
 use crate::domain::time::Timestamp;
 use crate::engine::{Announcement, Happening, Notice};
+use crate::http::dashboard::approval_path;
 use crate::http::respond::encode;
 
 #[derive(Serialize)]
@@ -63,11 +64,15 @@ pub fn stream_message(notice: &Notice) -> ByteString {
     text(&Message { r#type, run_id, agent_id, at: notice.at, data })
 }
 
-pub fn webhook_body(Announcement { topic, approval, run, agent }: &Announcement) -> Vec<u8> {
+pub fn webhook_body(
+    Announcement { topic, approval, run, agent }: &Announcement,
+    public_url: &str,
+) -> Vec<u8> {
     #[derive(Serialize)]
     struct Body<'a> {
         event: &'static str,
         approval: ApprovalView<'a>,
+        approval_url: String,
         agent: serde_json::Value,
         run: serde_json::Value,
         timestamp: Timestamp,
@@ -77,6 +82,7 @@ pub fn webhook_body(Announcement { topic, approval, run, agent }: &Announcement)
     encode(&Body {
         event: topic.name(),
         approval: approval.into(),
+        approval_url: format!("{public_url}{}", approval_path(approval.id)),
         agent: json!({ "id": agent.id, "name": agent.settings.name }),
         run: json!({ "id": run.run.id, "goal": goal, "external_id": external_id }),
         timestamp: resolved_at.unwrap_or(approval.created_at),

@@ -8,7 +8,7 @@ mod step;
 pub(super) use agent::{
     AgentView, BUNDLE, PROFILE, REGISTRATION, parse_bundle, parse_profile, parse_registration,
 };
-pub(super) use event::EventView;
+pub use event::EventView;
 pub(super) use execution::{
     ApprovalView, COMPLETION, ExecutionView, FAILURE, NEW_EXECUTION, parse_completion,
     parse_failure, parse_new_execution,

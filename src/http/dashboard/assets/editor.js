@@ -1,0 +1,170 @@
+// The editors of a tool and of a policy bundle, and the replay of what they hold.
+
+import { call } from './api.js';
+import { confirmed, jsonOf, leaveFor, valuesOf } from './forms.js';
+import { array, members, object, pieces } from './json.js';
+
+const DAY_MS = 86_400_000;
+const DECISIONS = {
+  allow: ['good', 'Allow'],
+  block: ['bad', 'Block'],
+  deny: ['bad', 'Deny'],
+  escalate: ['warn', 'Escalate'],
+  require_approval: ['warn', 'Ask'],
+};
+
+function element(tag, className, ...children) {
+  const made = Object.assign(document.createElement(tag), { className });
+  made.append(...children);
+  return made;
+}
+
+const counted = (number, noun) =>
+  `${number.toLocaleString('en')} ${noun}${number === 1 ? '' : 's'}`;
+
+function changeRow({ href, tool, before, after, reason }) {
+  const badge = (decision) =>
+    element('span', `badge ${DECISIONS[decision][0]}`, DECISIONS[decision][1]);
+  const link = Object.assign(element('a', 'mono', tool), { href, target: '_blank' });
+  link.dataset.row = '';
+  const call = element('td', 'main', link, element('small', 'wrap', reason.replaceAll('`', '')));
+  return element('tr', '', call, element('td', 'when', badge(before), ' → ', badge(after)));
+}
+
+function showReport({ changed, judged, scope, notes, changes }) {
+  const verdict = changed
+    ? `${changed.toLocaleString('en')} of ${counted(judged, 'call')} would change`
+    : `None of ${counted(judged, 'call')} would change`;
+  const told = notes.filter(([number]) => number).map((note) => note.join(' '));
+  if (changes.length < changed) told.push(`the first ${changes.length} are listed`);
+  const summary = element('p', 'hint', [`In ${scope}`, ...told].join(' · '));
+  const table = element('table', '', element('tbody', '', ...changes.map(changeRow)));
+  const panel = document.getElementById('replay');
+  panel.replaceChildren(
+    element('div', 'padded verdict', element('h3', '', verdict), summary),
+    table,
+  );
+  panel.className = '';
+  panel.scrollIntoView({ block: 'nearest' });
+}
+
+/** The agent's tools as they are now, with only this one changed, or removed. */
+async function editedTools(form, removes) {
+  const changes = removes ? [] : valuesOf(form);
+  const agent = await (await call(`GET /agents/${form.dataset.agent}`)).text();
+  const tools = pieces(members(agent).get('tools'));
+  if (!form.dataset.tool) return array([...tools, object(changes)]);
+  const at = tools.findIndex((tool) => members(tool).get('name') === form.dataset.tool);
+  if (at < 0) throw new Error('Someone has removed or renamed this tool since you opened it.');
+  const edited = removes ? [] : [object(new Map([...members(tools[at]), ...changes]))];
+  return array(tools.toSpliced(at, 1, ...edited));
+}
+
+async function saveTools(form, removes) {
+  const body = object([['tools', await editedTools(form, removes)]]);
+  const { warnings = [] } = await (await call(`PATCH /agents/${form.dataset.agent}`, body)).json();
+  leaveFor(form.dataset.then, ['Saved.', ...warnings.slice(0, 2)].join(' '));
+}
+
+async function replayTools(form) {
+  const days = document.getElementById('replay-days').value;
+  const body = object([
+    ['tools', await editedTools(form, false)],
+    ['replace', 'true'],
+    ['since', JSON.stringify(days ? new Date(Date.now() - days * DAY_MS) : null)],
+  ]);
+  const { report } = await (await call(`POST /agents/${form.dataset.agent}/replay`, body)).json();
+  showReport({
+    changed: report.tool_calls_evaluated - report.unchanged,
+    judged: report.tool_calls_evaluated,
+    scope: counted(report.runs, 'run'),
+    notes: [
+      [report.newly_blocked, 'newly blocked'],
+      [report.newly_allowed, 'newly allowed'],
+      [report.escalation_changes, 'escalated differently'],
+      [report.validation_now_failing, 'now failing the schema'],
+      [report.skipped, 'could not be judged again'],
+    ],
+    changes: report.changes.map((change) => ({
+      ...change,
+      tool: change.tool_name,
+      href: `/ui/runs/${change.run_id}/steps/${change.step_index}`,
+    })),
+  });
+}
+
+function bundleOf(form) {
+  if (!form.elements.bundle) throw new Error('This bundle is too large to edit here.');
+  return form.elements.bundle.value;
+}
+
+async function saveBundle(form) {
+  await call(`POST /v0/policies/${form.dataset.agent}`, JSON.stringify({ bundle: bundleOf(form) }));
+  leaveFor(form.dataset.then, 'Saved.');
+}
+
+async function replayBundle(form) {
+  const executions = form.dataset.executions.split(' ').filter(Boolean);
+  const bundle = bundleOf(form).trim() ? bundleOf(form) : 'default_action: allow';
+  const test = (what) =>
+    call(`POST /v0/policies/${form.dataset.agent}/test`, JSON.stringify({ bundle, ...what }));
+  if (executions.length === 0) throw new Error('This agent has no durable executions to replay.');
+  const steps = [];
+  for (const id of executions) {
+    const { results } = await (await test({ execution_id: id })).json();
+    steps.push(...results.filter((step) => step.expect).map((step) => ({ ...step, id })));
+  }
+  const changed = steps.filter((step) => step.decision !== step.expect);
+  showReport({
+    changed: changed.length,
+    judged: steps.length,
+    scope: counted(executions.length, 'execution'),
+    notes: [],
+    changes: changed.slice(0, 100).map((step) => ({
+      href: `/ui/runs/${step.id}`,
+      tool: step.target,
+      before: step.expect,
+      after: step.decision,
+      reason: step.reason ?? `rule ${step.rule_id}`,
+    })),
+  });
+}
+
+const ACTIONS = {
+  tool: {
+    save: (form) => saveTools(form, false),
+    remove: (form) => saveTools(form, true),
+    replay: replayTools,
+  },
+  bundle: { save: saveBundle, replay: replayBundle },
+};
+
+export async function edit(form, button) {
+  if (await confirmed(button)) await ACTIONS[form.dataset.editor][button.value](form);
+}
+
+/** A report says nothing about what has been typed since. */
+export function outdateReport() {
+  const panel = document.getElementById('replay');
+  if (panel?.querySelector('.verdict')) panel.className = 'outdated';
+}
+
+/** Adds the chosen example to the rules. A second rule of one kind makes a list. */
+export function addRule(menu) {
+  const [key, { example }] = [menu.value, menu.selectedOptions[0].dataset];
+  const field = menu.form.elements.policy;
+  menu.value = '';
+  const rules = members(jsonOf(field) === 'null' ? '{}' : field.value);
+  const present = rules.get(key);
+  const others = present?.startsWith('[') ? pieces(present) : [present];
+  const isList = present && example.startsWith('{');
+  rules.set(
+    key,
+    isList ? `[\n    ${[...others, example].join(',\n    ')}\n  ]` : (present ?? example),
+  );
+  const lines = [...rules].map(([name, rule]) => `  ${JSON.stringify(name)}: ${rule}`);
+  field.value = `{\n${lines.join(',\n')}\n}`;
+  field.rows = Math.max(field.rows, field.value.split('\n').length + 1);
+  field.focus();
+  outdateReport();
+}

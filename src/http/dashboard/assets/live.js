@@ -1,0 +1,106 @@
+// Keeps the page current. The server says that something changed; the page is fetched again, and
+// only what differs is touched, so focus, selection and opened rows stay as they are.
+
+import { load, proof } from './api.js';
+import { localize } from './time.js';
+
+const REST_MS = 1000;
+const RECONNECT_MS = 2000;
+
+let shownMark = document.body.dataset.mark;
+let latestMark = shownMark;
+let isCatchingUp = false;
+let lastAsked = 0;
+
+const kind = (node) => `${node.nodeName}#${node.id ?? ''}`;
+
+function morph(node, fresh) {
+  if (node.nodeType !== Node.ELEMENT_NODE) {
+    if (node.nodeValue !== fresh.nodeValue) node.nodeValue = fresh.nodeValue;
+    return;
+  }
+  if (node.hasAttribute('data-keep') && fresh.hasAttribute('data-keep')) return;
+  for (const name of node.getAttributeNames()) {
+    if (name !== 'open' && !fresh.hasAttribute(name)) node.removeAttribute(name);
+  }
+  for (const { name, value } of fresh.attributes) {
+    if (node.getAttribute(name) !== value) node.setAttribute(name, value);
+  }
+  const unmatched = new Map();
+  for (const child of node.childNodes) {
+    if (!unmatched.has(kind(child))) unmatched.set(kind(child), []);
+    unmatched.get(kind(child)).push(child);
+  }
+  const wanted = [...fresh.childNodes].map((child) => {
+    const match = unmatched.get(kind(child))?.shift();
+    if (match) morph(match, child);
+    return match ?? child;
+  });
+  for (const gone of [...unmatched.values()].flat()) gone.remove();
+  let next = node.firstChild;
+  for (const child of wanted) {
+    if (child === next) next = next.nextSibling;
+    else node.insertBefore(child, next);
+  }
+}
+
+export async function refresh() {
+  const asked = ++lastAsked;
+  const page = await load(location.href);
+  if (asked !== lastAsked) return;
+  localize(page);
+  for (const id of ['main', 'sections']) {
+    morph(document.getElementById(id), page.getElementById(id));
+  }
+  shownMark = page.body.dataset.mark;
+}
+
+async function catchUp() {
+  if (isCatchingUp) return;
+  isCatchingUp = true;
+  while (Number(shownMark) < Number(latestMark) && !document.hidden) {
+    // A failure leaves the page behind, so the next turn tries again.
+    await refresh().catch(() => {});
+    await new Promise((rested) => setTimeout(rested, REST_MS));
+  }
+  isCatchingUp = false;
+}
+
+function connect() {
+  const socket = new WebSocket(`${location.origin.replace('http', 'ws')}/ui/live`, [
+    'checkrein',
+    proof(),
+  ]);
+  const show = (state) => {
+    const light = document.getElementById('connection');
+    light.textContent = light.dataset.state = state;
+  };
+  socket.onopen = () => show('Live');
+  socket.onmessage = ({ data }) => {
+    latestMark = data;
+    catchUp();
+  };
+  socket.onclose = async () => {
+    show('Reconnecting');
+    // This finds out whether the session has ended, and stands in where a proxy stops sockets.
+    await refresh().catch(() => {});
+    setTimeout(connect, RECONNECT_MS);
+  };
+}
+
+export function stayLive() {
+  connect();
+  document.addEventListener('visibilitychange', catchUp);
+  setInterval(() => localize(document), 15_000);
+}
+
+/** Fills an opened row from the page that it names. */
+export async function fill(details) {
+  const body = details.querySelector('[data-keep]');
+  if (body.dataset.filled) return;
+  const detail = (await load(details.dataset.load)).getElementById('detail');
+  if (!detail) throw new Error('This step is no longer there.');
+  localize(detail);
+  body.replaceChildren(...detail.childNodes);
+  body.dataset.filled = 'true';
+}

@@ -1,0 +1,68 @@
+//! The dashboard: pages rendered here, and a script that acts through the JSON API.
+//!
+//! No page changes anything, so there is no second copy of any command or of any role's limits.
+
+mod assets;
+mod frame;
+mod live;
+mod pages;
+mod parts;
+mod session;
+mod sign_in;
+mod visit;
+
+pub(super) use session::{Sessions, caller_of_script};
+
+use self::pages::{
+    agent, agents, approval, approvals, editor, executions, history, keys, overview, run, run_tabs,
+    runs, schemas, settings, webhooks,
+};
+use self::visit::{Shown, Visit};
+use super::incoming::Incoming;
+use super::router::Routes;
+use crate::domain::id::ApprovalId;
+
+/// These are no part of the API, and so not in its description.
+pub(super) fn routes(routes: &mut Routes) {
+    routes.get("/sign-in", sign_in::page, "", |op| op);
+    routes.post("/sign-in", sign_in::sign_in, "", |op| op);
+    routes.post("/sign-out", sign_in::sign_out, "", |op| op);
+    routes.get("/ui/assets/{version}/{file}", assets::serve, "", |op| op);
+    routes.get("/ui/live", live::watch, "", |op| op);
+
+    page(routes, "/", overview::show);
+    page(routes, "/ui/runs", runs::list);
+    page(routes, "/ui/durable-executions", runs::list_durable);
+    page(routes, "/ui/runs/{id}", run::timeline);
+    page(routes, "/ui/runs/{id}/steps/{part}", run_tabs::step);
+    page(routes, "/ui/runs/{id}/checkpoint", run_tabs::checkpoint);
+    page(routes, "/ui/runs/{id}/events", run_tabs::events);
+    page(routes, "/ui/runs/{id}/payloads", run_tabs::payloads);
+    page(routes, "/ui/approvals", approvals::list);
+    page(routes, "/ui/approvals/{id}", approval::show);
+    page(routes, "/ui/agents", agents::list);
+    page(routes, "/ui/agents/{id}", agent::show);
+    page(routes, "/ui/agents/{id}/tool", editor::tool);
+    page(routes, "/ui/agents/{id}/bundle", editor::bundle);
+    page(routes, "/ui/agents/{id}/settings", settings::show);
+    page(routes, "/ui/agents/{id}/history", history::show);
+    page(routes, "/ui/schemas", schemas::list);
+    page(routes, "/ui/schemas/{id}", schemas::show);
+    page(routes, "/ui/executions", executions::list);
+    page(routes, "/ui/executions/{id}", executions::show);
+    page(routes, "/ui/keys", keys::list);
+    page(routes, "/ui/webhooks", webhooks::list);
+    page(routes, "/ui/{*rest}", visit::nowhere);
+}
+
+fn page<Showing: Future<Output = Shown> + 'static>(
+    routes: &mut Routes,
+    path: &'static str,
+    show: fn(Visit) -> Showing,
+) {
+    routes.get(path, move |call: Incoming| visit::serve(call, show), "", |op| op);
+}
+
+pub(super) fn approval_path(id: ApprovalId) -> String {
+    format!("/ui/approvals/{id}")
+}

@@ -1,0 +1,174 @@
+//! One approval: the call, why it stopped, what led to it, and the decision.
+
+use maud::{Markup, html};
+
+use super::runs;
+use crate::domain::access::Decide;
+use crate::domain::approval::{Approval, ApprovalStatus, ClosedReason, Decider, Resolution};
+use crate::domain::id::ApprovalId;
+use crate::engine::{ApprovalFilter, Window};
+use crate::http::dashboard::approval_path;
+use crate::http::dashboard::frame::Section;
+use crate::http::dashboard::parts::format::{ago, time};
+use crate::http::dashboard::parts::forms::{Field, problem};
+use crate::http::dashboard::parts::icons::Icon;
+use crate::http::dashboard::parts::json::{exact, hides_something};
+use crate::http::dashboard::parts::steps::Steps;
+use crate::http::dashboard::parts::text::{message, plain, prose, text};
+use crate::http::dashboard::parts::widgets::{agent_link, badge, card, part, subject_heading};
+use crate::http::dashboard::visit::{Shown, Visit, screen};
+
+const STEPS_BEFORE: u64 = 6;
+
+pub async fn show(visit: Visit) -> Shown {
+    let (engine, caller, id) = (&visit.engine, visit.caller, visit.id()?);
+    let run = engine.run_of_approval(caller, id).await?;
+    let approval = engine.approval(caller, run, id, Default::default()).await?;
+    let trace = engine.trace(caller, run).await?;
+    let before = approval.step_index.saturating_sub(STEPS_BEFORE)..approval.step_index;
+    let steps = Steps::read(&visit, &trace, before).await?;
+    let key = decider(&approval).map(|by| by.key);
+    let key_name = engine.key_names(caller, key.into_iter().collect()).await?.into_values().next();
+    let pending = ApprovalFilter { status: Some(ApprovalStatus::Pending), ..Default::default() };
+    let next = match approval.is_pending() {
+        true => None,
+        false => engine.approvals(caller, pending, Window { skip: 0, take: 1 }).await?.items.pop(),
+    };
+    screen(Section::Approvals, approval.tool_name.clone(), move |visit| {
+        let title = html! { span.mono { (text(&approval.tool_name, 1000)) } };
+        let about = html! {
+            (badge(approval.status().name()))
+            (agent_link(visit, approval.agent))
+            span { "Asked " (ago(approval.created_at)) }
+            @if let Some(due) = approval.next_due() { span { "Expires " (ago(due)) } }
+        };
+        let whole_run = html! { a href=(runs::path(run)) { "Open the run" } };
+        let lead_up = html! {
+            .padded { (part("Run", html! { p { (runs::title(&trace.run)) } })) }
+            (steps.list())
+        };
+        html! {
+            (subject_heading(("Approvals", "/ui/approvals"), title, about, html! {}))
+            .review {
+                (call(&approval))
+                aside {
+                    @if !approval.is_pending() {
+                        (outcome(&approval, key_name.as_deref(), next.map(|next| next.id)))
+                    } @else if visit.may::<Decide>() {
+                        (decision_form(visit, &approval))
+                    } @else {
+                        p.notice { "This key can only look. Deciding takes an approver or admin key." }
+                    }
+                }
+                (card("What led to it", whole_run, lead_up))
+            }
+        }
+    })
+}
+
+fn decider(approval: &Approval) -> Option<&Decider> {
+    match approval.resolution()? {
+        Resolution::Approved { by, .. } | Resolution::Denied { by } => Some(by),
+        Resolution::Expired(_) => None,
+    }
+}
+
+fn call(approval: &Approval) -> Markup {
+    let source = format!("/agent-approvals/{}", approval.id);
+    let edited = approval.approved_args().filter(|args| **args != approval.args);
+    html! {
+        section.card.padded id="call" {
+            (part("Why it stopped", html! {
+                p { code.rule { (text(&approval.rule, 200)) } (message(&approval.reason)) }
+                @if let Some(said) = &approval.message { p { (prose(said, 2000)) } }
+            }))
+            @if hides_something(approval.args.text()) {
+                p.notice.bad {
+                    (Icon::Alert)
+                    span { "This call holds hidden or direction-changing characters. They are spelt out and marked below." }
+                }
+            }
+            @if let Some(edited) = edited {
+                (part("Approved arguments", exact(edited.text(), &source)))
+            }
+            (part(if edited.is_some() { "As proposed" } else { "Arguments" }, exact(approval.args.text(), &source)))
+        }
+    }
+}
+
+fn decision_form(visit: &Visit, approval: &Approval) -> Markup {
+    let call = |verb| format!("POST /agent-approvals/{}/{verb}", approval.id);
+    let hint = "The edit must still pass the tool's schema and its blocking rules.";
+    let args = Field { name: "args", label: "Arguments", hint, json: Some(approval.args.text()) };
+    html! {
+        form.card.padded id="decision" data-keep {
+            // Enter in a field presses a form's first button, and must decide nothing.
+            button disabled hidden {}
+            h2 { "Your decision" }
+            @if approval.step.is_none() {
+                details.edit data-if-changed data-never-null {
+                    summary { "Edit the arguments" }
+                    (args.code())
+                }
+            }
+            label.field {
+                span { "Note" }
+                textarea name="note" rows="2" placeholder="Optional. The agent can read it." {}
+            }
+            label.field {
+                span { "Decided by" }
+                @if approval.approvers.is_empty() {
+                    input name="decided_by" value=(visit.key_name);
+                } @else {
+                    select name="decided_by" required {
+                        option value="" { "Choose your name" }
+                        @for name in &approval.approvers { option value=(name) { (plain(name, 60)) } }
+                    }
+                }
+            }
+            (problem())
+            .actions.even {
+                button.button.danger data-call=(call("deny")) data-omit="args" { (Icon::Blocked) "Deny" }
+                button.button.primary data-call=(call("approve")) {
+                    (Icon::Check) span { "Approve" span.if-edited { " as edited" } }
+                }
+            }
+        }
+    }
+}
+
+fn outcome(approval: &Approval, key_name: Option<&str>, next: Option<ApprovalId>) -> Markup {
+    html! {
+        section.card.padded id="outcome" {
+            h2 { "Decision" }
+            dl.facts {
+                dt { "Outcome" } dd { (badge(approval.status().name())) }
+                @if let Some((at, how)) = &approval.progress.resolution {
+                    dt { "When" } dd { (time(*at, "full")) }
+                    @if let Resolution::Expired(reason) = how {
+                        dt { "Why" }
+                        dd { (match reason {
+                            ClosedReason::Timeout => "No one decided in time.",
+                            ClosedReason::RunHalted => "Its run was halted.",
+                            ClosedReason::RunFailed => "Its run failed.",
+                        }) }
+                    }
+                }
+                @if let Some(by) = decider(approval) {
+                    @if let Some(name) = &by.name { dt { "By" } dd { (text(name, 200)) } }
+                    @if let Some(name) = key_name { dt { "With key" } dd { (text(name, 200)) } }
+                    @if let Some(note) = &by.note { dt { "Note" } dd { (prose(note, 2000)) } }
+                }
+                @if approval.status() == ApprovalStatus::Approved && approval.step.is_none() {
+                    dt { "The call" }
+                    dd { (match (approval.progress.logged, approval.progress.claimed_at) {
+                        (true, _) => "Has run.",
+                        (false, Some(_)) => "Taken by the agent, which has not reported back.",
+                        (false, None) => "Not yet taken by the agent.",
+                    }) }
+                }
+            }
+            @if let Some(next) = next { a.button.primary href=(approval_path(next)) { "Next waiting call" } }
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! The inbox. A call is decided only on its own page, where all of it can be seen.
+
+use maud::{Markup, html};
+
+use super::ROWS;
+use crate::domain::approval::{Approval, ApprovalStatus};
+use crate::engine::ApprovalFilter;
+use crate::http::dashboard::approval_path;
+use crate::http::dashboard::frame::Section;
+use crate::http::dashboard::parts::format::{ago, words};
+use crate::http::dashboard::parts::forms::{agent_choice, filters};
+use crate::http::dashboard::parts::json::line;
+use crate::http::dashboard::parts::text::{message, text};
+use crate::http::dashboard::parts::widgets::{badge, choices, empty, heading, nothing, pager};
+use crate::http::dashboard::visit::{Shown, Visit, screen};
+
+pub async fn list(visit: Visit) -> Shown {
+    let status = visit.param("status").one_of(&ApprovalStatus::ALL, ApprovalStatus::name)?;
+    let status = status.unwrap_or(ApprovalStatus::Pending);
+    let (agent, paging) = (visit.agent_filter().await?, visit.paging(ROWS)?);
+    let filter = ApprovalFilter { agent, status: Some(status), ..ApprovalFilter::default() };
+    let page = visit.engine.approvals(visit.caller, filter, paging.window()).await?;
+    let agents = visit.engine.agents(visit.caller).await?;
+    screen(Section::Approvals, "Approvals", move |visit| {
+        let statuses = ApprovalStatus::ALL.map(|one| {
+            let is_default = one == ApprovalStatus::Pending && visit.value("status").is_none();
+            (words(one.name()), if is_default { "" } else { one.name() })
+        });
+        html! {
+            (heading("Approvals", "Calls that wait for a person, from runs and durable executions alike.", html! {}))
+            .toolbar {
+                (choices(visit, "status", &statuses))
+                (filters(visit, &["status"], agent_choice(visit, &agents)))
+            }
+            .card {
+                @if !page.items.is_empty() {
+                    (table(visit, &page.items))
+                    (pager(visit, paging, page.total))
+                } @else if status == ApprovalStatus::Pending && page.total == 0 {
+                    (empty("Nothing is waiting", "A call appears here when a rule escalates it."))
+                } @else {
+                    (nothing(visit, "approvals", ""))
+                }
+            }
+        }
+    })
+}
+
+fn call(approval: &Approval) -> Markup {
+    html! {
+        a data-row href=(approval_path(approval.id)) {
+            strong.mono { (text(&approval.tool_name, 80)) } " " (line(approval.args.text(), 160))
+        }
+    }
+}
+
+fn table(visit: &Visit, approvals: &[Approval]) -> Markup {
+    html! {
+        table {
+            thead { tr { th.wide { "Status" } th.main { "Call" } th.wide { "Agent" } th.when { "Asked" } } }
+            tbody {
+                @for approval in approvals {
+                    tr id=(approval.id.to_string()) {
+                        td.wide { (badge(approval.status().name())) }
+                        td.main { (call(approval)) small { (message(&approval.reason)) } }
+                        td.wide { (text(&visit.agent_name(approval.agent), 30)) }
+                        td.when {
+                            (ago(approval.created_at))
+                            @if let Some(due) = approval.next_due() { small { "expires " (ago(due)) } }
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+pub fn brief(visit: &Visit, approvals: &[Approval]) -> Markup {
+    html! {
+        table { tbody {
+            @for approval in approvals {
+                tr id=(approval.id.to_string()) {
+                    td.main {
+                        (call(approval))
+                        small { (text(&visit.agent_name(approval.agent), 60)) " · " (message(&approval.reason)) }
+                    }
+                    td.when { (ago(approval.created_at)) }
+                }
+            }
+        } }
+    }
+}

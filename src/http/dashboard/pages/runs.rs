@@ -1,0 +1,182 @@
+//! The lists of runs and of durable executions.
+
+use std::time::Duration;
+
+use maud::{Markup, html};
+
+use super::ROWS;
+use crate::domain::execution::ExecutionStatus;
+use crate::domain::id::RunId;
+use crate::domain::run::{LabelledRun, Phase, Run};
+use crate::engine::{ExecutionFilter, RunFilter};
+use crate::http::dashboard::frame::Section;
+use crate::http::dashboard::parts::format::{ago, count, counted, roughly, span, usd};
+use crate::http::dashboard::parts::forms::{agent_choice, filters, search};
+use crate::http::dashboard::parts::json::gist;
+use crate::http::dashboard::parts::text::{prose, text};
+use crate::http::dashboard::parts::widgets::{
+    badge, heading, nothing, pager, short_id, status_choices, steppers, tabs,
+};
+use crate::http::dashboard::visit::{Shown, Visit, screen};
+
+pub const AGENT_RUNS: (&str, &str) = ("Agent runs", "/ui/runs");
+pub const DURABLE: (&str, &str) = ("Durable executions", "/ui/durable-executions");
+
+/// By name, label and hours.
+const AGES: [(&str, &str, u64); 4] = [
+    ("1h", "Last hour", 1),
+    ("24h", "Last 24 hours", 24),
+    ("7d", "Last 7 days", 7 * 24),
+    ("30d", "Last 30 days", 30 * 24),
+];
+
+pub fn path(id: RunId) -> String {
+    format!("/ui/runs/{id}")
+}
+
+pub fn link(id: RunId) -> Markup {
+    html! { a.mono href=(path(id)) { (short_id(id)) } }
+}
+
+pub fn title(LabelledRun { run, labels }: &LabelledRun) -> Markup {
+    let input = labels.payloads.as_ref().and_then(|payloads| payloads.input.as_ref());
+    match (labels.goal.as_deref().filter(|goal| !goal.trim().is_empty()), input) {
+        (Some(goal), _) => prose(goal, 200),
+        (None, Some(input)) => gist(input.text(), 120),
+        (None, None) => html! { "Run " (short_id(run.id)) },
+    }
+}
+
+pub fn status(run: &Run) -> Markup {
+    badge(
+        run.execution
+            .as_ref()
+            .map_or(run.status.name(), |own| ExecutionStatus::of(run, own).name()),
+    )
+}
+
+pub fn duration(visit: &Visit, run: &Run) -> String {
+    span(run.ended_at.unwrap_or_else(|| visit.engine.now()).since(run.started_at))
+}
+
+pub async fn list(visit: Visit) -> Shown {
+    let age = visit.param("within").one_of(&AGES, |(name, ..)| name)?;
+    let filter = RunFilter {
+        agent: visit.agent_filter().await?,
+        phase: visit.param("status").one_of(&Phase::ALL, Phase::name)?,
+        external_id: visit.param("external_id").value,
+        since: age.map(|(.., hours)| visit.engine.now().minus(Duration::from_hours(hours))),
+        ..RunFilter::default()
+    };
+    let paging = visit.paging(ROWS)?;
+    let page = visit.engine.runs(visit.caller, filter, paging.window()).await?;
+    let agents = visit.engine.agents(visit.caller).await?;
+    screen(Section::Runs, "Runs", move |visit| {
+        let controls = html! {
+            (search(visit, "external_id", "External id"))
+            (agent_choice(visit, &agents))
+            select name="within" aria-label="Started" {
+                option value="" { "Any time" }
+                @for choice @ (name, label, _) in AGES {
+                    option value=(name) selected[age == Some(choice)] { (label) }
+                }
+            }
+        };
+        html! {
+            (top(AGENT_RUNS.0))
+            .toolbar {
+                (status_choices(visit, Phase::ALL.map(Phase::name)))
+                (filters(visit, &["status"], controls))
+            }
+            .card {
+                @if page.items.is_empty() {
+                    (nothing(visit, "runs", html! { "Your loop starts one with " code { "POST /agent-runs" } "." }))
+                } @else {
+                    (table(visit, &page.items))
+                    (pager(visit, paging, page.total))
+                }
+            }
+        }
+    })
+}
+
+pub async fn list_durable(visit: Visit) -> Shown {
+    let id = |name| visit.param(name).expect("an id", |text| text.parse().ok());
+    let filter = ExecutionFilter {
+        agent: visit.agent_filter().await?,
+        status: visit.param("status").one_of(&ExecutionStatus::ALL, ExecutionStatus::name)?,
+        session: visit.param("session").value,
+        spawned_by: id("parent")?,
+        before: id("before")?,
+        ..ExecutionFilter::default()
+    };
+    let page = visit.engine.executions(visit.caller, filter, ROWS).await?;
+    let agents = visit.engine.agents(visit.caller).await?;
+    screen(Section::Runs, DURABLE.0, move |visit| {
+        let controls =
+            html! { (search(visit, "session", "Session")) (agent_choice(visit, &agents)) };
+        let oldest = page.items.last().filter(|_| page.total > ROWS);
+        let links = [
+            ("Newest", visit.value("before").map(|_| visit.link_with("before", ""))),
+            ("Older", oldest.map(|oldest| visit.link_with("before", oldest.run.id))),
+        ];
+        html! {
+            (top(DURABLE.0))
+            .toolbar {
+                (status_choices(visit, ExecutionStatus::ALL.map(ExecutionStatus::name)))
+                (filters(visit, &["status", "parent"], controls))
+            }
+            .card {
+                @if page.items.is_empty() {
+                    (nothing(visit, "durable executions", html! { "Create one with " code { "POST /v0/executions" } "." }))
+                } @else {
+                    (table(visit, &page.items))
+                    (steppers(&format!("{} from here back", counted(page.total, "execution")), &links))
+                }
+            }
+        }
+    })
+}
+
+fn top(current: &str) -> Markup {
+    html! {
+        (heading("Runs", "Every task that an agent has taken on, newest first.", html! {}))
+        (tabs(current, [AGENT_RUNS, DURABLE].map(|(name, path)| (name, path.into()))))
+    }
+}
+
+fn table(visit: &Visit, runs: &[LabelledRun]) -> Markup {
+    html! {
+        table {
+            thead { tr {
+                th { "Status" } th.main { "Run" }
+                th.number.wide { "Steps" } th.number.wide { "Tokens" } th.number.wide { "Spend" }
+                th.number.wide { "Duration" } th.when { "Started" }
+            } }
+            tbody {
+                @for labelled @ LabelledRun { run, labels } in runs {
+                    @let session = run.execution.as_ref().and_then(|own| own.session.as_ref());
+                    tr id=(run.id.to_string()) {
+                        td { (status(run)) }
+                        td.main {
+                            a data-row href=(path(run.id)) { (title(labelled)) }
+                            small {
+                                (text(&visit.agent_name(run.agent), 60))
+                                @if let Some(label) = labels.external_id.as_ref().or(session) { " · " (text(label, 60)) }
+                                @if let Some(reason) = run.status.halt_reason() { " · " span.alarm { (reason.name()) } }
+                            }
+                        }
+                        td.number.wide {
+                            (count(run.spent.steps))
+                            @if let Some(cap) = run.budget.steps { span.faint { " / " (roughly(cap)) } }
+                        }
+                        td.number.wide { (roughly(run.spent.tokens)) }
+                        td.number.wide { (usd(run.spent.usd)) }
+                        td.number.wide { (duration(visit, run)) }
+                        td.when { (ago(run.started_at)) }
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! The schemas that the execute API holds output to.
+
+use maud::html;
+
+use super::ROWS;
+use crate::domain::extraction::SchemaVersion;
+use crate::http::dashboard::frame::Section;
+use crate::http::dashboard::parts::format::{ago, count, roughly, usd};
+use crate::http::dashboard::parts::json::{exact, writing};
+use crate::http::dashboard::parts::text::{prose, text};
+use crate::http::dashboard::parts::widgets::{
+    badge, card, heading, nothing, pager, part, stat, subject_heading,
+};
+use crate::http::dashboard::visit::{Shown, Visit, screen};
+
+const VERSIONS_LISTED: usize = 30;
+
+pub async fn list(visit: Visit) -> Shown {
+    let (schemas, paging) = (visit.engine.schemas(visit.caller).await?, visit.paging(ROWS)?);
+    screen(Section::Schemas, "Schemas", move |visit| {
+        let shown =
+            Vec::from_iter(schemas.iter().skip(paging.window().skip as usize).take(ROWS as usize));
+        html! {
+            (heading("Schemas", "The shapes that a model's output is held to.", html! {}))
+            .card {
+                @if shown.is_empty() {
+                    (nothing(visit, "schemas", html! { "Create one with " code { "POST /schemas" } "." }))
+                } @else {
+                    table {
+                        thead { tr { th.main { "Schema" } th.wide { "Slug" } th.number { "Version" } th.when { "Changed" } } }
+                        tbody {
+                            @for SchemaVersion { schema, .. } in shown {
+                                tr {
+                                    td.main {
+                                        a data-row href={ "/ui/schemas/" (schema.label.id.to_string()) } { (text(&schema.label.name, 80)) }
+                                        @if let Some(about) = &schema.description { small { (prose(about, 160)) } }
+                                    }
+                                    td.wide.mono { (text(&schema.label.slug, 40)) }
+                                    td.number { (count(schema.label.version)) }
+                                    td.when { (ago(schema.created_at)) }
+                                }
+                            }
+                        }
+                    }
+                    (pager(visit, paging, schemas.len() as u64))
+                }
+            }
+        }
+    })
+}
+
+pub async fn show(visit: Visit) -> Shown {
+    let (engine, caller, name) = (&visit.engine, visit.caller, &visit.id);
+    let (SchemaVersion { schema, is_active }, versions, (_, tally)) = tokio::try_join!(
+        engine.schema(caller, name),
+        engine.schema_versions(caller, name),
+        engine.schema_tally(caller, name),
+    )?;
+    screen(Section::Schemas, schema.label.name.clone(), move |_| {
+        let (label, ended) = (&schema.label, tally.total());
+        let (source, executions) =
+            (format!("/schemas/{}", label.id), format!("/ui/executions?schema={}", label.id));
+        let about = html! {
+            (badge(if is_active { "active" } else { "inactive" }))
+            span.mono { (text(&label.slug, 80)) }
+            span { "Version " (count(label.version)) }
+            @if let Some(about) = &schema.description { span { (prose(about, 300)) } }
+        };
+        let each = |total: u64| total as f64 / ended.max(1) as f64;
+        let versions = html! {
+            table { tbody {
+                @for SchemaVersion { schema: other, .. } in versions.iter().take(VERSIONS_LISTED) {
+                    tr {
+                        td.main {
+                            a data-row href={ "/ui/schemas/" (other.label.id.to_string()) } { "Version " (count(other.label.version)) }
+                        }
+                        td.when { @if other.label.id == label.id { "Shown" } @else { (ago(other.created_at)) } }
+                    }
+                }
+            } }
+        };
+        html! {
+            (subject_heading(("Schemas", "/ui/schemas"), text(&label.name, 256), about, html! { a.button href=(executions) { "View executions" } }))
+            .stats {
+                (stat("Executions", &count(ended), "of this version", Some(&executions)))
+                (stat("Succeeded", &format!("{:.0}%", 100.0 * each(tally.success)), &format!("{} fell back, {} failed", count(tally.fallback), count(tally.failed)), None))
+                (stat("Attempts", &format!("{:.1}", each(tally.attempts)), "on average", None))
+                (stat("Spend", &usd(tally.cost), &format!("{} tokens", roughly(tally.tokens)), None))
+            }
+            .split {
+                .card.padded {
+                    (part("Definition", exact(schema.definition.text(), &source)))
+                    @if let Some(prompt) = &schema.system_prompt { (part("System prompt", writing(prompt, &source))) }
+                    @if let Some(fallback) = &schema.safe_fallback { (part("Safe fallback", exact(fallback.text(), &source))) }
+                    @if !schema.fallback_providers.is_empty() {
+                        (part("Fallback providers", text(&schema.fallback_providers.join(", "), 400)))
+                    }
+                }
+                aside { (card("Versions", html! {}, versions)) }
+            }
+        }
+    })
+}

@@ -1,0 +1,48 @@
+//! An agent's settings. Only the fields that were changed are sent.
+
+use maud::html;
+
+use super::agent::{AgentPage, may_edit};
+use crate::http::dashboard::parts::forms::{Field, problem};
+use crate::http::dashboard::parts::json::field;
+use crate::http::dashboard::visit::{Shown, Visit};
+
+const UNKNOWN_TOOLS: [(&str, &str); 3] =
+    [("allow", "Allow them"), ("block", "Block them"), ("escalate", "Ask a person")];
+
+pub async fn show(visit: Visit) -> Shown {
+    AgentPage::read(&visit).await?.show("Settings", |visit, agent, json| {
+        let input = |name, label, hint| Field { name, label, hint, json: field(json, name) };
+        let call = may_edit(visit, agent).then(|| format!("PATCH /agents/{}", agent.id));
+        let secret_hint = match agent.settings.webhook_secret {
+            Some(_) => "One is set. Type another to replace it.",
+            None => "Signs each webhook. None is set.",
+        };
+        html! {
+            form.card.padded.narrow id="settings" data-keep data-call=[call] data-then=(visit.path) {
+                fieldset disabled[!may_edit(visit, agent)] data-if-changed {
+                    (input("description", "Description", "").text())
+                    h2 { "Each run" }
+                    .columns {
+                        (input("max_steps", "Steps", "").number("No cap"))
+                        (input("max_tokens", "Tokens", "").number("No cap"))
+                        (input("max_usd", "Dollars", "").number("No cap"))
+                    }
+                    .columns {
+                        (input("unknown_tools", "Unregistered tools", "").choice(&UNKNOWN_TOOLS))
+                        (input("idle_timeout_seconds", "Fail after silence, in seconds", "").number("Never"))
+                    }
+                    (input("timezone", "Time zone", "An IANA zone, for rules about hours and days. Empty is the server's.").text())
+                    h2 { "Approvals" }
+                    (input("approval_timeout_seconds", "Expire after, in seconds", "").number("Never"))
+                    (input("approval_webhook_url", "Webhook URL", "Told of each request, with a link to its page.").text())
+                    (input("webhook_secret", "Webhook secret", secret_hint).secret())
+                    (input("notify_resolved", "Announce decisions too", "A second webhook says how each request ended.").flag())
+                }
+                @if may_edit(visit, agent) {
+                    .closing { (problem()) .actions { span.gap {} button.button.primary { "Save" } } }
+                }
+            }
+        }
+    })
+}

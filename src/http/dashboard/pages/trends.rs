@@ -1,0 +1,193 @@
+//! The charts of spend, decisions and halts, and the same figures by agent.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use maud::{Markup, html};
+
+use crate::domain::id::AgentId;
+use crate::domain::time::Timestamp;
+use crate::engine::{Activity, Grain};
+use crate::http::ApiError;
+use crate::http::dashboard::parts::chart::{Chart, Series};
+use crate::http::dashboard::parts::format::{count, dollars, roughly, usd};
+use crate::http::dashboard::parts::widgets::{agent_link, card, choices};
+use crate::http::dashboard::visit::Visit;
+
+const AGENT_COLOURS: [&str; 5] = ["first", "second", "third", "fourth", "fifth"];
+const AGENTS_LISTED: usize = 10;
+
+#[derive(Clone, Copy)]
+pub struct Range {
+    name: &'static str,
+    pub phrase: &'static str,
+    grain: Grain,
+    rows_per_column: u32,
+    columns: u32,
+}
+
+const fn range(
+    name: &'static str,
+    phrase: &'static str,
+    grain: Grain,
+    [rows_per_column, columns]: [u32; 2],
+) -> Range {
+    Range { name, phrase, grain, rows_per_column, columns }
+}
+
+const DAY: Range = range("24h", "the last 24 hours", Grain::Hour, [1, 24]);
+const RANGES: [Range; 4] = [
+    range("1h", "the last hour", Grain::Minute, [1, 60]),
+    DAY,
+    range("7d", "the last 7 days", Grain::Hour, [6, 28]),
+    range("30d", "the last 30 days", Grain::Day, [1, 30]),
+];
+
+pub fn range_choices(visit: &Visit) -> Markup {
+    let value = |range: Range| if range.name == DAY.name { "" } else { range.name };
+    choices(visit, "range", &RANGES.map(|range| (range.name, value(range))))
+}
+
+pub struct Trends {
+    pub range: Range,
+    starts: Vec<Timestamp>,
+    /// A figure for each column.
+    by_agent: BTreeMap<AgentId, Vec<Activity>>,
+}
+
+fn sum<'a>(all: impl IntoIterator<Item = &'a Activity>) -> Activity {
+    all.into_iter().fold(Activity::default(), |mut total, one| {
+        total.add(*one);
+        total
+    })
+}
+
+impl Trends {
+    /// Over the range that the visit asks for.
+    pub async fn read(visit: &Visit, only: Option<AgentId>) -> Result<Self, ApiError> {
+        let range = visit.param("range").one_of(&RANGES, |range| range.name)?.unwrap_or(DAY);
+        let Range { grain, columns, .. } = range;
+        let width = grain.span() * range.rows_per_column;
+        let since = grain.floor(visit.engine.now()).plus(grain.span()).minus(width * columns);
+        let mut by_agent = BTreeMap::new();
+        for row in visit.engine.activity(visit.caller, grain, since).await? {
+            // If the clock has been set back, some rows lie ahead.
+            let column =
+                (row.start.since(since).as_secs() / width.as_secs()).min((columns - 1).into());
+            if only.is_none_or(|agent| agent == row.agent) {
+                let blank = || vec![Activity::default(); columns as usize];
+                by_agent.entry(row.agent).or_insert_with(blank)[column as usize].add(row.activity);
+            }
+        }
+        let starts = (0..columns).map(|column| since.plus(width * column)).collect();
+        Ok(Self { range, starts, by_agent })
+    }
+
+    pub fn total(&self) -> Activity {
+        sum(self.by_agent.values().flatten())
+    }
+
+    pub fn total_of(&self, agent: AgentId) -> Activity {
+        sum(self.by_agent.get(&agent).into_iter().flatten())
+    }
+
+    /// Those that spent most come first.
+    fn ranked(&self) -> Vec<(AgentId, Activity)> {
+        let mut ranked = Vec::from_iter(self.by_agent.iter().map(|(id, all)| (*id, sum(all))));
+        ranked.sort_by_key(|(_, total)| Reverse((total.usd, total.tokens, total.runs)));
+        ranked
+    }
+
+    fn series(
+        &self,
+        (name, colour): (String, &'static str),
+        agents: &[(AgentId, Activity)],
+        measure: fn(Activity) -> (f64, String),
+    ) -> Series {
+        let column = |at: usize| measure(sum(agents.iter().map(|(id, _)| &self.by_agent[id][at])));
+        Series { name, colour, values: (0..self.starts.len()).map(column).collect() }
+    }
+
+    pub fn charts(&self, visit: &Visit) -> Markup {
+        let (ranked, total) = (self.ranked(), self.total());
+        let (named, others) = ranked.split_at(ranked.len().min(AGENT_COLOURS.len()));
+        let by_agent = |measure| {
+            let own = named.chunks(1).zip(AGENT_COLOURS).map(|(agent, colour)| {
+                self.series((visit.agent_name(agent[0].0), colour), agent, measure)
+            });
+            let rest = (!others.is_empty())
+                .then(|| self.series(("Others".into(), "plain"), others, measure));
+            own.chain(rest).collect()
+        };
+        let of_all =
+            |name: &str, colour, measure| self.series((name.into(), colour), &ranked, measure);
+        let chart = |title, total, series| Chart {
+            title,
+            total,
+            starts: &self.starts,
+            time_style: match self.range.grain {
+                Grain::Day => "utc-day",
+                _ if self.range.rows_per_column > 1 => "day",
+                _ => "clock",
+            },
+            say: |level| roughly(level as u64),
+            floor: 2.0,
+            series,
+        };
+        let spend = Chart {
+            say: |level| format!("${}", (level * 1e4).round() / 1e4),
+            floor: 0.002,
+            ..chart("Spend", usd(total.usd), by_agent(|one| (dollars(one.usd), usd(one.usd))))
+        };
+        let decisions = vec![
+            of_all("Allowed", "good", |one| whole(one.allowed)),
+            of_all("Escalated", "warn", |one| whole(one.escalated)),
+            of_all("Blocked", "bad", |one| whole(one.blocked)),
+        ];
+        html! {
+            .charts {
+                (spend.draw())
+                (chart("Decisions", count(total.allowed + total.escalated + total.blocked), decisions).draw())
+                (chart("Halts", count(total.halts), by_agent(|one| whole(one.halts))).draw())
+            }
+        }
+    }
+
+    pub fn table(&self, visit: &Visit) -> Markup {
+        let ranked = self.ranked();
+        let table = html! {
+            table {
+                thead { tr { th.main { "Agent" } (figure_names()) } }
+                tbody {
+                    @for (id, total) in ranked.iter().take(AGENTS_LISTED) {
+                        tr { td.main { (agent_link(visit, *id)) } (figures(total)) }
+                    }
+                }
+            }
+        };
+        let all = html! { a href="/ui/agents" { "All agents" } };
+        html! { @if !ranked.is_empty() { (card("By agent", all, table)) } }
+    }
+}
+
+fn whole(number: u64) -> (f64, String) {
+    (number as f64, count(number))
+}
+
+pub fn figure_names() -> Markup {
+    html! {
+        th.number { "Runs" }
+        @for name in ["Allowed", "Escalated", "Blocked", "Halts", "Tokens"] { th.number.wide { (name) } }
+        th.number { "Spend" }
+    }
+}
+
+pub fn figures(total: &Activity) -> Markup {
+    html! {
+        td.number { (roughly(total.runs)) }
+        @for figure in [total.allowed, total.escalated, total.blocked, total.halts, total.tokens] {
+            td.number.wide.faint[figure == 0] { (roughly(figure)) }
+        }
+        td.number { (usd(total.usd)) }
+    }
+}

@@ -1,0 +1,315 @@
+//! Users' JSON in a page. It is laid out token by token, so keys keep their order and numbers
+//! their digits, and only as much is read as is shown.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use maud::{Markup, PreEscaped, Render, html};
+use serde::Deserializer as _;
+use serde::de::{MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+use super::format::bytes;
+use super::text::{Revealed, prose};
+use crate::domain::json::{member, string_lossy};
+use crate::domain::visible::{Unseen, escaped};
+
+/// Of one value's markup. Past this the page offers a download.
+const SHOWN_BYTES: usize = 256 << 10;
+/// The largest value that is offered for editing.
+pub const EDITABLE_BYTES: usize = 256 << 10;
+const GIST_READ_BYTES: usize = 16 << 10;
+const DEEPEST_INDENT: usize = 16;
+/// A list or object without nesting stays on one line if it is no longer than this.
+const INLINE_BYTES: usize = 44;
+
+#[derive(Clone)]
+struct Tokens<'a>(&'a str);
+
+impl<'a> Iterator for Tokens<'a> {
+    type Item = &'a str;
+
+    fn next(&mut self) -> Option<&'a str> {
+        let text = self.0.trim_ascii_start();
+        let ends_word = |byte: u8| b"{}[],:".contains(&byte) || byte.is_ascii_whitespace();
+        let length = match text.bytes().next()? {
+            b'"' => {
+                let mut is_escaped = false;
+                let closing = text.bytes().skip(1).position(|byte| {
+                    let closes = byte == b'"' && !is_escaped;
+                    is_escaped = byte == b'\\' && !is_escaped;
+                    closes
+                });
+                closing.map_or(text.len(), |at| at + 2)
+            }
+            first if ends_word(first) => 1,
+            _ => text.bytes().position(ends_word).unwrap_or(text.len()),
+        };
+        let (token, rest) = text.split_at(length);
+        self.0 = rest;
+        Some(token)
+    }
+}
+
+impl Tokens<'_> {
+    fn closes_soon(&self) -> bool {
+        let mut length = 0;
+        let stop = self.clone().find(|token| {
+            length += token.len();
+            length > INLINE_BYTES || matches!(*token, "{" | "[" | "}" | "]")
+        });
+        matches!(stop, Some("}" | "]"))
+    }
+}
+
+/// Writes white space itself, and has `write` write each token, told whether it is a key. Gives
+/// false if it stopped because `out` had reached `limit`.
+fn lay_out(
+    json: &str,
+    out: &mut String,
+    limit: usize,
+    on_one_line: bool,
+    write: impl Fn(&str, bool, &mut String),
+) -> bool {
+    let (mut tokens, mut depth, mut inline) = (Tokens(json), 0_usize, on_one_line);
+    let new_line = |out: &mut String, depth: usize| {
+        out.push('\n');
+        out.extend(std::iter::repeat_n("  ", depth.min(DEEPEST_INDENT)));
+    };
+    while let Some(token) = tokens.next() {
+        if out.len() >= limit {
+            return false;
+        }
+        if matches!(token, "}" | "]") && !std::mem::replace(&mut inline, on_one_line) {
+            depth = depth.saturating_sub(1);
+            new_line(out, depth);
+        }
+        write(token, tokens.0.trim_ascii_start().starts_with(':'), out);
+        match token {
+            "{" | "[" if on_one_line || tokens.closes_soon() => inline = true,
+            "{" | "[" => {
+                depth += 1;
+                new_line(out, depth);
+            }
+            "," if !inline => new_line(out, depth),
+            "," | ":" => out.push(' '),
+            _ => {}
+        }
+    }
+    true
+}
+
+/// For editing: the same value exactly, with unseen characters as escapes.
+pub fn indented(json: &str) -> String {
+    let mut out = String::new();
+    lay_out(json, &mut out, usize::MAX, false, |token, _, out| out.push_str(&escaped(token)));
+    out
+}
+
+fn prefix(text: &str, max_bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(max_bytes)]
+}
+
+/// The value of a string literal that may have been cut anywhere.
+fn string_of(literal: &str) -> Option<Cow<'_, str>> {
+    let reclosed = |dropped| {
+        let whole = format!("{}\"", prefix(literal, literal.len().checked_sub(dropped)?));
+        Some(Cow::Owned(string_lossy(&whole)?.into_owned()))
+    };
+    string_lossy(literal).or_else(|| (0..6).find_map(reclosed))
+}
+
+fn highlight(token: &str, is_key: bool, out: &mut String) {
+    let class = match token.as_bytes() {
+        [b'"', ..] if is_key => "key",
+        [b'"', ..] => "string",
+        [b'{' | b'}' | b'[' | b']' | b',' | b':'] => return out.push_str(token),
+        _ => "literal",
+    };
+    // Escapes are read, so that `\u00e9` shows as a letter, but a quote can never end a string.
+    let read =
+        string_lossy(token).filter(|value| token.contains('\\') && !value.contains('\u{fffd}'));
+    let read = read.map(|value| format!("\"{}\"", value.replace('\\', r"\\").replace('"', "\\\"")));
+    html! { span class=(class) { (Revealed(read.as_deref().unwrap_or(token), &[])) } }
+        .render_to(out);
+}
+
+/// With whether all of it is there.
+fn highlighted(json: &str, limit: usize, on_one_line: bool) -> (Markup, bool) {
+    let (mut out, start) = (String::new(), prefix(json, limit));
+    let finished = lay_out(start, &mut out, limit, on_one_line, highlight);
+    (PreEscaped(out), finished && start.len() == json.len())
+}
+
+/// One line of about `max_bytes`.
+pub fn line(json: &str, max_bytes: usize) -> Markup {
+    let start = prefix(json, max_bytes);
+    let (shown, is_whole) = highlighted(start, 16 * max_bytes, true);
+    html! { code.json { (shown) @if !is_whole || start.len() < json.len() { "…" } } }
+}
+
+/// The value exactly as it is. `source` is the API's path to the whole of it.
+pub fn exact(json: &str, source: &str) -> Markup {
+    let (shown, is_whole) = highlighted(json, SHOWN_BYTES, false);
+    html! {
+        @if !is_whole { (cut_notice(json.len(), source)) }
+        pre.json tabindex="0" { (shown) @if !is_whole { "…" } }
+    }
+}
+
+/// Text that keeps its line breaks.
+pub fn writing(text: &str, source: &str) -> Markup {
+    html! {
+        @if text.len() > SHOWN_BYTES / 4 { (cut_notice(text.len(), source)) }
+        .prose tabindex="0" { (prose(prefix(text, SHOWN_BYTES / 4), usize::MAX)) }
+    }
+}
+
+fn cut_notice(size: usize, source: &str) -> Markup {
+    html! {
+        p.notice.warn {
+            span { "This is " (bytes(size)) ", and only its start is shown." }
+            button.button.small type="button" data-download=(source) { "Download all of it" }
+        }
+    }
+}
+
+/// What a string, or a chat message, says.
+fn speech(json: &str) -> Option<Cow<'_, str>> {
+    let said = || ["content", "text"].into_iter().find_map(|name| member(json, name));
+    string_of(if json.starts_with('"') { json } else { said()? }).filter(|said| !said.is_empty())
+}
+
+fn holds_json(text: &str) -> bool {
+    text.starts_with(['{', '[']) && serde_json::from_str::<&RawValue>(text).is_ok()
+}
+
+/// As `exact`, but a string reads as text, or as the JSON that it holds.
+pub fn readable(json: &str, source: &str) -> Markup {
+    match speech(json).filter(|_| json.len() <= SHOWN_BYTES) {
+        None => exact(json, source),
+        Some(said) if json.starts_with('{') => html! {
+            (writing(&said, source))
+            details.raw { summary { "As JSON" } (exact(json, source)) }
+        },
+        Some(said) if holds_json(&said) => html! {
+            (exact(&said, source))
+            p.hint { "Sent as a string that holds this JSON." }
+        },
+        Some(said) => writing(&said, source),
+    }
+}
+
+/// The tools that a chat message calls.
+fn asked_for(json: &str) -> Option<String> {
+    let calls = elements(field(prefix(json, GIST_READ_BYTES), "tool_calls")?);
+    let name = |call| string_field(field(call, "function").unwrap_or(call), "name");
+    let names = calls.into_iter().map(name).collect::<Option<Vec<_>>>()?;
+    (!names.is_empty()).then(|| names.join(", "))
+}
+
+/// The start of what `readable` would show.
+pub fn gist(json: &str, max_bytes: usize) -> Markup {
+    match speech(prefix(json, GIST_READ_BYTES)) {
+        Some(said) => prose(&said, max_bytes),
+        None => match asked_for(json) {
+            Some(tools) => html! { "Asks for " code { (prose(&tools, max_bytes)) } },
+            None => line(json, max_bytes),
+        },
+    }
+}
+
+/// Whether a key or a string has a character that could mislead its reader.
+pub fn hides_something(json: &str) -> bool {
+    let misleads = |c| !matches!(c, '\n' | '\r' | '\t') && Unseen::of(c).is_some();
+    Tokens(json).filter_map(string_lossy).any(|value| value.chars().any(misleads))
+}
+
+/// Whether they differ in nothing but white space.
+pub fn same(one: &str, other: &str) -> bool {
+    one == other || Tokens(one).eq(Tokens(other))
+}
+
+/// An object's members in order. Anything else has none.
+pub fn members(json: &str) -> Vec<(String, &str)> {
+    struct Members;
+
+    impl<'de> Visitor<'de> for Members {
+        type Value = Vec<(String, &'de str)>;
+
+        fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+            out.write_str("an object")
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+            let mut members = Vec::new();
+            while let Some((name, value)) = map.next_entry::<String, &RawValue>()? {
+                members.push((name, value.get()));
+            }
+            Ok(members)
+        }
+    }
+
+    serde_json::Deserializer::from_str(json).deserialize_map(Members).unwrap_or_default()
+}
+
+/// An array's elements. Anything else is its own only element.
+pub fn elements(json: &str) -> Vec<&str> {
+    let all = serde_json::from_str::<Vec<&RawValue>>(json);
+    all.map_or_else(|_| vec![json], |all| all.into_iter().map(RawValue::get).collect())
+}
+
+/// A member that is not `null`.
+pub fn field<'a>(json: &'a str, name: &str) -> Option<&'a str> {
+    member(json, name).filter(|value| *value != "null")
+}
+
+pub fn string_field<'a>(json: &'a str, name: &str) -> Option<Cow<'a, str>> {
+    string_lossy(field(json, name)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SAMPLE: &str =
+        r#"{"z":9007199254740993,"a":[1.50,"x\"]\\"],"o":{"e":{},"s":"\ud83e é<"}}"#;
+
+    #[test]
+    fn indenting_changes_nothing_but_white_space() {
+        let expected = r#"{
+  "z": 9007199254740993,
+  "a": [1.50, "x\"]\\"],
+  "o": {
+    "e": {},
+    "s": "\ud83e é<"
+  }
+}"#;
+        assert_eq!(indented(SAMPLE), expected);
+        assert!(same(SAMPLE, expected) && !same("[1]", "[1.0]"));
+    }
+
+    #[test]
+    fn a_value_cut_anywhere_stays_text() {
+        for limit in 0..SAMPLE.len() {
+            let shown = line(SAMPLE, limit).into_string();
+            assert!(shown.ends_with("…</code>") && !shown.contains("é<\""), "{shown}");
+            assert_eq!(shown.matches("<span").count(), shown.matches("</span>").count());
+        }
+        assert_eq!(string_of(r#""ab\u00e"#).as_deref(), Some("ab"));
+    }
+
+    #[test]
+    fn what_is_shown_of_a_large_value_is_bounded() {
+        for item in ["1,", "\"\u{200b}\u{202e}\",", "[[[[0]]]],"] {
+            let large = format!("[{}0]", item.repeat(300_000));
+            assert!(exact(&large, "/").into_string().len() < SHOWN_BYTES + 1000);
+        }
+    }
+
+    #[test]
+    fn an_escape_hides_no_character() {
+        assert!(hides_something(r#"{"to\u200b": 1}"#) && hides_something("[\"\u{202e}\"]"));
+        assert!(!hides_something(r#"{"note": "two\nlines, and \\u200b"}"#));
+    }
+}

@@ -1,0 +1,10 @@
+//! What pages are made of.
+
+pub mod chart;
+pub mod format;
+pub mod forms;
+pub mod icons;
+pub mod json;
+pub mod steps;
+pub mod text;
+pub mod widgets;

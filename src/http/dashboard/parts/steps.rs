@@ -1,0 +1,180 @@
+//! A run's steps: a line for each, which opens into all that it holds.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use maud::{Markup, html};
+
+use super::format::{count, counted, span, time, usd, words};
+use super::icons::Icon;
+use super::json::{gist, readable};
+use super::text::{message, prose, text};
+use super::widgets::{badge, part, toned};
+use crate::domain::approval::ApprovalStatus;
+use crate::domain::guard::Cause;
+use crate::domain::id::{ApprovalId, RunId};
+use crate::domain::money::Money;
+use crate::domain::step::{Step, StepKind};
+use crate::domain::time::Timestamp;
+use crate::domain::tool::Action;
+use crate::engine::Trace;
+use crate::http::ApiError;
+use crate::http::dashboard::approval_path;
+use crate::http::dashboard::visit::Visit;
+
+/// A page stops early once its steps have weighed this much.
+const READ_BYTES: usize = 8 << 20;
+const ERRORS_SHOWN: usize = 20;
+
+/// Some consecutive steps of one run.
+pub struct Steps {
+    run: RunId,
+    started_at: Timestamp,
+    pub range: Range<u64>,
+    pub steps: Vec<Arc<Step>>,
+    approvals: HashMap<ApprovalId, ApprovalStatus>,
+}
+
+impl Steps {
+    /// As many of `wanted` as there are, and as fit.
+    pub async fn read(visit: &Visit, trace: &Trace, wanted: Range<u64>) -> Result<Self, ApiError> {
+        let (run, mut steps, mut weight) = (&trace.run.run, Vec::new(), 0);
+        let (mut next, end) = (wanted.start, wanted.end.min(run.trace_length));
+        while next < end && weight < READ_BYTES {
+            let mut more = visit.engine.steps(trace, next).await?;
+            more.truncate((end - next) as usize);
+            next = if more.is_empty() { end } else { next + more.len() as u64 };
+            weight += more.iter().map(|step| step.weight()).sum::<usize>();
+            steps.extend(more);
+        }
+        let gates = steps.iter().filter(|step| step.ruling().is_some());
+        let gates = gates.filter_map(|step| step.report.approval).collect();
+        let approvals = visit.engine.approval_statuses(visit.caller, gates).await?;
+        Ok(Self {
+            run: run.id,
+            started_at: run.started_at,
+            range: wanted.start..next,
+            steps,
+            approvals,
+        })
+    }
+
+    pub fn list(&self) -> Markup {
+        html! {
+            ol.timeline {
+                @for (index, step) in self.range.clone().zip(&self.steps) {
+                    li id={ "step-" (index) } {
+                        @let path = format!("/ui/runs/{}/steps/{index}", self.run);
+                        details data-load=(path) {
+                            summary data-row { (self.line(index, step)) }
+                            .opened data-keep { a href=(path) { "Open this step" } }
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    pub fn line(&self, index: u64, step: &Step) -> Markup {
+        let (report, (icon, tone)) = (&step.report, look(step));
+        let status = report.approval.and_then(|id| Some((id, self.approvals.get(&id)?)));
+        html! {
+            span.index { (index) }
+            span.dot.(tone) { (icon) }
+            span.what {
+                span.title {
+                    @match &report.tool_name {
+                        Some(name) => strong.mono { (text(name, 80)) },
+                        None => strong { (kind_name(report.kind)) },
+                    }
+                    @if report.kind == StepKind::Outcome { (toned("plain", "Result")) }
+                    @if let Some(ruling) = step.ruling() {
+                        @let is_block = ruling.action == Action::Block;
+                        (toned(tone, if is_block { "Blocked" } else { "Escalated" }))
+                        @if let Some((id, status)) = status {
+                            a href=(approval_path(id)) { (badge(status.name())) }
+                        }
+                    }
+                    @if report.error.is_some() { (toned("bad", "Error")) }
+                    @if step.late { (toned("warn", "After the stop")) }
+                }
+                @if let Some(ruling) = step.ruling() {
+                    span.why {
+                        code.rule { (text(ruling.objection.cause.name(), 60)) }
+                        (message(&ruling.objection.reason))
+                    }
+                }
+                @if let Some(input) = &report.input { span.gist { (gist(input.text(), 200)) } }
+                @if let Some(output) = report.error.as_ref().or(report.output.as_ref()) {
+                    span.gist.answer[report.input.is_some()] { (gist(output.text(), 200)) }
+                }
+                span.figures {
+                    @if report.tokens > 0 { span { (counted(report.tokens, "token")) } }
+                    @if report.cost != Money::default() { span { (usd(report.cost)) } }
+                    span.offset { "+" (span(step.at.since(self.started_at))) }
+                }
+            }
+        }
+    }
+
+    pub fn detail(&self, index: u64, step: &Step) -> Markup {
+        let (report, run) = (&step.report, self.run);
+        let source = format!("/agent-runs/{run}?limit=1&after={}", i128::from(index) - 1);
+        let values = [
+            ("Input", &report.input),
+            ("Output", &report.output),
+            ("Error", &report.error),
+            ("Context", &report.context),
+            ("Validation errors", &report.validation_errors),
+            ("Retries", &report.retry_log),
+        ];
+        let latency = report.latency_ms.and_then(|ms| Duration::try_from_secs_f64(ms / 1e3).ok());
+        html! {
+            @if let Some(ruling) = step.ruling() {
+                @if let Cause::InvalidArgs(errors) = &ruling.objection.cause {
+                    (part("What fails the schema", html! {
+                        ul.errors {
+                            @for error in errors.iter().take(ERRORS_SHOWN) {
+                                li { code { (text(&error.path, 200)) } " " (text(&error.message, 400)) }
+                            }
+                        }
+                    }))
+                }
+                (part("What the model was told", html! {
+                    .prose { (prose(&ruling.objection.guidance, 4000)) }
+                }))
+            }
+            @for (title, value) in values {
+                @if let Some(value) = value { (part(title, readable(value.text(), &source))) }
+            }
+            p.meta {
+                span { (kind_name(report.kind)) }
+                (time(step.at, "full"))
+                @if let Some(latency) = latency { span { "Took " (span(latency)) } }
+                @if let Some(ruling) = step.ruling() {
+                    span { "Judged by version " (count(ruling.agent_version)) }
+                }
+                @if let Some(id) = report.approval { a href=(approval_path(id)) { "Approval" } }
+                a href={ "/ui/runs/" (run.to_string()) "/steps/" (index) } { "Link to this step" }
+            }
+        }
+    }
+}
+
+fn kind_name(kind: StepKind) -> String {
+    if kind == StepKind::LlmTurn { "LLM turn".into() } else { words(kind.name()) }
+}
+
+fn look(step: &Step) -> (Icon, &'static str) {
+    match (step.ruling().map(|ruling| ruling.action), step.report.kind) {
+        (Some(Action::Block), _) => (Icon::Blocked, "bad"),
+        (Some(Action::Escalate), _) => (Icon::Pause, "warn"),
+        _ if step.report.error.is_some() => (Icon::Alert, "bad"),
+        (None, StepKind::LlmTurn) => (Icon::Speech, "plain"),
+        (None, StepKind::FinalOutput) => (Icon::Flag, "good"),
+        (None, StepKind::Outcome) => (Icon::Check, "good"),
+        (None, _) => (Icon::Tool, "live"),
+    }
+}

@@ -1,0 +1,154 @@
+//! A signed-in person's request for a page, and the way from there to a response.
+
+use std::str::FromStr;
+
+use actix_web::http::StatusCode;
+use maud::{Markup, html};
+
+use super::frame::{Frame, Section, Theme, respond};
+use super::parts::text::text;
+use super::parts::widgets::empty;
+use super::session::Session;
+use super::sign_in;
+use crate::domain;
+use crate::domain::access::{May, Permission, Read};
+use crate::domain::approval::ApprovalStatus;
+use crate::domain::id::AgentId;
+use crate::engine::{ApprovalFilter, Engine, Window};
+use crate::http::ApiError;
+use crate::http::incoming::Incoming;
+use crate::http::query::{Paging, Param};
+use crate::http::respond::Answer;
+
+/// For asking a list only how long it is.
+pub(super) const COUNT_ONLY: Window = Window { skip: 0, take: 0 };
+
+#[derive(Clone)]
+pub(super) struct Visit {
+    pub engine: Engine,
+    pub caller: May<Read>,
+    pub key_name: String,
+    /// As the browser reached the server, such as `http://localhost:3100`.
+    pub origin: String,
+    /// The path's `{id}` and `{part}`.
+    pub id: String,
+    pub part: String,
+    pub path: String,
+    query: Vec<(String, String)>,
+}
+
+/// What a handler gives. It is drawn later, off the threads that runs share.
+pub(super) struct Screen {
+    section: Option<Section>,
+    title: String,
+    draw: Box<dyn FnOnce(&Visit) -> Markup + Send>,
+}
+
+pub(super) type Shown = Result<Screen, ApiError>;
+
+pub(super) fn screen(
+    section: Section,
+    title: impl Into<String>,
+    draw: impl FnOnce(&Visit) -> Markup + Send + 'static,
+) -> Shown {
+    Ok(Screen { section: Some(section), title: title.into(), draw: Box::new(draw) })
+}
+
+impl Visit {
+    fn new(call: &Incoming, session: Session) -> Result<Self, ApiError> {
+        let (request, connection) = (&call.request, call.request.connection_info());
+        let segment = |name| {
+            let escaped = call.segment(name).unwrap_or_default();
+            percent_encoding::percent_decode_str(escaped).decode_utf8_lossy().into_owned()
+        };
+        let query = form_urlencoded::parse(request.query_string().as_bytes()).into_owned();
+        Ok(Self {
+            engine: call.engine().clone(),
+            caller: session.caller.may()?,
+            key_name: session.key_name,
+            origin: format!("{}://{}", connection.scheme(), connection.host()),
+            id: segment("id"),
+            part: segment("part"),
+            path: request.path().into(),
+            query: query.filter(|(_, value)| !value.is_empty()).collect(),
+        })
+    }
+
+    /// Only decides what to offer. The API decides what is allowed.
+    pub fn may<P: Permission>(&self) -> bool {
+        self.caller.may::<P>().is_ok()
+    }
+
+    pub fn id<I: FromStr<Err = domain::Error>>(&self) -> Result<I, ApiError> {
+        Ok(self.id.parse()?)
+    }
+
+    pub fn value(&self, name: &str) -> Option<&str> {
+        self.query.iter().find(|(given, _)| given == name).map(|(_, value)| value.as_str())
+    }
+
+    pub fn param(&self, name: &'static str) -> Param {
+        Param { name, value: self.value(name).map(String::from) }
+    }
+
+    pub fn is_filtered(&self) -> bool {
+        !self.query.is_empty()
+    }
+
+    pub fn paging(&self, limit: u64) -> Result<Paging, ApiError> {
+        Ok(Paging { page: self.param("page").positive()?.unwrap_or(1), limit })
+    }
+
+    pub async fn agent_filter(&self) -> Result<Option<AgentId>, ApiError> {
+        let Some(agent) = self.value("agent") else { return Ok(None) };
+        Ok(Some(self.engine.agent_even_if_deleted(self.caller, agent).await?.agent.id))
+    }
+
+    pub fn agent_name(&self, id: AgentId) -> String {
+        self.engine.name_of_agent(self.caller, id).unwrap_or_default()
+    }
+
+    /// This page with one parameter changed, or removed if `value` is empty, and from its start.
+    pub fn link_with(&self, name: &str, value: impl ToString) -> String {
+        let (mut query, value) =
+            (form_urlencoded::Serializer::new(String::new()), value.to_string());
+        query.extend_pairs(self.query.iter().filter(|(other, _)| other != name && other != "page"));
+        query.extend_pairs((!value.is_empty()).then_some((name, value)));
+        format!("{}?{}", self.path, query.finish()).trim_end_matches('?').into()
+    }
+}
+
+pub(super) async fn serve<Showing: Future<Output = Shown>>(
+    call: Incoming,
+    show: fn(Visit) -> Showing,
+) -> Answer {
+    let Some(session) = Session::of(&call) else { return Ok(sign_in::redirect(&call)) };
+    let (visit, engine) = (Visit::new(&call, session)?, call.engine());
+    // Taken first, so that what changes while the page is being made is not missed.
+    let mark = engine.change_mark();
+    let pending = ApprovalFilter { status: Some(ApprovalStatus::Pending), ..Default::default() };
+    // Side by side, so that they wait for the same round of the fold.
+    let (shown, pending) =
+        tokio::join!(show(visit.clone()), engine.approvals(visit.caller, pending, COUNT_ONLY));
+    let status = shown.as_ref().map_or_else(|error| error.status, |_| StatusCode::OK);
+    let Screen { section, title, draw } = shown.unwrap_or_else(failure);
+    let (pending, theme) = (pending.map_or(0, |page| page.total), Theme::of(&call.request));
+    let frame = Frame { section, title, pending, theme, mark };
+    Ok(respond(status, engine.compute(move || frame.around(&visit, draw(&visit))).await?))
+}
+
+fn failure(error: ApiError) -> Screen {
+    let title = error.status.canonical_reason().unwrap_or("Error");
+    let draw = move |_: &Visit| {
+        let explanation = html! {
+            p { (text(&error.message, 400)) }
+            a.button href="/" { "Back to the overview" }
+        };
+        html! { .card { (empty(title, explanation)) } }
+    };
+    Screen { section: None, title: title.into(), draw: Box::new(draw) }
+}
+
+pub(super) async fn nowhere(visit: Visit) -> Shown {
+    Err(domain::Error::not_found("page", &visit.path).into())
+}

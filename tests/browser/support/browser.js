@@ -1,0 +1,48 @@
+// One browser for a file's tests, and a server and a clean profile for each test.
+
+import assert from 'node:assert/strict';
+import { after, test } from 'node:test';
+import { chromium } from 'playwright-core';
+import { ADMIN_KEY, Server } from './server.js';
+
+export const launch = () => chromium.launch({ executablePath: process.env.CHROMIUM });
+
+let browser;
+
+export async function signIn(page, key = ADMIN_KEY) {
+  await page.goto(`/sign-in#key=${key}`);
+  await page.locator('#connection[data-state=Live]').waitFor();
+}
+
+/** Waits until `text` is on show. */
+export const sees = (within, text) =>
+  within.getByText(text).filter({ visible: true }).first().waitFor();
+
+export const button = (within, name) => within.getByRole('button', { name, exact: true });
+
+/** Presses a button, and then its twin in the question that it asks. */
+export async function confirm(page, name) {
+  await button(page.getByRole('main'), name).click();
+  await button(page.getByRole('dialog'), name).click();
+}
+
+/** A scenario fails if a page throws, opens an alert or breaks the content policy. */
+export function scenarios() {
+  after(() => browser?.close());
+  return (name, play, options = {}) =>
+    test(name, async (t) => {
+      browser ??= await launch();
+      const server = await new Server().start();
+      const context = await browser.newContext({ baseURL: server.url, ...options });
+      t.after(() => context.close().finally(() => server.stop()));
+      context.setDefaultTimeout(20_000);
+      const [page, troubles] = [await context.newPage(), []];
+      page.on('pageerror', (error) => troubles.push(error.message));
+      page.on('dialog', (dialog) => troubles.push('an alert') && dialog.dismiss());
+      page.on('console', (line) => {
+        if (/Content.Security.Policy|Trusted/i.test(line.text())) troubles.push(line.text());
+      });
+      await play({ server, page, context });
+      assert.deepEqual(troubles, []);
+    });
+}

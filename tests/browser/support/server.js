@@ -1,0 +1,130 @@
+// The real server, and one stand-in for all that it calls: a model, a receiver and an agent.
+
+import assert from 'node:assert/strict';
+import { spawn } from 'node:child_process';
+import { createHmac } from 'node:crypto';
+import { once } from 'node:events';
+import { mkdtempSync, rmSync } from 'node:fs';
+import { createServer } from 'node:http';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { text } from 'node:stream/consumers';
+import { setTimeout as sleep } from 'node:timers/promises';
+
+export const ADMIN_KEY = 'rel_0123456789abcdef0123456789abcdef';
+const AGENT_SECRET = 'a secret';
+
+export async function until(find) {
+  for (let tries = 0; tries < 1500; tries++, await sleep(20)) {
+    const found = await find();
+    if (found) return found;
+  }
+  assert.fail(`it never came about: ${find}`);
+}
+
+class Outside {
+  /** What the model says next. */
+  answers = [];
+  received = [];
+
+  async start() {
+    this.server = createServer(async (request, response) => {
+      const body = await text(request);
+      if (body) this.received.push({ path: request.url, ...JSON.parse(body) });
+      if (request.method === 'GET') return response.end('<!doctype html><title>Elsewhere</title>');
+      if (!request.url.endsWith('/completions')) {
+        return response.writeHead(request.url === '/broken' ? 503 : 200).end();
+      }
+      const message = { role: 'assistant', content: this.answers.shift() };
+      const usage = { prompt_tokens: 180, completion_tokens: 40 };
+      response.end(JSON.stringify({ choices: [{ message, finish_reason: 'stop' }], usage }));
+    });
+    await once(this.server.listen(0, '127.0.0.1'), 'listening');
+    this.url = `http://127.0.0.1:${this.server.address().port}`;
+    return this;
+  }
+}
+
+export class Server {
+  #folder = mkdtempSync(join(tmpdir(), 'checkrein-browser-'));
+  #child;
+
+  async start(settings = {}) {
+    this.outside = await new Outside().start();
+    // None of the caller's environment, where a real provider's key may be.
+    const env = {
+      CHECKREIN_ADMIN_KEY: ADMIN_KEY,
+      CHECKREIN_MIN_FREE_BYTES: '0',
+      OPENAI_API_KEY: 'unused',
+      OPENAI_BASE_URL: this.outside.url,
+      ...settings,
+    };
+    const args = ['serve', '--listen', '127.0.0.1:0'];
+    const stdio = ['ignore', 'pipe', 'ignore'];
+    this.#child = spawn(process.env.CHECKREIN_BIN, args, { env, stdio, cwd: this.#folder });
+    let said = '';
+    this.#child.stdout.on('data', (chunk) => (said += chunk));
+    [, this.url] = await until(() => /listening on (\S+)\n/.exec(said));
+    return this;
+  }
+
+  async stop() {
+    if (this.#child.kill('SIGKILL')) await once(this.#child, 'exit');
+    this.outside.server.close().closeAllConnections();
+    rmSync(this.#folder, { recursive: true });
+  }
+
+  /** The answer as text. A body that is a string is sent as it is. */
+  async text(route, body, headers = { 'X-Reliant-Key': ADMIN_KEY }) {
+    const [method, path] = route.split(' ');
+    body = typeof body === 'object' ? JSON.stringify(body) : body;
+    const response = await fetch(this.url + path, { method, headers, body });
+    const answer = await response.text();
+    assert(response.ok, `${route} gave ${response.status} ${answer}`);
+    return answer;
+  }
+
+  async call(route, body, headers) {
+    return JSON.parse((await this.text(route, body, headers)) || 'null');
+  }
+
+  async key(role, name = role) {
+    return this.call('POST /keys', { name, role });
+  }
+
+  async run(request) {
+    const { run_id: id } = await this.call('POST /agent-runs', request);
+    const post = (rest, body) => this.call(`POST /agent-runs/${id}/${rest}`, body);
+    return {
+      id,
+      post,
+      step: (step) => post('steps', step),
+      guard: (tool, args) => {
+        const written = typeof args === 'string' ? args : JSON.stringify(args);
+        return post('guard-tool', `{"tool_name": ${JSON.stringify(tool)}, "args": ${written}}`);
+      },
+    };
+  }
+
+  async durableAgent(id, bundle) {
+    const webhook_url = `${this.outside.url}/agent`;
+    await this.call('POST /v0/agents', { id, webhook_url, secret: AGENT_SECRET });
+    await this.call(`POST /v0/policies/${id}`, { bundle });
+  }
+
+  /** Creates an execution, and gives the means to act as its agent. */
+  async execution(request) {
+    const { id } = await this.call('POST /v0/executions', request);
+    const lease = await until(() => this.outside.received.find((hook) => hook.execution_id === id));
+    const post = (rest, body) => {
+      const signature = createHmac('sha256', AGENT_SECRET).update(JSON.stringify(body));
+      return this.call(`POST /v0/executions/${id}/${rest}`, body, {
+        'Rebuno-Agent-Id': request.agent_id,
+        'Rebuno-Signature': `sha256=${signature.digest('hex')}`,
+        'Rebuno-Dispatch-Id': lease.dispatch_id,
+        'Rebuno-Dispatch-Attempt': lease.dispatch_attempt,
+      });
+    };
+    return { id, post, step: (target, args) => post('steps', { kind: 'tool_call', target, args }) };
+  }
+}
