@@ -36,7 +36,7 @@ async fn guard_a_run(engine: &Engine) -> Result<(), Box<dyn Error>> {
     let schema = json!({ "type": "object", "required": ["amount_usd"] });
     let mut refund = Tool::new("issue_refund".into(), schema.into());
     refund.policy.max_value =
-        Some(MaxValue { field: "amount_usd".into(), limit: json!(500).into() });
+        vec![MaxValue { field: "amount_usd".into(), limit: json!(500).into() }.into()];
     let config =
         Edit { max_tokens: Some(Some(1_000)), tools: Some([refund].into()), ..Edit::default() };
     engine.save_agent(me.may()?, "support".into(), config, None).await?;

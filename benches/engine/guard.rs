@@ -5,8 +5,8 @@ use std::path::Path;
 
 use checkrein::domain::guard::{Objection, Setting, Toolbox};
 use checkrein::domain::run::Assessment;
-use checkrein::domain::tool::{Action, MaxValue, Policy, Tool, ValueList};
-use checkrein::http::agent_runs::parse_guard;
+use checkrein::http::Limits;
+use checkrein::http::agent_runs::{parse_edit, parse_guard};
 use criterion::Criterion;
 use serde_json::{Value, json};
 
@@ -42,46 +42,14 @@ pub fn decision(criterion: &mut Criterion) {
 
 fn decide(request: &str, toolbox: &Toolbox) -> Option<Objection> {
     let Ok(call) = parse_guard(request) else { panic!("{request} does not parse") };
-    let setting = Setting { unknown_tools: None, timezone: chrono_tz::UTC, now: *NOW };
-    Assessment::of(&call, toolbox, setting).take_objection(&call.tool_name, false)
+    let setting =
+        Setting { unknown_tools: None, max_repeats: None, timezone: chrono_tz::UTC, now: *NOW };
+    Assessment::from(toolbox.judge(&call, setting)).objection(&call.tool_name)
 }
 
 fn toolbox(agent: &Value) -> Toolbox {
-    Toolbox::compile(agent["tools"].as_array().unwrap().iter().map(tool).collect()).unwrap()
-}
-
-fn tool(config: &Value) -> Tool {
-    Tool {
-        name: config["name"].as_str().unwrap().into(),
-        description: None,
-        args_schema: config["args_schema"].clone().into(),
-        requires_approval: config["requires_approval"] == true,
-        on_violation: match config["on_violation"].as_str() {
-            Some("escalate") => Action::Escalate,
-            _ => Action::Block,
-        },
-        policy: policy(&config["policy"]),
-    }
-}
-
-fn policy(config: &Value) -> Policy {
-    let mut policy = Policy::default();
-    for (name, rule) in config.as_object().into_iter().flatten() {
-        let field = || rule["field"].as_str().unwrap().to_owned();
-        let list = || {
-            let values = rule["values"].as_array().unwrap().iter().cloned().map(Into::into);
-            Some(ValueList { field: field(), values: values.collect() })
-        };
-        match name.as_str() {
-            "max_value" => {
-                policy.max_value =
-                    Some(MaxValue { field: field(), limit: rule["limit"].clone().into() });
-            }
-            "allowed_values" => policy.allowed_values = list(),
-            "blocked_values" => policy.blocked_values = list(),
-            "safe_result" => policy.safe_result = Some(rule.clone().into()),
-            other => panic!("this benchmark does not read the rule {other}"),
-        }
-    }
-    policy
+    let Ok(edit) = parse_edit(&agent.to_string(), Limits::NONE) else {
+        panic!("{agent} does not parse")
+    };
+    Toolbox::compile(edit.tools.unwrap()).unwrap()
 }

@@ -37,6 +37,7 @@ impl Records {
             trace_length: 0,
             checkpoint: None,
             execution: None,
+            shares: None,
             started_at: now,
             updated_at: now,
             ended_at: None,

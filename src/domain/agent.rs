@@ -8,7 +8,7 @@ use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 
 use super::Error;
-use super::budget::Budget;
+use super::budget::{Budget, BudgetEdit};
 use super::bundle::Bundle;
 use super::execution::Terms;
 use super::guard::Setting;
@@ -16,8 +16,10 @@ use super::id::{AgentId, KeyId, ProjectId};
 use super::json::Json;
 use super::money::Money;
 use super::schema::Schema;
+use super::spending::SharedBudget;
 use super::time::Timestamp;
 use super::tool::{Action, Tool};
+use super::tool_patch::Shadow;
 
 /// One version of an agent. Its tools are kept apart, so that flipping the kill switch does not
 /// write a thousand schemas again.
@@ -39,7 +41,10 @@ pub struct Agent {
 pub struct Settings {
     pub name: String,
     pub description: Option<String>,
+    /// For each run.
     pub budget: Budget,
+    /// Across runs.
+    pub budgets: Vec<SharedBudget>,
     pub kill_switch: bool,
     pub deleted: bool,
     pub webhook_url: Option<String>,
@@ -50,6 +55,9 @@ pub struct Settings {
     pub timezone: Option<Tz>,
     /// `None` lets unregistered tools pass.
     pub unknown_tools: Option<Action>,
+    /// For tools that set none of their own, and unregistered ones.
+    pub max_repeats: Option<u64>,
+    pub shadow: Option<Arc<Shadow>>,
     /// Where its executions are delivered.
     pub endpoint: Option<Endpoint>,
     /// The text of its policy bundle.
@@ -116,6 +124,9 @@ pub struct Edit {
     pub idle_timeout: Option<Option<Duration>>,
     pub timezone: Option<Option<Tz>>,
     pub unknown_tools: Option<Option<Action>>,
+    pub budgets: Option<Vec<SharedBudget>>,
+    pub max_repeats: Option<Option<u64>>,
+    pub shadow: Option<Option<Arc<Shadow>>>,
     pub tools: Option<Arc<[Tool]>>,
     pub endpoint: Option<Endpoint>,
     pub bundle: Option<Option<Arc<str>>>,
@@ -141,6 +152,9 @@ impl Edit {
         self.idle_timeout.get_or_insert_default();
         self.timezone.get_or_insert_default();
         self.unknown_tools.get_or_insert_default();
+        self.budgets.get_or_insert_default();
+        self.max_repeats.get_or_insert_default();
+        self.shadow.get_or_insert_default();
         self.tools.get_or_insert_default();
         self
     }
@@ -164,11 +178,15 @@ impl Edit {
         Settings {
             name: self.name.unwrap_or(old.name),
             description: self.description.unwrap_or(old.description),
-            budget: Budget {
-                steps: self.max_steps.unwrap_or(old.budget.steps),
-                tokens: self.max_tokens.unwrap_or(old.budget.tokens),
-                usd: self.max_usd.unwrap_or(old.budget.usd),
-            },
+            budget: BudgetEdit {
+                steps: self.max_steps,
+                tokens: self.max_tokens,
+                usd: self.max_usd,
+            }
+            .applied_to(old.budget),
+            budgets: self.budgets.unwrap_or(old.budgets),
+            max_repeats: self.max_repeats.unwrap_or(old.max_repeats),
+            shadow: self.shadow.unwrap_or(old.shadow),
             kill_switch: self.kill_switch.unwrap_or(old.kill_switch),
             deleted: self.deleted.unwrap_or(old.deleted),
             webhook_url: self.webhook_url.unwrap_or(old.webhook_url),
@@ -228,8 +246,13 @@ impl AgentConfig {
 impl Agent {
     /// What the guard needs to know besides the tools.
     pub fn setting(&self, server_timezone: Tz, now: Timestamp) -> Setting {
-        let timezone = self.settings.timezone.unwrap_or(server_timezone);
-        Setting { unknown_tools: self.settings.unknown_tools, timezone, now }
+        let timezone = self.timezone(server_timezone);
+        let Settings { unknown_tools, max_repeats, .. } = self.settings;
+        Setting { unknown_tools, max_repeats, timezone, now }
+    }
+
+    pub fn timezone(&self, servers: Tz) -> Tz {
+        self.settings.timezone.unwrap_or(servers)
     }
 
     pub fn lease(&self, terms: &Terms) -> Duration {

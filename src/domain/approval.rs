@@ -33,8 +33,8 @@ pub struct Approval {
     pub message: Option<String>,
     pub created_at: Timestamp,
     pub expires_at: Option<Timestamp>,
-    /// The rate-limit slot to give back if the call never goes ahead.
-    pub slot: Option<Slot>,
+    /// What to give back if the call never goes ahead.
+    pub slots: Vec<Slot>,
     pub progress: Progress,
 }
 

@@ -1,5 +1,7 @@
 //! Caps on steps, tokens and dollars, and what has been spent against them.
 
+use std::cmp::Ordering;
+
 use serde::{Deserialize, Serialize};
 
 use super::money::Money;
@@ -19,6 +21,36 @@ pub struct Spend {
     pub usd: Money,
 }
 
+/// Spend without its steps: what a reservation holds, and what shared budgets cap.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cost {
+    pub tokens: u64,
+    pub usd: Money,
+}
+
+/// A change of caps. `None` leaves one as it is.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct BudgetEdit {
+    pub steps: Option<Option<u64>>,
+    pub tokens: Option<Option<u64>>,
+    pub usd: Option<Option<Money>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Cap {
+    Steps,
+    Tokens,
+    Usd,
+}
+
+/// Whose budget it is, when it is not the run's own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Scope {
+    Agent,
+    Subject,
+    Ancestor,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum HaltReason {
     KillSwitch,
@@ -30,9 +62,44 @@ pub enum HaltReason {
     UnpricedUsage,
     Deadline,
     Parent,
+    /// An ancestor halted at one of its caps.
+    ParentAtCap,
+    Shared(Cap, Scope),
+}
+
+impl Cap {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Steps => "max_steps",
+            Self::Tokens => "max_tokens",
+            Self::Usd => "max_usd",
+        }
+    }
+
+    pub fn halt(self, scope: Option<Scope>) -> HaltReason {
+        match (self, scope) {
+            (_, Some(scope)) => HaltReason::Shared(self, scope),
+            (Self::Steps, None) => HaltReason::BudgetSteps,
+            (Self::Tokens, None) => HaltReason::BudgetTokens,
+            (Self::Usd, None) => HaltReason::BudgetUsd,
+        }
+    }
+}
+
+impl Scope {
+    pub const ALL: [Self; 3] = [Self::Agent, Self::Subject, Self::Ancestor];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Agent => "agent",
+            Self::Subject => "subject",
+            Self::Ancestor => "ancestor",
+        }
+    }
 }
 
 impl HaltReason {
+    /// One for each name.
     pub const ALL: [Self; 8] = [
         Self::KillSwitch,
         Self::BudgetSteps,
@@ -53,33 +120,77 @@ impl HaltReason {
             Self::Manual => "manual",
             Self::UnpricedUsage => "unpriced_usage",
             Self::Deadline => "deadline_exceeded",
-            Self::Parent => "parent",
+            Self::Parent | Self::ParentAtCap => "parent",
+            Self::Shared(cap, _) => cap.halt(None).name(),
         }
+    }
+
+    pub fn scope(self) -> Option<Scope> {
+        match self {
+            Self::Shared(_, scope) => Some(scope),
+            Self::ParentAtCap => Some(Scope::Ancestor),
+            _ => None,
+        }
+    }
+
+    /// Whether more budget would have let the run go on.
+    pub fn is_cap(self) -> bool {
+        self.scope().is_some() || self.is_own_cap()
+    }
+
+    pub fn is_own_cap(self) -> bool {
+        matches!(self, Self::BudgetSteps | Self::BudgetTokens | Self::BudgetUsd)
     }
 }
 
 impl Spend {
-    pub fn plus(self, steps: u64, tokens: u64, usd: Money) -> Self {
-        Self {
-            steps: self.steps + steps,
-            tokens: self.tokens.saturating_add(tokens),
-            usd: self.usd.plus(usd),
+    pub const ONE_STEP: Self = Self { steps: 1, tokens: 0, usd: Money::from_units(0) };
+
+    pub fn plus(self, more: Self) -> Self {
+        Self { steps: self.steps + more.steps, ..self.cost().plus(more.cost()).into() }
+    }
+
+    pub fn cost(self) -> Cost {
+        Cost { tokens: self.tokens, usd: self.usd }
+    }
+}
+
+impl From<Cost> for Spend {
+    fn from(Cost { tokens, usd }: Cost) -> Self {
+        Self { steps: 0, tokens, usd }
+    }
+}
+
+impl Cost {
+    pub fn plus(self, more: Self) -> Self {
+        Self { tokens: self.tokens.saturating_add(more.tokens), usd: self.usd.plus(more.usd) }
+    }
+
+    /// Never below zero.
+    pub fn minus(self, less: Self) -> Self {
+        Self { tokens: self.tokens.saturating_sub(less.tokens), usd: self.usd.minus(less.usd) }
+    }
+}
+
+impl BudgetEdit {
+    pub fn applied_to(self, old: Budget) -> Budget {
+        Budget {
+            steps: self.steps.unwrap_or(old.steps),
+            tokens: self.tokens.unwrap_or(old.tokens),
+            usd: self.usd.unwrap_or(old.usd),
         }
     }
 }
 
 impl Budget {
     /// The first cap that `spent` has reached.
-    pub fn reached_by(&self, spent: Spend) -> Option<HaltReason> {
-        if self.steps.is_some_and(|cap| spent.steps >= cap) {
-            Some(HaltReason::BudgetSteps)
-        } else if self.tokens.is_some_and(|cap| spent.tokens >= cap) {
-            Some(HaltReason::BudgetTokens)
-        } else if self.usd.is_some_and(|cap| spent.usd >= cap) {
-            Some(HaltReason::BudgetUsd)
-        } else {
-            None
-        }
+    pub fn reached_by(&self, spent: Spend) -> Option<Cap> {
+        self.first_cap(spent.into(), Ordering::is_ge)
+    }
+
+    /// The first cap that `spent` has gone past.
+    pub fn passed_by(&self, spent: Spend) -> Option<Cap> {
+        self.first_cap(spent.into(), Ordering::is_gt)
     }
 
     pub fn left_after(&self, spent: Spend) -> Self {
@@ -99,16 +210,26 @@ impl Budget {
         }
     }
 
-    /// The name of the first cap that is higher than the same one in `ceiling`.
-    pub fn first_above(&self, ceiling: &Self) -> Option<&'static str> {
-        fn above<T: Ord>(cap: Option<T>, ceiling: Option<T>) -> bool {
-            cap.zip(ceiling).is_some_and(|(cap, ceiling)| cap > ceiling)
+    /// The first cap that is higher than the same one in `ceiling`.
+    pub fn first_above(&self, ceiling: &Self) -> Option<Cap> {
+        ceiling.first_cap(*self, Ordering::is_gt)
+    }
+
+    fn first_cap(&self, amounts: Self, is_over: fn(Ordering) -> bool) -> Option<Cap> {
+        fn compare<T: Ord>(amount: Option<T>, cap: Option<T>) -> Option<Ordering> {
+            Some(amount?.cmp(&cap?))
         }
-        let caps = [
-            ("max_steps", above(self.steps, ceiling.steps)),
-            ("max_tokens", above(self.tokens, ceiling.tokens)),
-            ("max_usd", above(self.usd, ceiling.usd)),
+        let orders = [
+            (Cap::Steps, compare(amounts.steps, self.steps)),
+            (Cap::Tokens, compare(amounts.tokens, self.tokens)),
+            (Cap::Usd, compare(amounts.usd, self.usd)),
         ];
-        caps.into_iter().find_map(|(name, above)| above.then_some(name))
+        orders.into_iter().find_map(|(cap, order)| is_over(order?).then_some(cap))
+    }
+}
+
+impl From<Spend> for Budget {
+    fn from(Spend { steps, tokens, usd }: Spend) -> Self {
+        Self { steps: Some(steps), tokens: Some(tokens), usd: Some(usd) }
     }
 }

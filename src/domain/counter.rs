@@ -1,18 +1,21 @@
-//! Rate-limit counters: calls per agent, tool and calendar bucket.
+//! The counters behind rate limits, totals and repeats, and the calendar buckets that they use.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
+use std::hash::Hash;
 use std::time::Duration;
 
-use chrono::{Datelike, NaiveDate, NaiveTime, Timelike};
+use chrono::{Datelike, Months, NaiveDate, NaiveTime, Timelike};
 use chrono_tz::Tz;
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
+use super::record::Fingerprint;
 use super::time::Timestamp;
-use super::tool::{Period, RateLimit};
+use super::tool::Period;
 
 const DAY: Duration = Duration::from_hours(24);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Bucket {
     pub period: Period,
     /// For an hour, the instant at which it began. For a day or a month, its first local date
@@ -22,17 +25,35 @@ pub struct Bucket {
 
 impl Bucket {
     pub fn containing(now: Timestamp, period: Period, timezone: Tz) -> Self {
+        Self::all(now, timezone)[period as usize]
+    }
+
+    /// Counting in all three means that editing a limit's period does not start it afresh.
+    pub fn all(now: Timestamp, timezone: Tz) -> [Self; 3] {
         let local = now.utc().with_timezone(&timezone);
-        let midnight = |date: NaiveDate| Timestamp::from(date.and_time(NaiveTime::MIN).and_utc());
-        let start = match period {
-            Period::Hourly => {
-                let seconds = u64::from(local.minute() * 60 + local.second());
-                now.minus(Duration::from_millis(seconds * 1000 + now.millis() % 1000))
-            }
-            Period::Daily => midnight(local.date_naive()),
-            Period::Monthly => midnight(local.date_naive()).minus(DAY * local.day0()),
+        let seconds = u64::from(local.minute() * 60 + local.second());
+        let hour = now.minus(Duration::from_millis(seconds * 1000 + now.millis() % 1000));
+        let day = Timestamp::from(local.date_naive().and_time(NaiveTime::MIN).and_utc());
+        let starts = [hour, day, day.minus(DAY * local.day0())];
+        Period::ALL.map(|period| Self { period, start: starts[period as usize] })
+    }
+
+    /// The instants at which it opens and closes.
+    pub fn span(self, timezone: Tz) -> (Timestamp, Timestamp) {
+        let opening = |day: NaiveDate| {
+            // Where the clocks skip midnight, the day opens at the first hour that exists.
+            let hours = (0..24).filter_map(|hour| day.and_hms_opt(hour, 0, 0));
+            let mut instants =
+                hours.filter_map(|time| time.and_local_timezone(timezone).earliest());
+            instants.next().map_or(self.start, Timestamp::from)
         };
-        Self { period, start }
+        let first = self.start.utc().date_naive();
+        let next = match self.period {
+            Period::Hourly => return (self.start, self.start.plus(Duration::from_hours(1))),
+            Period::Daily => first.succ_opt(),
+            Period::Monthly => first.checked_add_months(Months::new(1)),
+        };
+        (opening(first), next.map_or(Timestamp::MAX, opening))
     }
 
     /// Well after the bucket has closed in every timezone.
@@ -41,52 +62,118 @@ impl Bucket {
     }
 }
 
-/// One call's place in a tool's counters. It counts in all three periods, so that editing a
-/// limit's period does not start the count afresh.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// One value for each key in each bucket. Closed buckets are dropped as new ones open.
+#[derive(Debug)]
+pub struct Bucketed<Key, Value>(BTreeMap<Bucket, HashMap<Key, Value>>);
+
+impl<Key, Value> Default for Bucketed<Key, Value> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<Key: Eq + Hash, Value: Copy + Default> Bucketed<Key, Value> {
+    pub fn get(&self, bucket: Bucket, key: &Key) -> Value {
+        self.0.get(&bucket).and_then(|all| all.get(key)).copied().unwrap_or_default()
+    }
+
+    pub fn entry(&mut self, bucket: Bucket, key: Key) -> &mut Value {
+        self.0.entry(bucket).or_default().entry(key).or_default()
+    }
+
+    pub fn within(&self, bucket: Bucket) -> impl Iterator<Item = (&Key, &Value)> {
+        self.0.get(&bucket).into_iter().flatten()
+    }
+
+    /// Call it before counting in `buckets`.
+    pub fn make_room(&mut self, [hour, ..]: [Bucket; 3], now: Timestamp) {
+        if !self.0.contains_key(&hour) {
+            self.0.retain(|bucket, _| bucket.forgotten_at() > now);
+        }
+    }
+}
+
+/// What one call adds to one counter.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Slot {
-    pub tool: String,
-    pub buckets: [Bucket; 3],
+    pub counts: Counted,
+    pub counter: Fingerprint,
+    /// `None` for a counter of the run's own.
+    pub buckets: Option<[Bucket; 3]>,
+    pub amount: u128,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Counted {
+    Calls,
+    Total,
+    /// Proposals, whatever became of them. These are never given back.
+    Repeats,
+}
+
+/// What a counter stood at when a call did not fit under it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reading {
+    pub counter: Fingerprint,
+    pub period: Option<Period>,
+    pub used: u128,
 }
 
 impl Slot {
-    pub fn new(tool: &str, now: Timestamp, timezone: Tz) -> Self {
-        let buckets = Period::ALL.map(|period| Bucket::containing(now, period, timezone));
-        Self { tool: tool.into(), buckets }
+    pub fn shares_counter_with(&self, other: &Self) -> bool {
+        self.counter == other.counter && self.buckets == other.buckets
+    }
+
+    /// The same in the counter of calls that only shadow rules counted.
+    pub fn in_shadow(self) -> Self {
+        Self { counter: self.counter.map(|byte| !byte), ..self }
     }
 }
 
-/// One agent's counts.
+/// One run's own counters.
 #[derive(Debug, Default)]
-pub struct Counters(HashMap<String, HashMap<Bucket, u64>>);
+pub struct Tallies(pub HashMap<Fingerprint, u128>);
 
-impl Counters {
-    pub fn restore(&mut self, tool: String, bucket: Bucket, count: u64) {
-        self.0.entry(tool).or_default().insert(bucket, count);
+impl Tallies {
+    pub fn used(&self, slot: &Slot) -> u128 {
+        self.0.get(&slot.counter).copied().unwrap_or(0)
     }
 
-    pub fn is_full(&self, slot: &Slot, limit: RateLimit) -> bool {
-        let bucket = slot.buckets.iter().find(|bucket| bucket.period == limit.period);
-        let count = bucket.and_then(|bucket| self.0.get(&slot.tool)?.get(bucket));
-        count.copied().unwrap_or(0) >= limit.max
-    }
-
-    pub fn take(&mut self, slot: &Slot, now: Timestamp) {
-        let counts = self.0.entry(slot.tool.clone()).or_default();
-        let buckets_before = counts.len();
-        for bucket in slot.buckets {
-            *counts.entry(bucket).or_default() += 1;
-        }
-        if counts.len() > buckets_before {
-            counts.retain(|bucket, _| bucket.forgotten_at() > now);
+    pub fn take(&mut self, slot: &Slot) {
+        if slot.buckets.is_none() {
+            self.0.insert(slot.counter, self.used(slot).saturating_add(slot.amount));
         }
     }
 
     pub fn give_back(&mut self, slot: &Slot) {
-        for bucket in &slot.buckets {
-            if let Some(count) = self.0.get_mut(&slot.tool).and_then(|all| all.get_mut(bucket)) {
-                *count = count.saturating_sub(1);
-            }
+        if slot.buckets.is_none() {
+            self.0.insert(slot.counter, self.used(slot).saturating_sub(slot.amount));
+        }
+    }
+}
+
+/// The counters that an agent's runs share.
+#[derive(Debug, Default)]
+pub struct Counters(pub Bucketed<Fingerprint, u128>);
+
+impl Counters {
+    pub fn used(&self, slot: &Slot, period: Period) -> u128 {
+        slot.buckets.map_or(0, |buckets| self.0.get(buckets[period as usize], &slot.counter))
+    }
+
+    pub fn take(&mut self, slot: &Slot, now: Timestamp) {
+        let Some(buckets) = slot.buckets else { return };
+        self.0.make_room(buckets, now);
+        for bucket in buckets {
+            let used = self.0.entry(bucket, slot.counter);
+            *used = used.saturating_add(slot.amount);
+        }
+    }
+
+    pub fn give_back(&mut self, slot: &Slot) {
+        for bucket in slot.buckets.into_iter().flatten() {
+            let used = self.0.entry(bucket, slot.counter);
+            *used = used.saturating_sub(slot.amount);
         }
     }
 }
@@ -130,14 +217,18 @@ mod tests {
 
     #[test]
     fn a_slot_goes_back_to_the_bucket_that_it_came_from() {
-        let limit = RateLimit { max: 1, period: Period::Daily };
+        let slot = |now| Slot {
+            counts: Counted::Calls,
+            counter: [0; 16],
+            buckets: Some(Bucket::all(now, Lisbon)),
+            amount: 1,
+        };
         let (monday, tuesday) = (at("2026-05-04T12:00:00Z"), at("2026-05-05T12:00:00Z"));
-        let (old, new) = (Slot::new("t", monday, Lisbon), Slot::new("t", tuesday, Lisbon));
+        let (old, new) = (slot(monday), slot(tuesday));
         let mut counters = Counters::default();
         counters.take(&old, monday);
         counters.take(&new, tuesday);
         counters.give_back(&old);
-        assert!(!counters.is_full(&old, limit));
-        assert!(counters.is_full(&new, limit));
+        assert_eq!([old, new].map(|slot| counters.used(&slot, Period::Daily)), [0, 1]);
     }
 }

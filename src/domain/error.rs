@@ -53,6 +53,8 @@ pub enum Error {
          config.toml, or use a model that has one"
     )]
     Unpriced(String),
+    #[error("{0}; ask for less, raise the cap or wait for its next period")]
+    BudgetExhausted(String),
 }
 
 impl Error {
@@ -84,6 +86,7 @@ impl Error {
             Self::IdempotencyMismatch => "idempotency_mismatch",
             Self::ExtractionLive => "execution_live",
             Self::Unpriced(_) => "unpriced_model",
+            Self::BudgetExhausted(_) => "budget_exhausted",
         }
     }
 }

@@ -102,6 +102,7 @@ ids! {
     ApprovalId = 4, "approval";
     DeliveryId = 5, "delivery";
     ReplayId = 6, "replay";
+    ReservationId = 7, "reservation";
     SchemaId = 10, "schema";
     ExtractionId = 11, "execution";
     WebhookId = 12, "webhook";

@@ -24,11 +24,13 @@ pub mod record;
 pub mod replay;
 pub mod run;
 pub mod schema;
+pub mod spending;
 pub mod step;
 pub mod step_identity;
 pub mod throttle;
 pub mod time;
 pub mod tool;
+pub mod tool_patch;
 pub mod usage;
 pub mod visible;
 

@@ -18,8 +18,19 @@ pub struct Money(u128);
 impl Money {
     /// Reads a JSON number, rounded to 12 places. `None` if it is negative, huge or no number.
     pub fn parse(text: &str) -> Option<Self> {
-        let number = Number::parse(text).filter(|number| !number.is_negative())?;
-        number.scaled(PLACES).map(Self)
+        Self::of(Number::parse(text)?)
+    }
+
+    pub fn of(number: Number<'_>) -> Option<Self> {
+        number.scaled(PLACES).filter(|_| !number.is_negative()).map(Self)
+    }
+
+    pub const fn from_units(units: u128) -> Self {
+        Self(units)
+    }
+
+    pub fn units(self) -> u128 {
+        self.0
     }
 
     pub fn plus(self, other: Self) -> Self {

@@ -2,12 +2,16 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::budget::Spend;
+use super::counter::Reading;
 use super::guard::Objection;
-use super::id::ApprovalId;
+use super::id::{ApprovalId, ReservationId};
 use super::json::Json;
 use super::money::Money;
+use super::prices::Prices;
 use super::time::Timestamp;
 use super::tool::Action;
+use super::usage::Usage;
 
 /// What a client says happened.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -24,6 +28,54 @@ pub struct Report {
     pub tokens: u64,
     pub cost: Money,
     pub latency_ms: Option<f64>,
+    pub billing: Option<Box<Billing>>,
+}
+
+/// What a step says of its cost besides the bare amounts.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Billing {
+    pub model: Option<String>,
+    /// As the provider gave it.
+    pub usage: Option<Json>,
+    /// The hold that the step settles.
+    pub reservation: Option<ReservationId>,
+    /// Whether the report's `tokens` are known.
+    pub counted: bool,
+    /// Whether its `cost` is.
+    pub priced: bool,
+}
+
+impl Report {
+    /// Works out from its usage whichever amounts the client left out.
+    pub fn price(&mut self, prices: &Prices) {
+        let Some(billing) = &mut self.billing else { return };
+        let Some(usage) = billing.usage.as_ref().and_then(|usage| Usage::read(usage.text())) else {
+            return;
+        };
+        if !billing.counted {
+            (self.tokens, billing.counted) = (usage.total(), true);
+        }
+        let cost = billing.model.as_ref().and_then(|model| prices.cost(model, usage));
+        if let Some(cost) = cost.filter(|_| !billing.priced) {
+            (self.cost, billing.priced) = (cost, true);
+        }
+    }
+
+    /// Whether it used a model at a cost that no one knows.
+    pub fn is_unpriced(&self) -> bool {
+        self.billing
+            .as_ref()
+            .is_some_and(|own| !own.priced && (own.model.is_some() || own.usage.is_some()))
+    }
+
+    pub fn usage(&self) -> Option<&Json> {
+        self.billing.as_ref()?.usage.as_ref()
+    }
+
+    pub fn spend(&self) -> Spend {
+        let steps = u64::from(!matches!(self.kind, StepKind::Outcome | StepKind::ShadowDecision));
+        Spend { steps, tokens: self.tokens, usd: self.cost }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,6 +89,8 @@ pub enum StepKind {
     Local,
     /// How an execution's step went. It is part of that step, and is not counted as another.
     Outcome,
+    /// Where shadow tools would have decided otherwise. It uses no budget.
+    ShadowDecision,
 }
 
 impl StepKind {
@@ -52,6 +106,7 @@ impl StepKind {
             Self::ApprovalGate => "approval_gate",
             Self::Local => "local",
             Self::Outcome => "outcome",
+            Self::ShadowDecision => "shadow_decision",
         }
     }
 }
@@ -72,6 +127,12 @@ pub enum Source {
         allowed_at: Option<Timestamp>,
     },
     Guard(Box<Ruling>),
+    /// Of the execution's step at index `call`.
+    Outcome {
+        call: u64,
+        succeeded: bool,
+    },
+    Shadow,
 }
 
 /// Why the guard stored an attempt.
@@ -81,6 +142,22 @@ pub struct Ruling {
     /// What was done: an escalation that would take the run's last step is blocked instead.
     pub action: Action,
     pub agent_version: u64,
+    /// So that replay knows of counted calls that were never logged.
+    pub readings: Vec<Reading>,
+    /// Whether it failed a schema that the run supplied, and not one of the agent's.
+    pub by_run_schema: bool,
+}
+
+impl Ruling {
+    pub fn new(objection: Objection, agent_version: u64) -> Self {
+        Self {
+            action: objection.action,
+            objection,
+            agent_version,
+            readings: Vec::new(),
+            by_run_schema: false,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -119,7 +196,7 @@ impl Step {
     pub fn ruling(&self) -> Option<&Ruling> {
         match &self.source {
             Source::Guard(ruling) => Some(ruling),
-            Source::Client { .. } => None,
+            Source::Client { .. } | Source::Outcome { .. } | Source::Shadow => None,
         }
     }
 
@@ -128,7 +205,12 @@ impl Step {
         let Report { input, output, error, context, validation_errors, retry_log, .. } =
             &self.report;
         let texts = [input, output, error, context, validation_errors, retry_log];
-        let texts: usize = texts.into_iter().flatten().map(|json| json.text().len()).sum();
+        let texts: usize = texts
+            .into_iter()
+            .flatten()
+            .chain(self.report.usage())
+            .map(|json| json.text().len())
+            .sum();
         let ruling = self.ruling().map_or(0, |ruling| 4 * ruling.objection.guidance.len());
         size_of::<Self>() + 64 + texts + ruling
     }

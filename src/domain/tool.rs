@@ -22,8 +22,8 @@ impl Tool {
     }
 }
 
-/// What happens to a call that may not simply go ahead.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// What happens to a call that may not simply go ahead. The stricter sorts first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Action {
     #[default]
     Block,
@@ -34,18 +34,41 @@ pub enum Action {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Policy {
     pub confidence_min: Option<Json>,
-    pub max_value: Option<MaxValue>,
-    pub allowed_values: Option<ValueList>,
-    pub blocked_values: Option<ValueList>,
-    pub active_hours: Option<ActiveHours>,
-    pub rate_limit: Option<RateLimit>,
+    pub max_value: Vec<Enforced<MaxValue>>,
+    pub allowed_values: Vec<Enforced<ValueList>>,
+    pub blocked_values: Vec<Enforced<ValueList>>,
+    pub blocked_patterns: Vec<Enforced<Patterns>>,
+    pub active_hours: Vec<Enforced<ActiveHours>>,
+    pub rate_limit: Vec<Enforced<RateLimit>>,
+    pub max_total: Vec<Enforced<MaxTotal>>,
+    pub max_repeats: Option<u64>,
+    pub requires_prior: Vec<Enforced<RequiresPrior>>,
     pub safe_result: Option<Json>,
 }
 
 impl Policy {
     /// Whether any rule reads the call's arguments.
-    pub fn has_value_rules(&self) -> bool {
-        self.max_value.is_some() || self.allowed_values.is_some() || self.blocked_values.is_some()
+    pub fn reads_args(&self) -> bool {
+        !(self.max_value.is_empty()
+            && self.allowed_values.is_empty()
+            && self.blocked_values.is_empty()
+            && self.blocked_patterns.is_empty()
+            && self.max_total.is_empty()
+            && self.max_repeats.is_none()
+            && self.requires_prior.iter().all(|prior| prior.rule.same.is_empty()))
+    }
+}
+
+/// A rule, with its own action if it does not take its tool's.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Enforced<Rule> {
+    pub rule: Rule,
+    pub on_violation: Option<Action>,
+}
+
+impl<Rule> From<Rule> for Enforced<Rule> {
+    fn from(rule: Rule) -> Self {
+        Self { rule, on_violation: None }
     }
 }
 
@@ -59,6 +82,12 @@ pub struct MaxValue {
 pub struct ValueList {
     pub field: String,
     pub values: Vec<Json>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Patterns {
+    pub field: String,
+    pub patterns: Vec<String>,
 }
 
 /// From `start` up to but excluding `end`, both in minutes after local midnight.
@@ -76,6 +105,23 @@ pub struct RateLimit {
     pub period: Period,
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MaxTotal {
+    pub field: String,
+    pub limit: Json,
+    /// `None` is one run.
+    pub period: Option<Period>,
+    /// Each value of this argument has a total of its own.
+    pub by: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RequiresPrior {
+    pub tool: String,
+    /// The arguments in which the two calls must agree.
+    pub same: Vec<String>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Period {
     Hourly,
@@ -91,6 +137,15 @@ impl Period {
             Self::Hourly => "hourly",
             Self::Daily => "daily",
             Self::Monthly => "monthly",
+        }
+    }
+
+    /// For messages: its length, and the one that is under way.
+    pub fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Hourly => ("hour", "this hour"),
+            Self::Daily => ("day", "today"),
+            Self::Monthly => ("month", "this month"),
         }
     }
 }

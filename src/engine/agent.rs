@@ -1,13 +1,14 @@
-//! The agent actor: it owns the config, the kill switch and the rate-limit counters.
+//! The agent actor: it owns the config, the kill switch, the rate-limit counters and the books.
 //!
 //! It publishes each version as an immutable snapshot. Runs judge calls against that without a
-//! message, so one busy agent can use every core.
+//! message, so one busy agent can use every core. It lends its counters and books under a lock,
+//! which a run holds from reading them until its record is appended.
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use wal::Seq;
 
 use super::admission::Ticket;
@@ -18,28 +19,29 @@ use super::{Engine, Result};
 use crate::domain;
 use crate::domain::agent::AgentConfig;
 use crate::domain::bundle::{Bundle, CallKind, Throttle};
-use crate::domain::counter::{Counters, Slot};
-use crate::domain::guard::{Objection, Setting, ToolCall, Toolbox};
+use crate::domain::counter::Counters;
+use crate::domain::guard::{Setting, ToolCall, Toolbox};
 use crate::domain::id::AgentId;
 use crate::domain::json::Json;
 use crate::domain::record::{Fingerprint, Scope};
-use crate::domain::run::{Assessment, Context, Metered};
+use crate::domain::run::{Above, Assessment, Context, RunEvent};
 use crate::domain::schema::{InvalidSchema, Schema};
+use crate::domain::spending::Books;
 use crate::domain::throttle::{TokenBucket, TokenBuckets};
 use crate::domain::time::Timestamp;
-use crate::domain::tool::Action;
+use crate::domain::tool_patch::patch;
 
 pub(super) struct AgentHandle {
     published: Arc<ArcSwap<Published>>,
     mailbox: Mailbox<AgentActor>,
+    shared: Mutex<Shared>,
     idle_checked_at: Mutex<Timestamp>,
 }
 
 pub(super) struct AgentActor {
     pub published: Arc<ArcSwap<Published>>,
     pub journal: Journal,
-    /// Includes slots that runs hold but have not yet recorded.
-    counters: Counters,
+
     buckets: TokenBuckets,
 }
 
@@ -49,27 +51,43 @@ pub(super) struct Published {
     pub seq: Seq,
     /// Compiled when first needed, so that start-up does not wait for every agent's schemas.
     pub toolbox: Arc<OnceLock<Toolbox>>,
+    shadow: OnceLock<Toolbox>,
     bundle: OnceLock<(Arc<Bundle>, Arc<str>)>,
     input_schema: OnceLock<Result<Schema, InvalidSchema>>,
 }
 
-/// The agent's answer to a run that asks for a rate-limit slot.
+/// What all of an agent's runs count in.
 #[derive(Default)]
-pub(super) struct Hold {
-    pub limit_reached: bool,
-    /// The run must record this slot or give it back.
-    pub taken: Option<Slot>,
+pub(super) struct Shared {
+    pub counters: Counters,
+    pub books: Books,
+    /// The latest record that changed them.
+    pub seq: Seq,
+}
+
+impl Shared {
+    /// Takes an event that record `seq` holds.
+    pub fn apply(&mut self, event: &RunEvent, seq: Seq, now: Timestamp) {
+        match event {
+            RunEvent::SlotTaken(slot) => self.counters.take(slot, now),
+            RunEvent::SlotReturned(slot) => self.counters.give_back(slot),
+            RunEvent::Booked(entry) => self.books.enter(&entry.0, entry.1, now),
+            _ => return,
+        }
+        self.seq = self.seq.max(seq);
+    }
 }
 
 impl AgentHandle {
-    pub fn new(config: AgentConfig, counters: Counters, buckets: TokenBuckets) -> Arc<Self> {
+    pub fn new(config: AgentConfig, shared: Shared, buckets: TokenBuckets) -> Arc<Self> {
         let journal = Journal::reopened(Scope::Agent(config.agent.id));
         let published = Published::new(config, 0, Arc::default());
         let published = Arc::new(ArcSwap::from_pointee(published));
-        let actor = AgentActor { published: published.clone(), journal, counters, buckets };
+        let actor = AgentActor { published: published.clone(), journal, buckets };
         Arc::new(Self {
             published,
             mailbox: Mailbox::new(actor),
+            shared: Mutex::new(shared),
             idle_checked_at: Mutex::default(),
         })
     }
@@ -112,15 +130,8 @@ impl AgentHandle {
         })
     }
 
-    pub async fn hold(&self, engine: &Engine, metered: Metered, now: Timestamp) -> Result<Hold> {
-        let reply = self.ask(engine, Ticket::EXEMPT, async move |actor, _| {
-            let limit_reached = actor.counters.is_full(&metered.slot, metered.limit);
-            let goes_on = !limit_reached || metered.when_full == Action::Escalate;
-            let taken = goes_on.then_some(metered.slot);
-            taken.iter().for_each(|slot| actor.counters.take(slot, now));
-            Ok(Hold { limit_reached, taken })
-        });
-        reply.early().await.0
+    pub fn shared(&self) -> MutexGuard<'_, Shared> {
+        self.shared.lock()
     }
 
     /// The error is the wait for a token. One that is taken is never given back.
@@ -135,17 +146,12 @@ impl AgentHandle {
             async move |actor: &mut AgentActor, _: &Engine| Ok(actor.buckets.take(key, limit, now));
         self.ask(engine, Ticket::EXEMPT, take).early().await.0
     }
-
-    /// For a slot that was recorded, call this after appending its return: whoever takes it next
-    /// is then later in the log.
-    pub fn give_back(&self, engine: &Engine, slot: Slot) {
-        self.mailbox.tell(engine, async move |actor| actor.counters.give_back(&slot));
-    }
 }
 
 impl Published {
     pub fn new(config: AgentConfig, seq: Seq, toolbox: Arc<OnceLock<Toolbox>>) -> Self {
-        Self { config, seq, toolbox, bundle: OnceLock::new(), input_schema: OnceLock::new() }
+        let (shadow, bundle, input_schema) = Default::default();
+        Self { config, seq, toolbox, shadow, bundle, input_schema }
     }
 
     /// With its hash.
@@ -200,6 +206,7 @@ impl Published {
             agent: &self.config.agent,
             ids: &engine.core.ids,
             terms: &engine.core.options.terms,
+            above: Above::NOTHING,
         }
     }
 
@@ -208,32 +215,55 @@ impl Published {
         self.toolbox.get_or_init(|| Toolbox::reopen(self.config.tools.clone()))
     }
 
+    /// Its tools, then its shadow's if it has one. May compile.
+    pub fn toolboxes(&self) -> impl Iterator<Item = &Toolbox> {
+        let shadow = self.config.agent.settings.shadow.as_ref().map(|shadow| {
+            // A patch whose tool has since been removed has nothing left to try.
+            self.shadow
+                .get_or_init(|| Toolbox::reopen(patch(&self.config.tools, &shadow.patches, "").0))
+        });
+        [self.toolbox()].into_iter().chain(shadow)
+    }
+
     pub async fn assess(
         self: &Arc<Self>,
         engine: &Engine,
         call: &ToolCall,
         setting: Setting,
     ) -> Result<Assessment> {
-        match self.toolbox.get() {
-            Some(toolbox) if !toolbox.is_slow(&call.tool_name, call.args.as_ref()) => {
-                deciding(|| Assessment::of(call, toolbox, setting))
-            }
-            _ => {
-                let (version, call) = (self.clone(), call.clone());
-                let assess = move || Assessment::of(&call, version.toolbox(), setting);
-                Box::pin(engine.compute(assess)).await
-            }
+        let is_quick = |toolbox: Option<&Toolbox>| {
+            toolbox.is_some_and(|toolbox| !toolbox.is_slow(&call.tool_name, call.args.as_ref()))
+        };
+        let has_shadow = self.config.agent.settings.shadow.is_some();
+        if is_quick(self.toolbox.get()) && (!has_shadow || is_quick(self.shadow.get())) {
+            return deciding(|| self.judge(call, setting));
         }
+        let (version, call) = (self.clone(), call.clone());
+        Box::pin(engine.compute(move || version.judge(&call, setting))).await
     }
 
-    pub async fn recheck(
+    fn judge(&self, call: &ToolCall, setting: Setting) -> Assessment {
+        let judge = |toolbox: &Toolbox| Assessment::from(toolbox.judge(call, setting));
+        let mut assessment = judge(self.toolbox());
+        assessment.shadow = self.toolboxes().nth(1).map(|shadow| Box::new(judge(shadow)));
+        assessment
+    }
+
+    /// For arguments that a person has approved, or wants to. `proposed_at` picks their buckets.
+    pub async fn assess_approved(
         self: &Arc<Self>,
         engine: &Engine,
         tool_name: &str,
         args: &Json,
-    ) -> Result<Result<Json, Objection>> {
+        proposed_at: Timestamp,
+    ) -> Result<Assessment> {
         let (version, tool_name, args) = (self.clone(), tool_name.to_owned(), args.clone());
-        let unknown_tools = self.config.agent.settings.unknown_tools;
-        engine.compute(move || version.toolbox().recheck(&tool_name, &args, unknown_tools)).await
+        let setting = self.config.agent.setting(engine.core.options.timezone, proposed_at);
+        engine
+            .compute(move || {
+                version.toolboxes().for_each(drop); // So that the actor finds them compiled.
+                version.toolbox().judge_approved(&tool_name, &args, setting).into()
+            })
+            .await
     }
 }

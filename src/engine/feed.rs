@@ -34,6 +34,7 @@ pub struct Notice {
 pub enum Happening {
     RunStarted(LabelledRun),
     RunStopped(LabelledRun),
+    RunResumed(LabelledRun),
     Step { index: u64, step: Arc<Step> },
     ApprovalRequested(Arc<Approval>),
     ApprovalResolved(Arc<Approval>),
@@ -42,7 +43,9 @@ pub enum Happening {
 impl Happening {
     fn weight(&self) -> usize {
         let held = match self {
-            Self::RunStarted(run) | Self::RunStopped(run) => run.labels.weight(),
+            Self::RunStarted(run) | Self::RunStopped(run) | Self::RunResumed(run) => {
+                run.labels.weight()
+            }
             Self::Step { step, .. } => step.weight(),
             Self::ApprovalRequested(approval) | Self::ApprovalResolved(approval) => {
                 approval.weight()

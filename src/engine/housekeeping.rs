@@ -1,6 +1,9 @@
 //! The engine's own timed work. Every part of it is safe to repeat.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
+
+use futures_util::future::{join3, join4};
 
 use super::admission::Ticket;
 use super::run::RunActor;
@@ -36,9 +39,23 @@ impl Engine {
                 }
             }
         };
+        let lapsing = async {
+            loop {
+                self.core.lapses.until_due(&self).await;
+                if !report("reservation expiry", self.lapse_reservations().await) {
+                    tokio::time::sleep(INTERVAL).await;
+                }
+            }
+        };
+        let orphaning = async {
+            loop {
+                self.core.orphaning.until_due(&self).await;
+                report("halting child runs", self.halt_orphans().await);
+            }
+        };
         tokio::select! {
             () = self.stopping() => {}
-            _ = futures_util::future::join4(chores, aging, expiry, self.keep_waking()) => {}
+            _ = join4(chores, aging, join3(expiry, lapsing, orphaning), self.keep_waking()) => {}
         }
     }
 
@@ -59,13 +76,40 @@ impl Engine {
         self.ask_each(expiries.collect()).await
     }
 
+    /// Marks the reservations that have run out as presumed spend, and gives their number.
+    pub async fn lapse_reservations(&self) -> Result<u64> {
+        let lapse = async |run: &mut RunActor, engine: &Engine| run.lapse_due(engine);
+        let runs = BTreeSet::from_iter(self.core.lapses.due(self.now()));
+        self.ask_each(runs.into_iter().map(|id| (id, lapse)).collect()).await
+    }
+
+    /// Halts the descendants of runs that have been stopped. One that a crash keeps this from
+    /// reaching is halted by the next call or read that touches it.
+    pub async fn halt_orphans(&self) -> Result<u64> {
+        let mut halted = 0;
+        while let Some(id) = self.core.orphaning.take_due(self.now()) {
+            halted += self.halt_descendants(id).await?;
+        }
+        Ok(halted)
+    }
+
+    /// Any message to a child has it look at its ancestors first.
+    pub(super) async fn halt_descendants(&self, id: RunId) -> Result<u64> {
+        let running = self.query_all_appended(move |view| view.running_descendants(id)).await?;
+        let touch = async |_: &mut RunActor, _: &Engine| Ok(1);
+        self.ask_each(running.into_iter().map(|id| (id, touch)).collect()).await
+    }
+
     /// Erases runs and extractions that stopped longer ago than the retention, if there is one.
     pub async fn apply_retention(&self) -> Result<u64> {
         let Some(retention) = self.core.options.retention else { return Ok(0) };
         let cutoff = self.now().minus(retention);
         let old = self.read(move |view| view.runs_ended_before(cutoff, ERASED_PER_ROUND)).await?;
-        let erase = async |run: &mut RunActor, engine: &Engine| {
-            run.decide(engine, None, |run, _| Ok((run.erase()?, 1)))
+        // One may have been resumed since.
+        let erase = async move |run: &mut RunActor, engine: &Engine| match run.live.run.is_running()
+        {
+            true => Ok(0),
+            false => run.erase(engine, cutoff).await,
         };
         let runs = self.ask_each(old.into_iter().map(|id| (id, erase)).collect()).await;
         Ok(self.erase_extractions_before(cutoff).await? + runs?)

@@ -13,7 +13,7 @@ use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
 use actix::{Actor, Addr, Arbiter, AsyncContext, Context, Handler};
-use tokio::sync::{Mutex, oneshot};
+use tokio::sync::{Mutex, OwnedMutexGuard, oneshot};
 use wal::Seq;
 
 use super::admission::Ticket;
@@ -106,6 +106,11 @@ impl<State: Send + 'static> Mailbox<State> {
         });
         queue.waiting.fetch_add(1, Ordering::Relaxed);
         queue.address.do_send(Message(work));
+    }
+
+    /// Takes the actor's turn, for a message of another actor that must change both at once.
+    pub async fn turn(&self) -> OwnedMutexGuard<State> {
+        self.state.clone().lock_owned().await
     }
 
     /// `work` gives its answer, and the latest record that the answer rests on.

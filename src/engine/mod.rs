@@ -52,7 +52,7 @@ pub use crate::store::{Activity, ActivityRow, Grain};
 
 use crate::domain::delivery::Delivery;
 use crate::domain::execution::Lease;
-use crate::domain::id::{ApprovalId, DeliveryId, Ordinals, RunId};
+use crate::domain::id::{ApprovalId, DeliveryId, Ordinals, ReservationId, RunId};
 use crate::domain::prices::Prices;
 use crate::domain::time::Timestamp;
 use crate::store::{DueApproval, Store};
@@ -79,6 +79,9 @@ struct Core {
     catalog: catalog::Catalog,
     runs: run::Registry,
     expiries: agenda::Agenda<ApprovalId, DueApproval>,
+    lapses: agenda::Agenda<ReservationId, RunId>,
+    /// Runs that have stopped, and whose descendants have yet to hear of it.
+    orphaning: agenda::Agenda<RunId, RunId>,
     outbox: agenda::Agenda<DeliveryId, Delivery>,
     wake_ups: agenda::Agenda<RunId, RunId>,
     claims: agenda::Agenda<Lease, Claim>,

@@ -9,7 +9,7 @@ use wal::Disk;
 
 use super::admission::Admission;
 use super::agenda::Agenda;
-use super::agent::AgentHandle;
+use super::agent::{AgentHandle, Shared};
 use super::api::Turns;
 use super::folding::Backlog;
 
@@ -90,6 +90,8 @@ impl Engine {
             catalog: Default::default(),
             runs: Registry::new(),
             expiries: Agenda::new(),
+            lapses: Agenda::new(),
+            orphaning: Agenda::new(),
             outbox: Agenda::new(),
             wake_ups: Agenda::new(),
             claims: Agenda::new(),
@@ -124,9 +126,10 @@ impl Engine {
             directory.add_project(id, ProjectActor::new(id, own_keys));
         }
         for config in view.agents()? {
-            let (counters, buckets) =
-                (view.counters(config.agent.id)?, view.token_buckets(config.agent.id)?);
-            directory.publish_agent(&AgentHandle::new(config, counters, buckets), None);
+            let id = config.agent.id;
+            let shared = Shared { counters: view.counters(id)?, books: view.books(id)?, seq: 0 };
+            directory
+                .publish_agent(&AgentHandle::new(config, shared, view.token_buckets(id)?), None);
         }
         Ok(())
     }
@@ -151,6 +154,12 @@ impl Engine {
     fn load_agendas(&self, view: &View) -> Result<(), store::Error> {
         for due in view.due_approvals()? {
             self.core.expiries.add(due.at, due.approval, due);
+        }
+        for (run, reservation) in view.open_reservations()? {
+            reservation
+                .next_due()
+                .into_iter()
+                .for_each(|at| self.core.lapses.add(at, reservation.id, run));
         }
         view.unsettled_executions()?.iter().for_each(|run| self.schedule_execution(run));
         // The fault may have been ours, so every owed webhook is tried at once.

@@ -12,6 +12,8 @@ use utoipa::ToSchema;
 use super::openapi::view;
 use super::respond::json;
 use crate::domain::Error as Refusal;
+use crate::domain::budget::{HaltReason, Scope};
+use crate::domain::run::Status;
 use crate::engine;
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -30,8 +32,27 @@ pub struct ApiError {
 #[derive(Debug, Serialize, ToSchema)]
 struct Stop {
     halt: bool,
+    #[serde(flatten)]
+    why: HaltView,
+}
+
+/// Why a run halted, and whose budget it was if not its own.
+#[derive(Debug, Serialize, ToSchema)]
+pub(super) struct HaltView {
     #[schema(schema_with = view::halt_reason)]
     halt_reason: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    halt_scope: Option<&'static str>,
+}
+
+impl From<Status> for HaltView {
+    fn from(status: Status) -> Self {
+        let reason = status.halt_reason();
+        Self {
+            halt_reason: reason.map(HaltReason::name),
+            halt_scope: reason.and_then(HaltReason::scope).map(Scope::name),
+        }
+    }
 }
 
 impl ApiError {
@@ -72,11 +93,13 @@ impl From<Refusal> for ApiError {
             Refusal::NoCheckpoint => error(StatusCode::NOT_FOUND).titled("Checkpoint not found"),
             Refusal::KillSwitch(_) => error(StatusCode::LOCKED).titled("Kill switch is on"),
             Refusal::RunStopped(status) => {
-                let halt_reason = status.halt_reason().map(|reason| reason.name());
-                let stop = Some(Box::new(Stop { halt: true, halt_reason }));
+                let stop = Some(Box::new(Stop { halt: true, why: (*status).into() }));
                 Self { stop, ..error(StatusCode::CONFLICT).titled("Run has stopped") }
             }
             Refusal::IdempotencyMismatch => error(StatusCode::UNPROCESSABLE_ENTITY),
+            Refusal::BudgetExhausted(_) => {
+                error(StatusCode::PAYMENT_REQUIRED).titled("Budget exhausted")
+            }
             Refusal::Unpriced(_) => error(StatusCode::BAD_REQUEST),
             Refusal::WeakSignature => error(StatusCode::UNAUTHORIZED),
             Refusal::RunLive

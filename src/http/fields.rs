@@ -149,18 +149,6 @@ impl<'a> Field<'a> {
         self.raw.map(|_| read(self)).transpose()
     }
 
-    /// Changes `target` as `change` says.
-    pub fn update<T>(
-        self,
-        target: &mut Option<T>,
-        read: impl FnOnce(Self) -> Parsed<Option<T>>,
-    ) -> Parsed<()> {
-        if let Some(value) = self.change(read)? {
-            *target = value;
-        }
-        Ok(())
-    }
-
     pub fn without_null(self) -> Self {
         Self { raw: self.raw(), ..self }
     }
@@ -265,6 +253,19 @@ impl<'a> Field<'a> {
     ) -> Parsed<Option<T>> {
         let Some(raw) = self.raw() else { return Ok(None) };
         read(shape.read_within(raw.get(), &format!("{}.", self.path()))?).map(Some)
+    }
+
+    pub fn objects<const N: usize, T>(
+        self,
+        max_items: usize,
+        shape: &Shape<N>,
+        read: impl Fn([Field; N]) -> Parsed<T>,
+    ) -> Parsed<Option<Vec<T>>> {
+        let Some(items) = self.list(max_items)? else { return Ok(None) };
+        let one = |(index, item): (usize, &RawValue)| {
+            read(shape.read_within(item.get(), &format!("{}[{index}].", self.path()))?)
+        };
+        items.into_iter().enumerate().map(one).collect::<Parsed<_>>().map(Some)
     }
 }
 

@@ -73,15 +73,18 @@ impl Param {
     }
 
     pub fn time(&self) -> Result<Option<Timestamp>, ApiError> {
-        self.expect("a time such as 2026-09-10T14:00:00Z, or a UTC date", |text| {
-            let date =
-                || Some(text.parse::<NaiveDate>().ok()?.and_time(NaiveTime::MIN).and_utc().into());
-            // The `+` of an offset becomes a space unless the client escapes it.
-            let time = DateTime::parse_from_rfc3339(text)
-                .or_else(|_| DateTime::parse_from_rfc3339(&text.replace(' ', "+")));
-            time.ok().map(Timestamp::from).or_else(date)
-        })
+        self.expect(A_TIME, read_time)
     }
+}
+
+pub(super) const A_TIME: &str = "a time such as 2026-09-10T14:00:00Z, or a UTC date";
+
+pub(super) fn read_time(text: &str) -> Option<Timestamp> {
+    let date = || Some(text.parse::<NaiveDate>().ok()?.and_time(NaiveTime::MIN).and_utc().into());
+    // The `+` of an offset becomes a space unless the client escapes it.
+    let time = DateTime::parse_from_rfc3339(text)
+        .or_else(|_| DateTime::parse_from_rfc3339(&text.replace(' ', "+")));
+    time.ok().map(Timestamp::from).or_else(date)
 }
 
 #[derive(Clone, Copy)]

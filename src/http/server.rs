@@ -33,6 +33,17 @@ pub struct Limits {
     pub batch_items: usize,
 }
 
+impl Limits {
+    /// For reading a config outside the server, which applies its own.
+    pub const NONE: Self = Self {
+        body_bytes: usize::MAX,
+        json_depth: usize::MAX,
+        tools: usize::MAX,
+        schema_bytes: usize::MAX,
+        batch_items: usize::MAX,
+    };
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct ServerOptions {
     pub workers: usize,

@@ -51,11 +51,18 @@ pub(super) enum Tag {
     ExecutionSpawnedBy(u64),
     ExecutionAfter(u64),
     ApprovalGatingStep,
+    RunOfSubject(Fingerprint),
+    RunChildOf(u64),
+    RunBelow(u64),
 }
 
 impl Tag {
     pub fn external_id(text: &str) -> Self {
         Self::RunNamed(fingerprint(&[text.as_bytes()]))
+    }
+
+    pub fn subject(text: &str) -> Self {
+        Self::RunOfSubject(fingerprint(&[text.as_bytes()]))
     }
 
     pub fn session(text: &str) -> Self {
@@ -69,8 +76,13 @@ impl Tag {
     pub fn of_run(run: &Run) -> Vec<Self> {
         let (project, agent) = (run.project.ordinal(), run.agent.ordinal());
         let Some(execution) = &run.execution else {
-            let phase = run.status.phase();
-            return vec![Self::RunOfProject(project), Self::RunOfAgent(agent), Self::RunIn(phase)];
+            let (phase, shares) = (run.status.phase(), run.shares());
+            let mut tags =
+                vec![Self::RunOfProject(project), Self::RunOfAgent(agent), Self::RunIn(phase)];
+            tags.extend(shares.subject.as_deref().map(Self::subject));
+            tags.extend(run.parent().map(|parent| Self::RunChildOf(parent.ordinal())));
+            tags.extend(shares.ancestors.iter().map(|ancestor| Self::RunBelow(ancestor.ordinal())));
+            return tags;
         };
         let tags = [
             Some(Self::ExecutionOfProject(project)),

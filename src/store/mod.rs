@@ -13,6 +13,7 @@ mod open;
 mod pages;
 mod query;
 mod scratch;
+mod sharing;
 mod tables;
 mod trace;
 mod verify;

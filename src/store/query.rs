@@ -1,5 +1,6 @@
 //! What the engine asks of the store: state to load actors from, and history.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use redb::ReadableTable;
@@ -7,15 +8,15 @@ use serde::{Deserialize, Serialize};
 
 use super::index::{Bitmap, Page, Tag, Window, select, select_narrowed};
 use super::tables::{
-    AGENT_VERSIONS, AGENTS, APPROVALS, CHECKPOINTS, COUNTERS, DELIVERIES, DUE, ENDED, KEYS, Key,
-    LABELS, PERMITS, POSITION, PROJECTS, RECEIPTS, REPLAYS, RUNS, Rows, RunRow, STARTS,
-    TOKEN_BUCKETS, TOOLS, View,
+    AGENT_VERSIONS, AGENTS, APPROVALS, CHECKPOINTS, DELIVERIES, DUE, ENDED, KEYS, Key, LABELS,
+    PERMITS, POSITION, PROJECTS, RECEIPTS, REPLAYS, RUNS, Rows, RunRow, STARTS, TOKEN_BUCKETS,
+    TOOLS, View,
 };
 use super::{Error, trace};
 use crate::domain::access::{Key as ApiKey, Project};
 use crate::domain::agent::{Agent, AgentConfig};
 use crate::domain::approval::{Approval, ApprovalStatus};
-use crate::domain::counter::Counters;
+
 use crate::domain::delivery::{Delivery, DeliveryStatus};
 use crate::domain::id::{AgentId, ApprovalId, Id, Ordinals, ProjectId, ReplayId, RunId};
 use crate::domain::record::{Fingerprint, Receipt, Scope};
@@ -30,6 +31,8 @@ pub struct RunFilter {
     pub agent: Option<AgentId>,
     pub phase: Option<Phase>,
     pub external_id: Option<String>,
+    pub subject: Option<String>,
+    pub parent: Option<RunId>,
     /// Started at or after this.
     pub since: Option<Timestamp>,
     /// Started before this.
@@ -104,14 +107,6 @@ impl View {
             .for_each(|bucket| buckets.restore(bucket));
         Ok(buckets)
     }
-
-    pub fn counters(&self, agent: AgentId) -> Result<Counters, Error> {
-        let mut counters = Counters::default();
-        for count in self.all(COUNTERS, Key::of(agent))? {
-            counters.restore(count.tool, count.bucket, count.calls);
-        }
-        Ok(counters)
-    }
 }
 
 /// Runs.
@@ -164,16 +159,28 @@ impl View {
     ) -> Result<Page<u64>, Error> {
         let tags = [
             filter.external_id.as_deref().map(Tag::external_id),
+            filter.subject.as_deref().map(Tag::subject),
+            filter.parent.map(|parent| Tag::RunChildOf(parent.ordinal())),
             filter.phase.map(Tag::RunIn),
             filter.agent.map(|agent| Tag::RunOfAgent(agent.ordinal())),
             Some(Tag::RunOfProject(project.ordinal())),
         ];
         let tags: Vec<_> = tags.into_iter().flatten().collect();
-        if filter.since.is_none() && filter.until.is_none() {
-            return select(self, &tags, window);
-        }
+
         let span = filter.since.unwrap_or_default()..filter.until.unwrap_or(Timestamp::MAX);
-        select_narrowed(self, &tags, window, |block, mut bitmap| {
+        self.started_in(&tags, &span, window)
+    }
+
+    pub(super) fn started_in(
+        &self,
+        tags: &[Tag],
+        span: &Range<Timestamp>,
+        window: Window,
+    ) -> Result<Page<u64>, Error> {
+        if *span == (Timestamp::default()..Timestamp::MAX) {
+            return select(self, tags, window);
+        }
+        select_narrowed(self, tags, window, |block, mut bitmap| {
             // The clock may have jumped, so order says nothing; but most blocks lie wholly on
             // one side of each bound.
             let (earliest, latest) = self.require(STARTS, &Key::number(block))?;
@@ -212,7 +219,9 @@ impl View {
             let id = row?.1;
             if old.len() == limit {
                 break;
-            } else if !self.is_needed_by_session(id, cutoff)? {
+            } else if !self.is_needed_by_session(id, cutoff)?
+                && self.running_descendants(id)?.is_empty()
+            {
                 old.push(id);
             }
         }

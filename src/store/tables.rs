@@ -23,11 +23,13 @@ use crate::domain::delivery::Delivery;
 use crate::domain::extraction::{
     Attempt, Extraction, Family, OutputSchema, Tally, TallyRow, Webhook,
 };
+use crate::domain::guard::ToolSchema;
 use crate::domain::id::{ExtractionId, Id, Ordinals, RunId, SchemaId};
 use crate::domain::json::Json;
-use crate::domain::record::{Receipt, Scope};
+use crate::domain::record::{Fingerprint, Receipt, Scope};
 use crate::domain::replay::Replay;
-use crate::domain::run::{Checkpoint, Labels, Permit, Run};
+use crate::domain::run::{Checkpoint, Hold, Labels, Permit, Run};
+use crate::domain::spending::{Balance, Subject};
 use crate::domain::throttle::TokenBucket;
 use crate::domain::time::Timestamp;
 use crate::domain::tool::Tool;
@@ -62,8 +64,8 @@ tables! {
     AGENT_VERSIONS = 5, Agent;
     /// By agent and the version that set them.
     TOOLS = 6, Vec<Tool>;
-    /// By agent, bucket and a hash of the tool's name.
-    COUNTERS = 7, Count;
+    /// By agent, bucket and counter.
+    COUNTERS = 7, (Bucket, Fingerprint, u128);
     RUNS = 8, RunRow;
     /// By run.
     LABELS = 9, Labels;
@@ -114,6 +116,14 @@ tables! {
     PERMITS = 34, Permit;
     /// By project, grain, start and agent.
     ACTIVITY = 35, super::ActivityRow;
+    /// By run and counter.
+    TALLIES_OF_RUNS = 36, (Fingerprint, u128);
+    /// By agent, bucket and a hash of the subject.
+    BOOKS = 37, (Bucket, Option<Subject>, Balance);
+    /// By run and reservation.
+    HOLDS = 38, (RunId, Hold);
+    /// By run.
+    RUN_SCHEMAS = 39, Vec<ToolSchema>;
 }
 
 /// How much of the log the tables hold.
@@ -130,13 +140,6 @@ pub(super) struct RunRow {
     pub tail: Tail,
     /// The latest chunk of an execution's facts.
     pub facts: Option<u64>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Count {
-    pub tool: String,
-    pub bucket: Bucket,
-    pub calls: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -15,6 +15,7 @@ const ROUTES: &[(&str, &str, &str, u16, &[&str])] = &[
     ("GET", "/agents", "", 200, &ROLES),
     ("GET", "/agents/AGENT", "", 200, &ROLES),
     ("GET", "/agents/AGENT/versions", "", 200, &ROLES),
+    ("GET", "/agents/AGENT/spend", "", 200, &ROLES),
     ("GET", "/agent-runs", "", 200, &ROLES),
     ("GET", "/agent-runs/export", "", 200, &ROLES),
     ("GET", "/agent-runs/RUN", "", 200, &ROLES),
@@ -47,6 +48,11 @@ const ROUTES: &[(&str, &str, &str, u16, &[&str])] = &[
     ("POST", "/agent-approvals/NO/deny", "", 200, DECIDERS),
     ("POST", "/agent-approvals/sweep", "", 200, DECIDERS),
     ("POST", "/agent-runs/RUN/approvals/GRANTED/claim", "", 200, DRIVERS),
+    ("POST", "/agent-runs/RUN/reservations", r#"{"tokens":1}"#, 201, DRIVERS),
+    ("DELETE", "/agent-runs/RUN/reservations/HOLD", "", 200, DRIVERS),
+    ("PUT", "/agent-runs/RUN/tool-schemas", r#"{"tools":[]}"#, 200, DRIVERS),
+    ("POST", "/agent-runs/RUN/budget", r#"{"max_steps":999}"#, 200, ADMIN),
+    ("POST", "/agents/AGENT/replay", "", 200, ADMIN),
     ("POST", "/agent-runs/RUN/replay", "", 201, ADMIN),
     ("POST", "/agent-runs/RUN/halt", "", 200, HALTERS),
     ("POST", "/agent-runs/RUN/end", r#"{"status":"failed"}"#, 200, DRIVERS),
@@ -57,7 +63,7 @@ const ROUTES: &[(&str, &str, &str, u16, &[&str])] = &[
 /// One of everything that a route can name.
 struct World {
     run: Run,
-    ids: [(&'static str, String); 7],
+    ids: [(&'static str, String); 8],
 }
 
 impl World {
@@ -75,6 +81,7 @@ impl World {
             ("GRANTED", granted.id),
             ("REPLAY", run.post("/replay", "").created()["id"].string()),
             ("KEY", key["id"].string()),
+            ("HOLD", run.post("/reservations", json!({"tokens": 1})).created()["id"].string()),
         ];
         Self { run, ids }
     }

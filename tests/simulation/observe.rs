@@ -46,7 +46,8 @@ pub async fn everything(client: Client) -> Result<Visible> {
 }
 
 pub fn agent(config: &AgentConfig) -> Agent {
-    let limit = config.tools.iter().find_map(|tool| tool.policy.rate_limit);
+    let limit =
+        config.tools.iter().find_map(|tool| tool.policy.rate_limit.first().map(|own| own.rule));
     Agent {
         version: config.agent.version,
         killed: config.agent.settings.kill_switch,

@@ -89,6 +89,8 @@ fn every_filter_and_page_lists_what_a_plain_search_finds() {
     for _ in 0..300 {
         let mut like = || random.choice(&runs).filter(|_| random.u8(..3) == 0);
         let filter = RunFilter {
+            subject: None,
+            parent: None,
             agent: like().map(|it| it.run.agent),
             phase: like().map(|it| it.run.status.phase()),
             external_id: like().and_then(|it| it.labels.external_id.clone()),

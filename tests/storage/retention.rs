@@ -77,7 +77,7 @@ fn eventful_run(world: &World, secret: &str) -> RunId {
     world.escalate(run);
     world.wait(engine.save_checkpoint(world.may(), run, json!(secret).into(), None, None)).unwrap();
     let config = world.wait(engine.agent(world.may(), AGENT)).unwrap();
-    world.wait(engine.replay(world.may(), run, config, None)).unwrap();
+    world.wait(engine.replay(world.may(), run, config, Vec::new(), None)).unwrap();
     world.end(run);
     run
 }

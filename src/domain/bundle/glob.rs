@@ -6,7 +6,7 @@ use std::str::Chars;
 use foldhash::HashSet;
 use regex_automata::meta::Regex;
 
-use super::pattern::{Regexes, literal};
+use crate::domain::condition::{Regexes, literal};
 use crate::domain::json::shorten;
 
 /// Matches when any of its patterns does. The common shapes need no regex.

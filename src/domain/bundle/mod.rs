@@ -7,7 +7,7 @@ mod duration;
 mod finding;
 mod glob;
 mod history;
-mod pattern;
+
 mod selector;
 mod source;
 #[cfg(test)]

@@ -2,10 +2,12 @@
 //! to these.
 
 mod path;
+mod pattern;
 
 use regex_automata::meta::Regex;
 
 pub use self::path::{Found, Path, quoted_place};
+pub use self::pattern::{Regexes, literal};
 use super::json::{Json, Node, Number, ValueSet, compact};
 
 #[derive(Debug)]

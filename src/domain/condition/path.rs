@@ -63,8 +63,19 @@ impl Path {
         format!("\"{}\"", shorten(&self.text, MAX_QUOTED))
     }
 
+    /// The value each way through its `*`s, or `None` if any is missing.
+    pub fn values<'a>(&self, args: Node<'a>) -> Option<Vec<Node<'a>>> {
+        let mut values = Vec::new();
+        let all_there = self.follow(args, |found| {
+            let Found::Value(value) = found else { return Err(()) };
+            values.push(value);
+            Ok(())
+        });
+        all_there.ok().map(|()| values)
+    }
+
     /// Visits what the path names, for a rule that needs a value there.
-    pub(super) fn follow<'a, E>(
+    pub fn follow<'a, E>(
         &self,
         args: Node<'a>,
         mut visit: impl FnMut(Found<'a>) -> Result<(), E>,

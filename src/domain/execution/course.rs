@@ -36,7 +36,7 @@ impl NewExecution {
     pub fn create(self, caller: &Caller, context: Context) -> Result<LabelledRun, Error> {
         let name = &context.agent.settings.name;
         let mut created =
-            NewRun::default().start(caller.role, context).map_err(|error| match error {
+            NewRun::default().start(caller.role, None, context).map_err(|error| match error {
                 Error::KillSwitch(_) => Error::Forbidden(error.to_string()),
                 other => other,
             })?;

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::course::facts;
 use super::{Call, Credentials, Fact, StepFact, StepId, StepStatus, Submitted};
 use crate::domain::Error;
-use crate::domain::budget::HaltReason;
+use crate::domain::budget::{Cost, HaltReason};
 
 use crate::domain::json::{Document, Json};
 use crate::domain::money::Money;
@@ -153,8 +153,9 @@ impl LiveRun {
             }
         };
         events.extend(facts([Fact::Step(number, fact)]));
-        let unpriced = meter.unpriced && self.run.budget.usd.is_some();
-        let reached = self.run.budget.reached_by(self.run.spent.plus(0, meter.tokens, meter.cost));
+        let unpriced = meter.unpriced && self.caps_dollars(context);
+        let reached =
+            self.run.halt_after(Cost { tokens: meter.tokens, usd: meter.cost }.into(), context);
         match reached.or(unpriced.then_some(HaltReason::UnpricedUsage)) {
             Some(reason) => {
                 let cancels_it = RunEvent::Execution(Fact::Step(number, StepFact::Cancelled));
@@ -179,7 +180,9 @@ impl LiveRun {
             }
             Outcome::Failed(error) => report.error = error,
         }
-        let (source, late) = (Source::Client { allowed_at: None }, !self.run.is_running());
+        let succeeded = matches!(outcome, Outcome::Succeeded { .. });
+        let (source, late) =
+            (Source::Outcome { call: call.args_at, succeeded }, !self.run.is_running());
         RunEvent::StepLogged(Arc::new(Step { at: context.now, report, source, late }))
     }
 }

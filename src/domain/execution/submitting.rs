@@ -10,7 +10,7 @@ use super::settling::indeterminate_error;
 use super::{Call, Credentials, Fact, Ruled, StepFact, StepId, StepState, StepStatus};
 use crate::domain::Error;
 use crate::domain::approval::ApprovalEvent;
-use crate::domain::budget::HaltReason;
+
 use crate::domain::bundle::CallKind;
 use crate::domain::guard::{Cause, Objection, ToolCall};
 use crate::domain::id::ApprovalId;
@@ -124,7 +124,7 @@ impl LiveRun {
                 _ => Tried::Answered(revisit(number, step, at_most_once)),
             });
         }
-        if let Some(reason) = self.run.budget.reached_by(self.run.spent) {
+        if let Some(reason) = self.brake(context) {
             return Ok(Tried::Answered((self.halt(reason, context), Submitted::ExecutionTerminal)));
         }
         let (target, args_at) = (target.clone(), self.run.trace_length);
@@ -143,7 +143,13 @@ impl LiveRun {
                 reason: reason.into(),
                 guidance: String::new(),
             };
-            return Ok(Tried::Answered(self.refuse(call, submission, rule, objection, context)));
+            return Ok(Tried::Answered(self.refuse(
+                call,
+                submission,
+                rule,
+                Ruling::new(objection, context.agent.version),
+                context,
+            )));
         }
         Ok(Tried::New(call))
     }
@@ -156,8 +162,9 @@ impl LiveRun {
         context: Context,
     ) -> Result<Decided<Submitted>, Error> {
         let (number, step) = self.execution()?.1.step(id)?;
-        if context.agent.settings.kill_switch {
-            return Ok((self.halt(HaltReason::KillSwitch, context), Submitted::ExecutionTerminal));
+        // The step itself may have been the last that its own budget allows.
+        if let Some(reason) = self.brake(context).filter(|reason| !reason.is_own_cap()) {
+            return Ok((self.halt(reason, context), Submitted::ExecutionTerminal));
         }
         let (fate, answer) = match objection {
             None => (StepFact::Executing, Submitted::Proceed(id)),
@@ -181,13 +188,12 @@ impl LiveRun {
         &self,
         call: Call,
         submission: &Submission,
-        mut assessment: Assessment,
-        limit_reached: bool,
+        assessment: Assessment,
         context: Context,
     ) -> Result<Decided<Submitted>, Error> {
         let (_, ledger) = self.execution()?;
-        if context.agent.settings.kill_switch {
-            return Ok((self.halt(HaltReason::KillSwitch, context), Submitted::ExecutionTerminal));
+        if let Some(reason) = self.brake(context) {
+            return Ok((self.halt(reason, context), Submitted::ExecutionTerminal));
         }
         let by_bundle = assessment.bundle_rule();
         if let Some((wait, max_wait)) = assessment.wait_for_token() {
@@ -200,7 +206,12 @@ impl LiveRun {
             ));
         }
         let (number, id) = (ledger.steps().len() as u32, call.id);
-        let objection = assessment.take_objection(&call.target, limit_reached);
+        let objection = assessment.objection(&call.target);
+        let counted = assessment.counted(&call.target, objection.as_ref().map(|own| own.action));
+        let ruling = |objection: Objection| {
+            let action = objection.action;
+            assessment.ruling(objection, action, context.agent.version)
+        };
         let rule = objection
             .as_ref()
             .filter(|o| !matches!(o.cause, Cause::Bundle(_)))
@@ -214,21 +225,25 @@ impl LiveRun {
                     Fact::Step(number, StepFact::Allowed(Some(rule))),
                     Fact::Step(number, StepFact::Executing),
                 ]));
-                events.extend(assessment.take_slot().map(RunEvent::SlotTaken));
+
                 (events, Submitted::Proceed(id))
             }
             Some(objection) if objection.action == Action::Block => {
-                self.refuse(call, submission, rule, objection, context)
+                self.refuse(call, submission, rule, ruling(objection), context)
             }
             Some(objection) => {
                 let args = submission.call.args.clone().unwrap_or_else(Json::null);
                 let mut approval =
-                    self.approval_for(&call.target, args, &objection, &mut assessment, context);
+                    self.approval_for(&call.target, args, &objection, &assessment, context);
                 approval.step = Some(id);
                 approval.expires_at.get_or_insert(context.now.plus(context.terms.approval_timeout));
                 let approval_id = approval.id;
-                let mut events =
-                    vec![traced(submission, ruled(objection, context), Some(approval_id), context)];
+                let mut events = vec![traced(
+                    submission,
+                    Source::Guard(Box::new(ruling(objection))),
+                    Some(approval_id),
+                    context,
+                )];
                 events.extend(facts([
                     Fact::Proposed(Arc::new(call)),
                     Fact::Step(number, StepFact::AwaitingApproval(rule)),
@@ -239,7 +254,8 @@ impl LiveRun {
                 (events, Submitted::AwaitingApproval(id, Some(approval_id)))
             }
         };
-        events.extend(assessment.token_taken());
+        events.extend(counted);
+        events.extend(assessment.dissent(&submission.call, context.now).map(|(_, step)| step));
         Ok((events, answer))
     }
 
@@ -248,7 +264,7 @@ impl LiveRun {
         call: Call,
         submission: &Submission,
         rule: Ruled,
-        objection: Objection,
+        ruling: Ruling,
         context: Context,
     ) -> Decided<Submitted> {
         let number = self.ledger.as_ref().map_or(0, |ledger| ledger.steps().len() as u32);
@@ -258,7 +274,7 @@ impl LiveRun {
             reason: reason.clone(),
             rule_id: Some(rule.id.clone()),
         };
-        let mut events = vec![traced(submission, ruled(objection, context), None, context)];
+        let mut events = vec![traced(submission, Source::Guard(Box::new(ruling)), None, context)];
         let denied = StepFact::Denied { rule: Some(rule), reason };
         events.extend(facts([Fact::Proposed(Arc::new(call)), Fact::Step(number, denied)]));
         (events, answer)
@@ -304,11 +320,6 @@ fn revisit(number: u32, step: &StepState, at_most_once: bool) -> Decided<Submitt
 fn by_tool(objection: &Objection) -> Ruled {
     let (id, reason) = (objection.cause.name().into(), Some(objection.reason.as_str().into()));
     Ruled { id, reason, policy_hash: None }
-}
-
-fn ruled(objection: Objection, context: Context) -> Source {
-    let (action, agent_version) = (objection.action, context.agent.version);
-    Source::Guard(Box::new(Ruling { objection, action, agent_version }))
 }
 
 /// The step's entry in the trace, which holds its arguments and counts toward the budget.

@@ -1,11 +1,14 @@
 //! Objections, with what a model is told about each.
 
 use super::{Cause, Objection, Rule, ValidationError};
-use crate::domain::json::{shorten, sole_member};
+use crate::domain::condition::quoted_place;
+use crate::domain::json::{Node, shorten, sole_member};
 use crate::domain::tool::Action;
 
 const MAX_NAME: usize = 256;
 const MAX_SENTENCE: usize = 1_000;
+/// Characters of a value that a message repeats.
+const MAX_QUOTED: usize = 80;
 /// Errors that are spelt out; the rest are only counted.
 const MAX_SPELT_OUT: usize = 10;
 
@@ -30,6 +33,15 @@ pub fn block_guidance(tool_name: &str, reason: &str, advice: &str) -> String {
 
 fn clause(reason: &str) -> std::borrow::Cow<'_, str> {
     shorten(reason.strip_suffix('.').unwrap_or(reason), MAX_SENTENCE)
+}
+
+pub(super) fn quote(text: &str) -> std::borrow::Cow<'_, str> {
+    shorten(text, MAX_QUOTED)
+}
+
+/// A value and its place.
+pub(super) fn describe(node: Node<'_>) -> String {
+    format!("{} ({})", quoted_place(node), quote(node.text()))
 }
 
 /// A broken rule, before it is known what is done about it.

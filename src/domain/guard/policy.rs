@@ -1,19 +1,18 @@
-//! A tool's policy, compiled. A rule that cannot be evaluated is violated.
+//! The rules that judge a call by itself, compiled. A rule that cannot be evaluated is violated.
 
-use super::guidance::Violation;
+use super::guidance::{Violation, describe, quote};
 use super::hours::Window;
 use super::{Rule, Setting};
-use crate::domain::condition::{Condition, Found, Holds, Path, Test, quoted_place};
-use crate::domain::json::{Document, Json, Kind, Node, Number, ValueSet, shorten, sole_member};
-use crate::domain::tool::{MaxValue, Policy, ValueList};
+use crate::domain::condition::{Condition, Found, Holds, Path, Regexes, Test};
+use crate::domain::json::{Document, Json, Kind, Node, Number, ValueSet, sole_member};
+use crate::domain::tool::{Action, Enforced, MaxValue, Patterns, Tool, ValueList};
 
-/// Characters of a value, and allowed values, that a message repeats.
-const MAX_QUOTED: usize = 80;
+/// Allowed values that a message repeats.
 const MAX_LISTED: usize = 10;
 
-/// In the order in which they are checked.
+/// Those that block come first, so the first that is violated prevails.
 #[derive(Debug)]
-pub struct Rules(Vec<Requirement>);
+pub struct Rules(Vec<(Action, Requirement)>);
 
 #[derive(Debug)]
 enum Requirement {
@@ -31,44 +30,36 @@ struct ValueRule {
 
 impl Rules {
     /// An error starts with the field at fault.
-    pub fn compile(policy: &Policy) -> Result<Self, String> {
-        let mut rules = Vec::new();
+    pub fn compile(tool: &Tool, regexes: &mut Regexes) -> Result<Self, String> {
+        let (policy, mut rules) = (&tool.policy, Vec::new());
+        let mut require =
+            |own: &Option<Action>, rule| rules.push((own.unwrap_or(tool.on_violation), rule));
         if let Some(minimum) = &policy.confidence_min {
             let number = Number::parse(minimum.text());
             if !(Number::parse("0")..=Number::parse("1")).contains(&number) {
                 return Err("confidence_min must be a number from 0 to 1".to_owned());
             }
-            rules.push(Requirement::Confidence(minimum.clone()));
+            require(&None, Requirement::Confidence(minimum.clone()));
         }
-        let mut require = |rule, condition, advice| {
-            rules.push(Requirement::Value(ValueRule { rule, condition, advice }));
-        };
-        if let Some(MaxValue { field, limit }) = &policy.max_value {
-            Number::parse(limit.text()).ok_or("max_value.limit must be a number")?;
-            let (path, test) = (path(Rule::MaxValue, field)?, Test::AtMost(limit.clone()));
-            let advice = format!(
-                "{} must be a number no greater than {}. Do not split the call to get under the \
-                 limit; if more is needed, tell the user.",
-                path.quoted(),
-                quote(limit.text())
-            );
-            require(Rule::MaxValue, Condition { path, holds: Holds::ForEach, test }, advice);
+        for Enforced { rule, on_violation } in &policy.max_value {
+            require(on_violation, Requirement::Value(at_most(rule)?));
         }
-        if let Some(list) = &policy.allowed_values {
-            let condition = listed(Rule::AllowedValues, list, Holds::ForEach)?;
-            require(Rule::AllowedValues, condition, offer(&list.values));
+        for Enforced { rule, on_violation } in &policy.allowed_values {
+            require(on_violation, Requirement::Value(allowing(rule)?));
         }
-        if let Some(list) = &policy.blocked_values {
-            let condition = listed(Rule::BlockedValues, list, Holds::Nowhere)?;
-            let field = condition.path.quoted();
-            let advice =
-                format!("Use another value for {field}, or tell the user that you cannot.");
-            require(Rule::BlockedValues, condition, advice);
+        for Enforced { rule, on_violation } in &policy.blocked_values {
+            require(on_violation, Requirement::Value(blocking(rule)?));
         }
-        if let Some(hours) = &policy.active_hours {
-            let window = Window::compile(hours).map_err(|cure| format!("active_hours {cure}"))?;
-            rules.push(Requirement::Hours(window));
+        for Enforced { rule, on_violation } in &policy.blocked_patterns {
+            for rule in blocking_patterns(rule, regexes)? {
+                require(on_violation, Requirement::Value(rule));
+            }
         }
+        for Enforced { rule, on_violation } in &policy.active_hours {
+            let window = Window::compile(rule).map_err(|cure| format!("active_hours {cure}"))?;
+            require(on_violation, Requirement::Hours(window));
+        }
+        rules.sort_by_key(|(action, _)| *action);
         Ok(Self(rules))
     }
 
@@ -77,25 +68,75 @@ impl Rules {
         args: Node<'_>,
         context: Option<&Json>,
         setting: Setting,
-    ) -> Result<(), Violation> {
-        self.0.iter().try_for_each(|rule| match rule {
-            Requirement::Confidence(minimum) => check_confidence(minimum, context),
-            Requirement::Value(rule) => rule.check(args),
-            Requirement::Hours(window) => window.check(setting),
+    ) -> Option<(Action, Violation)> {
+        self.0.iter().find_map(|(action, rule)| {
+            let checked = match rule {
+                Requirement::Confidence(minimum) => check_confidence(minimum, context),
+                Requirement::Value(rule) => rule.check(args),
+                Requirement::Hours(window) => window.check(setting),
+            };
+            Some((*action, checked.err()?))
         })
     }
 
     /// Only the rules that depend on nothing but the arguments.
-    pub fn check_values(&self, args: Node<'_>) -> Result<(), Violation> {
-        self.0.iter().try_for_each(|rule| match rule {
-            Requirement::Value(rule) => rule.check(args),
-            Requirement::Confidence(_) | Requirement::Hours(_) => Ok(()),
+    pub fn check_values(&self, args: Node<'_>) -> Option<(Action, Violation)> {
+        self.0.iter().find_map(|(action, rule)| match rule {
+            Requirement::Value(rule) => Some((*action, rule.check(args).err()?)),
+            Requirement::Confidence(_) | Requirement::Hours(_) => None,
         })
     }
 }
 
-fn path(rule: Rule, field: &str) -> Result<Path, String> {
-    Path::parse(field).map_err(|cure| format!("{}.field {cure}", rule.name()))
+/// `key` is the rule's member that holds `text`.
+pub(super) fn path(rule: Rule, key: &str, text: &str) -> Result<Path, String> {
+    Path::parse(text).map_err(|cure| format!("{}.{key} {cure}", rule.name()))
+}
+
+fn at_most(MaxValue { field, limit }: &MaxValue) -> Result<ValueRule, String> {
+    Number::parse(limit.text()).ok_or("max_value.limit must be a number")?;
+    let (rule, test) = (Rule::MaxValue, Test::AtMost(limit.clone()));
+    let path = path(rule, "field", field)?;
+    let advice = format!(
+        "{} must be a number no greater than {}. Do not split the call to get under the limit; if \
+         more is needed, tell the user.",
+        path.quoted(),
+        quote(limit.text())
+    );
+    Ok(ValueRule { rule, condition: Condition { path, holds: Holds::ForEach, test }, advice })
+}
+
+fn allowing(list: &ValueList) -> Result<ValueRule, String> {
+    let rule = Rule::AllowedValues;
+    Ok(ValueRule {
+        rule,
+        condition: listed(rule, list, Holds::ForEach)?,
+        advice: offer(&list.values),
+    })
+}
+
+fn blocking(list: &ValueList) -> Result<ValueRule, String> {
+    let rule = Rule::BlockedValues;
+    let condition = listed(rule, list, Holds::Nowhere)?;
+    let field = condition.path.quoted();
+    let advice = format!("Use another value for {field}, or tell the user that you cannot.");
+    Ok(ValueRule { rule, condition, advice })
+}
+
+/// The model is not shown the pattern, which would only help it to word its way round.
+fn blocking_patterns(list: &Patterns, regexes: &mut Regexes) -> Result<Vec<ValueRule>, String> {
+    let rule = Rule::BlockedPatterns;
+    if list.patterns.is_empty() {
+        return Err("blocked_patterns.patterns is empty; add one or remove the rule".into());
+    }
+    let compile = |(index, pattern): (usize, &String)| {
+        let regex = regexes.re2(pattern);
+        let regex = regex.map_err(|why| format!("blocked_patterns.patterns[{index}] {why}"))?;
+        let (path, test) = (path(rule, "field", &list.field)?, Test::Matches(regex));
+        let advice = "Do not reword it to get past the rule; tell the user that you cannot.".into();
+        Ok(ValueRule { rule, condition: Condition { path, holds: Holds::Nowhere, test }, advice })
+    };
+    list.patterns.iter().enumerate().map(compile).collect()
 }
 
 fn listed(rule: Rule, list: &ValueList, holds: Holds) -> Result<Condition, String> {
@@ -105,7 +146,7 @@ fn listed(rule: Rule, list: &ValueList, holds: Holds) -> Result<Condition, Strin
             Document::read(value).map_err(|cure| format!("{}.values {cure}", rule.name()))?;
         set.insert(value.root());
     }
-    Ok(Condition { path: path(rule, &list.field)?, holds, test: Test::OneOf(set) })
+    Ok(Condition { path: path(rule, "field", &list.field)?, holds, test: Test::OneOf(set) })
 }
 
 fn offer(values: &[Json]) -> String {
@@ -115,10 +156,6 @@ fn offer(values: &[Json]) -> String {
         0 => format!("The allowed values are {}.", listed.join(", ")),
         more => format!("The allowed values are {} and {more} more.", listed.join(", ")),
     }
-}
-
-fn quote(text: &str) -> std::borrow::Cow<'_, str> {
-    shorten(text, MAX_QUOTED)
 }
 
 fn check_confidence(minimum: &Json, context: Option<&Json>) -> Result<(), Violation> {
@@ -145,7 +182,6 @@ impl ValueRule {
     #[cold]
     fn violation(&self, culprit: Found<'_>) -> Violation {
         let field = self.condition.path.quoted();
-        let describe = |node: Node<'_>| format!("{} ({})", quoted_place(node), quote(node.text()));
         let reason = match (culprit, &self.condition.test) {
             (Found::Nothing, _) => format!("{field} is missing"),
             (Found::DeadEnd(node), _) => {
@@ -157,12 +193,14 @@ impl ValueRule {
             (Found::Value(node), Test::AtMost(limit)) if node.kind() == Kind::Number => {
                 format!("{} exceeds the limit of {}", describe(node), quote(limit.text()))
             }
-            (Found::Value(node), Test::AtMost(_)) => format!("{} is not a number", describe(node)),
-            (Found::Value(node), _) if self.rule == Rule::BlockedValues => {
-                format!("{} is a blocked value", describe(node))
-            }
             (Found::Value(node), _) => {
-                format!("{} is not one of the allowed values", describe(node))
+                let problem = match self.rule {
+                    Rule::MaxValue => "is not a number",
+                    Rule::BlockedValues => "is a blocked value",
+                    Rule::BlockedPatterns => "matches a blocked pattern",
+                    _ => "is not one of the allowed values",
+                };
+                format!("{} {problem}", describe(node))
             }
         };
         Violation { rule: self.rule, reason, advice: self.advice.clone() }

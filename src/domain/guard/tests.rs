@@ -5,9 +5,11 @@ use chrono_tz::Tz;
 use serde_json::json;
 
 use super::*;
-use crate::domain::tool::{ActiveHours, MaxValue, Policy, ValueList};
+use crate::domain::run::Assessment;
+use crate::domain::tool::{ActiveHours, Enforced, MaxValue, Policy, ValueList};
 
-const ANY_TIME: Setting = Setting { unknown_tools: None, timezone: Tz::UTC, now: Timestamp::MAX };
+const ANY_TIME: Setting =
+    Setting { unknown_tools: None, max_repeats: None, timezone: Tz::UTC, now: Timestamp::MAX };
 
 fn text(json: impl ToString) -> Json {
     Json::parse(&json.to_string()).unwrap()
@@ -30,11 +32,11 @@ fn toolbox(tool: Tool) -> Toolbox {
 
 fn max_value(field: &str, limit: &str) -> Policy {
     let rule = MaxValue { field: field.into(), limit: text(limit) };
-    Policy { max_value: Some(rule), ..Policy::default() }
+    Policy { max_value: vec![rule.into()], ..Policy::default() }
 }
 
-fn list(field: &str, values: &str) -> Option<ValueList> {
-    Some(ValueList { field: field.into(), values: values.split(' ').map(text).collect() })
+fn list(field: &str, values: &str) -> Vec<Enforced<ValueList>> {
+    vec![ValueList { field: field.into(), values: values.split(' ').map(text).collect() }.into()]
 }
 
 fn allowed(field: &str, values: &str) -> Policy {
@@ -46,7 +48,7 @@ fn blocked(field: &str, values: &str) -> Policy {
 }
 
 fn hours(start: u16, end: u16, days: Option<Vec<u8>>) -> Policy {
-    Policy { active_hours: Some(ActiveHours { start, end, days }), ..Policy::default() }
+    Policy { active_hours: vec![ActiveHours { start, end, days }.into()], ..Policy::default() }
 }
 
 fn call(name: &str, args: impl ToString) -> ToolCall {
@@ -271,14 +273,18 @@ fn a_recheck_applies_only_what_blocks_on_the_arguments() {
     let tool = Tool { args_schema: text(r#"{"required":["n"]}"#), ..refund(policy) };
     let lenient = toolbox(Tool { on_violation: Action::Escalate, ..tool.clone() });
     let strict = toolbox(tool);
+    let recheck = |tools: &Toolbox, name, args: &Json, unknown_tools| {
+        Assessment::from(tools.judge_approved(name, args, Setting { unknown_tools, ..ANY_TIME }))
+            .unless_blocked(name)
+    };
     let (small, large) = (text(r#"{"n":5}"#), text(r#"{"n":6}"#));
-    assert_eq!(strict.recheck("issue_refund", &text(json!(small.text())), None), Ok(small));
-    assert!(strict.recheck("issue_refund", &large, None).is_err());
-    assert!(lenient.recheck("issue_refund", &large, None).is_ok());
-    assert!(lenient.recheck("issue_refund", &text("{}"), None).is_err());
-    assert!(lenient.recheck("Issue_Refund", &large, None).is_err());
-    assert!(lenient.recheck("other", &large, Some(Action::Escalate)).is_ok());
-    assert!(lenient.recheck("other", &large, Some(Action::Block)).is_err());
+    assert_eq!(recheck(&strict, "issue_refund", &text(json!(small.text())), None), Ok(small));
+    assert!(recheck(&strict, "issue_refund", &large, None).is_err());
+    assert!(recheck(&lenient, "issue_refund", &large, None).is_ok());
+    assert!(recheck(&lenient, "issue_refund", &text("{}"), None).is_err());
+    assert!(recheck(&lenient, "Issue_Refund", &large, None).is_err());
+    assert!(recheck(&lenient, "other", &large, Some(Action::Escalate)).is_ok());
+    assert!(recheck(&lenient, "other", &large, Some(Action::Block)).is_err());
 }
 
 #[test]

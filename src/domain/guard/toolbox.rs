@@ -2,66 +2,32 @@
 
 use std::sync::Arc;
 
+use foldhash::HashMap;
+
 use super::args::Args;
+use super::compiled::{Guard, InvalidTool, MAX_NAME_CHARS, about};
 use super::guidance::{Violation, invalid_args, unusable_tool};
-use super::names::{Match, Names, is_blank};
+use super::names::{Match, Names};
 use super::policy::Rules;
+use super::priors::Prerequisite;
+use super::quotas::Quota;
 use super::{Judgement, Objection, Setting, ToolCall};
-use crate::domain::json::{Json, Node, shorten};
-use crate::domain::schema::Schema;
+use crate::domain::condition::Regexes;
+use crate::domain::json::{Document, Json, Node, shorten};
+use crate::domain::record::Fingerprint;
 use crate::domain::tool::{Action, Tool};
 
-const MAX_NAME_CHARS: usize = 256;
-
 /// A call this large is slow to read, whatever the schema.
-const QUICK_BYTES: usize = 32 << 10;
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{message}")]
-pub struct InvalidTool {
-    /// Whether the fault lies in `args_schema`.
-    pub in_schema: bool,
-    pub message: String,
-}
-
-impl InvalidTool {
-    fn new(tool: &Tool, in_schema: bool, problem: &str) -> Self {
-        Self { in_schema, message: about(tool, problem) }
-    }
-}
-
-fn about(tool: &Tool, text: &str) -> String {
-    format!("tool \"{}\": {text}", shorten(&tool.name, MAX_NAME_CHARS))
-}
-
+pub(super) const QUICK_BYTES: usize = 32 << 10;
 #[derive(Debug)]
 pub struct Toolbox {
     tools: Arc<[Tool]>,
     /// In the order of `tools`.
     guards: Vec<Result<Guard, InvalidTool>>,
     names: Names,
+    /// The `requires_prior` rules, by the tool that they require.
+    prerequisites: HashMap<String, Vec<Arc<Prerequisite>>>,
     warnings: Vec<String>,
-}
-
-#[derive(Debug)]
-struct Guard {
-    schema: Schema,
-    rules: Rules,
-}
-
-impl Guard {
-    fn compile(tool: &Tool) -> Result<Self, InvalidTool> {
-        if is_blank(&tool.name) || tool.name.chars().count() > MAX_NAME_CHARS {
-            let cure =
-                format!("name must have 1 to {MAX_NAME_CHARS} characters besides separators");
-            return Err(InvalidTool::new(tool, false, &cure));
-        }
-        let schema = Schema::compile(&tool.args_schema)
-            .map_err(|problem| InvalidTool::new(tool, true, &format!("args_schema {problem}")))?;
-        let rules = Rules::compile(&tool.policy)
-            .map_err(|problem| InvalidTool::new(tool, false, &format!("policy.{problem}")))?;
-        Ok(Self { schema, rules })
-    }
 }
 
 impl Toolbox {
@@ -75,7 +41,9 @@ impl Toolbox {
 
     /// For a stored config: a tool that no longer compiles blocks every call to it.
     pub fn reopen(tools: Arc<[Tool]>) -> Self {
-        let mut guards: Vec<_> = tools.iter().map(Guard::compile).collect();
+        let mut regexes = Regexes::default();
+        let mut guards =
+            Vec::from_iter(tools.iter().map(|tool| Guard::compile(tool, &tools, &mut regexes)));
         let mut names = Names::default();
         for (position, tool) in tools.iter().enumerate() {
             if let Err(earlier) = names.insert(&tool.name, position) {
@@ -93,7 +61,11 @@ impl Toolbox {
                 Err(invalid) => warnings.push(invalid.message.clone()),
             }
         }
-        Self { tools, guards, names, warnings }
+        let mut prerequisites = HashMap::<_, Vec<_>>::default();
+        for rule in guards.iter().flatten().flat_map(|guard| &guard.prerequisites) {
+            prerequisites.entry(rule.tool.clone()).or_default().push(rule.clone());
+        }
+        Self { tools, guards, names, prerequisites, warnings }
     }
 
     pub fn tools(&self) -> &Arc<[Tool]> {
@@ -110,7 +82,7 @@ impl Toolbox {
         if bytes + tool_name.len() > QUICK_BYTES {
             return true;
         }
-        let is_slow = |guard: &Guard| guard.schema.is_slow(bytes);
+        let is_slow = |guard: &Guard| guard.is_slow(bytes);
         matches!(self.names.find(tool_name),
             Match::Tool(position) if self.guards[position].as_ref().is_ok_and(is_slow))
     }
@@ -123,72 +95,78 @@ impl Toolbox {
         }
     }
 
+    pub(super) fn is_prerequisite(&self, called: &str) -> bool {
+        !self.prerequisites.is_empty() && !self.rules_met_by(called).is_empty()
+    }
+
+    /// What a successful call of this tool proves to the rules that require it.
+    pub(super) fn evidence_from(&self, called: &str, args: Option<&Json>) -> Vec<Fingerprint> {
+        let args = Args::new(args);
+        let args = args.read().ok();
+        let evidence = |rule: &Arc<Prerequisite>| rule.evidence(args.as_ref().map(Document::root));
+        self.rules_met_by(called).iter().filter_map(evidence).collect()
+    }
+
+    fn rules_met_by(&self, called: &str) -> &[Arc<Prerequisite>] {
+        let rules = self.registered_name(called).and_then(|name| self.prerequisites.get(name));
+        rules.map_or(&[], Vec::as_slice)
+    }
+
     pub fn judge(&self, call: &ToolCall, setting: Setting) -> Judgement<'_> {
-        let (name, args) = (&call.tool_name, call.args.as_ref());
-        self.examine(name, args, setting.unknown_tools, |_, rules, args| {
+        self.examine(&call.tool_name, call.args.as_ref(), setting, |rules, args| {
             rules.check(args, call.context.as_ref(), setting)
         })
     }
 
-    /// For arguments that a person has approved or edited. Only what would block them counts, and
-    /// neither confidence nor the hour. Gives them as they would be dispatched.
-    pub fn recheck(
-        &self,
-        tool_name: &str,
-        args: &Json,
-        unknown_tools: Option<Action>,
-    ) -> Result<Json, Objection> {
-        let unknown_tools = unknown_tools.filter(|&action| action == Action::Block);
-        let judgement = self.examine(tool_name, Some(args), unknown_tools, |tool, rules, args| {
-            match tool.on_violation {
-                Action::Block => rules.check_values(args),
-                Action::Escalate => Ok(()),
-            }
-        });
-        judgement.objection.map_or(Ok(judgement.args), Err)
+    /// For arguments that a person has approved or edited: neither confidence nor the hour counts.
+    pub fn judge_approved(&self, tool_name: &str, args: &Json, setting: Setting) -> Judgement<'_> {
+        self.examine(tool_name, Some(args), setting, Rules::check_values)
     }
 
     fn examine(
         &self,
         name: &str,
         args: Option<&Json>,
-        unknown_tools: Option<Action>,
-        policy: impl FnOnce(&Tool, &Rules, Node<'_>) -> Result<(), Violation>,
+        setting: Setting,
+        policy: impl FnOnce(&Rules, Node<'_>) -> Option<(Action, Violation)>,
     ) -> Judgement<'_> {
         let args = Args::new(args);
-        let (mut registered, mut validated) = (None, false);
-        let check = || match self.names.find(name) {
+        let mut judgement = Judgement::new(args.json.clone());
+        let outright = match self.names.find(name) {
             Match::Tool(position) => {
-                let tool = *registered.insert(&self.tools[position]);
-                let guard = self.guards[position].as_ref();
-                let guard = guard.map_err(|invalid| unusable_tool(name, &invalid.message))?;
-                let args = args.read_object().map_err(|error| invalid_args(name, vec![error]))?;
-                validated = true;
-                guard
-                    .schema
-                    .validate_document(&args)
-                    .map_err(|errors| invalid_args(name, errors))?;
-                policy(tool, &guard.rules, args.root())
-                    .map_err(|violation| violation.objection(name, tool.on_violation))
+                let tool = *judgement.tool.insert(&self.tools[position]);
+                match &self.guards[position] {
+                    Ok(guard) => guard.examine(tool, name, &args, setting, policy, &mut judgement),
+                    Err(invalid) => Err(unusable_tool(name, &invalid.message)),
+                }
             }
             Match::NearMiss(position) => {
                 let violation = Violation::near_miss(name, &self.tools[position].name);
                 Err(violation.objection(name, Action::Block))
             }
-            Match::Unknown => check_unknown(name, &args, unknown_tools),
+            Match::Unknown => examine_unknown(name, &args, setting, &mut judgement.quotas),
         };
-        let objection = check().err();
-        Judgement { tool: registered, validated, args: args.json, objection }
+        outright.err().into_iter().for_each(|objection| objection.raise(&mut judgement.objection));
+        judgement
     }
 }
 
 /// Arguments with two readings are blocked even here: the trace or an approver would see one, and
 /// the tool perhaps the other.
-fn check_unknown(name: &str, args: &Args, action: Option<Action>) -> Result<(), Objection> {
-    if action != Some(Action::Block) {
-        args.read().map_err(|error| invalid_args(name, vec![error]))?;
+fn examine_unknown(
+    name: &str,
+    args: &Args,
+    Setting { unknown_tools, max_repeats, .. }: Setting,
+    quotas: &mut Vec<Quota>,
+) -> Result<(), Objection> {
+    if unknown_tools != Some(Action::Block) {
+        let args = args.read().map_err(|error| invalid_args(name, vec![error]))?;
+        quotas.extend(
+            max_repeats.map(|most| Quota::of_repeats(name, args.root(), most, Action::Block)),
+        );
     }
-    action.map_or(Ok(()), |action| Err(Violation::unknown_tool(name).objection(name, action)))
+    unknown_tools
+        .map_or(Ok(()), |action| Err(Violation::unknown_tool(name).objection(name, action)))
 }
 
 fn name_clash(earlier: &Tool, later: &Tool) -> InvalidTool {

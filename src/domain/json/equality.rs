@@ -68,7 +68,8 @@ impl ValueSet {
     }
 }
 
-fn canonical(value: Node<'_>) -> Vec<u8> {
+/// Bytes that are equal for equal values, and for no others.
+pub fn canonical(value: Node<'_>) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(32);
     write_canonical(value, &mut bytes);
     bytes

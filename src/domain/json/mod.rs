@@ -11,7 +11,7 @@ mod text;
 
 pub use compact::{compact, write_sorted};
 pub use document::{Document, Elements, Kind, MAX_NESTING, Members, Node, Unreadable};
-pub use equality::{ValueSet, first_repeat, loose_key, same_value};
+pub use equality::{ValueSet, canonical, first_repeat, loose_key, same_value};
 pub use member::sole_member;
 pub use number::{Divisor, Number};
 pub use scan::{member, nests_deeper_than, numeric_members};

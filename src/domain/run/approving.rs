@@ -5,6 +5,7 @@ use crate::domain::Error;
 use crate::domain::approval::{
     Approval, ApprovalEvent, ApprovalStatus, ClosedReason, Decider, Resolution,
 };
+use crate::domain::counter::{Counted, Slot};
 use crate::domain::delivery::Topic;
 use crate::domain::guard::Objection;
 use crate::domain::id::ApprovalId;
@@ -24,6 +25,14 @@ pub struct Review {
 pub enum Choice {
     Approve { edited_args: Option<Json> },
     Deny,
+}
+
+/// Edited arguments that nothing blocks.
+#[derive(Clone, Debug)]
+pub struct Edited {
+    pub args: Json,
+    /// What they add to totals, in place of what the proposed ones did.
+    pub totals: Vec<Slot>,
 }
 
 impl LiveRun {
@@ -46,7 +55,7 @@ impl LiveRun {
         &self,
         id: ApprovalId,
         by: Decider,
-        edit: Option<Result<Json, Objection>>,
+        edit: Option<Result<Edited, Objection>>,
         context: Context,
     ) -> Result<Vec<RunEvent>, Error> {
         let approval = self.approval(id)?;
@@ -56,7 +65,7 @@ impl LiveRun {
         }
         if !approval.is_pending() {
             let repeats = approval.approved_args().is_some_and(|approved| match &edit {
-                Some(edit) => edit.as_ref().is_ok_and(|args| same_value(args, approved)),
+                Some(edit) => edit.as_ref().is_ok_and(|edit| same_value(&edit.args, approved)),
                 None => true,
             });
             return if repeats {
@@ -66,12 +75,19 @@ impl LiveRun {
             };
         }
         check_approver(approval, &by)?;
-        context.agent.refuse_if_killed()?;
-        let edited_args = edit.transpose().map_err(|objection| {
+        self.refuse_dispatch(context)?;
+        let edit = edit.transpose().map_err(|objection| {
             Error::Invalid(format!("the edited `args` are not allowed: {}", objection.reason))
         })?;
-        let edited_args = edited_args.filter(|args| !same_value(args, &approval.args));
-        Ok(self.resolve(approval, Resolution::Approved { by, edited_args }, context))
+        let edit = edit.filter(|edit| !same_value(&edit.args, &approval.args));
+        let (edited_args, totals) = edit.map(|edit| (edit.args, edit.totals)).unzip();
+        let mut events = self.resolve(approval, Resolution::Approved { by, edited_args }, context);
+        if let Some(totals) = totals {
+            let proposed = approval.slots.iter().filter(|slot| slot.counts == Counted::Total);
+            events.extend(proposed.copied().map(RunEvent::SlotReturned));
+            events.extend(totals.into_iter().map(RunEvent::SlotTaken));
+        }
+        Ok(events)
     }
 
     pub fn deny(
@@ -96,7 +112,7 @@ impl LiveRun {
         context.agent.refuse_if_killed()?;
         match self.run.status {
             status if status.is_aborted() => Err(Error::RunStopped(status)),
-            _ => Ok(()),
+            _ => context.above.refuse_if_orphaned(),
         }
     }
 
@@ -130,7 +146,7 @@ impl LiveRun {
         let mut events = vec![RunEvent::Approval(approval.id, ApprovalEvent::Resolved(resolution))];
         events.extend(passing);
         if !goes_ahead {
-            events.extend(approval.slot.clone().map(RunEvent::SlotReturned));
+            events.extend(approval.slots.iter().copied().map(RunEvent::SlotReturned));
         }
         if context.agent.settings.notify_resolved {
             events.extend(self.announce(Topic::ApprovalResolved(approval.id), context));

@@ -5,25 +5,32 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::RunEvent;
+use super::{Edited, RunEvent};
+use crate::domain::approval::Approval;
 use crate::domain::bundle::{ApprovalConfig, Finding};
-use crate::domain::counter::Slot;
+use crate::domain::counter::{Counted, Counters, Reading, Slot, Tallies};
 use crate::domain::execution::Ruled;
 use crate::domain::guard::{
-    Cause, Objection, Rule, Setting, ToolCall, Toolbox, block_guidance, escalation_guidance,
+    Cause, Judgement, Need, Objection, Priors, Quota, Rule, block_guidance, escalation_guidance,
 };
 use crate::domain::json::Json;
+use crate::domain::step::Ruling;
 use crate::domain::throttle::TokenBucket;
-use crate::domain::tool::{Action, Period, RateLimit};
+use crate::domain::tool::Action;
 
 #[derive(Clone, Debug)]
 pub struct Assessment {
-    /// From the name, the schema or the tool's policy.
+    /// From the name, the schemas or the tool's policy.
     objection: Option<Objection>,
-    /// The slot that the call must ask its agent for.
-    pub metered: Option<Metered>,
+    pub quotas: Vec<Quota>,
+    needs: Vec<Need>,
+    /// Of the counters that the call did not fit under.
+    readings: Vec<Reading>,
+    by_run_schema: bool,
     /// `None` if the agent has no bundle.
     pub bundled: Option<Box<Bundled>>,
+    /// What the agent's shadow tools say of the same call.
+    pub shadow: Option<Box<Assessment>>,
     requires_approval: bool,
     pub(super) registered: bool,
     pub(super) validated: bool,
@@ -32,14 +39,7 @@ pub struct Assessment {
     pub(super) safe_result: Option<Json>,
     /// Whether the time of the call mattered.
     pub timed: bool,
-    pub has_value_rules: bool,
-}
-
-#[derive(Clone, Debug)]
-pub struct Metered {
-    pub slot: Slot,
-    pub limit: RateLimit,
-    pub when_full: Action,
+    pub reads_args: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -52,50 +52,118 @@ pub struct Bundled {
     pub token: Option<Result<TokenBucket, Duration>>,
 }
 
-impl Assessment {
-    pub fn of(call: &ToolCall, toolbox: &Toolbox, setting: Setting) -> Self {
-        let judgement = toolbox.judge(call, setting);
-        let (validated, objection) = (judgement.validated, judgement.objection);
-        let mut assessment = Self { validated, objection, ..Self::of_no_tool(judgement.args) };
-        if let Some(tool) = judgement.tool {
-            let limit = tool.policy.rate_limit.filter(|_| !assessment.is_blocked());
-            assessment.metered = limit.map(|limit| {
-                let slot = Slot::new(&tool.name, setting.now, setting.timezone);
-                Metered { slot, limit, when_full: tool.on_violation }
-            });
-            assessment.registered = true;
-            assessment.requires_approval = tool.requires_approval;
-            assessment.safe_result.clone_from(&tool.policy.safe_result);
-            assessment.timed = tool.policy.active_hours.is_some();
-            assessment.has_value_rules = tool.policy.has_value_rules();
-        }
-        assessment
-    }
-
-    /// For a call that no tool's rules apply to.
-    pub fn of_no_tool(args: Json) -> Self {
+impl From<Judgement<'_>> for Assessment {
+    fn from(Judgement { tool, validated, args, objection, quotas, needs }: Judgement) -> Self {
+        let counts_repeats = quotas.iter().any(|quota| quota.slot.counts == Counted::Repeats);
         Self {
-            objection: None,
-            metered: None,
-            bundled: None,
-            requires_approval: false,
-            registered: false,
-            validated: false,
+            timed: !quotas.is_empty()
+                || tool.is_some_and(|own| !own.policy.active_hours.is_empty()),
+            reads_args: counts_repeats || tool.is_some_and(|tool| tool.policy.reads_args()),
+            requires_approval: tool.is_some_and(|tool| tool.requires_approval),
+            registered: tool.is_some(),
+            safe_result: tool.and_then(|tool| tool.policy.safe_result.clone()),
+            objection,
+            quotas,
+            needs,
+            validated,
             args,
-            safe_result: None,
-            timed: false,
-            has_value_rules: false,
+            readings: Vec::new(),
+            by_run_schema: false,
+            bundled: None,
+            shadow: None,
         }
     }
+}
 
+impl Assessment {
     /// Whether the tool's own rules already block it, so that no counter need be asked.
     pub fn is_blocked(&self) -> bool {
         self.objection.as_ref().is_some_and(|objection| objection.action == Action::Block)
     }
 
-    /// The objection that prevails, given whether the tool's rate limit is used up.
-    pub fn take_objection(&mut self, tool_name: &str, limit_reached: bool) -> Option<Objection> {
-        let by_tool = self.take_tools_objection(tool_name, limit_reached);
+    /// Adds the verdict of a schema that the run supplied.
+    pub fn checked_by_run(&mut self, verdict: Result<(), Objection>) {
+        self.shadow.iter_mut().for_each(|shadow| shadow.checked_by_run(verdict.clone()));
+        self.validated = true;
+        if let (Err(objection), false) = (verdict, self.is_blocked()) {
+            (self.objection, self.by_run_schema) = (Some(objection), true);
+        }
+    }
+
+    pub fn look_back(&mut self, tool_name: &str, priors: &Priors) {
+        let unmet = self.needs.iter().filter_map(|need| need.objection(tool_name, priors));
+        unmet.for_each(|objection| objection.raise(&mut self.objection));
+    }
+
+    /// `used` reads a quota's counter, and gives `None` to leave the quota out.
+    pub fn weigh(&mut self, tool_name: &str, used: impl Fn(&Quota) -> Option<u128>) {
+        for quota in &self.quotas {
+            let Some(used) = used(quota) else { continue };
+            if let Some(objection) = quota.objection(tool_name, used) {
+                objection.raise(&mut self.objection);
+                self.readings.push(Reading {
+                    counter: quota.slot.counter,
+                    period: quota.period,
+                    used,
+                });
+            }
+        }
+    }
+
+    /// Weighs it and its shadow against the real counters, less the `replaced` slots. A counter that
+    /// is not at hand reads as full.
+    pub fn weigh_live(
+        &mut self,
+        tool_name: &str,
+        tallies: &Tallies,
+        counters: Option<&Counters>,
+        replaced: &[Slot],
+    ) {
+        let used = |slot: &Slot, period| match period {
+            None => tallies.used(slot),
+            Some(period) => counters.map_or(u128::MAX, |counters| counters.used(slot, period)),
+        };
+        self.weigh(tool_name, |Quota { slot, period, .. }| {
+            let old = replaced.iter().find(|old| old.shares_counter_with(slot));
+            Some(used(slot, *period).saturating_sub(old.map_or(0, |old| old.amount)))
+        });
+        if let Some(shadow) = &mut self.shadow {
+            shadow.weigh(tool_name, |Quota { slot, period, .. }| {
+                Some(used(slot, *period).saturating_add(used(&slot.in_shadow(), *period)))
+            });
+        }
+    }
+
+    /// For edited arguments, whose call has already been counted: only its totals can change.
+    pub fn into_edit(
+        mut self,
+        approval: &Approval,
+        tallies: &Tallies,
+        counters: Option<&Counters>,
+    ) -> Result<Edited, Objection> {
+        self.quotas.retain(|quota| quota.slot.counts == Counted::Total);
+        self.weigh_live(&approval.tool_name, tallies, counters, &approval.slots);
+        Ok(Edited { args: self.unless_blocked(&approval.tool_name)?, totals: self.slots(None) })
+    }
+
+    /// Whether it, or its shadow, must look for earlier calls.
+    pub fn has_needs(&self) -> bool {
+        !self.needs.is_empty() || self.shadow.as_ref().is_some_and(|shadow| shadow.has_needs())
+    }
+
+    /// Whether it, or its shadow, counts against the agent.
+    pub fn has_shared_quotas(&self) -> bool {
+        self.quotas.iter().any(|quota| quota.period.is_some())
+            || self.shadow.as_ref().is_some_and(|shadow| shadow.has_shared_quotas())
+    }
+
+    /// The objection that prevails.
+    pub fn objection(&self, tool_name: &str) -> Option<Objection> {
+        let needs_person = || {
+            let reason = "tool requires human approval for every call".into();
+            object(tool_name, Action::Escalate, Cause::Rule(Rule::RequiresApproval), reason, "")
+        };
+        let by_tool = self.objection.clone().or_else(|| self.requires_approval.then(needs_person));
         let by_bundle = self.bundled.as_ref().and_then(|bundled| bundled.objection(tool_name));
         match (by_tool, by_bundle) {
             (Some(by_tool), Some(by_bundle)) if by_tool.action == Action::Escalate => {
@@ -105,33 +173,58 @@ impl Assessment {
         }
     }
 
-    fn take_tools_objection(&mut self, tool_name: &str, limit_reached: bool) -> Option<Objection> {
-        let over_limit = || {
-            let Metered { limit, when_full, .. } =
-                self.metered.as_ref().filter(|_| limit_reached)?;
-            let (period, this_period) = match limit.period {
-                Period::Hourly => ("hour", "this hour"),
-                Period::Daily => ("day", "today"),
-                Period::Monthly => ("month", "this month"),
-            };
-            let reason = format!("the limit of {} per {period} has been reached", limit.max);
-            let advice = format!("Do not call it again {this_period}.");
-            Some(object(tool_name, *when_full, Cause::Rule(Rule::RateLimit), reason, &advice))
-        };
-        let needs_person = || {
-            let reason = "tool requires human approval for every call".into();
-            object(tool_name, Action::Escalate, Cause::Rule(Rule::RequiresApproval), reason, "")
-        };
-        let objection = self.objection.take().or_else(over_limit);
-        objection.or_else(|| self.requires_approval.then(needs_person))
+    /// For a call that a person has approved: its arguments, unless something blocks them.
+    pub fn unless_blocked(&self, tool_name: &str) -> Result<Json, Objection> {
+        let block = self.objection(tool_name).filter(|objection| objection.action == Action::Block);
+        block.map_or_else(|| Ok(self.args.clone()), Err)
     }
 
-    pub(in crate::domain) fn take_slot(&mut self) -> Option<Slot> {
-        self.metered.take().map(|metered| metered.slot)
+    /// What the call takes, each counter once. A block takes nothing but its count of repeats.
+    pub fn slots(&self, action: Option<Action>) -> Vec<Slot> {
+        let mut slots = Vec::<Slot>::new();
+        for Quota { slot, .. } in &self.quotas {
+            let counts = action != Some(Action::Block) || slot.counts == Counted::Repeats;
+            if counts && !slots.iter().any(|taken| taken.shares_counter_with(slot)) {
+                slots.push(*slot);
+            }
+        }
+        slots
     }
 
-    pub(in crate::domain) fn token_taken(&self) -> Option<RunEvent> {
-        self.bundled.as_ref()?.token?.ok().map(RunEvent::TokenTaken)
+    /// Those slots, and the ones that only the shadow would have taken.
+    pub(in crate::domain) fn all_slots(
+        &self,
+        tool_name: &str,
+        action: Option<Action>,
+    ) -> Vec<Slot> {
+        let mut slots = self.slots(action);
+        if let Some(shadow) = self.shadow.as_ref().filter(|shadow| !shadow.quotas.is_empty()) {
+            let mut more = shadow.slots(shadow.objection(tool_name).map(|own| own.action));
+            more.retain(|slot| !slots.iter().any(|taken| taken.shares_counter_with(slot)));
+            slots.extend(more.into_iter().map(Slot::in_shadow));
+        }
+        slots
+    }
+
+    /// The events that count the call, given what is done with it.
+    pub(in crate::domain) fn counted(
+        &self,
+        tool_name: &str,
+        action: Option<Action>,
+    ) -> Vec<RunEvent> {
+        let token = self.bundled.as_ref().and_then(|bundled| bundled.token?.ok());
+        let slots = self.all_slots(tool_name, action).into_iter().map(RunEvent::SlotTaken);
+        slots.chain(token.map(RunEvent::TokenTaken)).collect()
+    }
+
+    pub(in crate::domain) fn ruling(
+        &self,
+        objection: Objection,
+        action: Action,
+        agent_version: u64,
+    ) -> Ruling {
+        let (readings, by_run_schema) = (self.readings.clone(), self.by_run_schema);
+        Ruling { objection, action, agent_version, readings, by_run_schema }
     }
 
     /// If the bundle's bucket is empty: the wait for a token, and the most that the rule will wait.

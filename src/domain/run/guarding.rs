@@ -8,11 +8,13 @@ use super::assessment::object;
 use super::{Assessment, Context, Decided, LiveRun, RunEvent, Standing, Status};
 use crate::domain::Error;
 use crate::domain::approval::{Approval, Progress};
+use crate::domain::budget::{HaltReason, Spend};
+use crate::domain::counter::Counted;
 use crate::domain::delivery::Topic;
 use crate::domain::guard::{Cause, Objection, Rule, ToolCall, block_guidance};
 use crate::domain::id::ApprovalId;
 use crate::domain::json::Json;
-use crate::domain::step::{Decision, Report, Ruling, Source, Step, StepKind};
+use crate::domain::step::{Decision, Report, Source, Step, StepKind};
 use crate::domain::tool::Action;
 
 const STOP_ADVICE: &str = "The run has been halted. Stop, and call no more tools.";
@@ -25,6 +27,8 @@ pub struct Verdict {
     pub args: Option<Json>,
     /// `None` is an allow.
     pub stop: Option<Box<Stop>>,
+    /// What the shadow tools would have decided, if that differs.
+    pub shadow: Option<Decision>,
     pub standing: Standing,
 }
 
@@ -50,39 +54,66 @@ impl LiveRun {
         }
     }
 
-    /// `limit_reached` is the agent's answer about `assessment.metered`.
+    /// `assessment` has been weighed against the counters.
     pub fn guard(
         &self,
         call: &ToolCall,
         mut assessment: Assessment,
-        limit_reached: bool,
         context: Context,
     ) -> Result<Decided<Verdict>, Error> {
         self.refuse_if_stopped()?;
-        let (name, killed) = (&call.tool_name, context.agent.settings.kill_switch);
-        let objection = if killed {
-            let reason = "the agent's kill switch is on".into();
-            Some(object(name, Action::Block, Cause::Rule(Rule::KillSwitch), reason, STOP_ADVICE))
-        } else {
-            assessment.take_objection(name, limit_reached)
-        };
-        let (registered, validated) = (assessment.registered, assessment.validated && !killed);
-        let mut events = Vec::from_iter(assessment.token_taken());
-        let Some(mut objection) = objection else {
-            events.extend(assessment.take_slot().map(RunEvent::SlotTaken));
-            if assessment.bundled.as_ref().is_some_and(|bundled| bundled.counts) {
-                events.push(self.permit(name, assessment.args.clone(), context.now));
+        let (name, brake) = (&call.tool_name, self.brake(context));
+        let objection =
+            brake.map(|reason| braked(name, reason)).or_else(|| assessment.objection(name));
+        if brake.is_some() {
+            (assessment.validated, assessment.shadow) = (false, None);
+        }
+        let (shadow, dissent) = assessment.dissent(call, context.now).unzip();
+        let Assessment { registered, validated, .. } = assessment;
+        let (mut events, (args, stop, standing)) = match objection {
+            Some(objection) => self.stop_call(call, objection, assessment, context),
+            None => {
+                let mut events = assessment.counted(name, None);
+                if assessment.bundled.as_ref().is_some_and(|bundled| bundled.counts) {
+                    events.push(self.permit(name, assessment.args.clone(), context.now));
+                }
+                (events, (Some(assessment.args), None, self.run.standing()))
             }
-            let (args, standing) = (Some(assessment.args), self.run.standing());
-            return Ok((events, Verdict { registered, validated, args, stop: None, standing }));
         };
+        events.extend(dissent);
+        Ok((events, Verdict { registered, validated, args, stop, shadow, standing }))
+    }
 
+    /// Stores the attempt, and asks a person if it escalates. Gives the verdict's parts.
+    fn stop_call(
+        &self,
+        call: &ToolCall,
+        mut objection: Objection,
+        assessment: Assessment,
+        context: Context,
+    ) -> Decided<(Option<Json>, Option<Box<Stop>>, Standing)> {
+        let (name, args, escalates) =
+            (&call.tool_name, &assessment.args, objection.action == Action::Escalate);
         // No one is asked if storing the request would itself halt the run.
-        let (escalates, args) = (objection.action == Action::Escalate, assessment.args.clone());
-        let approval = (escalates && self.run.standing().remaining.steps != Some(1))
-            .then(|| self.approval_for(name, args.clone(), &objection, &mut assessment, context));
+        let approval = (escalates && self.run.halt_after(Spend::ONE_STEP, context).is_none())
+            .then(|| self.approval_for(name, args.clone(), &objection, &assessment, context));
         let approval_id = approval.as_ref().map(|approval| approval.id);
-        let step = attempt(call, &args, objection.clone(), approval_id, context);
+        let (kind, action) = match approval {
+            Some(_) => (StepKind::ApprovalGate, Action::Escalate),
+            None => (StepKind::ToolCall, Action::Block),
+        };
+        let report = Report {
+            kind,
+            tool_name: Some(name.clone()),
+            input: Some(args.clone()),
+            context: call.context.clone(),
+            approval: approval_id,
+            ..Report::default()
+        };
+        let ruling = assessment.ruling(objection.clone(), action, context.agent.version);
+        let step =
+            Step { at: context.now, report, source: Source::Guard(Box::new(ruling)), late: false };
+        let mut events = assessment.counted(name, Some(action));
         let (stored, standing) = self.append(step, context);
         events.extend(stored);
         if let Some(approval) = approval {
@@ -92,13 +123,14 @@ impl LiveRun {
             objection.action = Action::Block;
             objection.guidance = block_guidance(name, &reason, STOP_ADVICE);
         }
-        let (safe_result, step_index) = (assessment.safe_result, self.run.trace_length);
-        let stop =
-            Some(Box::new(Stop { objection, safe_result, step_index, approval: approval_id }));
-        Ok((
-            events,
-            Verdict { registered, validated, args: approval_id.map(|_| args), stop, standing },
-        ))
+        let (args, step_index) = (approval_id.map(|_| args.clone()), self.run.trace_length);
+        let stop = Stop {
+            objection,
+            safe_result: assessment.safe_result,
+            step_index,
+            approval: approval_id,
+        };
+        (events, (args, Some(Box::new(stop)), standing))
     }
 
     /// For the call that will be the next step in the trace.
@@ -107,10 +139,12 @@ impl LiveRun {
         tool_name: &str,
         args: Json,
         objection: &Objection,
-        assessment: &mut Assessment,
+        assessment: &Assessment,
         context: Context,
     ) -> Approval {
         let config = assessment.approval_config().cloned().unwrap_or_default();
+        let mut slots = assessment.all_slots(tool_name, Some(Action::Escalate));
+        slots.retain(|slot| slot.counts != Counted::Repeats);
         let timeout = config.timeout.or(context.agent.settings.approval_timeout);
         Approval {
             id: context.ids.mint(context.now),
@@ -127,40 +161,22 @@ impl LiveRun {
             message: config.message,
             created_at: context.now,
             expires_at: timeout.map(|span| context.now.plus(span)),
-            slot: assessment.take_slot(),
+            slots,
             progress: Progress::default(),
         }
     }
 
     pub(in crate::domain) fn request(&self, approval: Approval, context: Context) -> Vec<RunEvent> {
         let announcement = self.announce(Topic::ApprovalRequested(approval.id), context);
-        let mut events = Vec::from_iter(approval.slot.clone().map(RunEvent::SlotTaken));
-        events.push(RunEvent::ApprovalRequested(Arc::new(approval)));
-        events.extend(announcement);
-        events
+        [RunEvent::ApprovalRequested(Arc::new(approval))].into_iter().chain(announcement).collect()
     }
 }
 
-/// The step that records a call that was stopped.
-fn attempt(
-    call: &ToolCall,
-    args: &Json,
-    objection: Objection,
-    approval: Option<ApprovalId>,
-    context: Context,
-) -> Step {
-    let (kind, action) = match approval {
-        Some(_) => (StepKind::ApprovalGate, Action::Escalate),
-        None => (StepKind::ToolCall, Action::Block),
+fn braked(tool_name: &str, reason: HaltReason) -> Objection {
+    let (rule, reason) = match reason {
+        HaltReason::KillSwitch => (Rule::KillSwitch, "the agent's kill switch is on"),
+        HaltReason::Parent => (Rule::RunHalted, "a run that this one works for has been stopped"),
+        _ => (Rule::RunHalted, "a budget that this run shares is used up"),
     };
-    let report = Report {
-        kind,
-        tool_name: Some(call.tool_name.clone()),
-        input: Some(args.clone()),
-        context: call.context.clone(),
-        approval,
-        ..Report::default()
-    };
-    let ruling = Ruling { objection, action, agent_version: context.agent.version };
-    Step { at: context.now, report, source: Source::Guard(Box::new(ruling)), late: false }
+    object(tool_name, Action::Block, Cause::Rule(rule), reason.into(), STOP_ADVICE)
 }

@@ -1,12 +1,17 @@
 //! Starting, stopping and erasing a run.
 
-use super::{Context, LabelledRun, Labels, LiveRun, Run, RunEvent, Status};
+use super::{Context, LabelledRun, Labels, LiveRun, Run, RunEvent, Shares, Status};
 use crate::domain::Error;
 use crate::domain::access::Role;
+use crate::domain::agent::Agent;
 use crate::domain::approval::{ClosedReason, Resolution};
 use crate::domain::budget::{Budget, HaltReason, Spend};
 use crate::domain::execution::Fact;
+use crate::domain::id::RunId;
+use crate::domain::spending::Subject;
 use crate::domain::time::Timestamp;
+
+const MOST_ANCESTORS: usize = 16;
 
 #[derive(Clone, Debug, Default)]
 pub struct NewRun {
@@ -14,6 +19,9 @@ pub struct NewRun {
     pub external_id: Option<String>,
     /// Each cap given here replaces the agent's.
     pub budget: Budget,
+    /// If none is given, its parent's.
+    pub subject: Option<Subject>,
+    pub parent: Option<RunId>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -23,8 +31,14 @@ pub struct Ending {
 }
 
 impl NewRun {
-    pub fn start(self, role: Role, context: Context) -> Result<LabelledRun, Error> {
-        let Context { now, agent, ids, .. } = context;
+    /// `parent` is the run that `self.parent` names.
+    pub fn start(
+        self,
+        role: Role,
+        parent: Option<&Run>,
+        context: Context,
+    ) -> Result<LabelledRun, Error> {
+        let Context { now, agent, ids, above, .. } = context;
         if agent.settings.deleted {
             return Err(Error::not_found("agent", &agent.settings.name));
         }
@@ -33,11 +47,15 @@ impl NewRun {
             && let Some(cap) = self.budget.first_above(&agent.settings.budget)
         {
             return Err(Error::Forbidden(format!(
-                "`{cap}` is above the agent's own; lower it, or start the run with an admin key"
+                "`{}` is above the agent's own; lower it, or start the run with an admin key",
+                cap.name()
             )));
         }
+        let shares = self.shares(parent, agent)?;
+        above.refuse_if_orphaned()?;
+        above.ceilings().try_for_each(|ceiling| ceiling.refuse_if_reached())?;
         let budget = self.budget.or(agent.settings.budget);
-        let halt = budget.reached_by(Spend::default());
+        let halt = budget.reached_by(Spend::default()).map(|cap| cap.halt(None));
         let run = Run {
             id: ids.mint(now),
             project: agent.project,
@@ -49,11 +67,35 @@ impl NewRun {
             trace_length: 0,
             checkpoint: None,
             execution: None,
+            shares: (shares != Shares::default()).then(|| Box::new(shares)),
             started_at: now,
             updated_at: now,
             ended_at: halt.map(|_| now),
         };
         Ok(LabelledRun { run, labels: self.labels() })
+    }
+
+    pub fn subject<'a>(&'a self, parent: Option<&'a Run>) -> Option<&'a Subject> {
+        self.subject.as_ref().or_else(|| parent?.shares().subject.as_ref())
+    }
+
+    fn shares(&self, parent: Option<&Run>, agent: &Agent) -> Result<Shares, Error> {
+        let subject = self.subject(parent).cloned();
+        if subject.is_none() && agent.settings.budgets.iter().any(|budget| budget.per_subject) {
+            return Err(Error::Invalid(format!(
+                "`subject` is required, since agent `{}` has a budget for each",
+                agent.settings.name
+            )));
+        }
+        let line =
+            parent.into_iter().flat_map(|run| [&run.id].into_iter().chain(&run.shares().ancestors));
+        let ancestors = Vec::from_iter(line.copied());
+        if ancestors.len() > MOST_ANCESTORS {
+            return Err(Error::Invalid(format!(
+                "`parent_run_id` would nest runs more than {MOST_ANCESTORS} deep"
+            )));
+        }
+        Ok(Shares { ancestors, subject, ..Shares::default() })
     }
 
     pub fn labels(self) -> Labels {
@@ -92,8 +134,8 @@ impl LiveRun {
         {
             return Err(Error::RunLive);
         }
-        // A call that can no longer be approved should not go on holding its slot.
-        let slots = self.pending_approvals().filter_map(|approval| approval.slot.clone());
+        // A call that can no longer be approved should not go on holding its slots.
+        let slots = self.pending_approvals().flat_map(|approval| approval.slots.clone());
         Ok(slots.map(RunEvent::SlotReturned).chain([RunEvent::Erased]).collect())
     }
 

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use super::logging::{AllowedCall, Permit};
-use super::{Labels, Run, RunEvent};
+use super::{Above, Hold, Labels, Run, RunEvent};
 use crate::domain::Error;
 use crate::domain::agent::Agent;
 use crate::domain::approval::Approval;
+use crate::domain::counter::Tallies;
 use crate::domain::delivery::{Delivery, DeliveryState, Topic};
 use crate::domain::execution::{Ledger, Terms};
-use crate::domain::id::{ApprovalId, Id, Ordinals};
+use crate::domain::id::{ApprovalId, Id, Ordinals, ReservationId};
 use crate::domain::time::Timestamp;
 
 /// Everything outside the run that a decision depends on.
@@ -20,6 +21,7 @@ pub struct Context<'a> {
     pub agent: &'a Agent,
     pub ids: &'a Ordinals,
     pub terms: &'a Terms,
+    pub above: &'a Above,
 }
 
 #[derive(Debug)]
@@ -34,13 +36,15 @@ pub struct LiveRun {
     awaiting_step: BTreeSet<ApprovalId>,
     pub(super) allowed: VecDeque<AllowedCall>,
     pub permits: BTreeMap<u64, Permit>,
+    pub holds: BTreeMap<ReservationId, Arc<Hold>>,
+    pub tallies: Tallies,
 }
 
 impl LiveRun {
     pub fn new(run: Run, labels: Labels) -> Self {
-        let (approvals, awaiting_step, allowed, permits) = Default::default();
+        let (approvals, awaiting_step, allowed, permits, holds, tallies) = Default::default();
         let ledger = run.execution.as_ref().map(|_| Box::default());
-        Self { run, labels, ledger, approvals, awaiting_step, allowed, permits }
+        Self { run, labels, ledger, approvals, awaiting_step, allowed, permits, holds, tallies }
     }
 
     pub fn apply(&mut self, event: &RunEvent, at: Timestamp) {
@@ -51,6 +55,15 @@ impl LiveRun {
                 drop(self.permits.insert(permit.number, (**permit).clone()))
             }
             RunEvent::PermitUsed(number) => drop(self.permits.remove(number)),
+            RunEvent::SlotTaken(slot) => self.tallies.take(slot),
+            RunEvent::SlotReturned(slot) => self.tallies.give_back(slot),
+            RunEvent::Reserved(hold) => drop(self.holds.insert(hold.reservation.id, hold.clone())),
+            RunEvent::Unreserved(reservation) => drop(self.holds.remove(&reservation.id)),
+            RunEvent::Lapsed(reservation) => {
+                if let Some(hold) = self.holds.get_mut(&reservation.id) {
+                    Arc::make_mut(hold).reservation.lapsed = true;
+                }
+            }
             RunEvent::Execution(fact) => self.ledger.iter_mut().for_each(|own| own.apply(fact, at)),
             RunEvent::ApprovalRequested(approval) => self.admit(approval.clone()),
             RunEvent::Approval(id, event) => {

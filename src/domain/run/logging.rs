@@ -107,6 +107,9 @@ impl LiveRun {
         let used = settled
             .map(|id| RunEvent::Approval(id, ApprovalEvent::Logged))
             .or_else(|| self.permit_used_by(&report));
+        // A hold outlives a step of unknown cost, since it is the best that is known of it.
+        let reservation = report.billing.as_ref().and_then(|billing| billing.reservation);
+        let reservation = reservation.filter(|_| !self.is_blind_to(&report, context));
         let step = Step {
             at: context.now,
             report,
@@ -116,25 +119,32 @@ impl LiveRun {
         let (index, late) = (self.run.trace_length, step.late);
         let (mut events, standing) = self.append(step, context);
         events.extend(used);
+        events.extend(reservation.and_then(|id| self.unreserve(id)));
         Ok((events, StepAnswer { index, late, standing }))
     }
 
     /// Stores a step and applies the brakes. The money is already spent, so the step that reaches
     /// a cap still counts.
     pub(super) fn append(&self, step: Step, context: Context) -> Decided<Standing> {
-        let (late, spent) =
-            (step.late, self.run.spent.plus(1, step.report.tokens, step.report.cost));
+        let (late, more) = (step.late, step.report.spend());
+        let blind = self.is_blind_to(&step.report, context).then_some(HaltReason::UnpricedUsage);
         let mut events = vec![RunEvent::StepLogged(Arc::new(step))];
         if late {
             return (events, self.run.standing());
         }
-        let killed = context.agent.settings.kill_switch.then_some(HaltReason::KillSwitch);
-        let halt = killed.or_else(|| self.run.budget.reached_by(spent));
+        let (spent, halt) = (self.run.spent.plus(more), self.run.halt_after(more, context));
+        // More budget would not make the cost known, so this reason beats a cap.
+        let halt = halt.filter(|reason| !reason.is_cap()).or(blind).or(halt);
         if let Some(reason) = halt {
             events.extend(self.halt(reason, context));
         }
         let status = halt.map_or(Status::Running, Status::Halted);
         (events, Standing { status, remaining: self.run.budget.left_after(spent) })
+    }
+
+    /// Whether a cap in dollars applies that this step's cost cannot be counted against.
+    fn is_blind_to(&self, report: &Report, context: Context) -> bool {
+        report.is_unpriced() && self.caps_dollars(context)
     }
 
     /// Clients need not name the approval: equal arguments identify it. A claimed one fits best.

@@ -1,34 +1,45 @@
 //! A run: its state and events here, and a file for each family of commands.
 
+mod above;
 mod approving;
 mod assessment;
+mod charging;
 mod checkpoint;
 mod guarding;
 mod lifecycle;
 mod live;
 mod logging;
+mod reserving;
+mod shadowing;
+mod shares;
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub use approving::{Choice, Review};
-pub use assessment::{Assessment, Bundled, Metered};
+pub use above::Above;
+pub use approving::{Choice, Edited, Review};
+pub use assessment::{Assessment, Bundled};
+pub use charging::movement;
 pub use checkpoint::{Checkpoint, CheckpointMark};
 pub use guarding::{Stop, Verdict};
 pub use lifecycle::{Ending, NewRun};
 pub use live::{Context, LiveRun};
 pub use logging::{Permit, StepAnswer};
+pub use reserving::{Hold, Reservation};
+pub use shares::Shares;
 
 use super::approval::{Approval, ApprovalEvent};
 use super::budget::{Budget, HaltReason, Spend};
 use super::counter::Slot;
 use super::delivery::Delivery;
 use super::execution::{Execution, Fact, Payloads};
+use super::guard::ToolSchema;
 use super::id::{AgentId, ApprovalId, ProjectId, RunId};
 use super::json::Json;
 use super::replay::Replay;
-use super::step::{Step, StepKind};
+use super::spending::{Account, Movement};
+use super::step::Step;
 use super::throttle::TokenBucket;
 use super::time::Timestamp;
 
@@ -47,6 +58,8 @@ pub struct Run {
     pub trace_length: u64,
     pub checkpoint: Option<CheckpointMark>,
     pub execution: Option<Box<Execution>>,
+    /// Most runs have none. Read it through `shares()`.
+    pub shares: Option<Box<Shares>>,
     pub started_at: Timestamp,
     pub updated_at: Timestamp,
     pub ended_at: Option<Timestamp>,
@@ -122,6 +135,14 @@ impl Status {
     pub fn is_aborted(self) -> bool {
         matches!(self, Self::Halted(_) | Self::Failed)
     }
+
+    /// Why its descendants must halt, if they must.
+    pub fn passed_down(self) -> Option<HaltReason> {
+        match self {
+            Self::Halted(reason) if reason.is_cap() => Some(HaltReason::ParentAtCap),
+            _ => self.is_aborted().then_some(HaltReason::Parent),
+        }
+    }
 }
 
 /// Where a run stands once a command has been applied.
@@ -134,7 +155,10 @@ pub struct Standing {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum RunEvent {
     StepLogged(Arc<Step>),
-    Stopped { status: Status, summary: Option<String> },
+    Stopped {
+        status: Status,
+        summary: Option<String>,
+    },
     SlotTaken(Slot),
     SlotReturned(Slot),
     ApprovalRequested(Arc<Approval>),
@@ -145,9 +169,25 @@ pub enum RunEvent {
     Erased,
     TokenTaken(TokenBucket),
     Execution(Fact),
-    Concluded { output: Option<Json>, state: Option<Json> },
+    Concluded {
+        output: Option<Json>,
+        state: Option<Json>,
+    },
     Permitted(Box<Permit>),
     PermitUsed(u64),
+    Reserved(Arc<Hold>),
+    Lapsed(Reservation),
+    /// Settled or released.
+    Unreserved(Reservation),
+    /// An entry in an agent's books.
+    Booked(Box<(Account, Movement)>),
+    BudgetChanged(Budget),
+    Resumed,
+    /// It has its first child.
+    Adopted,
+    /// What a descendant has spent, held or released.
+    ChargedBelow(Box<Movement>),
+    SchemasSupplied(Arc<[ToolSchema]>),
 }
 
 /// What `decide` gives: the events of one atomic record, and the answer once they are durable.
@@ -159,8 +199,7 @@ impl Run {
         match event {
             RunEvent::StepLogged(step) => {
                 let total = if step.late { &mut self.late } else { &mut self.spent };
-                let steps = u64::from(step.report.kind != StepKind::Outcome);
-                *total = total.plus(steps, step.report.tokens, step.report.cost);
+                *total = total.plus(step.report.spend());
                 self.trace_length += 1;
             }
             RunEvent::Stopped { status, .. } => (self.status, self.ended_at) = (*status, Some(at)),
@@ -168,7 +207,20 @@ impl Run {
                 self.checkpoint = Some(CheckpointMark::after(self.checkpoint, saved));
             }
             RunEvent::Execution(fact) => self.execution.iter_mut().for_each(|own| own.apply(fact)),
-            RunEvent::SlotTaken(_)
+            RunEvent::BudgetChanged(budget) => self.budget = *budget,
+            RunEvent::Resumed => {
+                (self.status, self.ended_at) = (Status::Running, None);
+                // The money was spent, so the new budget must cover it.
+                self.spent = self.spent.plus(self.late.cost().into());
+                self.late = Spend { steps: self.late.steps, ..Spend::default() };
+            }
+            RunEvent::Reserved(hold) => self.shares_mut().hold(&hold.reservation),
+            RunEvent::Unreserved(reservation) => self.shares_mut().release(reservation),
+            RunEvent::Adopted => self.shares_mut().has_children = true,
+            RunEvent::ChargedBelow(movement) => self.charge_below(**movement),
+            RunEvent::Booked(_)
+            | RunEvent::SchemasSupplied(_)
+            | RunEvent::SlotTaken(_)
             | RunEvent::TokenTaken(_)
             | RunEvent::Permitted(_)
             | RunEvent::PermitUsed(_)
@@ -177,6 +229,7 @@ impl Run {
             | RunEvent::ApprovalRequested(_)
             | RunEvent::Approval(..) => {}
             // These are about the run, not by it, so they do not make it look active.
+            RunEvent::Lapsed(reservation) => return self.shares_mut().lapse(reservation),
             RunEvent::DeliveryQueued(_) | RunEvent::Replayed(_) | RunEvent::Erased => return,
         }
         self.updated_at = at;

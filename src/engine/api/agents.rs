@@ -13,6 +13,7 @@ use crate::domain::id::{AgentId, Id, KeyId};
 use crate::domain::record::{Change, Idempotency};
 use crate::domain::run::Run;
 use crate::domain::tool::Tool;
+use crate::domain::tool_patch::{ToolPatch, patch};
 use crate::engine::admission::{Lane, Ticket};
 use crate::engine::agent::{AgentActor, AgentHandle, Published};
 use crate::engine::mailbox::Reply;
@@ -55,15 +56,22 @@ impl Engine {
         idempotency: Option<Idempotency>,
     ) -> Result<SavedAgent> {
         let edit = Edit { name: Some(name.clone()), deleted: Some(false), ..edit };
-        let (ticket, prepared) = self.prepare(caller.key, edit, idempotency).await?;
+        let (ticket, prepared) = self
+            .prepare(
+                caller.key,
+                edit,
+                self.core.directory.agent_named(caller.project, &name).as_deref(),
+                idempotency,
+            )
+            .await?;
         let save = self.ask_project(caller.project, ticket, async move |_, engine| {
             let known = engine.core.directory.agent_named(caller.project, &name);
             let handle = known.unwrap_or_else(|| {
-                let (now, (counters, buckets)) = (engine.now(), Default::default());
+                let (now, (shared, buckets)) = (engine.now(), Default::default());
                 let id = engine.core.ids.mint(now);
                 AgentHandle::new(
                     AgentConfig::unsaved(id, caller.project, caller.key, now),
-                    counters,
+                    shared,
                     buckets,
                 )
             });
@@ -81,7 +89,7 @@ impl Engine {
         idempotency: Option<Idempotency>,
     ) -> Result<SavedAgent> {
         let handle = self.core.directory.find_agent(caller.project, agent)?;
-        let (ticket, prepared) = self.prepare(caller.key, edit, idempotency).await?;
+        let (ticket, prepared) = self.prepare(caller.key, edit, Some(&handle), idempotency).await?;
         let Some(name) = prepared.edit.name.clone() else {
             let saved = self.edit(&handle, ticket, prepared).durable(self).await?;
             return self.with_brakes_applied(saved).await;
@@ -103,7 +111,7 @@ impl Engine {
         by: KeyId,
         edit: Edit,
     ) -> Result<SavedAgent> {
-        let (ticket, prepared) = self.prepare(by, edit, None).await?;
+        let (ticket, prepared) = self.prepare(by, edit, Some(handle), None).await?;
         self.edit(handle, ticket, prepared).durable(self).await
     }
 
@@ -183,11 +191,25 @@ impl Engine {
         })?)
     }
 
+    /// `field` is where the request has the patches.
+    pub(super) async fn compile_patched(
+        &self,
+        tools: Arc<[Tool]>,
+        patches: Vec<ToolPatch>,
+        field: &'static str,
+    ) -> Result<Toolbox> {
+        match self.compute(move || patch(&tools, &patches, field)).await? {
+            (_, Some(problem)) => Err(problem.into()),
+            (tools, None) => self.compile(tools).await,
+        }
+    }
+
     /// Compiles before any actor is involved, so that a kill switch never queues behind it.
     async fn prepare(
         &self,
         by: KeyId,
         edit: Edit,
+        agent: Option<&AgentHandle>,
         idempotency: Option<Idempotency>,
     ) -> Result<(Ticket, Prepared)> {
         let stops = edit.kill_switch == Some(true) || edit.deleted == Some(true);
@@ -196,6 +218,12 @@ impl Engine {
             Some(tools) => Some(self.compile(tools).await?),
             None => None,
         };
+        if let Some(Some(shadow)) = edit.shadow.clone() {
+            let tools =
+                edit.tools.clone().or_else(|| Some(agent?.published().config.tools.clone()));
+            self.compile_patched(tools.unwrap_or_default(), shadow.patches.clone(), "shadow_tools")
+                .await?;
+        }
         if edit.profile.is_some() || edit.bundle.is_some() {
             let edit = edit.clone();
             self.compute(move || edit.check_documents()).await??;

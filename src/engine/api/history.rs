@@ -85,11 +85,17 @@ impl Trace {
 
 impl Engine {
     pub async fn run(&self, caller: May<Read>, run: RunId) -> Result<LabelledRun> {
-        self.on_run(caller.project, run, Lane::Read, async |run, _| Ok(run.labelled())).await
+        self.on_run(caller.project, run, Lane::Read, async |run, engine| {
+            run.lapse_due(engine).map(|_| run.labelled())
+        })
+        .await
     }
 
     pub async fn trace(&self, caller: May<Read>, run: RunId) -> Result<Trace> {
-        self.on_run(caller.project, run, Lane::Read, async |run, _| Ok(Trace::of(run))).await
+        self.on_run(caller.project, run, Lane::Read, async |run, engine| {
+            run.lapse_due(engine).map(|_| Trace::of(run))
+        })
+        .await
     }
 
     /// Some of a trace's steps from index `from` on. Empty only if there are no more.

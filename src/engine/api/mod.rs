@@ -6,6 +6,7 @@
 mod access;
 mod agents;
 mod approvals;
+mod budgets;
 mod executions;
 mod extractions;
 mod history;
@@ -15,6 +16,7 @@ mod recording;
 mod replays;
 mod runs;
 mod schemas;
+mod starting;
 mod webhooks;
 
 pub use access::NewKey;

@@ -1,40 +1,37 @@
-//! Replaying a run against other tools.
+//! Replaying a run, or all of an agent's, against other tools.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::domain::access::{Administer, May, Read};
 use crate::domain::agent::AgentConfig;
 use crate::domain::id::{Id, ReplayId, RunId};
 use crate::domain::record::Idempotency;
-use crate::domain::replay::{Replay, ReplayReport};
+use crate::domain::replay::{Reach, Replay, ReplayReport, Replayer};
 use crate::domain::run::RunEvent;
+use crate::domain::time::Timestamp;
+use crate::domain::tool_patch::ToolPatch;
 use crate::engine::admission::Lane;
-use crate::engine::{Engine, Page, Result, Window};
+use crate::engine::{Engine, Page, Result, Trace, Window};
+use crate::store::View;
 
 impl Engine {
-    /// Judges the run's calls against `config`, which need not be saved, and keeps the report.
+    /// Judges the run's calls against `config` with these patches, and keeps the report.
     pub async fn replay(
         &self,
         caller: May<Administer>,
         run: RunId,
         config: AgentConfig,
+        patches: Vec<ToolPatch>,
         idempotency: Option<Idempotency>,
     ) -> Result<Arc<Replay>> {
         let trace = self.trace(caller.read(), run).await?;
         let ticket = self.admit(Lane::Write).await?;
-        let toolbox = self.compile(config.tools).await?;
-        let setting = config.agent.setting(self.core.options.timezone, self.now());
-        let store = self.core.store.clone();
-        let judging = self.long_job(move || {
-            let mut report = ReplayReport::default();
-            while report.total_steps < trace.run.run.trace_length {
-                for step in trace.page(&store.view()?, report.total_steps)? {
-                    report.add(&step, &toolbox, setting);
-                }
-            }
-            Ok(report)
-        });
-        let (report, agent, project) = (judging.await?, config.agent.id, caller.project);
+        let (agent, project) = (config.agent.id, caller.project);
+        let judge = move |replayer: &mut Replayer, view: &dyn Fn() -> Result<View>| {
+            add_trace(replayer, &trace, view)
+        };
+        let report = self.judge_again(config, patches, Reach::OneRun, judge).await?;
         let saving = self.ask_run(Some(project), run, ticket, async move |actor, engine| {
             if let Some(first) = actor.journal.first_answer(engine, idempotency).await? {
                 return Ok(first);
@@ -46,6 +43,53 @@ impl Engine {
             })
         });
         saving.durable(self).await
+    }
+
+    /// The same for every run and execution of the agent that started in `span`. It reads only the
+    /// store and keeps nothing, so no live call waits for it.
+    pub async fn replay_agent(
+        &self,
+        caller: May<Administer>,
+        config: AgentConfig,
+        patches: Vec<ToolPatch>,
+        span: Range<Timestamp>,
+    ) -> Result<ReplayReport> {
+        let agent = config.agent.id;
+        if config.agent.project != caller.project {
+            return Err(agent.not_found().into());
+        }
+        let _ticket = self.admit(Lane::Read).await?;
+        let judge = move |replayer: &mut Replayer, view: &dyn Fn() -> Result<View>| {
+            for ordinal in view()?.ordinals_of_agent(agent, span)? {
+                let Some(run) = view()?.run_at(ordinal)? else { continue };
+                match add_trace(replayer, &Trace::stored(run), view) {
+                    Err(error) if error.is_not_found() => {} // It has been erased since.
+                    added => added?,
+                }
+            }
+            Ok(())
+        };
+        self.judge_again(config, patches, Reach::AllRuns, judge).await
+    }
+
+    async fn judge_again(
+        &self,
+        config: AgentConfig,
+        patches: Vec<ToolPatch>,
+        reach: Reach,
+        judge: impl FnOnce(&mut Replayer, &dyn Fn() -> Result<View>) -> Result<()> + Send + 'static,
+    ) -> Result<ReplayReport> {
+        let toolbox = self.compile_patched(config.tools, patches, "tools").await?;
+        let setting = config.agent.setting(self.core.options.timezone, self.now());
+        self.catch_up().await?;
+        let store = self.core.store.clone();
+        self.long_job(move || {
+            let mut replayer = Replayer::new(&toolbox, setting, reach);
+            // A fresh view each time, since one that is held keeps the store from reusing space.
+            judge(&mut replayer, &|| Ok(store.view()?))?;
+            Ok(replayer.finish())
+        })
+        .await
     }
 
     pub async fn saved_replay(&self, caller: May<Read>, id: ReplayId) -> Result<Replay> {
@@ -64,4 +108,22 @@ impl Engine {
         let _ticket = self.admit(Lane::Read).await?;
         self.query(move |view| view.replays(run, window)).await
     }
+}
+
+fn add_trace(
+    replayer: &mut Replayer,
+    trace: &Trace,
+    view: &dyn Fn() -> Result<View>,
+) -> Result<()> {
+    let (mut replaying, mut index) = (replayer.begin(&trace.run.run), 0);
+    while index < trace.run.run.trace_length {
+        let view = view()?;
+        for step in trace.page(&view, index)? {
+            replayer.add(&mut replaying, &step, || {
+                step.report.approval.map_or(Ok(None), |id| view.approval(id))
+            })?;
+            index += 1;
+        }
+    }
+    Ok(())
 }

@@ -6,18 +6,18 @@ use crate::domain::Error;
 use crate::domain::access::{Administer, Drive, Halt, May, Read};
 use crate::domain::approval::Approval;
 use crate::domain::budget::HaltReason;
-use crate::domain::guard::ToolCall;
+use crate::domain::guard::{SuppliedSchemas, ToolCall, ToolSchema};
 use crate::domain::id::{ProjectId, RunId};
 use crate::domain::json::Json;
-use crate::domain::record::{Change, Idempotency, Scope};
+use crate::domain::record::Idempotency;
 use crate::domain::run::{
-    Checkpoint, CheckpointMark, Context, Ending, LabelledRun, LiveRun, NewRun, RunEvent, Status,
-    StepAnswer, Verdict,
+    Checkpoint, CheckpointMark, Context, Ending, LabelledRun, LiveRun, Reservation, RunEvent,
+    Status, StepAnswer, Verdict,
 };
 use crate::domain::step::Report;
+use crate::domain::time::Timestamp;
 use crate::engine::admission::Lane;
-use crate::engine::journal::Journal;
-use crate::engine::panics::deciding;
+
 use crate::engine::run::RunActor;
 use crate::engine::{Engine, Result};
 
@@ -42,41 +42,14 @@ pub struct Resumed {
     pub checkpoint: Option<Checkpoint>,
     /// Pending, or approved with no step logged. Oldest first.
     pub approvals: Vec<Arc<Approval>>,
+    /// Oldest first.
+    pub reservations: Vec<Reservation>,
+    /// Whether any cap in dollars applies: its own, an ancestor's or a shared one.
+    pub caps_dollars: bool,
+    pub caps_tokens: bool,
 }
 
 impl Engine {
-    /// `agent` is an id or a name.
-    pub async fn start_run(
-        &self,
-        caller: May<Drive>,
-        agent: &str,
-        new: NewRun,
-        idempotency: Option<Idempotency>,
-    ) -> Result<LabelledRun> {
-        let handle = self.core.directory.find_agent(caller.project, agent)?;
-        let (ticket, for_run) = (self.admit(Lane::Write).await?, handle.clone());
-        let start = handle.ask(self, ticket, async move |agent, engine| {
-            // The receipt outlives an erased run, so it holds none of the run's labels.
-            if let Some(run) = agent.journal.first_answer(engine, idempotency).await? {
-                return Ok(LabelledRun { run, labels: new.labels() });
-            }
-            let (published, now) = (agent.published.load(), engine.now());
-            let started = deciding(|| new.start(caller.role, published.context(engine, now)))??;
-            let LabelledRun { run, labels } = started.clone();
-            engine.core.runs.add(engine, run.id, || {
-                let (scope, run) = (Scope::Run(run.id), Box::new(run));
-                let change = Change::RunStarted { run, labels };
-                agent.journal.commit(engine, now, change, idempotency, &started.run);
-                let journal = Journal::new(scope, agent.journal.last);
-                let actor = RunActor::new(started.clone(), for_run, journal);
-                actor.announce_start(engine);
-                actor
-            });
-            Ok(started)
-        });
-        start.durable(self).await
-    }
-
     /// A step for a run that has stopped is kept too, and its answer says `late`.
     pub async fn log_step(
         &self,
@@ -183,18 +156,32 @@ impl Engine {
         idempotency: Option<Idempotency>,
         stop: impl FnOnce(&LiveRun, Context) -> Result<Vec<RunEvent>, Error> + Send + 'static,
     ) -> Result<LabelledRun> {
-        self.on_run(project, run, lane, async move |run, engine| {
-            if let Some(first) = run.journal.first_answer(engine, idempotency).await? {
-                return Ok(first);
-            }
-            let mut stopped = run.labelled();
-            run.decide(engine, idempotency, |run, context| {
-                let events = stop(run, context)?;
-                events.iter().for_each(|event| stopped.apply(event, context.now));
-                Ok((events, stopped))
-            })
-        })
-        .await
+        let stopping = self.on_run(project, run, lane, async move |run, engine| {
+            run.change(engine, idempotency, stop).await
+        });
+        let stopped = stopping.await?;
+        if stopped.run.shares().has_children && stopped.run.status.is_aborted() {
+            self.halt_descendants(run).await?;
+        }
+        Ok(stopped)
+    }
+
+    /// Gives the run schemas of its own, which its calls must pass as well as the agent's rules.
+    pub async fn supply_schemas(
+        &self,
+        caller: May<Drive>,
+        run: RunId,
+        schemas: Arc<[ToolSchema]>,
+        idempotency: Option<Idempotency>,
+    ) -> Result<Arc<SuppliedSchemas>> {
+        let (ticket, source) = (self.admit(Lane::Write).await?, schemas.clone());
+        let compiled = Arc::new(self.compute(move || SuppliedSchemas::compile(&source)).await?);
+        let supply = self.ask_run(Some(caller.project), run, ticket, async move |run, engine| {
+            run.supply_schemas(engine, schemas, compiled.clone(), idempotency)
+                .await
+                .map(|()| compiled)
+        });
+        supply.durable(self).await
     }
 
     /// Erases a stopped run with its steps, approvals, checkpoint, replays and idempotency keys.
@@ -202,14 +189,14 @@ impl Engine {
         let erase_if_settled =
             self.on_run(caller.project, run, Lane::Urgent, async |run, engine| {
                 let settled = run.live.run.execution.as_ref().is_none_or(|own| !own.owes_follow_up);
-                settled.then(|| run.act(engine, |run, _| run.erase())).transpose()
+                Ok(settled && run.erase(engine, Timestamp::MAX).await? > 0)
             });
-        if erase_if_settled.await?.is_some() {
+        if erase_if_settled.await? {
             return Ok(());
         }
         self.wake(run).await;
         self.on_run(caller.project, run, Lane::Urgent, async |run, engine| {
-            run.act(engine, |run, _| run.erase())
+            run.erase(engine, Timestamp::MAX).await.map(drop)
         })
         .await
     }
@@ -221,26 +208,38 @@ impl Engine {
         .await
     }
 
-    /// With the kill switch on, a worker's resume halts the run as any of its calls would. A key
-    /// that only reads is told the same, and changes nothing.
+    /// If the run must halt, a worker's resume halts it as any of its calls would. A key that only
+    /// reads is told the same, and changes nothing.
     pub async fn resume(&self, caller: May<Read>, run: RunId) -> Result<Resumed> {
         self.on_run(caller.project, run, Lane::Read, async move |run, engine| {
             let checkpoint = run.checkpoint(engine).await?;
             run.expire_due(engine, None)?;
+            run.lapse_due(engine)?;
             let is_worker = caller.may::<Drive>().is_ok();
-            let killed = run.decide(engine, None, |run, context| {
-                let killed = context.agent.settings.kill_switch && run.run.is_running();
-                let halt = (killed && is_worker).then(|| run.halt(HaltReason::KillSwitch, context));
-                Ok((halt.unwrap_or_default(), killed))
+            let (brake, caps_dollars, caps_tokens) = run.decide_once(engine, |run, context| {
+                // An execution's last step may still be running when its own budget has been reached.
+                let brake = run.brake(context).filter(|reason| !reason.is_own_cap());
+                let halt = brake.filter(|_| is_worker).map(|reason| run.halt(reason, context));
+                Ok((
+                    halt.unwrap_or_default(),
+                    (brake, run.caps_dollars(context), run.caps_tokens(context)),
+                ))
             })?;
             if is_worker {
                 run.hear(engine.now());
             }
             let mut labelled = run.labelled();
-            if killed {
-                labelled.run.status = Status::Halted(HaltReason::KillSwitch);
-            }
-            Ok(Resumed { run: labelled, checkpoint, approvals: run.live.open_approvals() })
+            labelled.run.status = brake.map_or(labelled.run.status, Status::Halted);
+            let (approvals, reservations) =
+                (run.live.open_approvals(), run.live.reservations().collect());
+            Ok(Resumed {
+                run: labelled,
+                checkpoint,
+                approvals,
+                reservations,
+                caps_dollars,
+                caps_tokens,
+            })
         })
         .await
     }

@@ -1,27 +1,30 @@
-//! A run in memory: loading it, and committing what its commands decide.
+//! A run in memory: loading it, and applying what its commands decide.
 
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use serde::Serialize;
+
 use tokio::sync::watch;
 use wal::Seq;
 
 use super::executing::Timers;
+use super::family::Borrowed;
 use super::history::History;
 use super::memory::Memory;
-use crate::domain;
+use super::priors::Evidence;
+use crate::domain::guard::SuppliedSchemas;
+
 use crate::domain::approval::{Approval, ApprovalEvent};
 use crate::domain::execution::ExecutionStatus;
 use crate::domain::id::{ApprovalId, RunId};
-use crate::domain::record::{Change, Idempotency, Scope};
-use crate::domain::run::{Checkpoint, Context, Decided, LabelledRun, LiveRun, RunEvent};
+use crate::domain::record::Scope;
+use crate::domain::run::{Checkpoint, LabelledRun, LiveRun, RunEvent};
 use crate::domain::step::Step;
 use crate::domain::time::Timestamp;
 use crate::engine::agent::{AgentHandle, Published};
 use crate::engine::feed::Happening;
 use crate::engine::journal::Journal;
-use crate::engine::panics::deciding;
+
 use crate::engine::{Engine, Result};
 use crate::store::{self, DueApproval};
 
@@ -29,8 +32,8 @@ pub struct RunActor {
     pub live: LiveRun,
     pub(super) agent: Arc<AgentHandle>,
     pub(in crate::engine) journal: Journal,
-    /// The record of the latest agent version that this run has looked at.
-    agent_seq: Seq,
+    /// The latest record of others' that this run has looked at.
+    read_seq: Seq,
     memory: Memory,
     /// Long polls. Dropping a sender wakes them.
     watched: HashMap<ApprovalId, watch::Sender<()>>,
@@ -39,6 +42,10 @@ pub struct RunActor {
     pub(super) erased: bool,
     pub(super) timers: Timers,
     pub(super) history: Option<Box<History>>,
+    pub(super) evidence: Option<Box<Evidence>>,
+    pub(super) schemas: Option<Arc<SuppliedSchemas>>,
+    /// Held while it handles a message.
+    pub(super) ancestors: Vec<Borrowed>,
 }
 
 impl RunActor {
@@ -47,24 +54,47 @@ impl RunActor {
         agent: Arc<AgentHandle>,
         journal: Journal,
     ) -> Self {
-        let (agent_seq, memory, watched, heard_at, erased, timers, history) = Default::default();
-        let live = LiveRun::new(run.run, run.labels);
-        Self { live, agent, journal, agent_seq, memory, watched, heard_at, erased, timers, history }
+        Self {
+            live: LiveRun::new(run.run, run.labels),
+            agent,
+            journal,
+            read_seq: 0,
+            memory: Memory::default(),
+            watched: HashMap::default(),
+            heard_at: Timestamp::default(),
+            erased: false,
+            timers: Timers::default(),
+            history: None,
+            evidence: None,
+            schemas: None,
+            ancestors: Vec::new(),
+        }
     }
 
     /// A run is unloaded only when all of it is folded, so the store needs no catching up.
     pub(super) async fn load(engine: &Engine, id: RunId) -> Result<Option<Self>> {
+        let for_reader = engine.clone();
         let stored = engine.read(move |view| {
             let Some(run) = view.run(id)? else { return Ok(None) };
-            let ledger = run.run.execution.as_ref().map(|_| view.ledger(id)).transpose()?;
-            Ok(Some((run, ledger, view.open_approvals(id)?, view.permits(id)?)))
+            let Ok(agent) = for_reader.core.directory.agent(run.run.agent) else {
+                return Err(store::Error::Damaged(format!("run {id} has no agent")));
+            };
+            let mut actor = Self::new(run, agent, Journal::reopened(Scope::Run(id)));
+            let live = &mut actor.live;
+            live.ledger =
+                live.run.execution.as_ref().map(|_| view.ledger(id).map(Box::new)).transpose()?;
+            view.open_approvals(id)?
+                .into_iter()
+                .for_each(|approval| live.admit(Arc::new(approval)));
+            live.permits
+                .extend(view.permits(id)?.into_iter().map(|permit| (permit.number, permit)));
+            live.holds
+                .extend(view.holds(id)?.into_iter().map(|hold| (hold.reservation.id, hold.into())));
+            live.tallies = view.run_tallies(id)?;
+            actor.schemas = view.run_schemas(id)?.map(|all| SuppliedSchemas::compile(&all).into());
+            Ok(Some(actor))
         });
-        let Some((run, ledger, approvals, permits)) = stored.await? else { return Ok(None) };
-        let agent = engine.core.directory.agent(run.run.agent)?;
-        let mut actor = Self::new(run, agent, Journal::reopened(Scope::Run(id)));
-        approvals.into_iter().for_each(|approval| actor.live.admit(Arc::new(approval)));
-        actor.live.permits.extend(permits.into_iter().map(|permit| (permit.number, permit)));
-        actor.live.ledger = ledger.map(Box::new);
+        let Some(mut actor) = stored.await? else { return Ok(None) };
         // A run stays loaded while an attempt is in flight, so this one is from before a restart.
         let in_flight = actor.live.run.execution.as_ref().and_then(|own| own.in_flight());
         if in_flight.is_some() {
@@ -76,13 +106,17 @@ impl RunActor {
 
     /// The latest record that an answer from this actor may reflect.
     pub(super) fn rests_on(&self) -> Seq {
-        self.journal.last.max(self.agent_seq)
+        self.journal.last.max(self.read_seq)
+    }
+
+    pub fn rest_on(&mut self, seq: Seq) {
+        self.read_seq = self.read_seq.max(seq);
     }
 
     /// The agent as it is now. Read it again after any wait.
     pub(in crate::engine) fn read_agent(&mut self) -> Arc<Published> {
         let published = self.agent.published();
-        self.agent_seq = published.seq;
+        self.rest_on(published.seq);
         published
     }
 
@@ -130,38 +164,6 @@ impl RunActor {
         self.watched.entry(id).or_default().subscribe()
     }
 
-    /// Decides a command against the agent as it is now, and commits the outcome.
-    pub fn decide<Answer: Serialize>(
-        &mut self,
-        engine: &Engine,
-        idempotency: Option<Idempotency>,
-        decide: impl FnOnce(&LiveRun, Context) -> Result<Decided<Answer>, domain::Error>,
-    ) -> Result<Answer> {
-        let (agent, now) = (self.read_agent(), engine.now());
-        let (events, answer) = deciding(|| decide(&self.live, agent.context(engine, now)))??;
-        self.commit(engine, now, events, idempotency, &answer);
-        Ok(answer)
-    }
-
-    /// Appends the events as one record and applies them. No events, no record.
-    pub(super) fn commit(
-        &mut self,
-        engine: &Engine,
-        now: Timestamp,
-        events: Vec<RunEvent>,
-        idempotency: Option<Idempotency>,
-        answer: &impl Serialize,
-    ) {
-        if events.is_empty() {
-            return;
-        }
-        let change = Change::Run { run: self.live.run.id, events };
-        let committed = self.journal.commit(engine, now, change, idempotency, answer);
-        if let Change::Run { events, .. } = committed {
-            self.absorb(engine, now, events);
-        }
-    }
-
     /// Applies events that the journal's last record holds.
     pub fn absorb(&mut self, engine: &Engine, now: Timestamp, events: Vec<RunEvent>) {
         for event in events {
@@ -182,7 +184,17 @@ impl RunActor {
                 self.memory.keep_step(seq, step);
             }
             RunEvent::Stopped { .. } => self.announce_stop(engine, now),
-            RunEvent::SlotReturned(slot) => self.agent.give_back(engine, slot),
+            RunEvent::Resumed => {
+                core.feed.publish(run, seq, now, || Happening::RunResumed(self.labelled()))
+            }
+            // After its record, so that whoever takes the slot next is later in the log.
+            RunEvent::SlotReturned(_) => self.agent.shared().apply(&event, seq, now),
+            RunEvent::Reserved(hold) => {
+                core.lapses.add(hold.reservation.expires_at, hold.reservation.id, run.id)
+            }
+            RunEvent::Lapsed(own) | RunEvent::Unreserved(own) => {
+                core.lapses.remove(own.expires_at, own.id)
+            }
             RunEvent::ApprovalRequested(approval) => {
                 if let Some(due) = DueApproval::of(&approval) {
                     core.expiries.add(due.at, approval.id, due);
@@ -204,12 +216,18 @@ impl RunActor {
             RunEvent::DeliveryQueued(delivery) => core.outbox.add(now, delivery.id, *delivery),
             RunEvent::Erased => {
                 self.erased = true;
+                self.live.reservations().for_each(|own| core.lapses.remove(own.expires_at, own.id));
                 for approval in self.live.open_approvals() {
                     self.stop_waiting_for(engine, &approval);
                 }
             }
             RunEvent::Execution(fact) => self.react_to_fact(engine, &fact, now),
-            RunEvent::SlotTaken(_)
+            RunEvent::Booked(_)
+            | RunEvent::BudgetChanged(_)
+            | RunEvent::Adopted
+            | RunEvent::ChargedBelow(_)
+            | RunEvent::SchemasSupplied(_)
+            | RunEvent::SlotTaken(_)
             | RunEvent::TokenTaken(_)
             | RunEvent::Permitted(_)
             | RunEvent::PermitUsed(_)
@@ -234,6 +252,9 @@ impl RunActor {
         }
         if let Some(execution) = &run.execution {
             engine.core.metrics.executions.finished(ExecutionStatus::of(run, execution));
+        }
+        if run.shares().has_children && run.status.is_aborted() {
+            engine.core.orphaning.add(now, run.id, run.id);
         }
         let stopped = || Happening::RunStopped(self.labelled());
         engine.core.feed.publish(run, self.journal.last, now, stopped);

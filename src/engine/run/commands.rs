@@ -3,23 +3,30 @@
 use std::sync::Arc;
 
 use super::RunActor;
+use super::committing::Occasion;
 use crate::domain;
 use crate::domain::approval::{Approval, Decider};
 use crate::domain::bundle::CallKind;
-use crate::domain::guard::ToolCall;
+use crate::domain::guard::{SuppliedSchemas, ToolCall, ToolSchema};
 use crate::domain::id::ApprovalId;
 use crate::domain::json::Json;
 use crate::domain::record::Idempotency;
-use crate::domain::run::{Checkpoint, CheckpointMark, Choice, RunEvent, StepAnswer, Verdict};
+use crate::domain::run::{
+    Checkpoint, CheckpointMark, Choice, Context, LabelledRun, LiveRun, RunEvent, StepAnswer,
+    Verdict,
+};
 use crate::domain::step::{Decision, Report};
 use crate::domain::time::Timestamp;
 use crate::engine::{Engine, Result};
+
+/// Some clients give a whole response as its usage.
+const LARGE_USAGE: usize = 32 << 10;
 
 impl RunActor {
     pub async fn log_step(
         &mut self,
         engine: &Engine,
-        report: Report,
+        mut report: Report,
         idempotency: Option<Idempotency>,
     ) -> Result<StepAnswer> {
         if let Some(first) = self.journal.first_answer(engine, idempotency).await? {
@@ -27,6 +34,18 @@ impl RunActor {
         }
         if let Some(id) = report.approval {
             self.fetch_approval(engine, id).await?;
+        }
+        match report.usage().map(|usage| usage.text().len()) {
+            None => {}
+            Some(..=LARGE_USAGE) => report.price(engine.prices()),
+            Some(_) => {
+                let prices = engine.core.options.prices.clone();
+                report = Box::pin(engine.compute(move || {
+                    report.price(&prices);
+                    report
+                }))
+                .await?;
+            }
         }
         let allowed = self.live.recall(&report);
         self.decide(engine, idempotency, |run, context| run.log_step(report, allowed, context))
@@ -39,8 +58,12 @@ impl RunActor {
         mut idempotency: Option<Idempotency>,
     ) -> Result<Verdict> {
         if let Some(first) = self.journal.first_answer::<Verdict>(engine, idempotency).await? {
-            let (agent, now) = (self.read_agent(), engine.now());
-            let brakes_off = self.live.refuse_dispatch(agent.context(engine, now)).is_ok();
+            let brakes_off = self.decide_once(engine, |run, context| {
+                Ok((
+                    Vec::new(),
+                    run.brake(context).is_none() && run.refuse_dispatch(context).is_ok(),
+                ))
+            })?;
             if brakes_off || first.decision() != Decision::Allow {
                 return Ok(first);
             }
@@ -54,9 +77,10 @@ impl RunActor {
         let worth_remembering = assessment.timed || call.context.is_some();
         let verdict = self.conclude(
             engine,
+            &call.tool_name,
             consulted,
             (idempotency, |verdict| verdict),
-            |run, assessment, reached, context| run.guard(&call, assessment, reached, context),
+            |run, assessment, context| run.guard(&call, assessment, context),
         )?;
         self.hear(now);
         engine.core.metrics.decided(verdict.decision());
@@ -113,24 +137,34 @@ impl RunActor {
         let edit = match &choice {
             Choice::Approve { edited_args: Some(args) } => {
                 let approval = self.approval(engine, id).await?;
-                Some(self.recheck(engine, &approval.tool_name, args).await?)
+                Some(self.consult_again(engine, &approval, args, true).await?)
             }
             _ => None,
         };
+        // It is in memory by now if there was an edit, so nothing is awaited after consulting.
         let mut approval = self.approval(engine, id).await?;
         if first_only && !approval.is_pending() {
             return Err(domain::Error::AlreadyDecided(approval.status()).into());
         }
-        self.decide(engine, idempotency, |run, context| {
-            let events = match choice {
-                Choice::Approve { .. } => run.approve(id, by, edit, context)?,
-                Choice::Deny => run.deny(id, by, context)?,
-            };
-            if let Some(RunEvent::Approval(_, event)) = events.first() {
-                Arc::make_mut(&mut approval).apply(event, context.now);
-            }
-            Ok((events, approval))
-        })
+        let agent = edit.as_ref().map_or_else(|| self.read_agent(), |edit| edit.agent.clone());
+        let occasion = Occasion { agent, now: engine.now(), counts: edit.is_some() };
+        self.decide_on(
+            engine,
+            occasion,
+            (idempotency, |answer| answer),
+            |run, context, counters| {
+                let edit =
+                    edit.map(|edit| edit.assessment.into_edit(&approval, &run.tallies, counters));
+                let events = match choice {
+                    Choice::Approve { .. } => run.approve(id, by, edit, context)?,
+                    Choice::Deny => run.deny(id, by, context)?,
+                };
+                if let Some(RunEvent::Approval(_, event)) = events.first() {
+                    Arc::make_mut(&mut approval).apply(event, context.now);
+                }
+                Ok((events, approval))
+            },
+        )
     }
 
     pub async fn claim(
@@ -140,16 +174,92 @@ impl RunActor {
         idempotency: Option<Idempotency>,
     ) -> Result<Json> {
         if let Some(first) = self.journal.first_answer(engine, idempotency).await? {
-            let agent = self.read_agent();
-            self.live.refuse_dispatch(agent.context(engine, engine.now()))?;
-            return Ok(first);
+            return self.refuse_dispatch(engine).map(|()| first);
         }
         let approval = self.approval(engine, id).await?;
         let recheck = match approval.approved_args() {
-            Some(args) => Some(self.recheck(engine, &approval.tool_name, args).await?),
+            Some(args) => {
+                let consulted = self.consult_again(engine, &approval, args, false).await?;
+                Some(consulted.assessment.unless_blocked(&approval.tool_name))
+            }
             None => None,
         };
+        self.halt_at_shared_cap(engine)?;
         self.decide(engine, idempotency, |run, context| run.claim(id, recheck, context))
+    }
+
+    /// Whether the brakes still let something go ahead that was granted earlier.
+    pub fn refuse_dispatch(&mut self, engine: &Engine) -> Result<()> {
+        self.halt_at_shared_cap(engine)?;
+        self.act(engine, |run, context| run.refuse_dispatch(context).map(|()| Vec::new()))
+    }
+
+    fn halt_at_shared_cap(&mut self, engine: &Engine) -> Result<()> {
+        self.act(engine, |run, context| {
+            let reason = run.brake(context).filter(|reason| reason.is_cap());
+            Ok(reason.map(|reason| run.halt(reason, context)).unwrap_or_default())
+        })
+    }
+
+    /// Commits a command whose answer is the run as it then stands.
+    pub async fn change(
+        &mut self,
+        engine: &Engine,
+        idempotency: Option<Idempotency>,
+        decide: impl FnOnce(&LiveRun, Context) -> Result<Vec<RunEvent>, domain::Error>,
+    ) -> Result<LabelledRun> {
+        if let Some(first) = self.journal.first_answer(engine, idempotency).await? {
+            return Ok(first);
+        }
+        let mut changed = self.labelled();
+        self.decide(engine, idempotency, |run, context| {
+            let events = decide(run, context)?;
+            events.iter().for_each(|event| changed.apply(event, context.now));
+            Ok((events, changed))
+        })
+    }
+
+    /// Marks the reservations that have run out. Gives how many there were.
+    pub fn lapse_due(&mut self, engine: &Engine) -> Result<u64> {
+        if self.live.holds.is_empty() {
+            return Ok(0);
+        }
+        self.decide_once(engine, |run, context| {
+            let events = run.lapse_due(context.now);
+            let count = events.len() as u64;
+            Ok((events, count))
+        })
+    }
+
+    pub async fn supply_schemas(
+        &mut self,
+        engine: &Engine,
+        schemas: Arc<[ToolSchema]>,
+        compiled: Arc<SuppliedSchemas>,
+        idempotency: Option<Idempotency>,
+    ) -> Result<()> {
+        if let Some(first) = self.journal.first_answer(engine, idempotency).await? {
+            return Ok(first);
+        }
+        self.decide(engine, idempotency, |run, _| {
+            run.refuse_if_execution()?;
+            run.refuse_if_stopped()?;
+            Ok((vec![RunEvent::SchemasSupplied(schemas)], ()))
+        })?;
+        self.schemas = Some(compiled);
+        Ok(())
+    }
+
+    /// Gives the number of runs erased: none, if it ended at or after `before`.
+    pub async fn erase(&mut self, engine: &Engine, before: Timestamp) -> Result<u64> {
+        if self.live.run.ended_at.is_some_and(|ended_at| ended_at >= before) {
+            return Ok(0);
+        }
+        if !self.live.run.is_running() && self.is_needed_below(engine).await? {
+            let why = "this run has a child that is still running; halt or end that first";
+            return Err(domain::Error::Conflict(why.into()).into());
+        }
+        self.decide_once(engine, |run, _| Ok((run.erase()?, 1)))
     }
 
     /// Notes a sign of life that writes nothing.

@@ -5,25 +5,26 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::RunActor;
+use super::committing::Occasion;
 use crate::domain;
+use crate::domain::approval::Approval;
 use crate::domain::bundle::{CallKind, Per, Proposal};
-use crate::domain::guard::{Objection, ToolCall};
+use crate::domain::guard::{Judgement, ToolCall};
 use crate::domain::id::Id;
 use crate::domain::json::Json;
 use crate::domain::record::{Idempotency, fingerprint};
-use crate::domain::run::{Assessment, Bundled, Context, Decided, LiveRun, RunEvent};
+use crate::domain::run::{Assessment, Bundled, Context, Decided, LiveRun};
 use crate::domain::time::Timestamp;
-use crate::domain::tool::Action;
-use crate::engine::agent::{Hold, Published};
+
+use crate::engine::agent::Published;
 use crate::engine::panics::deciding;
 use crate::engine::{Engine, Result};
 
-/// What the rules and counters said, under an agent version that is still the current one.
+/// What the rules said, under an agent version that is still the current one.
 pub(super) struct Consulted {
-    agent: Arc<Published>,
+    pub agent: Arc<Published>,
     pub now: Timestamp,
     pub assessment: Assessment,
-    hold: Hold,
 }
 
 impl RunActor {
@@ -37,53 +38,62 @@ impl RunActor {
         loop {
             let (agent, now) = (self.read_agent(), engine.now());
             let mut setting = agent.config.agent.setting(engine.core.options.timezone, now);
-            setting.unknown_tools.take_if(|_| kind != CallKind::Tool);
+            if kind != CallKind::Tool {
+                (setting.unknown_tools, setting.max_repeats) = (None, None);
+            }
             let mut assessment = match kind {
                 CallKind::Llm => {
-                    Assessment::of_no_tool(call.args.clone().unwrap_or_else(Json::null))
+                    Judgement::new(call.args.clone().unwrap_or_else(Json::null)).into()
                 }
                 // Calling a tool "local" does not get it past its own rules.
                 CallKind::Tool | CallKind::Local => agent.assess(engine, call, setting).await?,
             };
+            if self.schemas.is_some() {
+                Box::pin(self.check_own_schema(engine, &call.tool_name, &mut assessment)).await?;
+            }
+            if assessment.has_needs() {
+                Box::pin(self.look_back(engine, &agent, &call.tool_name, &mut assessment)).await?;
+            }
             if agent.config.agent.settings.bundle.is_some() {
                 Box::pin(self.consult_bundle(engine, &agent, kind, call, &mut assessment, now))
                     .await?;
             }
-            let hold = match assessment.metered.clone() {
-                Some(metered) => Box::pin(self.agent.hold(engine, metered, now)).await?,
-                None => Hold::default(),
-            };
             // The agent may have changed during any of those waits.
             if self.agent.is_current(&agent) {
-                return Ok(Consulted { agent, now, assessment, hold });
+                return Ok(Consulted { agent, now, assessment });
             }
-            hold.taken.into_iter().for_each(|slot| self.agent.give_back(engine, slot));
         }
     }
 
-    /// Decides and commits, and gives back the slot that was held if the outcome does not use it.
+    /// Weighs the call against the counters, decides and commits, all in one instant.
     pub(super) fn conclude<Answer, Kept: Serialize>(
         &mut self,
         engine: &Engine,
-        Consulted { agent, now, assessment, hold }: Consulted,
-        (idempotency, kept): (Option<Idempotency>, impl Fn(&Answer) -> &Kept),
-        decide: impl FnOnce(
-            &LiveRun,
-            Assessment,
-            bool,
-            Context,
-        ) -> Result<Decided<Answer>, domain::Error>,
+        tool_name: &str,
+        Consulted { agent, now, mut assessment }: Consulted,
+        keyed: (Option<Idempotency>, impl Fn(&Answer) -> &Kept),
+        decide: impl FnOnce(&LiveRun, Assessment, Context) -> Result<Decided<Answer>, domain::Error>,
     ) -> Result<Answer> {
-        let context = agent.context(engine, now);
-        let decided = deciding(|| decide(&self.live, assessment, hold.limit_reached, context));
-        let recorded = matches!(&decided, Ok(Ok((events, _)))
-            if events.iter().any(|event| matches!(event, RunEvent::SlotTaken(_))));
-        if let Some(slot) = hold.taken.filter(|_| !recorded) {
-            self.agent.give_back(engine, slot);
-        }
-        let (events, answer) = decided??;
-        self.commit(engine, now, events, idempotency, kept(&answer));
-        Ok(answer)
+        let occasion = Occasion { agent, now, counts: assessment.has_shared_quotas() };
+        self.decide_on(engine, occasion, keyed, |run, context, counters| {
+            assessment.weigh_live(tool_name, &run.tallies, counters, &[]);
+            decide(run, assessment, context)
+        })
+    }
+
+    async fn check_own_schema(
+        &self,
+        engine: &Engine,
+        tool_name: &str,
+        assessment: &mut Assessment,
+    ) -> Result<()> {
+        let Some(schemas) = self.schemas.clone() else { return Ok(()) };
+        let (name, args) = (tool_name.to_owned(), assessment.args.clone());
+        let is_slow = schemas.is_slow(&name, &args);
+        let check = move || schemas.check(&name, &args);
+        let verdict = if is_slow { engine.compute(check).await? } else { deciding(check)? };
+        verdict.into_iter().for_each(|verdict| assessment.checked_by_run(verdict));
+        Ok(())
     }
 
     async fn consult_bundle(
@@ -109,6 +119,7 @@ impl RunActor {
             let key = fingerprint(&[bundled.finding.rule_id.as_bytes(), scope[0], scope[1]]);
             bundled.token = Some(self.agent.take_token(engine, key, limit, now).await?);
         }
+        assessment.shadow.iter_mut().for_each(|own| own.bundled = Some(Box::new(bundled.clone())));
         assessment.bundled = Some(Box::new(bundled));
         Ok(())
     }
@@ -143,25 +154,35 @@ impl RunActor {
         Ok(Some(Bundled { finding, policy_hash, counts, token: None }))
     }
 
-    /// Whether any rule now blocks a call that a person has approved, or wants to. `Ok` holds the
-    /// arguments as they would be dispatched.
-    pub(super) async fn recheck(
+    /// What the rules now say of arguments that a person has approved, or wants to. Earlier calls
+    /// are looked at only for `edited` ones: the others were judged by them when proposed.
+    pub(super) async fn consult_again(
         &mut self,
         engine: &Engine,
-        tool_name: &str,
+        approval: &Approval,
         args: &Json,
-    ) -> Result<Result<Json, Objection>> {
+        edited: bool,
+    ) -> Result<Consulted> {
+        let name = &approval.tool_name;
         loop {
             let agent = self.read_agent();
-            let mut opinion = agent.recheck(engine, tool_name, args).await?;
-            if let Ok(args) = &opinion {
-                let asked =
-                    self.ask_bundle(engine, &agent, CallKind::Tool, tool_name, args, engine.now());
-                let objection = asked.await?.and_then(|bundled| bundled.objection(tool_name));
-                opinion = objection.filter(|o| o.action == Action::Block).map_or(opinion, Err);
+            let mut assessment =
+                agent.assess_approved(engine, name, args, approval.created_at).await?;
+            self.check_own_schema(engine, name, &mut assessment).await?;
+            if edited && assessment.has_needs() {
+                self.look_back(engine, &agent, name, &mut assessment).await?;
             }
+            let asked = self.ask_bundle(
+                engine,
+                &agent,
+                CallKind::Tool,
+                name,
+                &assessment.args,
+                engine.now(),
+            );
+            assessment.bundled = asked.await?.map(Box::new);
             if self.agent.is_current(&agent) {
-                return Ok(opinion);
+                return Ok(Consulted { agent, now: engine.now(), assessment });
             }
         }
     }

@@ -8,7 +8,7 @@ use crate::domain::execution::{
 };
 use crate::domain::guard::{Cause, Objection, Rule};
 use crate::domain::json::Json;
-use crate::domain::run::{Context, LabelledRun, LiveRun, RunEvent};
+use crate::domain::run::LabelledRun;
 use crate::domain::time::Timestamp;
 use crate::engine::api::Claim;
 use crate::engine::panics::deciding;
@@ -27,15 +27,6 @@ pub(super) struct Timers {
 }
 
 impl RunActor {
-    /// Commits a command that has nothing to answer.
-    pub fn act(
-        &mut self,
-        engine: &Engine,
-        decide: impl FnOnce(&LiveRun, Context) -> Result<Vec<RunEvent>, crate::domain::Error>,
-    ) -> Result<()> {
-        self.decide(engine, None, |run, context| Ok((decide(run, context)?, ())))
-    }
-
     pub fn apply_brakes(&mut self, engine: &Engine) -> Result<()> {
         self.act(engine, |run, context| Ok(run.apply_brakes(context)))
     }
@@ -53,24 +44,16 @@ impl RunActor {
         submission: Submission,
         credentials: Credentials,
     ) -> Result<Submitted> {
-        let (agent, now) = (self.read_agent(), engine.now());
-        let tried =
-            deciding(|| self.live.try_step(&submission, credentials, agent.context(engine, now)))??;
-        self.renew_lease(engine, now);
+        let tried = self.decide_once(engine, |run, context| {
+            Ok((Vec::new(), run.try_step(&submission, credentials, context)?))
+        })?;
+        self.renew_lease(engine, engine.now());
         let metrics = &engine.core.metrics.executions;
         let answer = match tried {
-            Tried::Answered((events, answer)) => {
-                self.commit(engine, now, events, None, &());
-                answer
-            }
+            Tried::Answered(decided) => self.decide_once(engine, |_, _| Ok(decided))?,
             Tried::Granted(id) => {
                 let objection = Box::pin(self.recheck_step(engine, &submission)).await?;
-                let (agent, now) = (self.read_agent(), engine.now());
-                let (events, answer) = deciding(|| {
-                    self.live.start_granted(id, objection, agent.context(engine, now))
-                })??;
-                self.commit(engine, now, events, None, &());
-                answer
+                self.decide_once(engine, |run, context| run.start_granted(id, objection, context))?
             }
             Tried::New(call) => {
                 let started = std::time::Instant::now();
@@ -78,11 +61,10 @@ impl RunActor {
                 metrics.policy_seconds.observe(started.elapsed().as_secs_f64());
                 self.conclude(
                     engine,
+                    &submission.call.tool_name,
                     consulted,
                     (None, |_| &()),
-                    |run, assessment, reached, context| {
-                        run.propose(call, &submission, assessment, reached, context)
-                    },
+                    |run, assessment, context| run.propose(call, &submission, assessment, context),
                 )?
             }
         };
@@ -99,7 +81,11 @@ impl RunActor {
             (&step.call.tool_name, step.call.args.clone().unwrap_or_else(Json::empty_object));
         loop {
             let agent = self.read_agent();
-            let objection = agent.recheck(engine, name, &args).await?.err();
+            let objection = agent
+                .assess_approved(engine, name, &args, engine.now())
+                .await?
+                .unless_blocked(name)
+                .err();
             if self.agent.is_current(&agent) {
                 return Ok(objection.filter(|objection| match step.kind {
                     CallKind::Tool => true,
@@ -124,10 +110,8 @@ impl RunActor {
             }
             Err(error) => Outcome::Failed(error),
         };
-        let (agent, now) = (self.read_agent(), engine.now());
-        let (events, answer) =
-            deciding(|| self.live.settle(id, outcome, credentials, agent.context(engine, now)))??;
-        self.commit(engine, now, events, None, &());
+        let answer =
+            self.decide_once(engine, |run, context| run.settle(id, outcome, credentials, context))?;
         self.with_result(engine, answer).await
     }
 

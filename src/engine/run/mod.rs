@@ -2,11 +2,15 @@
 
 mod actor;
 mod commands;
+mod committing;
 mod consulting;
 mod executing;
+mod family;
 mod history;
 mod memory;
+mod priors;
 mod registry;
 
 pub(super) use actor::RunActor;
+pub(super) use committing::{Locked, Payer};
 pub(super) use registry::Registry;

@@ -27,7 +27,7 @@ pub struct Registry {
 /// Every message in flight holds a reference, which is what keeps a busy run loaded.
 pub struct Entry {
     /// `None` until loaded.
-    mailbox: Mailbox<Option<RunActor>>,
+    pub(super) mailbox: Mailbox<Option<RunActor>>,
     usage: Usage,
 }
 
@@ -39,6 +39,14 @@ struct Usage {
     /// The tick until which it would like to stay, and the one until which it must.
     wants: AtomicU64,
     needs: AtomicU64,
+}
+
+impl Entry {
+    /// Call it at the end of each turn.
+    pub(super) fn note_use(&self, engine: &Engine, actor: &mut RunActor) {
+        self.usage.note(engine, actor);
+        self.usage.settle_memory(engine, actor);
+    }
 }
 
 impl Usage {
@@ -157,10 +165,17 @@ impl Engine {
             }
             let Some(actor) = loaded else { return (Err(id.not_found().into()), 0) };
             let visible = !actor.erased && project.is_none_or(|id| id == actor.live.run.project);
-            let answer =
-                if visible { work(actor, engine).await } else { Err(id.not_found().into()) };
-            held.usage.note(engine, actor);
-            held.usage.settle_memory(engine, actor);
+            let ready = match (visible, actor.live.run.parent()) {
+                (false, _) => Err(id.not_found().into()),
+                (true, None) => Ok(()),
+                (true, Some(_)) => Box::pin(actor.borrow_ancestors(engine)).await,
+            };
+            let answer = match ready {
+                Ok(()) => work(actor, engine).await,
+                Err(error) => Err(error),
+            };
+            actor.release_ancestors(engine);
+            held.note_use(engine, actor);
             (answer, actor.rests_on())
         })
     }

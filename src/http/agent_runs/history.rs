@@ -23,26 +23,30 @@ const COUNT_CAP: u64 = 10_000;
 /// The export sends its lines in pieces of about this size.
 const PIECE_BYTES: usize = 64 << 10;
 
-pub(super) const FILTER: [Member; 5] = [
+pub(super) const FILTER: [Member; 7] = [
     optional("agent_id", kind::agent),
     optional("status", || kind::one_of(&Phase::ALL, Phase::name)),
     optional("external_id", kind::text),
+    optional("subject", kind::text),
+    optional("parent_run_id", kind::id),
     optional("since", kind::time),
     optional("until", kind::time),
 ];
-pub(super) const LIST: [Member; 7] = {
-    let [agent, status, external_id, since, until] = FILTER;
-    [agent, status, external_id, since, until, PAGE, LIMIT]
+pub(super) const LIST: [Member; 9] = {
+    let [agent, status, external_id, subject, parent, since, until] = FILTER;
+    [agent, status, external_id, subject, parent, since, until, PAGE, LIMIT]
 };
 pub(super) const INSPECT: [Member; 2] =
     [optional("after", || kind::between(-1, u64::MAX)), optional("limit", kind::whole)];
 
-async fn read_filter(call: &Call<Read>, params: [Param; 5]) -> Result<RunFilter, ApiError> {
-    let [agent, status, external_id, since, until] = params;
+async fn read_filter(call: &Call<Read>, params: [Param; 7]) -> Result<RunFilter, ApiError> {
+    let [agent, status, external_id, subject, parent, since, until] = params;
     Ok(RunFilter {
         agent: agents::filter(call, agent).await?,
         phase: status.one_of(&Phase::ALL, Phase::name)?,
         external_id: external_id.value,
+        subject: subject.value,
+        parent: parent.expect("a run's id", |text| text.parse().ok())?,
         since: since.time()?,
         until: until.time()?,
     })

@@ -3,6 +3,7 @@
 mod agents;
 mod approvals;
 mod batch;
+mod budgets;
 mod deliveries;
 mod history;
 mod replays;
@@ -12,7 +13,7 @@ mod wire;
 
 pub(super) use agents::{as_json as agent_json, filter as agent_filter};
 pub(super) use wire::read_schema;
-pub use wire::{AgentView, parse_guard, parse_new_agent, webhook_body};
+pub use wire::{AgentView, parse_edit, parse_guard, parse_new_agent, webhook_body};
 
 use wire::{
     ApprovalView, CheckpointView, DeliveryView, ReplayView, ResumeView, RunView, SavedView,
@@ -25,7 +26,7 @@ use super::respond::Deleted;
 use super::router::Routes;
 
 pub(super) fn routes(routes: &mut Routes) {
-    for add in [agent_routes, driving_routes, history_routes, approval_routes] {
+    for add in [agent_routes, driving_routes, budget_routes, history_routes, approval_routes] {
         add(routes);
     }
 }
@@ -57,7 +58,10 @@ fn agent_routes(routes: &mut Routes) {
 
 fn driving_routes(routes: &mut Routes) {
     routes.post("/agent-runs", runs::start, "Start a run", |op| {
-        op.once().body(wire::new_run_schema()).gives::<StartedView>(201).fails(&[404, 423])
+        op.once()
+            .body(wire::new_run_schema())
+            .gives::<StartedView>(201)
+            .fails(&[402, 404, 409, 423])
     });
     routes.post(
         "/agent-runs/{run}/guard-tool",
@@ -73,6 +77,12 @@ fn driving_routes(routes: &mut Routes) {
         batch::batch,
         "Send many steps, guards and checkpoints",
         |op| op.once().takes(&batch::BATCH).gives_json(200, batch::results_schema()),
+    );
+    routes.put(
+        "/agent-runs/{run}/tool-schemas",
+        runs::supply_schemas,
+        "Give a run schemas of its own, as further checks",
+        |op| op.once().takes(&wire::TOOL_SCHEMAS).gives::<wire::SuppliedView>(200).fails(&[409]),
     );
     routes.post("/agent-runs/{run}/end", runs::end, "End a run", |op| {
         op.once().takes(&wire::ENDING).gives::<SummaryView>(200)
@@ -91,6 +101,38 @@ fn driving_routes(routes: &mut Routes) {
         runs::resume,
         "Get what a worker needs to carry on",
         |op| op.gives::<ResumeView>(200),
+    );
+}
+
+fn budget_routes(routes: &mut Routes) {
+    routes.post(
+        "/agent-runs/{run}/reservations",
+        budgets::reserve,
+        "Hold budget before spending it",
+        |op| {
+            op.once()
+                .takes(&wire::RESERVATION)
+                .gives::<wire::ReservationView>(201)
+                .fails(&[402, 409, 423])
+        },
+    );
+    routes.delete(
+        "/agent-runs/{run}/reservations/{reservation}",
+        budgets::release,
+        "Release a hold",
+        |op| op.once().gives::<wire::ReleasedView>(200),
+    );
+    routes.post(
+        "/agent-runs/{run}/budget",
+        budgets::top_up,
+        "Change a run's caps, and resume it",
+        |op| op.once().takes(&wire::BUDGET).gives::<RunView>(200).fails(&[409]),
+    );
+    routes.get(
+        "/agents/{agent}/spend",
+        budgets::spend,
+        "Get an agent's spend against its budgets",
+        |op| op.query(&budgets::SPEND).gives_list::<wire::BucketView>("buckets"),
     );
 }
 
@@ -113,6 +155,12 @@ fn history_routes(routes: &mut Routes) {
     routes.post("/agent-runs/{run}/replay", replays::replay, "Judge a run's calls again", |op| {
         op.once().takes(&wire::REPLAY).gives::<ReplayView>(201).fails(&[409])
     });
+    routes.post(
+        "/agents/{agent}/replay",
+        replays::replay_agent,
+        "Judge all of an agent's calls again",
+        |op| op.takes(&wire::AGENT_REPLAY).gives::<wire::AgentReplayView>(200),
+    );
     routes.get("/agent-runs/{run}/replays", replays::list, "List a run's replays", |op| {
         op.query(&PAGING).gives_page::<ReplayView>("replays")
     });

@@ -1,10 +1,12 @@
-//! Replaying a run, and the saved reports.
+//! Replaying a run or all of an agent's, and the saved reports.
 
-use super::wire::{ReplayView, parse_replay, patch_tools};
+use std::sync::Arc;
+
+use super::wire::{AgentReplay, AgentReplayView, ReplayView, parse_agent_replay, parse_replay};
 use crate::domain::access::{Administer, Read};
 use crate::http::call::Call;
 use crate::http::query::Paging;
-use crate::http::respond::{Answer, List, created, encode};
+use crate::http::respond::{Answer, List, created, encode, ok};
 
 pub(super) async fn replay(mut call: Call<Administer>) -> Answer {
     let (run, limits, reader) = (call.id("run")?, call.limits(), call.caller.read());
@@ -12,9 +14,23 @@ pub(super) async fn replay(mut call: Call<Administer>) -> Answer {
         call.body("replay", move |text| parse_replay(text, limits)).await?;
     let engine = call.engine();
     let own_agent = engine.run(reader, run).await?.run.agent.to_string();
-    let mut config = engine.agent_even_if_deleted(reader, &agent.unwrap_or(own_agent)).await?;
-    config.tools = engine.compute(move || patch_tools(&config.tools, &patches, limits)).await??;
-    created(ReplayView::from(&*engine.replay(call.caller, run, config, once).await?))
+    let config = engine.agent_even_if_deleted(reader, &agent.unwrap_or(own_agent)).await?;
+    created(ReplayView::from(&*engine.replay(call.caller, run, config, patches, once).await?))
+}
+
+pub(super) async fn replay_agent(mut call: Call<Administer>) -> Answer {
+    let limits = call.limits();
+    let (AgentReplay { patches, replace, span }, _) =
+        call.body("replay", move |text| parse_agent_replay(text, limits)).await?;
+    let mut config = call.engine().agent_even_if_deleted(call.caller.read(), &call.name()).await?;
+    if replace {
+        config.tools = Arc::default();
+    }
+    let agent = config.agent.id;
+    ok(AgentReplayView::new(
+        agent,
+        &call.engine().replay_agent(call.caller, config, patches, span).await?,
+    ))
 }
 
 pub(super) async fn show(call: Call<Read>) -> Answer {

@@ -1,8 +1,9 @@
 //! Driving a run.
 
 use super::wire::{
-    CheckpointView, ResumeView, SavedView, StartedView, StepReceipt, SummaryView, VerdictView,
-    parse_checkpoint, parse_ending, parse_guard, parse_new_run, parse_step,
+    CheckpointView, ResumeView, SavedView, StartedView, StepReceipt, SummaryView, SuppliedView,
+    VerdictView, parse_checkpoint, parse_ending, parse_guard, parse_new_run, parse_step,
+    parse_tool_schemas,
 };
 use crate::domain::access::{Administer, Drive, Halt, Read};
 use crate::http::call::Call;
@@ -25,6 +26,14 @@ pub(super) async fn guard(mut call: Call<Drive>) -> Answer {
     let (tool_call, once) = call.body("guard", parse_guard).await?;
     let verdict = call.engine().guard(call.caller, run, tool_call, once).await?;
     call.render_like_body(move || encode(&VerdictView::from(&verdict))).await
+}
+
+pub(super) async fn supply_schemas(mut call: Call<Drive>) -> Answer {
+    let (run, limits) = (call.id("run")?, call.limits());
+    let (schemas, once) =
+        call.body("schemas", move |text| parse_tool_schemas(text, limits)).await?;
+    let compiled = call.engine().supply_schemas(call.caller, run, schemas.clone(), once).await?;
+    ok(SuppliedView::new(&schemas, &compiled))
 }
 
 pub(super) async fn end(mut call: Call<Drive>) -> Answer {

@@ -80,6 +80,10 @@ pub fn count() -> Value {
     any_of([whole(), matching("^[0-9]{1,19}$")])
 }
 
+pub fn positive_count() -> Value {
+    any_of([positive(), matching("^[1-9][0-9]{0,18}$")])
+}
+
 pub fn count_up_to(most: u32) -> Value {
     any_of([between(1, most), matching("^[1-9][0-9]*$")])
 }

@@ -11,8 +11,8 @@ use crate::domain::approval::ApprovalStatus;
 use crate::domain::budget::HaltReason;
 use crate::domain::execution::{ExecutionStatus, StepId};
 use crate::domain::id::{
-    AgentId, ApprovalId, DeliveryId, DispatchId, ExtractionId, KeyId, ProjectId, ReplayId, RunId,
-    SchemaId, WebhookId,
+    AgentId, ApprovalId, DeliveryId, DispatchId, ExtractionId, KeyId, ProjectId, ReplayId,
+    ReservationId, RunId, SchemaId, WebhookId,
 };
 use crate::domain::json::Json;
 use crate::domain::money::Money;
@@ -88,7 +88,7 @@ macro_rules! written_as {
 
 written_as! {
     AgentId, ApprovalId, DeliveryId, DispatchId, ExtractionId, KeyId => typed(kind::id());
-    ProjectId, ReplayId, RunId, SchemaId, WebhookId => typed(kind::id());
+    ProjectId, ReplayId, ReservationId, RunId, SchemaId, WebhookId => typed(kind::id());
     StepId => typed(kind::step_id());
     Timestamp => typed(kind::timestamp());
     Money, Measure => typed(json!({ "type": "number" }));

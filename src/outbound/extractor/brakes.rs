@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 
 use super::plan::Plan;
 use crate::domain;
-use crate::domain::budget::Budget;
+
 use crate::domain::extraction::{AttemptResult, Model};
 use crate::domain::id::ExtractionId;
 use crate::domain::json::Json;
@@ -22,32 +22,35 @@ const PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) struct Brakes<'a> {
     plan: &'a Plan,
-    budget: Budget,
+    caps_dollars: bool,
+    caps_tokens: bool,
     /// As last heard.
     pub status: Option<Status>,
 }
 
 impl<'a> Brakes<'a> {
     pub async fn of(plan: &'a Plan) -> Result<Self> {
-        let mut brakes = Self { plan, budget: Budget::default(), status: None };
+        let mut brakes = Self { plan, caps_dollars: false, caps_tokens: false, status: None };
         brakes.check().await?;
         Ok(brakes)
     }
 
     pub fn caps_dollars(&self) -> bool {
-        self.budget.usd.is_some()
+        self.caps_dollars
     }
 
     /// Refuses if the run has stopped, or its agent's kill switch is on.
     pub async fn check(&mut self) -> Result<()> {
         let Some(id) = self.plan.request.run else { return Ok(()) };
-        let run = self.plan.engine.resume(self.plan.caller.read(), id).await?.run.run;
+        let resumed = self.plan.engine.resume(self.plan.caller.read(), id).await?;
+        let run = resumed.run.run;
         // Its steps are its agent's to log, so an attempt could never be charged to it.
         if run.execution.is_some() {
             let why = "`run_id` names a durable execution; make the call as one of its steps";
             return Err(domain::Error::Invalid(why.into()).into());
         }
-        (self.budget, self.status) = (run.budget, Some(run.status));
+        (self.caps_dollars, self.caps_tokens) = (resumed.caps_dollars, resumed.caps_tokens);
+        self.status = Some(run.status);
         match run.status {
             Status::Running => Ok(()),
             stopped => Err(domain::Error::RunStopped(stopped).into()),
@@ -65,7 +68,7 @@ impl<'a> Brakes<'a> {
         let Plan { engine, caller, request, max_tokens, .. } = self.plan;
         let Some(run) = request.run else { return Ok(()) };
         // Usage that never arrives must not slip under a cap. No token is smaller than a byte.
-        let is_capped = self.caps_dollars() || self.budget.tokens.is_some();
+        let is_capped = self.caps_dollars() || self.caps_tokens;
         let worst =
             Usage { input: sent_bytes as u64, output: (*max_tokens).into(), ..Usage::default() };
         let presumed = (is_capped && result.usage.is_none()).then_some(worst);

@@ -7,8 +7,8 @@ use crate::domain::record::Scope;
 use crate::domain::time::Timestamp;
 use crate::store::index::{Tag, Window, select};
 use crate::store::tables::{
-    APPROVALS, CHECKPOINTS, DELIVERIES, ENDED, FORGET, Key, LABELS, PERMITS, RECEIPTS, REPLAYS,
-    RUNS, Rows, Table,
+    APPROVALS, CHECKPOINTS, DELIVERIES, ENDED, FORGET, HOLDS, Key, LABELS, PERMITS, RECEIPTS,
+    REPLAYS, RUN_SCHEMAS, RUNS, Rows, TALLIES_OF_RUNS, Table,
 };
 use crate::store::{Error, trace};
 
@@ -66,6 +66,9 @@ impl Round<'_> {
         trace::erase(&mut self.writer, &row)?;
         self.writer.delete_all(RECEIPTS, Key::scope(Scope::Run(id)))?;
         self.writer.delete_all(PERMITS, key.clone())?;
+        self.writer.delete_all(TALLIES_OF_RUNS, key.clone())?;
+        self.writer.delete_all(HOLDS, key.clone())?;
+        self.writer.delete(RUN_SCHEMAS, &key)?;
         self.writer.delete(CHECKPOINTS, &key)?;
         self.writer.delete(LABELS, &key)?;
         self.writer.delete(RUNS, &key)

@@ -4,18 +4,18 @@ mod activity;
 mod extractions;
 mod forgetting;
 mod runs;
-
-use std::collections::BTreeMap;
+mod sharing;
 
 use foldhash::HashMap;
 use wal::Seq;
 
 use self::extractions::OpenExtractions;
 use self::runs::OpenRun;
+use self::sharing::Shared;
 use super::index::{Retagging, Tag};
 use super::tables::{
-    AGENT_VERSIONS, AGENTS, Count, DELIVERIES, KEYS, Key, POSITION, PROJECTS, Position, RECEIPTS,
-    Rows, TOOLS, Writer,
+    AGENT_VERSIONS, AGENTS, DELIVERIES, KEYS, Key, POSITION, PROJECTS, Position, RECEIPTS, Rows,
+    TOOLS, Writer,
 };
 use super::{Error, Store, codec};
 use crate::domain::agent::{Agent, Settings};
@@ -90,7 +90,7 @@ struct Round<'t> {
     /// The time of the latest record: the fold has no clock of its own.
     now: Timestamp,
     runs: HashMap<RunId, OpenRun>,
-    counts: BTreeMap<Key, Count>,
+    shared: Shared,
     tags: Retagging,
     erased: Vec<RunId>,
     records: usize,
@@ -101,14 +101,13 @@ struct Round<'t> {
 impl<'t> Round<'t> {
     fn new(writer: Writer<'t>) -> Result<Self, Error> {
         let position = writer.require(POSITION, &Key::EMPTY)?;
-        let (now, runs, counts, tags, erased, records, extractions) = Default::default();
-        let activity = activity::Counted::default();
+        let (now, runs, shared, tags, erased, records, extractions, activity) = Default::default();
         Ok(Self {
             writer,
             position,
             now,
             runs,
-            counts,
+            shared,
             tags,
             erased,
             records,
@@ -194,6 +193,7 @@ impl<'t> Round<'t> {
 
     fn finish(mut self) -> Result<Seq, Error> {
         self.close_runs()?;
+        self.close_shared()?;
         self.close_extractions()?;
         self.close_activity()?;
         self.tags.flush(&mut self.writer)?;

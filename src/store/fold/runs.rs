@@ -6,17 +6,17 @@ use chrono_tz::Tz;
 
 use super::Round;
 use crate::domain::approval::Approval;
-use crate::domain::counter::{Bucket, Slot};
+use crate::domain::counter::Bucket;
 use crate::domain::execution::Fact;
 use crate::domain::id::{AgentId, Id, RunId};
-use crate::domain::record::fingerprint;
+
 use crate::domain::run::{Checkpoint, Labels, Run, RunEvent};
 use crate::domain::throttle::TokenBucket;
 use crate::domain::tool::Period;
 use crate::store::index::{BLOCK, Tag};
 use crate::store::query::DueApproval;
 use crate::store::tables::{
-    APPROVALS, CHECKPOINTS, COUNTERS, Count, DUE, ENDED, Key, LABELS, PERMITS, REPLAYS, RUNS, Rows,
+    APPROVALS, CHECKPOINTS, DUE, ENDED, Key, LABELS, PERMITS, REPLAYS, RUN_SCHEMAS, RUNS, Rows,
     RunRow, STARTS, TOKEN_BUCKETS, Writer,
 };
 use crate::store::{Error, codec, trace};
@@ -89,8 +89,13 @@ impl Round<'_> {
     }
 
     fn apply(&mut self, open: &mut OpenRun, event: RunEvent) -> Result<(), Error> {
-        if matches!(event, RunEvent::Stopped { .. } | RunEvent::Execution(_)) {
+        if matches!(event, RunEvent::Stopped { .. } | RunEvent::Resumed | RunEvent::Execution(_)) {
             open.tags.get_or_insert_with(|| Tag::of_run(&open.row.run));
+        }
+        if matches!(event, RunEvent::Resumed)
+            && let Some(key) = ended_key(&open.row.run)
+        {
+            self.writer.delete(ENDED, &key)?;
         }
         open.row.run.apply(&event, self.now);
         self.count_event(&open.row.run, &event);
@@ -119,8 +124,24 @@ impl Round<'_> {
                     self.relabel(id, &event)?;
                 }
             }
-            RunEvent::SlotTaken(slot) => self.count(agent, &slot, 1)?,
-            RunEvent::SlotReturned(slot) => self.count(agent, &slot, -1)?,
+            RunEvent::SlotTaken(slot) => self.shared.count(id, agent, &slot).taken += slot.amount,
+            RunEvent::SlotReturned(slot) => {
+                self.shared.count(id, agent, &slot).returned += slot.amount
+            }
+            RunEvent::Booked(entry) => self.shared.book(entry.0, entry.1),
+            RunEvent::Reserved(hold) => {
+                self.position.ordinals.observe(hold.reservation.id);
+                self.shared.hold(id, hold);
+            }
+            RunEvent::Lapsed(reservation) => self.lapse(id, reservation)?,
+            RunEvent::Unreserved(reservation) => self.shared.release(id, reservation.id),
+            RunEvent::SchemasSupplied(schemas) => {
+                self.writer.put(RUN_SCHEMAS, &Key::of(id), &schemas.to_vec())?
+            }
+            RunEvent::BudgetChanged(_)
+            | RunEvent::Resumed
+            | RunEvent::Adopted
+            | RunEvent::ChargedBelow(_) => {}
             RunEvent::ApprovalRequested(approval) => {
                 self.position.ordinals.observe(approval.id);
                 self.replace_approval(None, Some(&approval))?;
@@ -187,25 +208,6 @@ impl Round<'_> {
         }
     }
 
-    fn count(&mut self, agent: AgentId, slot: &Slot, change: i64) -> Result<(), Error> {
-        let tool = fingerprint(&[slot.tool.as_bytes()]);
-        for bucket in slot.buckets {
-            let key = Key::of(agent).and(bucket.period as u64).and(bucket.start.millis());
-            let key = key.and_bytes(&tool);
-            if let Some(count) = self.counts.get_mut(&key) {
-                count.calls = count.calls.saturating_add_signed(change);
-                continue;
-            }
-            let stored = self.writer.get(COUNTERS, &key)?;
-            if stored.is_none() {
-                self.forget_at(bucket.forgotten_at(), COUNTERS, &key)?;
-            }
-            let calls = stored.map_or(0, |count| count.calls).saturating_add_signed(change);
-            self.counts.insert(key, Count { tool: slot.tool.clone(), bucket, calls });
-        }
-        Ok(())
-    }
-
     pub(super) fn close_runs(&mut self) -> Result<(), Error> {
         let mut runs = std::mem::take(&mut self.runs);
         let mut in_key_order: Vec<_> =
@@ -222,7 +224,7 @@ impl Round<'_> {
                 self.writer.put(CHECKPOINTS, &key, checkpoint)?;
             }
         }
-        self.counts.iter().try_for_each(|(key, count)| self.writer.put(COUNTERS, key, count))
+        Ok(())
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod executions;
 mod extractions;
+mod sharing;
 
 use std::sync::Arc;
 
@@ -17,7 +18,10 @@ use checkrein::domain::json::Json;
 use checkrein::domain::money::Money;
 use checkrein::domain::run::{Choice, Ending, NewRun, Phase, Status, Verdict};
 use checkrein::domain::step::{Decision, Report, StepKind};
-use checkrein::domain::tool::{ActiveHours, MaxValue, Period, RateLimit, Tool, ValueList};
+use checkrein::domain::tool::{
+    Action, ActiveHours, Enforced, MaxTotal, MaxValue, Patterns, Period, RateLimit, RequiresPrior,
+    Tool, ValueList,
+};
 use checkrein::engine::{ApprovalFilter, Options, RunFilter, SavedAgent, Window};
 use wal::fake::FakeDisk;
 
@@ -64,14 +68,27 @@ fn usd(text: &str) -> Money {
 
 fn tools_with_every_rule() -> Arc<[Tool]> {
     let [pay, mut ask] = tools();
-    ask.policy.rate_limit = Some(RateLimit { max: 9, period: Period::Monthly });
+    ask.policy.rate_limit = vec![RateLimit { max: 9, period: Period::Monthly }.into()];
     let mut strict = Tool::new("strict".into(), json(r#"{"required": ["amount"]}"#));
-    let list = |value| Some(ValueList { field: "to".into(), values: vec![json(value)] });
+    let list = |value| vec![ValueList { field: "to".into(), values: vec![json(value)] }.into()];
     strict.description = Some("has every rule".into());
     strict.policy.confidence_min = Some(json("0.5"));
-    strict.policy.max_value = Some(MaxValue { field: "amount".into(), limit: json("100") });
+    strict.policy.max_value = vec![MaxValue { field: "amount".into(), limit: json("100") }.into()];
     (strict.policy.allowed_values, strict.policy.blocked_values) = (list("1"), list("2"));
-    strict.policy.active_hours = Some(ActiveHours { start: 540, end: 1020, days: Some(vec![1]) });
+    strict.policy.active_hours =
+        vec![ActiveHours { start: 540, end: 1020, days: Some(vec![1]) }.into()];
+    let patterns = Patterns { field: "to".into(), patterns: vec!["^x".into()] };
+    strict.policy.blocked_patterns =
+        vec![Enforced { rule: patterns, on_violation: Some(Action::Escalate) }];
+    let total = MaxTotal {
+        field: "amount".into(),
+        limit: json("500"),
+        period: Some(Period::Daily),
+        by: Some("to".into()),
+    };
+    (strict.policy.max_total, strict.policy.max_repeats) = (vec![total.into()], Some(3));
+    strict.policy.requires_prior =
+        vec![RequiresPrior { tool: "pay".into(), same: vec!["to".into()] }.into()];
     strict.policy.safe_result = Some(json("[]"));
     [pay, ask, strict].into()
 }
@@ -128,7 +145,7 @@ fn tell(world: &World, agent: &str) {
     let ran = Report { kind: StepKind::ToolCall, approval: Some(approved), ..Report::default() };
     world.wait(engine.log_step(world.may(), run, ran, None)).unwrap();
     world.wait(engine.save_checkpoint(world.may(), run, json("[1, 2]"), Some(3), None)).unwrap();
-    world.wait(engine.replay(world.may(), run, config.clone(), None)).unwrap();
+    world.wait(engine.replay(world.may(), run, config.clone(), Vec::new(), None)).unwrap();
     let due = std::iter::from_fn(|| engine.take_due_delivery());
     let own: Vec<_> = due.filter(|delivery| delivery.agent == config.agent.id).collect();
     let outcomes = [Outcome::Answered(200), Outcome::Unreachable("timed out".into())];
@@ -144,6 +161,7 @@ fn tell(world: &World, agent: &str) {
     world.wait(engine.erase_run(world.may(), erased)).unwrap();
     executions::tell(world, agent);
     extractions::tell(world, agent);
+    sharing::tell(world, agent);
 }
 
 pub fn check(world: &World) {
@@ -194,6 +212,7 @@ pub fn check(world: &World) {
         assert_eq!(world.wait(owed).unwrap().total, 3);
         executions::check(world, agent);
         extractions::check(world, agent);
+        sharing::check(world, agent);
     }
     world.pass(HOUR);
     assert_eq!(world.wait(engine.sweep_approvals(world.may())).unwrap(), 2);

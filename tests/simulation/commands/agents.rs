@@ -21,7 +21,7 @@ fn tools(max: u64) -> [Tool; 4] {
     let tool = |name: &str, kind| Tool::new(name.into(), json!({"type": kind}).into());
     let counted = |name| {
         let mut tool = tool(name, "object");
-        tool.policy.rate_limit = Some(RateLimit { max, period: Period::Hourly });
+        tool.policy.rate_limit = vec![RateLimit { max, period: Period::Hourly }.into()];
         tool
     };
     let ask = Tool { requires_approval: true, ..counted("ask") };

@@ -15,16 +15,6 @@ use crate::domain::json::Json;
 use crate::domain::time::Timestamp;
 use crate::http::Limits;
 use crate::http::agent_runs::{AgentView, parse_new_agent};
-
-/// The server's own are its settings, and it applies them when the agent is saved.
-const NO_LIMITS: Limits = Limits {
-    body_bytes: usize::MAX,
-    json_depth: usize::MAX,
-    tools: usize::MAX,
-    schema_bytes: usize::MAX,
-    batch_items: usize::MAX,
-};
-
 #[derive(Args)]
 pub struct Apply {
     /// One agent or a list of them; `-` is standard input
@@ -124,7 +114,7 @@ fn read(path: &Path) -> Result<Vec<Wanted>, Failure> {
 
 /// Reads an agent with the server's own code, so that a dry run means what a real one does.
 fn preview(config: Raw) -> Result<Wanted, Failure> {
-    let (name, edit) = parse_new_agent(config.source(), NO_LIMITS)?;
+    let (name, edit) = parse_new_agent(config.source(), Limits::NONE)?;
     let now = Timestamp::default();
     let blank = AgentConfig::unsaved(Id::none(), Id::none(), Id::none(), now);
     let agent = blank.edited(edit.replacing(), Id::none(), now)?.unwrap_or(blank);

@@ -9,9 +9,9 @@ use std::time::Duration;
 use foldhash::HashSet;
 use serde::de::IgnoredAny;
 
-use super::pattern::Regexes;
 use super::yaml::{self, Key, fault};
 use super::{Reach, Rule, parse_duration, source};
+use crate::domain::condition::Regexes;
 use crate::domain::json::shorten;
 use crate::domain::tool::Action;
 

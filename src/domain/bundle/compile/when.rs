@@ -7,10 +7,10 @@ use super::{
 };
 use crate::domain::bundle::glob::Globs;
 use crate::domain::bundle::history::{Clause, Measure, ONE, amount};
-use crate::domain::bundle::pattern::Regexes;
 use crate::domain::bundle::selector::{Link, Predicates, Selector};
 use crate::domain::bundle::yaml::{Key, Spanned, fault};
 use crate::domain::bundle::{CallKind, Finding, Rule, source};
+use crate::domain::condition::Regexes;
 use crate::domain::condition::{Condition, Holds, Path, Test};
 use crate::domain::json::ValueSet;
 

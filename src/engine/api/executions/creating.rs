@@ -9,11 +9,11 @@ use crate::domain::execution::{ExecutionStatus, Fact, NewExecution, Start};
 use crate::domain::id::{AgentId, ProjectId, RunId};
 use crate::domain::json::{Json, same_value};
 use crate::domain::record::{Change, Record, Scope};
-use crate::domain::run::{LabelledRun, LiveRun, RunEvent, Status};
+use crate::domain::run::{Above, Context, LabelledRun, LiveRun, RunEvent, Status};
 use crate::engine::admission::{Lane, Ticket};
 use crate::engine::agent::AgentHandle;
 use crate::engine::journal::Journal;
-use crate::engine::run::RunActor;
+use crate::engine::run::{Locked, Payer, RunActor};
 use crate::engine::{Engine, Result};
 use crate::store::ExecutionFilter;
 
@@ -138,7 +138,10 @@ impl Engine {
         parent: Option<&mut RunActor>,
     ) -> Result<LabelledRun> {
         let (published, now) = (agent.published(), self.now());
-        let context = published.context(self, now);
+        let (mut above, mut payers) =
+            (Above::default(), [Payer::new(&agent, published.clone(), None)]);
+        drop(Locked::new(self, &mut payers, &mut above, now));
+        let context = Context { above: &above, ..published.context(self, now) };
         let mut created = new.create(&caller, context)?;
         let LabelledRun { run, labels } = created.clone();
         let mut events = vec![RunEvent::Execution(Fact::Created)];

@@ -1,5 +1,6 @@
 //! An agent's config.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use chrono_tz::Tz;
@@ -7,20 +8,23 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::Measure;
+use super::budget::{SharedBudgetView, budgets_schema, read_budgets};
+use super::policy::read_repeats;
 use super::run::BudgetView;
-use super::tool::{TOOL, ToolView, parse_tools};
+use super::tool::{TOOL, ToolView, patches_schema, read_patches, read_tools};
 use crate::domain::agent::{AgentConfig, Edit};
 use crate::domain::id::{AgentId, KeyId};
-use crate::domain::json::string_lossy;
+use crate::domain::json::{Json, string_lossy};
 use crate::domain::step::Decision;
 use crate::domain::time::{Timestamp, timezone_named};
 use crate::domain::tool::Action;
+use crate::domain::tool_patch::Shadow;
 use crate::engine::SavedAgent;
 use crate::http::fields::{Field, Shape};
 use crate::http::openapi::{kind, never_null, optional};
 use crate::http::{ApiError, Limits};
 
-pub const AGENT: Shape<14> = Shape::of([
+pub const AGENT: Shape<17> = Shape::of([
     never_null("name", kind::name),
     optional("description", kind::text),
     optional("max_steps", kind::count),
@@ -34,6 +38,9 @@ pub const AGENT: Shape<14> = Shape::of([
     optional("idle_timeout_seconds", kind::seconds),
     optional("timezone", || kind::described(kind::text(), "An IANA zone.")),
     optional("unknown_tools", || kind::one_of(&ACTIONS, action_name)),
+    optional("budgets", budgets_schema),
+    optional("max_repeats", kind::positive_count),
+    optional("shadow_tools", patches_schema),
     optional("tools", || {
         kind::list(kind::titled("NewTool", TOOL.schema_requiring(&["args_schema"])))
     }),
@@ -57,10 +64,10 @@ pub fn parse_new_agent(text: &str, limits: Limits) -> Result<(String, Edit), Api
     Ok((fields[0].required(Field::name)?, read_edit(fields, limits)?))
 }
 
-fn read_edit(fields: [Field; 14], limits: Limits) -> Result<Edit, ApiError> {
+fn read_edit(fields: [Field; 17], limits: Limits) -> Result<Edit, ApiError> {
     let [name, description, max_steps, max_tokens, max_usd, kill_switch, rest @ ..] = fields;
     let [url, secret, notify_resolved, approval_timeout, idle_timeout, rest @ ..] = rest;
-    let [timezone, unknown_tools, tools] = rest;
+    let [timezone, unknown_tools, budgets, max_repeats, shadow, tools] = rest;
 
     let action = |field: Field| Ok(field.one_of(&ACTIONS, action_name)?.flatten());
     Ok(Edit {
@@ -77,9 +84,17 @@ fn read_edit(fields: [Field; 14], limits: Limits) -> Result<Edit, ApiError> {
         idle_timeout: idle_timeout.change(Field::seconds)?,
         timezone: timezone.change(read_timezone)?,
         unknown_tools: unknown_tools.change(action)?,
-        tools: tools.change(|tools| parse_tools(tools, limits))?.map(Option::unwrap_or_default),
+        budgets: budgets.change(read_budgets)?.map(Option::unwrap_or_default),
+        max_repeats: max_repeats.change(read_repeats)?,
+        shadow: shadow.change(|shadow| read_shadow(shadow, limits))?,
+        tools: tools.change(|tools| read_tools(tools, limits))?.map(Option::unwrap_or_default),
         ..Edit::default()
     })
+}
+
+fn read_shadow(field: Field, limits: Limits) -> Result<Option<Arc<Shadow>>, ApiError> {
+    let patches = read_patches(field, limits)?.filter(|patches| !patches.is_empty());
+    Ok(patches.zip(field.json()?).map(|(patches, written)| Arc::new(Shadow { patches, written })))
 }
 
 fn read_timezone(field: Field) -> Result<Option<Tz>, ApiError> {
@@ -103,7 +118,10 @@ pub struct AgentView<'a> {
     idle_timeout_seconds: Option<Measure>,
     timezone: Option<&'static str>,
     unknown_tools: &'static str,
+    budgets: Vec<SharedBudgetView>,
+    max_repeats: Option<u64>,
     tools: Vec<ToolView<'a>>,
+    shadow_tools: Option<&'a Json>,
     version: u64,
     created_at: Timestamp,
     updated_at: Timestamp,
@@ -128,6 +146,9 @@ impl<'a> From<&'a AgentConfig> for AgentView<'a> {
             timezone: settings.timezone.map(Tz::name),
             unknown_tools: action_name(settings.unknown_tools),
             tools: tools.iter().map(ToolView::from).collect(),
+            budgets: settings.budgets.iter().map(SharedBudgetView::from).collect(),
+            max_repeats: settings.max_repeats,
+            shadow_tools: settings.shadow.as_ref().map(|shadow| &shadow.written),
             version: agent.version,
             created_at: agent.created_at,
             updated_at: agent.updated_at,

@@ -8,6 +8,7 @@ use crate::domain::guard::{Cause, Objection, ToolCall, ValidationError};
 use crate::domain::id::ApprovalId;
 use crate::domain::json::Json;
 use crate::domain::run::Verdict;
+use crate::domain::step::Decision;
 use crate::http::ApiError;
 use crate::http::fields::{Field, Shape};
 use crate::http::openapi::{kind, optional, required, view};
@@ -34,6 +35,8 @@ pub struct VerdictView<'a> {
     validated_args: Option<&'a Json>,
     #[serde(flatten)]
     stop: Option<StopView<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    shadow_decision: Option<&'static str>,
     #[serde(flatten)]
     standing: StandingView,
 }
@@ -65,6 +68,7 @@ impl<'a> From<&'a Verdict> for VerdictView<'a> {
             tool_registered: verdict.registered,
             validated_args: verdict.args.as_ref(),
             stop,
+            shadow_decision: verdict.shadow.map(Decision::name),
             standing: verdict.standing.into(),
         }
     }

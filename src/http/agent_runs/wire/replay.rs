@@ -1,27 +1,65 @@
 //! A replay's request and report.
 
+use std::ops::Range;
+
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::tool::TOOL;
+use super::tool::{patches_schema, read_patches};
 use crate::domain::id::{AgentId, ReplayId, RunId};
-use crate::domain::json::Json;
-use crate::domain::replay::Replay;
+use crate::domain::json::string_lossy;
+use crate::domain::replay::{Replay, ReplayReport};
 use crate::domain::time::Timestamp;
-use crate::http::fields::Shape;
+use crate::domain::tool_patch::ToolPatch;
+use crate::http::fields::{Field, Shape};
 use crate::http::openapi::{kind, optional};
+use crate::http::query::{A_TIME, read_time};
 use crate::http::{ApiError, Limits};
 
-pub const REPLAY: Shape<2> = Shape::of([
-    optional("agent_id", kind::agent),
-    optional("tools", || kind::list(kind::titled("ToolPatch", TOOL.schema()))),
+pub const REPLAY: Shape<2> =
+    Shape::of([optional("agent_id", kind::agent), optional("tools", patches_schema)]);
+pub const AGENT_REPLAY: Shape<4> = Shape::of([
+    optional("tools", patches_schema),
+    optional("replace", || kind::described(kind::flag(), "Whether `tools` is the whole new list.")),
+    optional("since", kind::time),
+    optional("until", kind::time),
 ]);
 
 /// The agent to start from, if not the run's own, and the patches to its tools.
-pub fn parse_replay(text: &str, limits: Limits) -> Result<(Option<String>, Vec<Json>), ApiError> {
+pub fn parse_replay(
+    text: &str,
+    limits: Limits,
+) -> Result<(Option<String>, Vec<ToolPatch>), ApiError> {
     let [agent, tools] = REPLAY.read(text)?;
-    let patches = tools.list(limits.tools)?.into_iter().flatten().map(Json::from);
-    Ok((agent.text()?, patches.collect()))
+    Ok((agent.text()?, read_patches(tools, limits)?.unwrap_or_default()))
+}
+
+pub struct AgentReplay {
+    pub patches: Vec<ToolPatch>,
+    pub replace: bool,
+    pub span: Range<Timestamp>,
+}
+
+pub fn parse_agent_replay(text: &str, limits: Limits) -> Result<AgentReplay, ApiError> {
+    let [tools, replace, since, until] = AGENT_REPLAY.read(text)?;
+    let time = |field: Field| field.expect(A_TIME, |text| read_time(&string_lossy(text)?));
+    Ok(AgentReplay {
+        patches: read_patches(tools, limits)?.unwrap_or_default(),
+        replace: replace.flag()?.unwrap_or_default(),
+        span: time(since)?.unwrap_or_default()..time(until)?.unwrap_or(Timestamp::MAX),
+    })
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct AgentReplayView<'a> {
+    agent_id: AgentId,
+    report: ReportView<'a>,
+}
+
+impl<'a> AgentReplayView<'a> {
+    pub fn new(agent_id: AgentId, report: &'a ReplayReport) -> Self {
+        Self { agent_id, report: ReportView::new(report, true) }
+    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -36,6 +74,8 @@ pub struct ReplayView<'a> {
 #[derive(Serialize, ToSchema)]
 #[schema(as = ReplayReport)]
 struct ReportView<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    runs: Option<u64>,
     total_steps: u64,
     tool_calls_evaluated: u64,
     unchanged: u64,
@@ -50,6 +90,8 @@ struct ReportView<'a> {
 #[derive(Serialize, ToSchema)]
 #[schema(as = ReplayChange)]
 struct ChangeView<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    run_id: Option<RunId>,
     step_index: u64,
     tool_name: &'a str,
     before: &'static str,
@@ -59,14 +101,23 @@ struct ChangeView<'a> {
 
 impl<'a> From<&'a Replay> for ReplayView<'a> {
     fn from(Replay { id, run, agent, created_at, report, .. }: &'a Replay) -> Self {
+        let report = ReportView::new(report, false);
+        Self { id: *id, run_id: *run, agent_id: *agent, created_at: *created_at, report }
+    }
+}
+
+impl<'a> ReportView<'a> {
+    fn new(report: &'a ReplayReport, of_many_runs: bool) -> Self {
         let changes = report.changes.iter().map(|change| ChangeView {
+            run_id: of_many_runs.then_some(change.run),
             step_index: change.step_index,
             tool_name: &change.tool_name,
             before: change.before.name(),
             after: change.after.name(),
             reason: &change.reason,
         });
-        let report = ReportView {
+        Self {
+            runs: of_many_runs.then_some(report.runs),
             total_steps: report.total_steps,
             tool_calls_evaluated: report.evaluated(),
             unchanged: report.unchanged,
@@ -76,7 +127,6 @@ impl<'a> From<&'a Replay> for ReplayView<'a> {
             validation_now_failing: report.validation_now_failing,
             skipped: report.skipped,
             changes: changes.collect(),
-        };
-        Self { id: *id, run_id: *run, agent_id: *agent, created_at: *created_at, report }
+        }
     }
 }

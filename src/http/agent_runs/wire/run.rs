@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 use utoipa::ToSchema;
 
 use super::approval::ApprovalView;
-use crate::domain::budget::{Budget, HaltReason, Spend};
+use super::budget::{CostView, ReservationView};
+use crate::domain::budget::{Budget, Spend};
 use crate::domain::id::{AgentId, RunId};
 use crate::domain::json::Json;
 use crate::domain::money::Money;
@@ -15,19 +16,22 @@ use crate::domain::run::{
 use crate::domain::time::Timestamp;
 use crate::engine::Resumed;
 use crate::http::ApiError;
+use crate::http::error::HaltView;
 use crate::http::fields::{Field, Shape};
 use crate::http::openapi::{kind, optional, required, view};
 
-const BUDGET: Shape<3> = Shape::of([
+pub const BUDGET: Shape<3> = Shape::of([
     optional("max_steps", kind::count),
     optional("max_tokens", kind::count),
     optional("max_usd", kind::money),
 ]);
-const NEW_RUN: Shape<8> = Shape::of([
+const NEW_RUN: Shape<10> = Shape::of([
     optional("agent", kind::agent),
     optional("agent_id", kind::agent),
     optional("goal", kind::text),
     optional("external_id", kind::text),
+    optional("subject", kind::name),
+    optional("parent_run_id", kind::id),
     optional("budget", || BUDGET.schema()),
     optional("max_steps", kind::count),
     optional("max_tokens", kind::count),
@@ -38,6 +42,9 @@ const NEW_RUN: Shape<8> = Shape::of([
     "run_id",
     "status",
     "halt_reason",
+    "halt_scope",
+    "reserved",
+    "presumed",
     "steps",
     "step_count",
     "tokens",
@@ -65,11 +72,15 @@ pub fn new_run_schema() -> Value {
 /// A run that was read can be posted back, so `agent_id` and `budget` are honoured too: ignoring
 /// a `budget` would leave the run uncapped.
 pub fn parse_new_run(text: &str) -> Result<(String, NewRun), ApiError> {
-    let [agent, agent_id, goal, external_id, budget, caps @ ..] = NEW_RUN.read(text)?;
+    let [agent, agent_id, goal, external_id, subject, parent, budget, caps @ ..] =
+        NEW_RUN.read(text)?;
     let agent = agent.required(|agent| Ok(agent.text()?.or(agent_id.text()?)))?;
     let nested = budget.object(&BUDGET, read_budget)?;
     let budget = read_budget(caps)?.or(nested.unwrap_or_default());
-    Ok((agent, NewRun { goal: goal.text()?, external_id: external_id.text()?, budget }))
+    let (goal, external_id, subject) =
+        (goal.text()?, external_id.text()?, subject.name()?.map(Into::into));
+    let parent = parent.text()?.map(|id| id.parse()).transpose()?;
+    Ok((agent, NewRun { goal, external_id, budget, subject, parent }))
 }
 
 fn read_budget([steps, tokens, usd]: [Field; 3]) -> Result<Budget, ApiError> {
@@ -124,15 +135,18 @@ impl From<Spend> for AmountsView {
 #[derive(Serialize, ToSchema)]
 pub(super) struct StandingView {
     halt: bool,
-    #[schema(schema_with = view::halt_reason)]
-    halt_reason: Option<&'static str>,
+    #[serde(flatten)]
+    why: HaltView,
     budget_remaining: AmountsView,
 }
 
 impl From<Standing> for StandingView {
     fn from(Standing { status, remaining }: Standing) -> Self {
-        let halt_reason = status.halt_reason().map(HaltReason::name);
-        Self { halt: halt_reason.is_some(), halt_reason, budget_remaining: remaining.into() }
+        Self {
+            halt: status.halt_reason().is_some(),
+            why: status.into(),
+            budget_remaining: remaining.into(),
+        }
     }
 }
 
@@ -140,13 +154,13 @@ impl From<Standing> for StandingView {
 struct StatusView {
     #[schema(schema_with = view::run_status)]
     status: &'static str,
-    #[schema(schema_with = view::halt_reason)]
-    halt_reason: Option<&'static str>,
+    #[serde(flatten)]
+    why: HaltView,
 }
 
 impl From<&Run> for StatusView {
     fn from(Run { status, .. }: &Run) -> Self {
-        Self { status: status.name(), halt_reason: status.halt_reason().map(HaltReason::name) }
+        Self { status: status.name(), why: (*status).into() }
     }
 }
 
@@ -198,6 +212,10 @@ pub struct RunView<'a> {
     summary: Option<&'a str>,
     budget: BudgetView,
     late: AmountsView,
+    reserved: CostView,
+    presumed: CostView,
+    subject: Option<&'a str>,
+    parent_run_id: Option<RunId>,
     step_count: u64,
 }
 
@@ -211,7 +229,11 @@ impl<'a> From<&'a LabelledRun> for RunView<'a> {
             summary: labels.summary.as_deref(),
             budget: run.budget.into(),
             late: run.late.into(),
-            step_count: run.spent.steps,
+            reserved: run.reserved().into(),
+            presumed: run.presumed().into(),
+            subject: run.shares().subject.as_deref(),
+            parent_run_id: run.parent(),
+            step_count: run.spent.steps - run.shares().steps_below,
         }
     }
 }
@@ -263,10 +285,11 @@ pub struct ResumeView<'a> {
     checkpoint: Option<CheckpointView<'a>>,
     pending_approval: Option<ApprovalView<'a>>,
     approvals: Vec<ApprovalView<'a>>,
+    reservations: Vec<ReservationView>,
 }
 
 impl<'a> From<&'a Resumed> for ResumeView<'a> {
-    fn from(Resumed { run, checkpoint, approvals }: &'a Resumed) -> Self {
+    fn from(Resumed { run, checkpoint, approvals, reservations, .. }: &'a Resumed) -> Self {
         let approvals = approvals.iter().map(|approval| &**approval);
         Self {
             run: run.into(),
@@ -275,6 +298,10 @@ impl<'a> From<&'a Resumed> for ResumeView<'a> {
             checkpoint: checkpoint.as_ref().map(CheckpointView::from),
             pending_approval: approvals.clone().find(|a| a.is_pending()).map(ApprovalView::from),
             approvals: approvals.map(ApprovalView::from).collect(),
+            reservations: reservations
+                .iter()
+                .map(|own| ReservationView::new(*own, !run.run.is_running()))
+                .collect(),
         }
     }
 }

@@ -7,17 +7,17 @@ use super::Measure;
 use super::guard::{ErrorView, ObjectionView};
 use super::run::StandingView;
 use crate::domain;
-use crate::domain::id::ApprovalId;
+use crate::domain::id::{ApprovalId, ReservationId};
 use crate::domain::json::{Json, string_lossy};
 use crate::domain::money::Money;
 use crate::domain::run::StepAnswer;
-use crate::domain::step::{Decision, Report, Step, StepKind};
+use crate::domain::step::{Billing, Decision, Report, Source, Step, StepKind};
 use crate::domain::time::Timestamp;
 use crate::http::ApiError;
 use crate::http::fields::Shape;
 use crate::http::openapi::{kind, optional, required};
 
-pub const STEP: Shape<12> = Shape::of([
+pub const STEP: Shape<15> = Shape::of([
     required("type", || kind::one_of(&StepKind::LOGGED, StepKind::name)),
     optional("output", kind::json),
     optional("tokens", kind::count),
@@ -30,11 +30,15 @@ pub const STEP: Shape<12> = Shape::of([
     optional("approval_id", kind::id),
     optional("validation_errors", kind::json),
     optional("retry_log", kind::json),
+    optional("model", kind::text),
+    optional("usage", kind::json),
+    optional("reservation_id", kind::id),
 ])
 .ignoring(&[
     "index",
     "source",
     "late",
+    "unpriced",
     "policy_decision",
     "policy_rule",
     "policy_reason",
@@ -44,7 +48,18 @@ pub const STEP: Shape<12> = Shape::of([
 
 pub fn parse_step(text: &str) -> Result<Report, ApiError> {
     let [kind, output, tokens, cost, latency_ms, tool_name, rest @ ..] = STEP.read(text)?;
-    let [input, error, context, approval, validation_errors, retry_log] = rest;
+    let [input, error, context, approval, validation_errors, retry_log, rest @ ..] = rest;
+    let ([model, usage, reservation], tokens, cost) = (rest, tokens.count()?, cost.money()?);
+    let read_billing = || {
+        Ok::<_, ApiError>(Box::new(Billing {
+            model: model.text()?,
+            usage: usage.json()?,
+            reservation: reservation
+                .expect("a reservation's id", |text| string_lossy(text)?.parse().ok())?,
+            counted: tokens.is_some(),
+            priced: cost.is_some(),
+        }))
+    };
     Ok(Report {
         kind: kind.required(|kind| kind.one_of(&StepKind::LOGGED, StepKind::name))?,
         tool_name: tool_name.text()?,
@@ -55,8 +70,9 @@ pub fn parse_step(text: &str) -> Result<Report, ApiError> {
         validation_errors: validation_errors.json()?,
         retry_log: retry_log.json()?,
         approval: approval.expect("an approval's id", |text| string_lossy(text)?.parse().ok())?,
-        tokens: tokens.count()?.unwrap_or_default(),
-        cost: cost.money()?.unwrap_or_default(),
+        tokens: tokens.unwrap_or_default(),
+        cost: cost.unwrap_or_default(),
+        billing: rest.iter().any(|field| field.raw().is_some()).then(read_billing).transpose()?,
         latency_ms: latency_ms.measure()?,
     })
 }
@@ -97,11 +113,21 @@ pub struct StepView<'a> {
     policy_reason: Option<&'a str>,
     agent_version: Option<u64>,
     approval_id: Option<ApprovalId>,
+    #[serde(flatten)]
+    billing: Option<BillingView<'a>>,
     tokens: u64,
     cost_usd: Money,
     latency_ms: Option<Measure>,
     late: bool,
     created_at: Timestamp,
+}
+
+#[derive(Serialize, ToSchema)]
+struct BillingView<'a> {
+    model: Option<&'a str>,
+    usage: Option<&'a Json>,
+    reservation_id: Option<ReservationId>,
+    unpriced: bool,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -121,7 +147,11 @@ impl<'a> StepView<'a> {
         Self {
             index,
             r#type: report.kind.name(),
-            source: if ruling.is_some() { "guard" } else { "client" },
+            source: if ruling.is_some() || step.source == Source::Shadow {
+                "guard"
+            } else {
+                "client"
+            },
             tool_name: report.tool_name.as_deref(),
             input: report.input.as_ref(),
             output: report.output.as_ref(),
@@ -134,6 +164,12 @@ impl<'a> StepView<'a> {
             policy_reason: ruling.map(|ruling| ruling.objection.reason.as_str()),
             agent_version: ruling.map(|ruling| ruling.agent_version),
             approval_id: report.approval,
+            billing: report.billing.as_deref().map(|billing| BillingView {
+                model: billing.model.as_deref(),
+                usage: billing.usage.as_ref(),
+                reservation_id: billing.reservation,
+                unpriced: report.is_unpriced(),
+            }),
             tokens: report.tokens,
             cost_usd: report.cost,
             latency_ms: report.latency_ms.map(Measure),

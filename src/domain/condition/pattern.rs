@@ -7,10 +7,10 @@ use regex_automata::meta::Regex;
 
 const MAX_REGEX_BYTES: usize = 1 << 20;
 const MAX_CACHE_BYTES: usize = 256 << 10;
-/// For all the patterns of one bundle.
+/// For all the patterns of one bundle, or of one agent's tools.
 const MAX_TOTAL_BYTES: usize = 32 << 20;
 
-/// Builds a bundle's regexes, within a bound on their memory.
+/// Builds regexes, within a bound on their memory.
 #[derive(Default)]
 pub struct Regexes {
     bytes: usize,
@@ -36,7 +36,7 @@ impl Regexes {
         self.bytes += regex.memory_usage();
         match self.bytes {
             ..=MAX_TOTAL_BYTES => Ok(regex),
-            _ => Err(format!("takes the bundle's patterns over {} MiB", MAX_TOTAL_BYTES >> 20)),
+            _ => Err(format!("takes the patterns over {} MiB", MAX_TOTAL_BYTES >> 20)),
         }
     }
 }

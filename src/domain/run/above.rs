@@ -1,0 +1,134 @@
+//! What stands above a run: its ancestors, and the budgets that it shares with other runs.
+
+use super::{Run, Status};
+use crate::domain::Error;
+use crate::domain::agent::Agent;
+use crate::domain::budget::{Budget, Cap, Cost, HaltReason, Scope, Spend};
+use crate::domain::counter::Bucket;
+use crate::domain::spending::{Account, Books, Subject};
+
+/// As it is at one instant. The engine keeps it from changing until the command is committed.
+#[derive(Debug, Default)]
+pub struct Above {
+    /// The agent of an ancestor, if its kill switch is on.
+    killed: Option<String>,
+    /// Why the run must halt, if an ancestor has halted or failed.
+    orphaned: Option<HaltReason>,
+    ceilings: Vec<Ceiling>,
+    /// Where its spend is entered.
+    pub(super) accounts: Vec<Account>,
+}
+
+/// A budget, and how much of it is gone.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Ceiling {
+    /// `None` for the run's own.
+    pub scope: Option<Scope>,
+    /// Whether it belongs to an ancestor that reaching it would halt.
+    pub halts_ancestor: bool,
+    pub caps: Budget,
+    pub spent: Spend,
+    pub held: Cost,
+}
+
+impl Above {
+    /// For a run with no parent, whose agent has no shared budget.
+    pub const NOTHING: &Self =
+        &Self { killed: None, orphaned: None, ceilings: Vec::new(), accounts: Vec::new() };
+
+    pub fn add_ancestor(&mut self, ancestor: &Run, agent: &Agent) {
+        if agent.settings.kill_switch {
+            self.killed.get_or_insert_with(|| agent.settings.name.clone());
+        }
+        self.orphaned = self.orphaned.or(ancestor.status.passed_down());
+        let halts_ancestor = ancestor.is_running();
+        self.ceilings.push(Ceiling {
+            scope: Some(Scope::Ancestor),
+            halts_ancestor,
+            ..ancestor.ceiling()
+        });
+    }
+
+    /// For the run's agent and for each ancestor's. An account is entered once, however many of
+    /// them share it.
+    pub fn add_budgets(
+        &mut self,
+        agent: &Agent,
+        subject: Option<&Subject>,
+        books: &Books,
+        buckets: [Bucket; 3],
+    ) {
+        for budget in &agent.settings.budgets {
+            let (scope, subject) = match (budget.per_subject, subject) {
+                (false, _) => (Scope::Agent, None),
+                (true, Some(subject)) => (Scope::Subject, Some(subject.clone())),
+                // The run began before the agent had this budget.
+                (true, None) => continue,
+            };
+            let balance = books.0.get(buckets[budget.period as usize], &subject);
+            self.ceilings.push(Ceiling {
+                scope: Some(scope),
+                halts_ancestor: false,
+                caps: budget.caps,
+                spent: balance.spent.into(),
+                held: balance.held,
+            });
+            let account = Account { agent: agent.id, subject, buckets };
+            if !self.accounts.contains(&account) {
+                self.accounts.push(account);
+            }
+        }
+    }
+
+    /// Why the run must halt once it has spent this much more.
+    pub(super) fn halt_after(&self, more: Spend) -> Option<HaltReason> {
+        let killed = self.killed.as_ref().map(|_| HaltReason::Parent);
+        let reached = || self.ceilings.iter().find_map(|ceiling| ceiling.halt_after(more));
+        killed.or(self.orphaned).or_else(reached)
+    }
+
+    /// Refuses while an ancestor is stopped, or about to be.
+    pub(super) fn refuse_if_orphaned(&self) -> Result<(), Error> {
+        if let Some(agent) = &self.killed {
+            return Err(Error::KillSwitch(agent.clone()));
+        }
+        self.orphaned.map_or(Ok(()), |reason| Err(Error::RunStopped(Status::Halted(reason))))
+    }
+
+    pub(super) fn ceilings(&self) -> impl Iterator<Item = Ceiling> {
+        self.ceilings.iter().copied()
+    }
+}
+
+impl Ceiling {
+    pub fn halt_after(&self, more: Spend) -> Option<HaltReason> {
+        let cap = self.caps.reached_by(self.spent.plus(more))?;
+        Some(if self.halts_ancestor { HaltReason::ParentAtCap } else { cap.halt(self.scope) })
+    }
+
+    pub fn refuse_if_reached(&self) -> Result<(), Error> {
+        self.caps.reached_by(self.spent).map_or(Ok(()), |cap| Err(self.exhausted(cap)))
+    }
+
+    /// Refuses a hold that does not fit beside what is spent and held.
+    pub fn make_room_for(&self, wanted: Cost) -> Result<(), Error> {
+        let total = self.spent.plus(self.held.plus(wanted).into());
+        self.caps.passed_by(total).map_or(Ok(()), |cap| Err(self.exhausted(cap)))
+    }
+
+    fn exhausted(&self, cap: Cap) -> Error {
+        let left = self.caps.left_after(self.spent.plus(self.held.into()));
+        let left = match cap {
+            Cap::Steps => format!("{} steps", left.steps.unwrap_or_default()),
+            Cap::Tokens => format!("{} tokens", left.tokens.unwrap_or_default()),
+            Cap::Usd => format!("${}", left.usd.unwrap_or_default()),
+        };
+        let whose = match self.scope {
+            None => "the run's",
+            Some(Scope::Agent) => "the agent's",
+            Some(Scope::Subject) => "the subject's",
+            Some(Scope::Ancestor) => "a parent run's",
+        };
+        Error::BudgetExhausted(format!("{whose} `{}` has {left} left", cap.name()))
+    }
+}

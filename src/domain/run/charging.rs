@@ -1,0 +1,111 @@
+//! What a run's spend means for its own caps, for its ancestors and for its agent's books.
+
+use super::above::Ceiling;
+use super::{Context, LiveRun, Run, RunEvent, Status};
+use crate::domain::Error;
+use crate::domain::budget::{BudgetEdit, HaltReason, Spend};
+use crate::domain::spending::{Account, Movement};
+
+impl Run {
+    pub(super) fn ceiling(&self) -> Ceiling {
+        let (caps, spent, shares) = (self.budget, self.spent, self.shares());
+        let held = shares.held.plus(shares.held_below);
+        Ceiling { scope: None, halts_ancestor: false, caps, spent, held }
+    }
+
+    /// Why the run must halt once it has spent this much more.
+    pub(in crate::domain) fn halt_after(
+        &self,
+        more: Spend,
+        context: Context,
+    ) -> Option<HaltReason> {
+        let killed = context.agent.settings.kill_switch.then_some(HaltReason::KillSwitch);
+        let own = || self.ceiling().halt_after(more);
+        killed.or_else(own).or_else(|| context.above.halt_after(more))
+    }
+}
+
+impl LiveRun {
+    pub(super) fn ceilings(&self, context: Context) -> impl Iterator<Item = Ceiling> {
+        [self.run.ceiling()].into_iter().chain(context.above.ceilings())
+    }
+
+    /// Why the run must halt now, if it must: a kill switch, an ancestor or a shared budget.
+    pub fn brake(&self, context: Context) -> Option<HaltReason> {
+        self.run.halt_after(Spend::default(), context).filter(|_| self.run.is_running())
+    }
+
+    pub fn caps_dollars(&self, context: Context) -> bool {
+        self.ceilings(context).any(|ceiling| ceiling.caps.usd.is_some())
+    }
+
+    pub fn caps_tokens(&self, context: Context) -> bool {
+        self.ceilings(context).any(|ceiling| ceiling.caps.tokens.is_some())
+    }
+
+    /// Changes the caps, and resumes the run if a cap was all that stopped it.
+    pub fn top_up(&self, edit: BudgetEdit, context: Context) -> Result<Vec<RunEvent>, Error> {
+        if let status @ (Status::Completed | Status::Failed) = self.run.status {
+            return Err(Error::RunStopped(status));
+        }
+        let mut events = vec![RunEvent::BudgetChanged(edit.applied_to(self.run.budget))];
+        let at_cap = self.run.status.halt_reason().is_some_and(HaltReason::is_cap);
+        let resuming = (at_cap && self.run.execution.is_none()).then_some(RunEvent::Resumed);
+        let mut after = self.run.clone();
+        events.iter().chain(&resuming).for_each(|event| after.apply(event, context.now));
+        match after.halt_after(Spend::default(), context) {
+            Some(reason) => events.extend(self.halt(reason, context)),
+            None => events.extend(resuming),
+        }
+        Ok(events)
+    }
+
+    /// For an ancestor: its descendant's movement, and its own halt if that reaches a cap.
+    pub fn charge_from_below(&self, movement: Movement, context: Context) -> Vec<RunEvent> {
+        let halt = self.run.ceiling().halt_after(movement.spent);
+        let mut events = vec![RunEvent::ChargedBelow(Box::new(movement))];
+        events.extend(halt.into_iter().flat_map(|reason| self.halt(reason, context)));
+        events
+    }
+
+    /// The entries in agents' books that a command's events call for. A step that settles a hold
+    /// is entered where the hold was, so that midnight cannot fall between the two.
+    pub fn bookings(&self, events: &[RunEvent], context: Context) -> Vec<RunEvent> {
+        let held_in = events.iter().find_map(|event| match event {
+            RunEvent::Reserved(hold) => Some(&hold.accounts),
+            RunEvent::Unreserved(own) => self.holds.get(&own.id).map(|hold| &hold.accounts),
+            _ => None,
+        });
+        let held_in = held_in.map_or(&[][..], Vec::as_slice);
+        if held_in.is_empty() && context.above.accounts.is_empty() {
+            return Vec::new();
+        }
+        let mut whole = movement(events);
+        whole.spent.steps = 0;
+        let has_hold = |account: &&Account| {
+            held_in
+                .iter()
+                .any(|held| (held.agent, &held.subject) == (account.agent, &account.subject))
+        };
+        let spent_only = Movement { spent: whole.spent, ..Movement::default() };
+        let others = context.above.accounts.iter().filter(|account| !has_hold(account));
+        (held_in.iter().map(|account| (account, whole)))
+            .chain(others.map(|account| (account, spent_only)))
+            .filter(|(_, movement)| *movement != Movement::default())
+            .map(|(account, movement)| RunEvent::Booked(Box::new((account.clone(), movement))))
+            .collect()
+    }
+}
+
+/// What a run's own events spend, hold and release.
+pub fn movement(events: &[RunEvent]) -> Movement {
+    events.iter().fold(Movement::default(), |mut sum, event| {
+        match event {
+            RunEvent::StepLogged(step) => sum.spent = sum.spent.plus(step.report.spend()),
+            RunEvent::Reserved(hold) => sum.held = sum.held.plus(hold.reservation.cost),
+            RunEvent::Unreserved(own) => sum.released = sum.released.plus(own.cost),
+            _ => {}
+        }
+        sum
+    })
+}

@@ -1,0 +1,89 @@
+//! How a run's budget is bound up with others: its family, its subject and its holds.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Reservation, Run};
+use crate::domain::budget::Cost;
+use crate::domain::id::RunId;
+use crate::domain::money::Money;
+use crate::domain::spending::{Movement, Subject};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Shares {
+    /// Its parent first.
+    pub ancestors: Vec<RunId>,
+    pub has_children: bool,
+    pub subject: Option<Subject>,
+    /// By its own open reservations.
+    pub held: Cost,
+    /// The part of that which has run out.
+    pub lapsed: Cost,
+    /// By its descendants' reservations.
+    pub held_below: Cost,
+    /// The part of its spent steps that were its descendants'.
+    pub steps_below: u64,
+}
+
+impl Shares {
+    const NONE: &Self = {
+        let zero = Cost { tokens: 0, usd: Money::from_units(0) };
+        &Self {
+            ancestors: Vec::new(),
+            has_children: false,
+            subject: None,
+            held: zero,
+            lapsed: zero,
+            held_below: zero,
+            steps_below: 0,
+        }
+    };
+
+    pub(super) fn hold(&mut self, reservation: &Reservation) {
+        self.held = self.held.plus(reservation.cost);
+    }
+
+    pub(super) fn lapse(&mut self, reservation: &Reservation) {
+        self.lapsed = self.lapsed.plus(reservation.cost);
+    }
+
+    pub(super) fn release(&mut self, reservation: &Reservation) {
+        self.held = self.held.minus(reservation.cost);
+        if reservation.lapsed {
+            self.lapsed = self.lapsed.minus(reservation.cost);
+        }
+    }
+}
+
+impl Run {
+    pub fn shares(&self) -> &Shares {
+        self.shares.as_deref().unwrap_or(Shares::NONE)
+    }
+
+    pub(super) fn shares_mut(&mut self) -> &mut Shares {
+        self.shares.get_or_insert_default()
+    }
+
+    pub fn parent(&self) -> Option<RunId> {
+        self.shares().ancestors.first().copied()
+    }
+
+    /// Its own holds that have run out, or all of them once it has stopped.
+    pub fn presumed(&self) -> Cost {
+        if self.is_running() { self.shares().lapsed } else { self.shares().held }
+    }
+
+    /// Its other holds, and its descendants'.
+    pub fn reserved(&self) -> Cost {
+        self.shares().held.minus(self.presumed()).plus(self.shares().held_below)
+    }
+
+    /// A completed run's caps go on binding its children, so their spend still counts.
+    pub(super) fn charge_below(&mut self, movement: Movement) {
+        let counts = !self.status.is_aborted();
+        let total = if counts { &mut self.spent } else { &mut self.late };
+        *total = total.plus(movement.spent);
+        let shares = self.shares_mut();
+        shares.held_below = movement.held_after(shares.held_below);
+        shares.steps_below += if counts { movement.spent.steps } else { 0 };
+    }
+}

@@ -1,0 +1,106 @@
+//! A change to a tool, as replay and shadow rules take it.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+use super::Error;
+use super::json::Json;
+use super::tool::{
+    Action, ActiveHours, Enforced, MaxTotal, MaxValue, Patterns, Policy, RateLimit, RequiresPrior,
+    Tool, ValueList,
+};
+
+/// `None` leaves a field as it is.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ToolPatch {
+    pub name: String,
+    pub description: Option<Option<String>>,
+    pub args_schema: Option<Json>,
+    pub requires_approval: Option<bool>,
+    pub on_violation: Option<Action>,
+    /// Whether `policy` applies to an empty policy, and not to the tool's.
+    pub clears_policy: bool,
+    pub policy: PolicyPatch,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PolicyPatch {
+    pub confidence_min: Option<Option<Json>>,
+    pub max_value: Option<Vec<Enforced<MaxValue>>>,
+    pub allowed_values: Option<Vec<Enforced<ValueList>>>,
+    pub blocked_values: Option<Vec<Enforced<ValueList>>>,
+    pub blocked_patterns: Option<Vec<Enforced<Patterns>>>,
+    pub active_hours: Option<Vec<Enforced<ActiveHours>>>,
+    pub rate_limit: Option<Vec<Enforced<RateLimit>>>,
+    pub max_total: Option<Vec<Enforced<MaxTotal>>>,
+    pub max_repeats: Option<Option<u64>>,
+    pub requires_prior: Option<Vec<Enforced<RequiresPrior>>>,
+    pub safe_result: Option<Option<Json>>,
+}
+
+/// Changes that are tried on live traffic, and not enforced.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Shadow {
+    pub patches: Vec<ToolPatch>,
+    /// The same, as its author wrote it.
+    pub written: Json,
+}
+
+impl ToolPatch {
+    /// `None` if there is no tool yet and this gives no schema.
+    pub fn applied_to(self, tool: Option<Tool>) -> Option<Tool> {
+        let old = tool.or_else(|| Some(Tool::new(self.name, self.args_schema.clone()?)))?;
+        let policy = if self.clears_policy { Policy::default() } else { old.policy };
+        Some(Tool {
+            name: old.name,
+            description: self.description.unwrap_or(old.description),
+            args_schema: self.args_schema.unwrap_or(old.args_schema),
+            requires_approval: self.requires_approval.unwrap_or(old.requires_approval),
+            on_violation: self.on_violation.unwrap_or(old.on_violation),
+            policy: self.policy.applied_to(policy),
+        })
+    }
+}
+
+impl PolicyPatch {
+    fn applied_to(self, old: Policy) -> Policy {
+        Policy {
+            confidence_min: self.confidence_min.unwrap_or(old.confidence_min),
+            max_value: self.max_value.unwrap_or(old.max_value),
+            allowed_values: self.allowed_values.unwrap_or(old.allowed_values),
+            blocked_values: self.blocked_values.unwrap_or(old.blocked_values),
+            blocked_patterns: self.blocked_patterns.unwrap_or(old.blocked_patterns),
+            active_hours: self.active_hours.unwrap_or(old.active_hours),
+            rate_limit: self.rate_limit.unwrap_or(old.rate_limit),
+            max_total: self.max_total.unwrap_or(old.max_total),
+            max_repeats: self.max_repeats.unwrap_or(old.max_repeats),
+            requires_prior: self.requires_prior.unwrap_or(old.requires_prior),
+            safe_result: self.safe_result.unwrap_or(old.safe_result),
+        }
+    }
+}
+
+/// Each patch changes the tool of its name, or adds one. A patch that can do neither is left out,
+/// and the first such is reported as an item of the request's `field`.
+pub fn patch(tools: &[Tool], patches: &[ToolPatch], field: &str) -> (Arc<[Tool]>, Option<Error>) {
+    let mut positions: HashMap<_, _> = tools.iter().map(|tool| &tool.name).zip(0..).collect();
+    let (mut tools, mut problem) = (tools.to_vec(), None);
+    for (index, patch) in patches.iter().enumerate() {
+        let position = positions.get(&patch.name).copied();
+        match (patch.clone().applied_to(position.map(|at: usize| tools[at].clone())), position) {
+            (Some(tool), Some(at)) => tools[at] = tool,
+            (Some(tool), None) => {
+                positions.insert(&patch.name, tools.len());
+                tools.push(tool);
+            }
+            (None, _) => problem = problem.or_else(|| Some(lacks_schema(field, index))),
+        }
+    }
+    (tools.into(), problem)
+}
+
+pub fn lacks_schema(field: &str, index: usize) -> Error {
+    Error::Invalid(format!("`{field}[{index}].args_schema` is required; `{{}}` allows any args"))
+}

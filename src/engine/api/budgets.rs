@@ -1,0 +1,96 @@
+//! Reservations, top-ups, and what an agent has spent.
+
+use std::time::Duration;
+
+use crate::domain::Error;
+use crate::domain::access::{Administer, Drive, May, Read};
+use crate::domain::budget::{BudgetEdit, Cost};
+use crate::domain::id::{ReservationId, RunId};
+use crate::domain::record::Idempotency;
+use crate::domain::run::{LabelledRun, Reservation, Status};
+use crate::domain::spending::{Standing, Subject};
+use crate::engine::admission::Lane;
+use crate::engine::{Engine, Result};
+
+impl Engine {
+    /// Holds `cost` under every cap that applies, until a step settles it or it is released.
+    pub async fn reserve(
+        &self,
+        caller: May<Drive>,
+        run: RunId,
+        cost: Cost,
+        ttl: Option<Duration>,
+        idempotency: Option<Idempotency>,
+    ) -> Result<Reservation> {
+        self.on_run(caller.project, run, Lane::Write, async move |run, engine| {
+            let answer: Result<_, Status> =
+                match run.journal.first_answer(engine, idempotency).await? {
+                    // An old hold is no licence to spend once the run must stop.
+                    Some(first) => run.refuse_dispatch(engine).map(|()| first)?,
+                    None => run.decide(engine, idempotency, |run, context| {
+                        run.reserve(cost, ttl, context)
+                    })?,
+                };
+            Ok(answer.map_err(Error::RunStopped)?)
+        })
+        .await
+    }
+
+    pub async fn release(
+        &self,
+        caller: May<Drive>,
+        run: RunId,
+        id: ReservationId,
+        idempotency: Option<Idempotency>,
+    ) -> Result<()> {
+        self.on_run(caller.project, run, Lane::Write, async move |run, engine| {
+            if let Some(first) = run.journal.first_answer(engine, idempotency).await? {
+                return Ok(first);
+            }
+            run.decide(engine, idempotency, |run, _| Ok((run.release(id)?, ())))
+        })
+        .await
+    }
+
+    /// Changes a run's caps, and resumes it if a cap was all that stopped it.
+    pub async fn top_up(
+        &self,
+        caller: May<Administer>,
+        run: RunId,
+        edit: BudgetEdit,
+        idempotency: Option<Idempotency>,
+    ) -> Result<LabelledRun> {
+        self.on_run(caller.project, run, Lane::Write, async move |run, engine| {
+            run.refuse_if_ancestor_erased()?;
+            run.change(engine, idempotency, |run, context| run.top_up(edit, context)).await
+        })
+        .await
+    }
+
+    /// The present bucket of each of the agent's budgets: for `subject` alone if one is given, and
+    /// otherwise for the subjects that have spent most.
+    pub async fn spend(
+        &self,
+        caller: May<Read>,
+        agent: &str,
+        subject: Option<Subject>,
+    ) -> Result<Vec<Standing>> {
+        let _ticket = self.admit(Lane::Read).await?;
+        let handle = self.core.directory.find_agent(caller.project, agent)?;
+        let (now, timezone) = (self.now(), self.core.options.timezone);
+        let reading = self.compute(move || {
+            let (published, shared) = (handle.published(), handle.shared());
+            let agent = &published.config.agent;
+            let standings = shared.books.standings(
+                &agent.settings.budgets,
+                subject,
+                agent.timezone(timezone),
+                now,
+            );
+            (standings, published.seq.max(shared.seq))
+        });
+        let (standings, seq) = reading.await?;
+        self.core.log.wait(seq).await?;
+        Ok(standings)
+    }
+}

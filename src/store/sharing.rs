@@ -1,0 +1,69 @@
+//! Reading what runs share: counters, books, holds and families.
+
+use std::ops::Range;
+
+use super::Error;
+use super::index::{Tag, Window, select};
+use super::tables::{BOOKS, COUNTERS, HOLDS, Key, RUN_SCHEMAS, RUNS, Rows, TALLIES_OF_RUNS, View};
+use crate::domain::counter::{Counters, Tallies};
+use crate::domain::guard::ToolSchema;
+use crate::domain::id::{AgentId, Id, RunId};
+use crate::domain::run::{Hold, Phase, Reservation};
+use crate::domain::spending::Books;
+use crate::domain::time::Timestamp;
+
+impl View {
+    pub fn counters(&self, agent: AgentId) -> Result<Counters, Error> {
+        let mut counters = Counters::default();
+        for (bucket, counter, used) in self.all(COUNTERS, Key::of(agent))? {
+            *counters.0.entry(bucket, counter) = used;
+        }
+        Ok(counters)
+    }
+
+    pub fn books(&self, agent: AgentId) -> Result<Books, Error> {
+        let mut books = Books::default();
+        for (bucket, subject, balance) in self.all(BOOKS, Key::of(agent))? {
+            *books.0.entry(bucket, subject) = balance;
+        }
+        Ok(books)
+    }
+
+    pub fn run_tallies(&self, run: RunId) -> Result<Tallies, Error> {
+        Ok(Tallies(self.all(TALLIES_OF_RUNS, Key::of(run))?.into_iter().collect()))
+    }
+
+    pub fn holds(&self, run: RunId) -> Result<Vec<Hold>, Error> {
+        Ok(self.all(HOLDS, Key::of(run))?.into_iter().map(|(_, hold)| hold).collect())
+    }
+
+    /// Of every run.
+    pub fn open_reservations(&self) -> Result<Vec<(RunId, Reservation)>, Error> {
+        let rows = self.scan(HOLDS, Key::EMPTY.prefix())?;
+        rows.map(|row| row.map(|(_, (run, hold))| (run, hold.reservation))).collect()
+    }
+
+    pub fn run_schemas(&self, run: RunId) -> Result<Option<Vec<ToolSchema>>, Error> {
+        self.get(RUN_SCHEMAS, &Key::of(run))
+    }
+
+    pub fn running_descendants(&self, run: RunId) -> Result<Vec<RunId>, Error> {
+        let tags = [Tag::RunBelow(run.ordinal()), Tag::RunIn(Phase::Running)];
+        let found = select(self, &tags, Window::ALL)?;
+        Ok(found.load(|key| Ok(self.require(RUNS, &key)?.run.id))?.items)
+    }
+
+    /// Its runs and executions that started in this span, oldest first.
+    pub fn ordinals_of_agent(
+        &self,
+        agent: AgentId,
+        span: Range<Timestamp>,
+    ) -> Result<Vec<u64>, Error> {
+        let mut ordinals = Vec::new();
+        for tag in [Tag::RunOfAgent, Tag::ExecutionOfAgent] {
+            ordinals.extend(self.started_in(&[tag(agent.ordinal())], &span, Window::ALL)?.items);
+        }
+        ordinals.sort_unstable();
+        Ok(ordinals)
+    }
+}
