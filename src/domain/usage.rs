@@ -26,13 +26,31 @@ impl Usage {
         let mut counts = Counts::default();
         if is_json(&text) {
             counts.note(text);
-        } else {
-            let lines = text.lines().map(str::trim);
-            let values = lines.map(|line| line.strip_prefix("data:").unwrap_or(line));
-            values.filter(is_json).for_each(|value| counts.note(value));
+            let usages = [counts.usage(), of_iterations(text)];
+            return usages.into_iter().flatten().max_by_key(Self::total);
         }
+        let lines = text.lines().map(str::trim);
+        let values = lines.map(|line| line.strip_prefix("data:").unwrap_or(line));
+        values.filter(is_json).for_each(|value| counts.note(value));
         counts.usage()
     }
+}
+
+/// Anthropic bills each of `iterations`, and leaves a compaction out of the counts beside them.
+fn of_iterations(json: &str) -> Option<Usage> {
+    let iterations = member(member(json, "usage").unwrap_or(json), "iterations")?;
+    let each =
+        serde_json::from_str::<Vec<&RawValue>>(iterations).ok()?.into_iter().filter_map(|one| {
+            let mut counts = Counts::default();
+            counts.note(one.get());
+            counts.usage()
+        });
+    each.reduce(|a, b| Usage {
+        input: a.input.saturating_add(b.input),
+        cached_input: a.cached_input.saturating_add(b.cached_input),
+        cache_write: a.cache_write.saturating_add(b.cache_write),
+        output: a.output.saturating_add(b.output),
+    })
 }
 
 /// From the result of an LLM call: its `body` if that is the response's text, else all of it.
@@ -75,7 +93,7 @@ impl Counts {
                 }
                 "candidatesTokenCount" => &mut self.candidates,
                 "thoughtsTokenCount" => &mut self.thoughts,
-                "totalTokenCount" => &mut self.total,
+                "totalTokenCount" | "total_tokens" => &mut self.total,
                 _ => continue,
             };
             if let Some(number) = Number::parse(number).filter(|number| !number.is_negative()) {
@@ -123,6 +141,16 @@ mod tests {
         assert_eq!(of_body(gemini), Some([1_000, 0, 0, 1_000]));
         let gateway = r#"{"prompt_tokens": 800, "cache_read_input_tokens": 700}"#;
         assert_eq!(of_body(gateway), Some([800, 700, 0, 0]));
+    }
+
+    #[test]
+    fn tokens_that_only_a_total_or_an_iteration_shows_still_count() {
+        let hidden_reasoning =
+            r#"{"prompt_tokens": 1000, "completion_tokens": 100, "total_tokens": 2000}"#;
+        assert_eq!(of_body(hidden_reasoning), Some([1_000, 0, 0, 1_000]));
+        let compacted = r#"{"usage": {"input_tokens": 100, "output_tokens": 10, "iterations": [
+            {"input_tokens": 5000, "output_tokens": 500}, {"input_tokens": 100, "output_tokens": 10}]}}"#;
+        assert_eq!(of_body(compacted), Some([5_100, 0, 0, 510]));
     }
 
     #[test]
