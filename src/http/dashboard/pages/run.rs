@@ -135,7 +135,8 @@ fn why_halted(reason: HaltReason) -> &'static str {
             "Halted: it has a cap in dollars, and a step had no known price."
         }
         HaltReason::Deadline => "Halted at its deadline.",
-        HaltReason::Parent => "Halted because a run above it stopped.",
+        HaltReason::Shared(..) => "A budget that it shares was used up.",
+        HaltReason::Parent | HaltReason::ParentAtCap => "Halted because a run above it stopped.",
     }
 }
 
