@@ -28,6 +28,11 @@ REFUND = {
 }
 
 
+def ask_model() -> dict[str, Any]:
+    """Answers as a provider would. The server prices the usage."""
+    return {"model": "claude-haiku-4-5", "usage": {"input_tokens": 5000, "output_tokens": 1000}}
+
+
 def dispatch(name: str, args: dict[str, Any]) -> str:
     return f"Refunded ${args['amount_usd']} on {args['order_id']}."
 
@@ -37,7 +42,7 @@ with Checkrein() as client:
 
     with client.agent_run("refund-example", goal="Clear the refund queue") as run:
         for args in MODEL_TURNS:
-            run.log_step("llm_turn", output=args, tokens=800, cost_usd=0.01)
+            run.with_reservation(ask_model, cost_usd=0.05)
             outcome = run.call_tool("issue_refund", args, dispatch)
             print(f"{outcome.status}: {outcome.text}")
 

@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import inspect
 import os
 import threading
@@ -30,6 +31,21 @@ REFUND = {
     "on_violation": "escalate",
     "policy": {"max_value": {"field": "amount", "limit": 500}, "safe_result": "under review"},
 }
+
+
+def pytest_collection():
+    # The frameworks' imports make millions of lasting objects, which are not worth scanning.
+    gc.disable()
+
+
+def pytest_collection_finish():
+    gc.freeze()
+    gc.enable()
+
+
+@pytest.fixture(autouse=True)
+def short_backoff(monkeypatch):
+    monkeypatch.setattr("checkrein._api.FIRST_PAUSE_SECONDS", 0.001)
 
 
 @pytest.fixture(scope="session")

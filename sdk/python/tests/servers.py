@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 KEY = "rel_" + "0123456789abcdef" * 2
+PRICES = "[prices]\ntest-model = { input = 2, cached_input = 0.5, cache_write = 4, output = 8 }"
 
 
 class Server:
@@ -17,6 +18,7 @@ class Server:
 
     def start(self):
         """Starting again keeps the port."""
+        (self.folder / "config.toml").write_text(PRICES)
         binary = os.path.abspath(os.environ["CHECKREIN_BIN"])
         self.process = subprocess.Popen(
             [binary, "serve", "--data-dir", "data", "--listen", self.address],
@@ -93,7 +95,8 @@ class Proxy(Stub):
         self.target, self.faults, self.seen = server, {}, []
 
     def fail(self, path_part, fault, times=10**9):
-        """`fault` is `drop`, `hang`, `lose_reply`, or a status and body to answer with."""
+        """`fault` is `drop`, `hang`, `lose_reply`, a status and body to answer with, or a function
+        to call before the reply is passed on."""
         self.faults[path_part] = [fault, times]
 
     def heal(self):
@@ -119,4 +122,6 @@ class Proxy(Stub):
             upstream.request(request.command, request.path, body, dict(request.headers))
             response = upstream.getresponse()
             reply = response.status, response.read()
+        if callable(fault):
+            fault()
         return None if fault == "lose_reply" else reply

@@ -3,6 +3,7 @@ from contextlib import suppress
 from functools import partial
 
 import agents
+import mcp.types
 import pydantic
 import pydantic_ai
 import pytest
@@ -14,18 +15,9 @@ from checkrein.adapters.openai import guard_openai_response, guard_openai_tool_c
 from checkrein.adapters.openai_agents import guard_tools
 from checkrein.adapters.pydantic_ai import CheckreinCapability
 from conftest import logged, person
+from frameworks import LOOPS
+from models import Llm
 from servers import KEY, Proxy
-
-LOOPS = {
-    "anthropic": frameworks.anthropic_loop,
-    "openai_chat": frameworks.openai_chat_loop,
-    "openai_responses": frameworks.openai_responses_loop,
-    "langchain": frameworks.langchain_loop,
-    "langgraph": frameworks.langgraph_loop,
-}
-LOOPS |= {f"{name}_async": partial(loop, is_async=True) for name, loop in LOOPS.items()}
-LOOPS["openai_agents"] = frameworks.openai_agents_loop
-LOOPS["pydantic_ai"] = frameworks.pydantic_ai_loop
 
 
 @pytest.fixture
@@ -47,7 +39,9 @@ def ask(request, run, paid):
         return "paid"
 
     def ask(amount, run=run, **options):
-        return LOOPS[request.param](run, pay, {"amount": amount}, options)
+        return LOOPS[request.param](
+            run, pay, Llm({"amount": amount}), {"log_turns": False, **options}
+        )
 
     return ask
 
@@ -138,7 +132,7 @@ def test_broken_json_never_reaches_a_tool_even_an_unregistered_one(run, ledger):
         {"id": name, "function": {"name": name, "arguments": '{"amount": 9'}}
         for name in ("refund", "unregistered")
     ]
-    turn = guard_openai_tool_calls(run, calls, ledger)
+    turn = guard_openai_tool_calls(run, calls, ledger, log_turns=False)
     assert ledger == [] and len(turn.blocked) == 2
     assert all("valid JSON" in result["content"] for result in turn.tool_results)
 
@@ -150,16 +144,16 @@ def test_a_custom_tools_text_is_guarded(admin, agent, run, ledger):
         {"type": "custom_tool_call", "call_id": text, "name": "shell", "input": text}
         for text in ("reboot", "ls")
     ]
-    turn = guard_openai_response(run, items, ledger)
+    turn = guard_openai_response(run, items, ledger, log_turns=False)
     assert ledger == [{"input": "ls"}]
     assert [result["type"] for result in turn.tool_results] == ["custom_tool_call_output"] * 2
 
 
 def test_a_turn_lists_its_pending_approvals(run, ledger):
     call = {"id": "c1", "function": {"name": "refund", "arguments": '{"amount": 900}'}}
-    turn = guard_openai_tool_calls(run, [call], ledger)
+    turn = guard_openai_tool_calls(run, [call], ledger, log_turns=False)
     assert (turn.pending_approvals, turn.blocked) == ([turn.outcomes[0].approval_id], [])
-    assert guard_openai_tool_calls(run, None, ledger).tool_results == []
+    assert guard_openai_tool_calls(run, None, ledger, log_turns=False).tool_results == []
 
 
 def test_a_hosted_tool_is_refused_rather_than_left_unguarded(run):
@@ -175,7 +169,7 @@ def test_pydantic_ai_gets_an_edit_as_the_tools_own_type(admin, agent, run, paid)
     def refund(request: Refund) -> None:
         paid.append(request)
 
-    model = frameworks.fake_pydantic_model({"amount": 900})
+    model = Llm({"amount": 900}).pydantic_ai()
     guard = CheckreinCapability(on_escalate="wait")
     edit = partial(admin.resolve_agent_approval, decision="approve", args={"amount": 450})
     with run, person(admin, agent, edit):
@@ -186,7 +180,7 @@ def test_pydantic_ai_gets_an_edit_as_the_tools_own_type(admin, agent, run, paid)
 def test_pydantic_ais_own_approval_cannot_swap_the_arguments(run, paid):
     refund = pydantic_ai.Tool(frameworks.typed(paid.append), requires_approval=True)
     agent = pydantic_ai.Agent(
-        frameworks.fake_pydantic_model({"amount": 40}),
+        Llm({"amount": 40}).pydantic_ai(),
         tools=[refund],
         output_type=[str, pydantic_ai.DeferredToolRequests],
         capabilities=[CheckreinCapability(run)],
@@ -211,6 +205,8 @@ SOURCES = {
     "anthropic": {"name": "refund", "input_schema": SCHEMA},
     "openai_chat": {"type": "function", "function": {"name": "refund", "parameters": SCHEMA}},
     "openai_responses": {"type": "function", "name": "refund", "parameters": SCHEMA},
+    "mcp": mcp.types.Tool(name="refund", input_schema=SCHEMA),
+    "mcp_json": {"name": "refund", "inputSchema": SCHEMA},
     "openai_agents": agents.function_tool(FUNCTION),
     "langchain": tool(FUNCTION),
     "pydantic_ai": pydantic_ai.Tool(FUNCTION),

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-import frameworks
+from models import Llm
 from servers import KEY, Server, Stub
 
 PACKAGE = Path(__file__).parents[1]
@@ -34,11 +34,11 @@ def snippets(page):
 def test_the_snippets_run(environment):
     names = {
         "__name__": "snippets",
-        "claude": frameworks.fake_anthropic(ARGS)[0],
-        "gpt": frameworks.fake_openai(ARGS)[0],
-        "agents_model": frameworks.fake_agents_model(ARGS),
-        "chat_model": frameworks.fake_chat(ARGS),
-        "pydantic_model": frameworks.fake_pydantic_model(ARGS),
+        "claude": Llm(ARGS).anthropic(),
+        "gpt": Llm(ARGS).openai(),
+        "agents_model": Llm(ARGS).agents(),
+        "chat_model": Llm(ARGS).langchain(),
+        "pydantic_model": Llm(ARGS).pydantic_ai(),
     }
     for page in (PACKAGE.parents[1] / "docs/sdk-python.md", PACKAGE / "README.md"):
         for index, snippet in enumerate(snippets(page)):
@@ -46,5 +46,5 @@ def test_the_snippets_run(environment):
     client = names["client"]
     traces = [client.get_agent_run(run.id) for run in client.list_agent_runs().runs]
     refunded = [any("refunded" in str(step.output) for step in trace.steps) for trace in traces]
-    assert (refunded.count(True), refunded.count(False)) == (10, 1)
+    assert (refunded.count(True), refunded.count(False)) == (10, 4)
     assert names["contact"].output == {"name": "Ana"}

@@ -30,6 +30,12 @@ FAULTS = [
 ]
 
 
+def hurried(run, seconds):
+    """Shortens the client's timeout only now, so that a slow start cannot fail the test."""
+    run._session.api.link.timeout = seconds
+    return run
+
+
 @pytest.mark.parametrize("fault", FAULTS, ids=str)
 def test_nothing_but_a_verdict_lets_a_tool_run(fault, connect, proxy, agent, ledger):
     run = connect(proxy.url, max_retries=0).agent_run(agent)
@@ -41,7 +47,7 @@ def test_nothing_but_a_verdict_lets_a_tool_run(fault, connect, proxy, agent, led
 
 
 def test_a_server_that_hangs_runs_no_tool(connect, proxy, agent, ledger):
-    run = connect(proxy.url, max_retries=0, timeout_ms=1000).agent_run(agent)
+    run = hurried(connect(proxy.url, max_retries=0).agent_run(agent), 0.05)
     proxy.fail("/", "hang")
     assert (run.call_tool("refund", SMALL, ledger).status, ledger) == ("unavailable", [])
 
@@ -105,8 +111,9 @@ def test_an_expired_approval_is_a_timeout(run, admin, agent):
 
 
 def test_a_long_poll_outlives_the_clients_timeout(connect, proxy, agent):
-    run = connect(proxy.url, timeout_ms=1000).agent_run(agent)
-    result = run.wait_for_approval(run.guard_tool("refund", LARGE).approval_id, timeout_ms=1200)
+    run = connect(proxy.url).agent_run(agent)
+    approval = run.guard_tool("refund", LARGE).approval_id
+    result = hurried(run, 0.5).wait_for_approval(approval, timeout_ms=600)
     assert (result.status, result.reason) == ("timeout", "pending")
     assert len(proxy.requests("wait=")) == 1
 
@@ -123,7 +130,7 @@ def test_a_wait_outlasts_a_crash_of_the_server(connect, tmp_path, ledger):
         run = connect(server.url, max_retries=0).agent_run("payer")
         approval = run.guard_tool("refund", LARGE).approval_id
         with person(admin, "payer", crash_then_approve):
-            assert run.wait_for_approval(approval).status == "approved"
+            assert run.wait_for_approval(approval, poll_ms=20).status == "approved"
 
 
 def test_a_turn_is_guarded_in_one_round_trip(run, proxy, ledger):

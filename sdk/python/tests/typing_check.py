@@ -2,7 +2,7 @@
 
 from typing_extensions import assert_type
 
-from checkrein import AsyncCheckrein, AsyncRun, Checkrein, Run, guarded
+from checkrein import AsyncCheckrein, AsyncRun, Checkrein, Run, guarded, tool_spec
 from checkrein.adapters.anthropic import guard_anthropic_tool_uses
 from checkrein.records import Agent, Verdict
 
@@ -20,10 +20,16 @@ def blocking(client: Checkrein) -> None:
     assert_type(guard_anthropic_tool_uses(run, [], print).halted, bool)
     assert_type(double(1), int)
     client.agents.create("agent", maxUsd=1)  # type: ignore[call-arg]
+    client.agents.create("agent", budgets=[{"period": "daily", "per": "subject", "max_usd": 1}])
+    client.agents.create("agent", budgets=[{"period": "run"}])  # type: ignore[typeddict-item]
+    assert_type(run.with_reservation(lambda: "reply", cost_usd=1), str)
+    tool_spec(double, policy={"requires_prior": [{"tool": "a", "on_violation": "escalate"}]})
+    tool_spec(double, policy={"max_total": {"field": "n", "limit": 1}})  # type: ignore[arg-type]
 
 
 async def awaiting(client: AsyncCheckrein) -> None:
     run = assert_type(await client.agent_run("agent"), AsyncRun)
     assert_type(await run.guard_tool("tool", {}), Verdict)
     assert_type((await guard_anthropic_tool_uses(run, [], print)).halted, bool)
+    assert_type(await run.with_reservation(lambda: client.agents.get("a"), tokens=1), Agent)
     run.guard_tool("tool", {})  # type: ignore[unused-coroutine]

@@ -2,10 +2,12 @@
 
 from ._dispatch import Dispatch, GuardOptions
 from .client import AsyncCheckrein, Checkrein, Resumed
+from .config import Policy
 from .decorator import guarded
 from .errors import (
     ApiError,
     BadSignature,
+    BudgetExhausted,
     CheckreinError,
     NotJson,
     RunStopped,
@@ -24,12 +26,14 @@ __all__ = [
     "AsyncCheckrein",
     "AsyncRun",
     "BadSignature",
+    "BudgetExhausted",
     "Checkrein",
     "CheckreinError",
     "Dispatch",
     "GuardOptions",
     "NotJson",
     "Outcome",
+    "Policy",
     "Resumed",
     "Run",
     "RunStopped",

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 DEFAULT_URL = "http://127.0.0.1:3100"
 FIRST_PAUSE_SECONDS = 0.1
 LONGEST_PAUSE_SECONDS = 5.0
+#: How long the server may work on an execution or a replay, unless the request says.
+SLOW_SECONDS = 120.0
 
 
 @dataclass

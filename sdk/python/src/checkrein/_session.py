@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ._api import Api, route
-from ._json import encode
+from ._json import encode, given
 from ._steps import flush
 from .errors import CheckreinError, NotJson, RunStopped, Unavailable, refusal
 from .records import Budget, Verdict
@@ -15,6 +16,9 @@ from .records import Budget, Verdict
 #: A tool's name and its arguments: an object, or the JSON text of one.
 Call = tuple[str, Any]
 Context = Mapping[str, Any] | None
+
+#: An adapter is given a reply soon after it is logged, so only the latest matter.
+REMEMBERED_REPLIES = 64
 
 
 @dataclass
@@ -26,21 +30,28 @@ class RunState:
     budget: Budget | None = None
     halted: bool = False
     halt_reason: str | None = None
+    halt_scope: str | None = None
+    #: How many answers have told of a halt.
+    halts: int = 0
+    logged_replies: deque[Any] = field(default_factory=lambda: deque(maxlen=REMEMBERED_REPLIES))
 
     def __post_init__(self) -> None:
         self.path = route("agent-runs", self.id)
 
     def observe(self, answer: Mapping[str, Any]) -> None:
         if answer.get("halt") or answer.get("halt_reason") or answer.get("status") == "failed":
-            self.halt(answer.get("halt_reason"))
+            self.halt(answer.get("halt_reason"), answer.get("halt_scope"))
 
-    def halt(self, reason: str | None) -> None:
-        self.halt_reason = self.halt_reason or reason
+    def halt(self, reason: str | None, scope: str | None) -> None:
+        if not self.halt_reason:
+            self.halt_reason, self.halt_scope = reason, scope
         self.halted = True
+        self.halts += 1
 
     def stopped(self) -> RunStopped:
-        message = f"the run has stopped ({self.halt_reason or 'ended'})"
-        body = {"code": "run_stopped", "message": message, "halt_reason": self.halt_reason}
+        why = ", ".join(filter(None, [self.halt_reason, self.halt_scope]))
+        body = {"code": "run_stopped", "message": f"the run has stopped ({why or 'ended'})"}
+        body |= given(halt_reason=self.halt_reason, halt_scope=self.halt_scope)
         return RunStopped(409, body)
 
 
@@ -56,10 +67,20 @@ class Session:
         try:
             answer = await self.api.request(method, self.run.path + path, body, key=key, wait=wait)
         except RunStopped as error:
-            self.run.halt(error.halt_reason)
+            self.run.halt(error.halt_reason, error.halt_scope)
             raise
         self.run.observe(answer)
         return answer
+
+    async def refresh(self) -> None:
+        """The one way in which a halt is lifted: the server says that the run is running again."""
+        run, halts = self.run, self.run.halts
+        answer = await self.api.request("GET", run.path + "/resume")
+        # A halt that was heard of meanwhile may be newer than this answer.
+        if run.halts == halts and (answer["status"] == "running" or answer["halt_reason"]):
+            run.halted, run.halt_reason, run.halt_scope = answer["status"] != "running", None, None
+        run.budget = Budget(answer["run"]["budget"])
+        run.observe(answer)
 
     async def guard(
         self, name: str, args: Any, context: Context, key: str | None = None

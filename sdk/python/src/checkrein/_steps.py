@@ -1,4 +1,4 @@
-"""Logging a tool that has already run: a failure here must neither hide its result nor lose it."""
+"""Logging what has already run: a failure here must neither hide its result nor lose it."""
 
 from __future__ import annotations
 
@@ -24,7 +24,8 @@ async def record(session: Session, step: dict[str, Any]) -> bool:
         await _deliver(session, key, step)
         delivered = True
     except CheckreinError as error:
-        logger.warning("%s ran, and its step will be sent later: %s", step["tool_name"], error)
+        what = step.get("tool_name") or step.get("model")
+        logger.warning("%s ran, and its step will be sent later: %s", what, error)
     finally:
         if not delivered:
             session.api.link.backlog[key] = session.run.id, step

@@ -116,7 +116,7 @@ class BlockingTransport:
     async def resolve(self, returned: Any) -> Any:
         if inspect.iscoroutine(returned):
             returned.close()
-            raise TypeError("an async tool needs an AsyncRun; see Run.as_async()")
+            raise TypeError("an async function needs an AsyncRun; see Run.as_async()")
         return returned
 
     async def shield(self, work: Coroutine[Any, Any, T]) -> T:

@@ -11,12 +11,13 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from . import _stream
-from ._api import DEFAULT_URL, Api, Link, route
+from ._api import DEFAULT_URL, SLOW_SECONDS, Api, Link, route
 from ._dispatch import Dispatch
 from ._json import given
 from ._modes import Awaiting, Blocking, finish, operation
 from ._session import RunState, Session
 from ._steps import flush, logger
+from .config import Caps
 from .errors import ApiError, CheckreinError
 from .outcome import Outcome
 from .records import (
@@ -30,20 +31,19 @@ from .records import (
     Execution,
     ExecutionBatch,
     Replay,
+    Reservation,
     RunPage,
     RunStatus,
+    Summary,
     Trace,
 )
 from .resources import Agents, AsyncAgents, AsyncSchemas, Schemas
 from .run import AsyncRun, BaseRun, Run, dispatch_approval
 
 if TYPE_CHECKING:
-    from typing_extensions import Self
+    from typing_extensions import Self, Unpack
 
 R = TypeVar("R", bound=BaseRun)
-
-#: How long the server may work on an execution or a replay, unless the request says.
-SLOW_SECONDS = 120.0
 
 
 @dataclass
@@ -55,6 +55,8 @@ class Resumed(Generic[R]):
     pending_approval: Approval | None
     #: Those pending, approved but unclaimed, or claimed with `outcome_unknown`.
     approvals: list[Approval]
+    #: The holds that are still open. Settle or release them if you know how their calls went.
+    reservations: list[Reservation]
 
 
 class BaseClient(ABC, Generic[R]):
@@ -96,15 +98,21 @@ class BaseClient(ABC, Generic[R]):
         *,
         goal: str | None = None,
         external_id: str | None = None,
+        subject: str | None = None,
+        parent_run_id: str | None = None,
         max_steps: int | None = None,
         max_tokens: int | None = None,
         max_usd: float | Decimal | None = None,
         idempotency_key: str | None = None,
         **fields: Any,
     ) -> R:
-        """Starts a run. Raises `RunStopped` if the agent's kill switch is on."""
+        """Starts a run, which also spends from the budgets of its `subject` and its parent.
+
+        Raises `RunStopped` if the kill switch is on, and `BudgetExhausted` if a budget is used up.
+        """
         caps = given(max_steps=max_steps, max_tokens=max_tokens, max_usd=max_usd)
         body = given(agent=agent, goal=goal, external_id=external_id, **caps, **fields)
+        body |= given(subject=subject, parent_run_id=parent_run_id)
         started = await self._api.request("POST", "/agent-runs", body, key=idempotency_key)
         return self._run(started["run_id"], started)
 
@@ -112,14 +120,22 @@ class BaseClient(ABC, Generic[R]):
     async def resume_agent_run(self, run_id: str) -> Resumed[R]:
         answer = await self._api.request("GET", route("agent-runs", run_id, "resume"))
         checkpoint, pending = answer["checkpoint"], answer["pending_approval"]
+        run = self._run(run_id, answer["run"])
+        run._session.run.observe(answer)
         return Resumed(
-            run=self._run(run_id, answer["run"]),
+            run=run,
             status=answer["status"],
             budget_remaining=Amounts(answer["budget_remaining"]),
             checkpoint=checkpoint and Checkpoint(checkpoint),
             pending_approval=pending and Approval(pending),
             approvals=Approval.each(answer["approvals"]),
+            reservations=Reservation.each(answer["reservations"]),
         )
+
+    @operation
+    async def set_agent_run_budget(self, run_id: str, **caps: Unpack[Caps]) -> Summary:
+        """Changes the caps given (`None` removes one), and resumes a run that only they stopped."""
+        return Summary(await self._api.request("POST", route("agent-runs", run_id, "budget"), caps))
 
     @operation
     async def get_agent_run(
@@ -130,7 +146,10 @@ class BaseClient(ABC, Generic[R]):
 
     @operation
     async def list_agent_runs(self, /, **filters: str | int | None) -> RunPage:
-        """By `agent_id`, `status`, `external_id`, `since` and `until`, with `page` and `limit`."""
+        """By `agent_id`, `status`, `external_id`, `subject`, `parent_run_id`, `since` and `until`.
+
+        `page` and `limit` page the list.
+        """
         return RunPage(await self._api.request("GET", route("agent-runs", **filters)))
 
     @operation
@@ -224,7 +243,7 @@ class BaseClient(ABC, Generic[R]):
 
     @operation
     async def flush(self) -> None:
-        """Sends the steps of tools that ran while the server was away, or raises."""
+        """Sends the steps that were kept while the server was away, or raises."""
         await self._flush()
 
     async def _flush(self) -> None:

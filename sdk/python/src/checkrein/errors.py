@@ -37,6 +37,11 @@ class RunStopped(ApiError):
         super().__init__(status, body)
         killed = self.code == "kill_switch"
         self.halt_reason: str | None = "kill_switch" if killed else body.get("halt_reason")
+        self.halt_scope: str | None = body.get("halt_scope")
+
+
+class BudgetExhausted(ApiError):
+    """A reservation does not fit, or a budget across runs is used up. It halts no run."""
 
 
 class NotJson(CheckreinError, ValueError):
@@ -60,5 +65,7 @@ class StreamClosed(CheckreinError):
 
 
 def refusal(status: int, body: dict[str, Any]) -> ApiError:
-    stopped = body.get("code") in ("run_stopped", "kill_switch")
-    return (RunStopped if stopped else ApiError)(status, body)
+    code = body.get("code")
+    if code in ("run_stopped", "kill_switch"):
+        return RunStopped(status, body)
+    return (BudgetExhausted if code == "budget_exhausted" else ApiError)(status, body)

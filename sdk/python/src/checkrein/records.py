@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
 RunStatus = Literal["running", "completed", "failed", "halted"]
 ApprovalStatus = Literal["pending", "approved", "denied", "expired"]
+HaltScope = Literal["agent", "subject", "ancestor"]
+Decision = Literal["allow", "block", "escalate"]
 StepType = Literal["llm_turn", "tool_call", "final_output", "approval_gate"]
 
 
@@ -37,7 +39,7 @@ class Record:
             (name, inner)
             for name, hint in get_type_hints(cls).items()
             for inner in get_args(hint) or [hint]
-            if inner in Record.__subclasses__()
+            if isinstance(inner, type) and Record in inner.__mro__
         ]
 
     def __eq__(self, other: object) -> bool:
@@ -66,6 +68,42 @@ class Amounts(Record):
     usd: float | None
 
 
+class Spend(Record):
+    tokens: int
+    usd: float
+
+
+class SpendBucket(Record):
+    period: str
+    per: Literal["agent", "subject"]
+    subject: str | None
+    starts_at: str
+    ends_at: str
+    max_usd: float | None
+    max_tokens: int | None
+    spent: Spend
+    reserved: Spend
+
+
+class Reservation(Record):
+    id: str
+    tokens: int
+    cost_usd: float
+    expires_at: str
+    status: Literal["held", "presumed"]
+
+
+class RejectedSchema(Record):
+    name: str
+    reason: str
+
+
+class SchemaReceipt(Record):
+    tools: int
+    #: Calls of these tools are blocked.
+    rejected: list[RejectedSchema]
+
+
 class Agent(Record):
     id: str
     name: str
@@ -79,6 +117,9 @@ class Agent(Record):
     unknown_tools: str
     tools: list[dict[str, Any]]
     version: int
+    max_repeats: int | None
+    budgets: list[dict[str, Any]]
+    shadow_tools: list[dict[str, Any]] | None
     warnings: list[str] | None = None
 
 
@@ -87,10 +128,11 @@ class StepReceipt(Record):
     halt: bool
     halt_reason: str | None
     budget_remaining: Amounts
+    halt_scope: HaltScope | None = None
 
 
 class Verdict(Record):
-    decision: Literal["allow", "block", "escalate"]
+    decision: Decision
     validated: bool
     tool_registered: bool
     halt: bool
@@ -104,6 +146,9 @@ class Verdict(Record):
     policy_reason: str | None = None
     safe_result: Any = None
     step_index: int | None = None
+    halt_scope: HaltScope | None = None
+    #: What `shadow_tools` would have decided, where that differs.
+    shadow_decision: Decision | None = None
 
 
 class Approval(Record):
@@ -147,16 +192,27 @@ class Summary(Record):
     usd: float
     started_at: str
     ended_at: str | None
+    halt_scope: HaltScope | None = None
+
+
+class ListedRun(Summary):
+    agent_id: str
+    external_id: str | None
+    subject: str | None
+    parent_run_id: str | None
+    budget: Budget
+    reserved: Spend
+    presumed: Spend
 
 
 class RunPage(Record):
-    runs: list[Summary]
+    runs: list[ListedRun]
     pagination: Pagination
 
 
 class Step(Record):
     index: int
-    type: StepType
+    type: StepType | Literal["shadow_decision"]
     source: Literal["client", "guard"]
     tool_name: str | None
     input: Any
@@ -169,6 +225,11 @@ class Step(Record):
     cost_usd: float
     latency_ms: float | None
     late: bool
+    model: str | None = None
+    usage: Any = None
+    reservation_id: str | None = None
+    #: It names a model, and its cost is not known.
+    unpriced: bool = False
 
 
 class Trace(Record):
@@ -185,6 +246,13 @@ class Trace(Record):
     late: Amounts
     step_count: int
     steps: list[Step]
+    subject: str | None
+    parent_run_id: str | None
+    #: Open holds.
+    reserved: Spend
+    #: Holds that ran out, or whose run stopped.
+    presumed: Spend
+    halt_scope: HaltScope | None = None
 
 
 class ReplayReport(Record):
@@ -205,6 +273,17 @@ class Replay(Record):
     agent_id: str
     created_at: str
     report: ReplayReport
+
+
+class TrafficReport(ReplayReport):
+    """Its `changes` are the first 100, each with a `run_id`."""
+
+    runs: int
+
+
+class TrafficReplay(Record):
+    agent_id: str
+    report: TrafficReport
 
 
 class Event(Record):

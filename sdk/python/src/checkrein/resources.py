@@ -3,38 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from decimal import Decimal
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
 
-from ._api import Api, route
+from ._api import SLOW_SECONDS, Api, route
+from ._json import given
 from ._modes import Awaiting, Blocking, operation
-from .records import Agent, Schema
+from .config import AgentConfig
+from .records import Agent, Schema, SpendBucket, TrafficReplay
 from .tools import json_schema, tool_spec
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-class AgentConfig(TypedDict, total=False):
-    description: str | None
-    max_steps: int | None
-    max_tokens: int | None
-    max_usd: float | Decimal | None
-    kill_switch: bool
-    approval_webhook_url: str | None
-    webhook_secret: str | None
-    notify_resolved: bool
-    approval_timeout_seconds: float | None
-    idle_timeout_seconds: float | None
-    timezone: str | None
-    unknown_tools: Literal["allow", "block", "escalate"]
-    #: Anything that `tool_spec` takes or gives.
-    tools: Sequence[Any]
-
-
-def _agent_body(config: Mapping[str, Any]) -> dict[str, Any]:
-    tools = config.get("tools")
-    return {**config, "tools": [tool_spec(tool) for tool in tools]} if tools else dict(config)
+def _with_tools(body: Mapping[str, Any]) -> dict[str, Any]:
+    lists = (key for key in ("tools", "shadow_tools") if body.get(key))
+    return {**body, **{key: [tool_spec(tool) for tool in body[key]] for key in lists}}
 
 
 class _Resource:
@@ -48,7 +33,7 @@ class BaseAgents(_Resource):
     @operation
     async def create(self, name: str, **config: Unpack[AgentConfig]) -> Agent:
         """Creates the agent, or replaces the config of the one with this name."""
-        body = _agent_body({"name": name, **config})
+        body = _with_tools({"name": name, **config})
         return Agent(await self._api.request("POST", "/agents", body))
 
     @operation
@@ -58,7 +43,7 @@ class BaseAgents(_Resource):
     @operation
     async def update(self, agent: str, **config: Unpack[AgentConfig]) -> Agent:
         """Changes only the fields given; `None` clears one."""
-        return Agent(await self._api.request("PATCH", route("agents", agent), _agent_body(config)))
+        return Agent(await self._api.request("PATCH", route("agents", agent), _with_tools(config)))
 
     @operation
     async def delete(self, agent: str) -> None:
@@ -67,6 +52,27 @@ class BaseAgents(_Resource):
     @operation
     async def list(self) -> Sequence[Agent]:
         return Agent.each((await self._api.request("GET", "/agents"))["agents"])
+
+    @operation
+    async def spend(self, agent: str, *, subject: str | None = None) -> Sequence[SpendBucket]:
+        """The current bucket of each of the agent's `budgets`."""
+        answer = await self._api.request("GET", route("agents", agent, "spend", subject=subject))
+        return SpendBucket.each(answer["buckets"])
+
+    @operation
+    async def replay(
+        self,
+        agent: str,
+        *,
+        tools: Sequence[Any] = (),
+        since: datetime | str | None = None,
+        until: datetime | str | None = None,
+        replace: bool = False,
+    ) -> TrafficReplay:
+        """Judges every stored run again. `tools` are patches, or with `replace` the whole list."""
+        body = _with_tools(given(tools=tools, since=since, until=until, replace=replace))
+        path = route("agents", agent, "replay")
+        return TrafficReplay(await self._api.request("POST", path, body, wait=SLOW_SECONDS))
 
 
 class BaseSchemas(_Resource):

@@ -3,24 +3,37 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from . import _approvals
+from . import _approvals, _metering
 from ._api import Api, route
 from ._dispatch import Dispatch, GuardOptions, by_name, call_all, call_approved, call_one
 from ._json import describe, given, recordable
 from ._modes import Awaiting, Blocking, finish, operation
 from ._session import Call, Session
 from ._steps import flush, logger
+from .config import Caps, Hold
 from .errors import ApiError, CheckreinError
 from .outcome import ApprovalResult, Outcome
-from .records import Budget, Checkpoint, StepReceipt, StepType, Summary, Verdict
+from .records import (
+    Budget,
+    Checkpoint,
+    Reservation,
+    SchemaReceipt,
+    StepReceipt,
+    StepType,
+    Summary,
+    Verdict,
+)
+from .tools import run_schema
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
+
+T = TypeVar("T")
 
 #: The `with` blocks that this thread or task is in, each with the process that entered it.
 _entered: ContextVar[tuple[tuple[BaseRun, int], ...]] = ContextVar("checkrein_runs", default=())
@@ -34,7 +47,7 @@ def current_run() -> BaseRun:
 
 
 class BaseRun:
-    """What `Run` and `AsyncRun` share, which is every method."""
+    """What `Run` and `AsyncRun` share."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -56,12 +69,17 @@ class BaseRun:
 
     @property
     def halted(self) -> bool:
-        """True once the server has said to stop."""
+        """True once the server has said to stop. Only `refresh` and `set_budget` clear it."""
         return self._session.run.halted
 
     @property
     def halt_reason(self) -> str | None:
         return self._session.run.halt_reason
+
+    @property
+    def halt_scope(self) -> str | None:
+        """`agent`, `subject` or `ancestor` if the cap that was reached is not the run's own."""
+        return self._session.run.halt_scope
 
     def raise_if_halted(self) -> None:
         if self.halted:
@@ -89,6 +107,9 @@ class BaseRun:
         error: Any = None,
         tokens: int | None = None,
         cost_usd: float | Decimal | None = None,
+        model: str | None = None,
+        usage: Any = None,
+        reservation_id: str | None = None,
         latency_ms: float | None = None,
         approval_id: str | None = None,
         idempotency_key: str | None = None,
@@ -103,11 +124,52 @@ class BaseRun:
             error=recordable(error),
             tokens=tokens,
             cost_usd=cost_usd,
+            model=model,
+            usage=recordable(usage),
+            reservation_id=reservation_id,
             latency_ms=latency_ms,
             approval_id=approval_id,
             **fields,
         )
         return StepReceipt(await self._session.request("POST", "/steps", step, key=idempotency_key))
+
+    @operation
+    async def log_turn(
+        self, reply: Any, *, reservation_id: str | None = None, output: Any = None
+    ) -> bool:
+        """Logs a provider's response by its model and usage. False means kept to be sent later."""
+        fields = given(reservation_id=reservation_id, output=recordable(output))
+        return await _metering.log_reply(self._session, reply, **fields)
+
+    @operation
+    async def reserve(
+        self, *, idempotency_key: str | None = None, **hold: Unpack[Hold]
+    ) -> Reservation:
+        """Holds budget until a step names its id. Raises `BudgetExhausted` if it does not fit."""
+        return await _metering.reserve(self._session, hold, idempotency_key)
+
+    @operation
+    async def release(self, reservation_id: str) -> None:
+        """Frees a hold. Only for a call that is known to have spent nothing."""
+        await self._session.request("DELETE", route("reservations", reservation_id))
+
+    @operation
+    async def set_budget(self, **caps: Unpack[Caps]) -> Summary:
+        """As the client's `set_agent_run_budget`, and then `refresh`. Needs an `admin` key."""
+        summary = Summary(await self._session.request("POST", "/budget", caps))
+        await self._session.refresh()
+        return summary
+
+    @operation
+    async def refresh(self) -> None:
+        """Reads `halted` and `budget` again, which a top-up from elsewhere may have changed."""
+        await self._session.refresh()
+
+    @operation
+    async def set_tool_schemas(self, tools: Iterable[Any]) -> SchemaReceipt:
+        """Replaces the run's own schemas, which calls must pass on top of the agent's checks."""
+        body = {"tools": [run_schema(tool) for tool in tools]}
+        return SchemaReceipt(await self._session.request("PUT", "/tool-schemas", body))
 
     @operation
     async def guard_tool(
@@ -213,6 +275,14 @@ async def dispatch_approval(
 class Run(BaseRun, Blocking):
     """`with run:` ends it on the way out, as failed if the block raised."""
 
+    def with_reservation(self, call: Callable[[], T], **hold: Unpack[Hold]) -> T:
+        """Reserves, makes the LLM call, and settles with the usage of the response that it gives.
+
+        If `call` raises or reports no usage, the hold stays: it may have spent the money.
+        """
+        reply: T = finish(_metering.with_reservation(self._session, call, hold))
+        return reply
+
     def __enter__(self) -> Self:
         self._enter()
         return self
@@ -223,6 +293,11 @@ class Run(BaseRun, Blocking):
 
 class AsyncRun(BaseRun, Awaiting):
     """`async with run:` ends it on the way out, as failed if the block raised or was cancelled."""
+
+    async def with_reservation(self, call: Callable[[], Awaitable[T]], **hold: Unpack[Hold]) -> T:
+        """As `Run.with_reservation`. A call that is cancelled keeps its hold too."""
+        reply: T = await _metering.with_reservation(self._session, call, hold)
+        return reply
 
     async def __aenter__(self) -> Self:
         self._enter()

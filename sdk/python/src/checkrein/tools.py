@@ -2,10 +2,13 @@
 
 import inspect
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
 from ._json import given
 from ._signature import Signature
+from .config import Action, Policy
+
+RULES = {"requires_approval", "on_violation", "policy"}
 
 
 def tool_spec(
@@ -13,16 +16,24 @@ def tool_spec(
     *,
     name: str | None = None,
     requires_approval: bool | None = None,
-    on_violation: Literal["block", "escalate"] | None = None,
-    policy: Mapping[str, Any] | None = None,
+    on_violation: Action | None = None,
+    policy: Policy | None = None,
 ) -> dict[str, Any]:
     """An entry for an agent's `tools`: the tool's name and schema, with these rules.
 
-    `tool` is such an entry, a typed function, a Pydantic model, an Anthropic or OpenAI tool
+    `tool` is such an entry, a typed function, a Pydantic model, an Anthropic, OpenAI or MCP tool
     definition, or a tool of OpenAI Agents, LangChain or Pydantic AI.
     """
     rules = given(requires_approval=requires_approval, on_violation=on_violation, policy=policy)
     return {**_read(tool), **given(name=name), **rules}
+
+
+def run_schema(tool: Any) -> dict[str, Any]:
+    """An entry for a run's own schemas, from anything that `tool_spec` takes."""
+    entry = _read(tool)
+    if rules := entry.keys() & RULES:
+        raise TypeError(f"a run can supply only schemas; set `{min(rules)}` on the agent")
+    return {"name": entry.get("name"), "schema": entry.get("args_schema", entry.get("schema"))}
 
 
 def json_schema(source: Any) -> Any:
@@ -38,8 +49,10 @@ def _read(tool: Any) -> dict[str, Any]:
         return _entry(tool.name, tool.description, tool.tool_call_schema)
     if hasattr(tool, "tool_def"):  # Pydantic AI
         return _entry(tool.name, tool.description, tool.tool_def.parameters_json_schema)
-    if hasattr(tool, "model_json_schema"):
+    if isinstance(tool, type) and hasattr(tool, "model_json_schema"):
         return _entry(tool.__name__, tool.__doc__, tool)
+    if hasattr(tool, "input_schema"):  # MCP
+        return _entry(tool.name, tool.description, tool.input_schema)
     if inspect.isroutine(tool):
         signature = getattr(tool, "checkrein_signature", None) or Signature(tool)
         return _entry(signature.name, inspect.getdoc(tool), signature.schema())
@@ -47,13 +60,13 @@ def _read(tool: Any) -> dict[str, Any]:
 
 
 def _read_mapping(tool: Mapping[str, Any]) -> dict[str, Any]:
-    if "input_schema" not in tool and "type" not in tool:
+    if not tool.keys() & {"input_schema", "inputSchema", "type"}:
         return {key: json_schema(value) for key, value in tool.items()}
     # A provider's definition. Rules written beside it would be dropped, leaving it unguarded.
-    if rules := tool.keys() & {"args_schema", "requires_approval", "on_violation", "policy"}:
+    if rules := tool.keys() & {"args_schema", *RULES}:
         raise TypeError(f"pass `{min(rules)}` to tool_spec(), not inside the tool's definition")
     inner = tool.get("function") or tool.get("custom") or tool
-    schema = inner.get("input_schema") or inner.get("parameters") or {}
+    schema = inner.get("input_schema") or inner.get("inputSchema") or inner.get("parameters") or {}
     return _entry(inner.get("name"), inner.get("description"), schema)
 
 

@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from .._metering import field
 from .._session import Call
 from ..outcome import Outcome
-from ._turns import TurnGuard, field
+from ._turns import TurnGuard
 
 
 def _read(block: Any) -> Call | None:
@@ -21,5 +22,7 @@ def _answer(block: Any, outcome: Outcome) -> dict[str, Any]:
     }
 
 
-#: Takes a message's `content`. Send `tool_results` as the content of the next user message.
-guard_anthropic_tool_uses = TurnGuard(_read, _answer)
+#: Takes a message or its `content`. Send `tool_results` as the content of the next user message.
+guard_anthropic_tool_uses = TurnGuard(
+    lambda message: field(message, "content"), _read, _answer, log_turns=False
+)

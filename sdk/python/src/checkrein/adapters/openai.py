@@ -5,9 +5,10 @@ A custom tool's free text is guarded and dispatched as `{"input": text}`.
 
 from typing import Any
 
+from .._metering import field
 from .._session import Call
 from ..outcome import Outcome
-from ._turns import TurnGuard, field
+from ._turns import TurnGuard
 
 
 def _function(call: Any) -> Call:
@@ -17,6 +18,11 @@ def _function(call: Any) -> Call:
 
 def _custom(call: Any) -> Call:
     return field(call, "name"), {"input": field(call, "input")}
+
+
+def _chat_calls(completion: Any) -> Any:
+    choices = field(completion, "choices")
+    return choices and (field(field(choices[0], "message"), "tool_calls") or ())
 
 
 def _read_chat(call: Any) -> Call:
@@ -38,7 +44,9 @@ def _answer_response(item: Any, outcome: Outcome) -> dict[str, Any]:
     return {"type": kind, "call_id": field(item, "call_id"), "output": outcome.text}
 
 
-#: Takes a chat message's `tool_calls`. Add `tool_results` to the messages.
-guard_openai_tool_calls = TurnGuard(_read_chat, _answer_chat)
-#: Takes a response's `output`. Add `tool_results` to the next input.
-guard_openai_response = TurnGuard(_read_response, _answer_response)
+#: Takes a completion, and guards its first choice. Add `tool_results` to the messages.
+guard_openai_tool_calls = TurnGuard(_chat_calls, _read_chat, _answer_chat, log_turns=True)
+#: Takes a response. Add `tool_results` to the next input.
+guard_openai_response = TurnGuard(
+    lambda response: field(response, "output"), _read_response, _answer_response, log_turns=True
+)
