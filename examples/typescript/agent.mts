@@ -19,11 +19,13 @@ await checkrein.agents.create({
 const dispatch = (_name: string, args: { amount: number }) => `Refunded $${args.amount}.`;
 // The model gets it right, then wrong, then asks for too much, and then never stops.
 const model = (turn: number) => [{ name: 'refund', args: { amount: [20, 'all', 900][turn] ?? 1 } }];
+// What a provider says of each turn. The server prices it.
+const reply = { model: 'claude-haiku-4-5', usage: { input_tokens: 5000, output_tokens: 1000 } };
 
 const run = await checkrein.agentRun({ agent: 'example-support', goal: 'Settle a complaint' });
 for (let turn = 0; !run.halted; turn++) {
   const calls = model(turn);
-  await run.logStep({ type: 'llm_turn', output: calls, tokens: 800, costUsd: 0.01 });
+  await run.logTurn(reply, { output: calls });
   const { outcomes, pendingApprovals } = await guardToolCalls(run, calls, { dispatch });
   for (const { status, text } of outcomes) console.log(`${status}: ${text}`);
 

@@ -1,9 +1,9 @@
 // Waiting for a person's decision, and claiming an approved call for this process alone.
 import { randomUUID } from 'node:crypto';
-import { hasCode, isTransient } from './errors.js';
+import { haltOf, hasCode, isTransient } from './errors.js';
 import { path } from './params.js';
 import { badResponse, pause, type Transport } from './transport.js';
-import type { Approval, Args, HaltReason } from './wire.js';
+import type { Approval, Args, Halt } from './wire.js';
 
 export interface WaitOptions {
   /** 10 minutes by default. 0 looks once, and `Infinity` never gives up. */
@@ -33,7 +33,7 @@ export type ApprovalVerdict =
       message: string;
       approval?: Approval;
       /** Set if the claim was refused because of a halt. */
-      halt_reason?: HaltReason | null;
+      halt?: Partial<Halt>;
     };
 
 /** Below the 30 seconds after which many proxies drop a silent request. */
@@ -103,8 +103,7 @@ export class ApprovalWaiter {
       }
       if (!hasCode(error, ...CLAIM_REFUSALS)) throw error;
       const [reason, message] = [error.code as TimeoutReason, error.message];
-      const halt_reason = reason === 'kill_switch' ? reason : error.body?.halt_reason;
-      return { status: 'timeout', reason, message, approval, halt_reason };
+      return { status: 'timeout', reason, message, approval, halt: haltOf(error) };
     }
   }
 }

@@ -1,4 +1,4 @@
-// Steps of tools that have already run. They stay here until the server has them.
+// Steps that have already happened. They stay here until the server has them.
 import { randomUUID } from 'node:crypto';
 import { hasCode, isTransient } from './errors.js';
 import { stringifyJson, toText } from './json.js';

@@ -11,13 +11,14 @@ import {
 } from './execute.js';
 import type { Outcome } from './outcome.js';
 import {
+  type BudgetParams,
+  configToWire,
   type PageParams,
   path,
   query,
   type RunParams,
-  type ToolParams,
+  type ToolPatch,
   toWire,
-  withToolsToWire,
 } from './params.js';
 import { AgentRun, type RunStart } from './run.js';
 import { streamEvents, type StreamOptions } from './stream.js';
@@ -33,12 +34,16 @@ export interface Resumed<State = unknown> {
   pendingApproval: wire.Approval | null;
   /** Every approval that is pending, unclaimed, or claimed with no step logged. */
   approvals: wire.Approval[];
+  /** The holds that are still open. Settle or release them if you know how their calls went. */
+  reservations: wire.Reservation[];
 }
 
 export interface RunFilter extends PageParams {
   agentId?: string;
   status?: wire.RunStatus;
   externalId?: string;
+  subject?: string;
+  parentRunId?: string;
   since?: Date | string;
   until?: Date | string;
 }
@@ -53,7 +58,7 @@ export interface Review {
 
 export interface ReplayParams {
   agentId?: string;
-  tools?: (Partial<ToolParams> & { name: string })[];
+  tools?: ToolPatch[];
 }
 
 export class Checkrein {
@@ -69,6 +74,7 @@ export class Checkrein {
     this.schemas = new Schemas(this.#transport);
   }
 
+  /** Throws `BudgetExhaustedError` if a budget across runs is used up. */
   async agentRun(params: RunParams, options?: RequestOptions): Promise<AgentRun> {
     const body = toWire(params);
     return this.#handle(await this.#transport.send('POST', '/agent-runs', body, options));
@@ -77,15 +83,25 @@ export class Checkrein {
   async resumeAgentRun<State>(runId: string, options?: RequestOptions): Promise<Resumed<State>> {
     const route = path`/agent-runs/${runId}/resume`;
     const resumed = await this.#transport.get<wire.Resumption<State>>(route, options);
-    const { run, status, halt_reason, checkpoint, approvals } = resumed;
+    const { run, status, halt_reason, halt_scope, checkpoint, approvals, reservations } = resumed;
     return {
-      run: this.#handle({ ...run, run_id: run.id, status, halt_reason }),
+      run: this.#handle({ ...run, run_id: run.id, status, halt_reason, halt_scope }),
       status,
       budgetRemaining: resumed.budget_remaining,
       checkpoint,
       pendingApproval: resumed.pending_approval,
       approvals,
+      reservations,
     };
+  }
+
+  /** Changes the caps given (`null` removes one), and resumes a run that only they stopped. */
+  async setAgentRunBudget(
+    runId: string,
+    caps: BudgetParams,
+    options?: RequestOptions,
+  ): Promise<wire.RunSummary> {
+    return this.#transport.send('POST', path`/agent-runs/${runId}/budget`, toWire(caps), options);
   }
 
   /** The run with its steps. `after` is a step's index. */
@@ -143,7 +159,7 @@ export class Checkrein {
     params: ReplayParams = {},
     options?: RequestOptions,
   ): Promise<wire.Replay> {
-    const body = await withToolsToWire(params);
+    const body = await configToWire(params);
     return this.#transport.send('POST', path`/agent-runs/${runId}/replay`, body, options);
   }
 

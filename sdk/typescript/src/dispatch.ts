@@ -1,6 +1,5 @@
 // Guard, wait, claim, run, log: the sequence that every adapter shares. A tool is only ever
 // called with a `Clearance`, and only an allow or a claim makes one.
-import { randomUUID } from 'node:crypto';
 import type { WaitOptions } from './approvals.js';
 import { toText } from './json.js';
 import {
@@ -54,30 +53,20 @@ export interface Clearance {
 
 export type Answer = Verdict | Error;
 
-/** Guards a turn's calls in one request, then runs them in order. Each gets an outcome. */
+/** Guards a turn's calls in one request, then runs them one by one. Each gets an outcome. */
 export async function guardToolCalls(
   run: AgentRun,
   calls: readonly ToolCall[],
   options: DispatchOptions,
 ): Promise<TurnReport> {
-  const ask = guardBatch(run, calls, options);
+  const answers = await guardBatch(run, calls, options);
   const outcomes: Outcome[] = [];
-  let answers = await ask();
-  let haveWaited = false;
-  for (const [index, call] of calls.entries()) {
-    // A person can take minutes, in which the kill switch or a policy may have changed.
-    if (haveWaited && !run.halted && decisionOf(answers[index]!) === 'allow') {
-      if (answers.slice(0, index).some((earlier) => decisionOf(earlier) === 'allow')) {
-        // Repeating the batch could ask a person to approve a call that has already run.
-        answers[index] = (await guardBatch(run, [call], options)())[0]!;
-      } else {
-        [answers, haveWaited] = [await ask(), false];
-      }
-    }
-    const answer = answers[index]!;
-    haveWaited ||= decisionOf(answer) === 'escalate' && options.onEscalate === 'wait';
-    const cleared = await clear(run, call, answer, options);
-    outcomes.push(await runIfCleared(run, cleared, options.dispatch));
+  // Allowed calls go first: an allow must not grow old while a person thinks, and asking again
+  // would count it twice against totals and limits.
+  const waits = (index: number) => Number(decisionOf(answers[index]!) === 'escalate');
+  for (const index of [...calls.keys()].sort((a, b) => waits(a) - waits(b))) {
+    const cleared = await clear(run, calls[index]!, answers[index]!, options);
+    outcomes[index] = await runIfCleared(run, cleared, options.dispatch);
   }
   const pending = outcomes.filter(({ status }) => status === 'pending');
   return {
@@ -103,26 +92,23 @@ export async function dispatchApproved(
   return runIfCleared(run, cleared, dispatch);
 }
 
-/**
- * Gives a function that asks for the verdicts. Asking again repeats the key, so the server
- * decides an allow afresh but stores, counts and escalates nothing twice.
- */
-export function guardBatch(run: AgentRun, calls: readonly ToolCall[], options: GuardOptions) {
-  const request = { idempotencyKey: randomUUID(), signal: options.signal };
-  let batch: ToolCall[] | undefined;
-  return async (): Promise<Answer[]> => {
-    try {
-      batch ??= calls.map(({ name, args, context }) => ({
-        name,
-        args,
-        context: context ?? options.context?.(name, args),
-      }));
-      return await run.guardTools(batch, request);
-    } catch (cause) {
-      const error = cause instanceof Error ? cause : new Error(toText(cause), { cause });
-      return calls.map(() => error);
-    }
-  };
+/** Never throws: a failure is each call's answer. */
+export async function guardBatch(
+  run: AgentRun,
+  calls: readonly ToolCall[],
+  options: GuardOptions,
+): Promise<Answer[]> {
+  try {
+    const batch = calls.map(({ name, args, context }) => ({
+      name,
+      args,
+      context: context ?? options.context?.(name, args),
+    }));
+    return await run.guardTools(batch, { signal: options.signal });
+  } catch (cause) {
+    const error = cause instanceof Error ? cause : new Error(toText(cause), { cause });
+    return calls.map(() => error);
+  }
 }
 
 function decisionOf(answer: Answer) {

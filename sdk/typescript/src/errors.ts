@@ -1,16 +1,15 @@
-import type { HaltReason } from './wire.js';
+import type { Halt } from './wire.js';
 
 /** The body of any failure. */
-export interface ErrorBody {
+export interface ErrorBody extends Partial<Halt> {
   error?: string;
   message?: string;
   code?: string;
-  halt_reason?: HaltReason | null;
 }
 
 /** A refusal by the server, or a failure to hear from it. */
 export class CheckreinError extends Error {
-  override readonly name = 'CheckreinError';
+  override readonly name: string = 'CheckreinError';
   /** The server's code, or `unreachable`, `timeout`, `bad_response` or `stream_closed`. */
   readonly code: string;
   /** Absent when no answer came. */
@@ -35,12 +34,18 @@ export class CheckreinError extends Error {
   }
 }
 
+/** A reservation does not fit, or a budget across runs is used up. It halts no run. */
+export class BudgetExhaustedError extends CheckreinError {
+  override readonly name = 'BudgetExhaustedError';
+}
+
 /** A proxy may have written the body, so nothing in it is taken for granted. */
 export function refusal(status: number, answer: unknown): CheckreinError {
   const body = typeof answer === 'object' && answer !== null ? (answer as ErrorBody) : undefined;
   const code = typeof body?.code === 'string' ? body.code : 'http_error';
   const message = typeof body?.message === 'string' ? body.message : `HTTP status ${status}`;
-  return new CheckreinError(code, message, { status, body });
+  const Refusal = code === 'budget_exhausted' ? BudgetExhaustedError : CheckreinError;
+  return new Refusal(code, message, { status, body });
 }
 
 export function isTransient(error: unknown): error is CheckreinError {
@@ -49,4 +54,10 @@ export function isTransient(error: unknown): error is CheckreinError {
 
 export function hasCode(error: unknown, ...codes: string[]): error is CheckreinError {
   return error instanceof CheckreinError && codes.includes(error.code);
+}
+
+/** Why the run has stopped, if that is what the error says. */
+export function haltOf(error: unknown): Partial<Halt> | undefined {
+  if (hasCode(error, 'kill_switch')) return { halt_reason: 'kill_switch' };
+  return hasCode(error, 'run_stopped') ? { ...error.body } : undefined;
 }

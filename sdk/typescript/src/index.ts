@@ -1,14 +1,16 @@
 export { stopWhenHalted, ToolRefusedError, wrapAISDKTools } from './adapters/ai-sdk.js';
+export { logTurns, type LogTurnsOptions } from './adapters/ai-sdk-turns.js';
 export { type AnthropicToolResult, guardAnthropicToolUses } from './adapters/anthropic.js';
 export { guardOpenAIToolCalls } from './adapters/openai.js';
 export { Checkrein } from './client.js';
 export { guardToolCalls } from './dispatch.js';
-export { CheckreinError } from './errors.js';
+export { BudgetExhaustedError, CheckreinError } from './errors.js';
 export { parseJson, stringifyJson } from './json.js';
 export { toolsFrom } from './tool-schemas.js';
 export { parseWebhook, verifyWebhookSignature } from './webhooks.js';
 
 export type { OpenAIToolMessage, OpenAIToolOutput } from './adapters/openai.js';
+export type { TrafficReplayParams } from './agents.js';
 export type { ApprovalVerdict, TimeoutReason, WaitOptions } from './approvals.js';
 export type { ReplayParams, Resumed, Review, RunFilter } from './client.js';
 export type { Dispatch, DispatchOptions, GuardOptions, TurnReport } from './dispatch.js';
@@ -21,9 +23,21 @@ export type {
   OutputSchemaParams,
 } from './execute.js';
 export type { Outcome } from './outcome.js';
-export type { AgentParams, RunParams, StepParams, ToolCall, ToolParams } from './params.js';
+export type {
+  AgentParams,
+  BudgetParams,
+  ReservationParams,
+  RunParams,
+  SharedBudgetParams,
+  StepParams,
+  ToolCall,
+  ToolParams,
+  ToolPatch,
+} from './params.js';
+export type * from './policy.js';
 export type { AgentRun, Ending } from './run.js';
 export type { StreamOptions } from './stream.js';
 export type { Schema, ToolRules } from './tool-schemas.js';
 export type { ClientOptions, RequestOptions } from './transport.js';
+export type { LlmReply, TurnFields, TurnOptions } from './turns.js';
 export type * from './wire.js';

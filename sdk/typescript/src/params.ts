@@ -1,6 +1,7 @@
 // What callers pass, in camelCase, and how it becomes the server's snake_case.
+import type { Action, Period, Policy } from './policy.js';
 import { type Schema, toJsonSchema } from './tool-schemas.js';
-import type { Decision, Policy, StepType } from './wire.js';
+import type { Decision, StepType } from './wire.js';
 
 export interface BudgetParams {
   maxSteps?: number | null;
@@ -14,8 +15,24 @@ export interface ToolParams {
   description?: string;
   argsSchema: Schema;
   requiresApproval?: boolean;
-  onViolation?: 'block' | 'escalate';
+  onViolation?: Action;
   policy?: Policy;
+}
+
+/** Replaces the fields that it gives on the tool of that name. `policy` merges key by key. */
+export type ToolPatch = Partial<ToolParams> & { name: string };
+
+/** A cap on what all of an agent's runs, or all of one subject's, spend in a period. */
+export interface SharedBudgetParams extends Omit<BudgetParams, 'maxSteps'> {
+  period: Period;
+  per?: 'agent' | 'subject';
+}
+
+/** The most that one LLM call can use. */
+export interface ReservationParams {
+  tokens?: number;
+  costUsd?: number | string;
+  ttlSeconds?: number;
 }
 
 export interface AgentParams extends BudgetParams {
@@ -30,6 +47,10 @@ export interface AgentParams extends BudgetParams {
   timezone?: string | null;
   unknownTools?: Decision;
   tools?: ToolParams[];
+  /** Judged beside `tools`, and never enforced. */
+  shadowTools?: ToolPatch[] | null;
+  maxRepeats?: number | null;
+  budgets?: readonly SharedBudgetParams[] | null;
 }
 
 export interface RunParams extends BudgetParams {
@@ -37,6 +58,10 @@ export interface RunParams extends BudgetParams {
   agent: string;
   goal?: string;
   externalId?: string;
+  /** A customer or user, for budgets with `per: 'subject'`. */
+  subject?: string;
+  /** The run also spends from this one's budget, and halts with it. */
+  parentRunId?: string;
 }
 
 export interface StepParams {
@@ -51,6 +76,11 @@ export interface StepParams {
   retryLog?: unknown;
   tokens?: number;
   costUsd?: number | string;
+  /** With `usage`, the provider's own object, it stands in for `tokens` and `costUsd`. */
+  model?: string;
+  usage?: unknown;
+  /** The hold that this step settles. */
+  reservationId?: string;
   latencyMs?: number;
 }
 
@@ -81,16 +111,25 @@ export function toWire(params: object): Record<string, unknown> {
   return Object.fromEntries(Object.entries(params).map(rename));
 }
 
-/** The same, for parameters that list tools. */
-export async function withToolsToWire(params: { tools?: Partial<ToolParams>[] }): Promise<object> {
-  const tools = params.tools?.map(async (tool) =>
-    toWire({
-      ...tool,
-      ...(tool.argsSchema !== undefined && { argsSchema: await toJsonSchema(tool.argsSchema) }),
-      ...(tool.policy && { policy: toWire(tool.policy) }),
-    }),
-  );
-  return toWire(tools ? { ...params, tools: await Promise.all(tools) } : params);
+/** The same, for parameters that list tools or budgets. */
+export async function configToWire(
+  params: Pick<AgentParams, 'shadowTools' | 'budgets'> & { tools?: ToolPatch[] },
+): Promise<object> {
+  const { tools, shadowTools, budgets } = params;
+  return toWire({
+    ...params,
+    ...(tools && { tools: await Promise.all(tools.map(toolToWire)) }),
+    ...(shadowTools && { shadowTools: await Promise.all(shadowTools.map(toolToWire)) }),
+    ...(budgets && { budgets: budgets.map(toWire) }),
+  });
+}
+
+async function toolToWire(tool: ToolPatch): Promise<object> {
+  return toWire({
+    ...tool,
+    ...(tool.argsSchema !== undefined && { argsSchema: await toJsonSchema(tool.argsSchema) }),
+    ...(tool.policy && { policy: toWire(tool.policy) }),
+  });
 }
 
 /** A template tag that escapes what it interpolates. */

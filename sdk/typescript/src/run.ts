@@ -2,28 +2,41 @@ import type { ApprovalVerdict, ApprovalWaiter, WaitOptions } from './approvals.j
 import { Backlog } from './backlog.js';
 import { type Dispatch, dispatchApproved } from './dispatch.js';
 import { type CheckreinError, hasCode, refusal } from './errors.js';
-import { HALTED, type Outcome } from './outcome.js';
-import { path, type StepParams, type ToolCall, toWire } from './params.js';
+import { HaltState } from './halt-state.js';
+import type { Outcome } from './outcome.js';
+import {
+  type BudgetParams,
+  path,
+  type ReservationParams,
+  type StepParams,
+  type ToolCall,
+  type ToolParams,
+  toWire,
+} from './params.js';
+import { runSchema } from './tool-schemas.js';
 import { badResponse, type RequestOptions, type Transport } from './transport.js';
+import { type LlmReply, logTurn, type TurnFields } from './turns.js';
 import type {
   Approval,
   Budget,
   Checkpoint,
+  Halt,
   HaltReason,
+  HaltScope,
+  Reservation,
   Resumption,
   RunStatus,
   RunSummary,
-  Standing,
+  SchemaReceipt,
   StepReceipt,
   Verdict,
 } from './wire.js';
 
-export interface RunStart {
+export interface RunStart extends Halt {
   run_id: string;
   agent_id: string;
   budget: Budget;
   status: RunStatus;
-  halt_reason: HaltReason | null;
 }
 
 export interface Ending {
@@ -35,34 +48,42 @@ export interface Ending {
 export class AgentRun {
   readonly id: string;
   readonly agentId: string;
-  readonly budget: Budget;
   readonly #transport: Transport;
   readonly #approvals: ApprovalWaiter;
   readonly #route: string;
   readonly #backlog = new Backlog((body, idempotencyKey) => this.#step(body, { idempotencyKey }));
-  #halted = false;
-  #haltReason: HaltReason | null = null;
+  readonly #halt = new HaltState();
+  #budget: Budget;
 
   constructor(transport: Transport, approvals: ApprovalWaiter, start: RunStart) {
     this.id = start.run_id;
     this.agentId = start.agent_id;
-    this.budget = start.budget;
+    this.#budget = start.budget;
     this.#transport = transport;
     this.#approvals = approvals;
     this.#route = path`/agent-runs/${start.run_id}`;
-    this.#noteStatus(start);
+    this.#halt.noteAnswer(start);
   }
 
-  /** Whether the server has said to stop. It stays true, as answers can arrive out of order. */
+  get budget(): Budget {
+    return this.#budget;
+  }
+
+  /** True once the server has said to stop, until `refresh` or `setBudget` finds otherwise. */
   get halted(): boolean {
-    return this.#halted;
+    return this.#halt.halted;
   }
 
   get haltReason(): HaltReason | null {
-    return this.#haltReason;
+    return this.#halt.why.halt_reason;
   }
 
-  /** How many tools have run whose steps the server does not have yet. */
+  /** Set if the cap that was reached is not the run's own. */
+  get haltScope(): HaltScope | null {
+    return this.#halt.why.halt_scope ?? null;
+  }
+
+  /** How many steps have happened that the server does not have yet. */
   get unloggedSteps(): number {
     return this.#backlog.size;
   }
@@ -76,7 +97,63 @@ export class AgentRun {
     return this.#backlog.record(step);
   }
 
-  /** Sends the steps that were kept. Guarding, dispatching and ending all do this first. */
+  /** `recordStep` for a provider's response, by its model and usage. */
+  logTurn(reply: LlmReply, fields: TurnFields = {}): Promise<boolean> {
+    return logTurn(this, reply, fields);
+  }
+
+  /** Holds budget until a step names its id. Throws `BudgetExhaustedError` if it does not fit. */
+  async reserve(params: ReservationParams, options?: RequestOptions): Promise<Reservation> {
+    await this.flush();
+    const held = await this.#send<Reservation>('POST', '/reservations', toWire(params), options);
+    if (typeof held.id !== 'string') throw badResponse('a reservation');
+    return held;
+  }
+
+  /** Frees a hold. Only for a call that is known to have spent nothing. */
+  async release(reservationId: string, options?: RequestOptions): Promise<void> {
+    await this.#send('DELETE', path`/reservations/${reservationId}`, undefined, options);
+  }
+
+  /**
+   * Reserves, makes the LLM call, and settles with the usage of the response that it gives.
+   * If `call` throws or reports no usage, the hold stays: it may have spent the money.
+   */
+  async withReservation<Reply extends LlmReply>(
+    params: ReservationParams,
+    call: () => Reply | PromiseLike<Reply>,
+  ): Promise<Reply> {
+    const { id: reservationId } = await this.reserve(params);
+    const started = performance.now();
+    const reply = await call();
+    const latencyMs = Math.round(performance.now() - started);
+    await this.logTurn(reply, { reservationId, latencyMs });
+    return reply;
+  }
+
+  /** The client's `setAgentRunBudget`, and then `refresh`. Needs an `admin` key. */
+  async setBudget(caps: BudgetParams, options?: RequestOptions): Promise<RunSummary> {
+    const summary = await this.#send<RunSummary>('POST', '/budget', toWire(caps), options);
+    await this.refresh(options);
+    return summary;
+  }
+
+  /** Reads `halted` and `budget` again, which a top-up from elsewhere may have changed. */
+  async refresh(options?: RequestOptions): Promise<void> {
+    const read = () => this.#transport.get<Resumption>(`${this.#route}/resume`, options);
+    this.#budget = (await this.#halt.reread(read)).run.budget;
+  }
+
+  /** Replaces the run's own schemas, which calls must pass on top of the agent's checks. */
+  async setToolSchemas(
+    tools: readonly ToolParams[],
+    options?: RequestOptions,
+  ): Promise<SchemaReceipt> {
+    const body = { tools: await Promise.all(tools.map(runSchema)) };
+    return this.#send('PUT', '/tool-schemas', body, options);
+  }
+
+  /** Sends the steps that were kept. Guarding, reserving and ending all do this first. */
   flush(): Promise<void> {
     return this.#backlog.flush();
   }
@@ -93,7 +170,8 @@ export class AgentRun {
     try {
       return this.#noteVerdict(await this.#transport.send('POST', route, body, options));
     } catch (error) {
-      return this.#blockIfStopped(error);
+      if (this.#halt.noteError(error)) return this.#halt.verdict();
+      throw error;
     }
   }
 
@@ -115,23 +193,23 @@ export class AgentRun {
     const answers = results.map(({ status, body }) => {
       if (status === 200) return this.#noteVerdict(body);
       const error = refusal(status, body);
-      return hasCode(error, 'run_stopped', 'kill_switch') ? this.#blockIfStopped(error) : error;
+      return this.#halt.noteError(error) ? this.#halt.verdict() : error;
     });
     // An allow does not outlive a halt that a later call of the same batch caused.
     const isVoid = (answer: Verdict | CheckreinError) =>
-      this.#halted && 'decision' in answer && answer.decision !== 'block';
-    return answers.map((answer) => (isVoid(answer) ? this.#haltedVerdict() : answer));
+      this.halted && 'decision' in answer && answer.decision !== 'block';
+    return answers.map((answer) => (isVoid(answer) ? this.#halt.verdict() : answer));
   }
 
   /** `approved` means that the call has been claimed: this caller, and no other, should run it. */
   async waitForApproval(approvalId: string, options: WaitOptions = {}): Promise<ApprovalVerdict> {
     const verdict = await this.#approvals.wait(this.id, approvalId, options);
     if (verdict.status !== 'timeout') return verdict;
-    if (verdict.halt_reason !== undefined) this.#noteHalt(verdict.halt_reason);
+    if (verdict.halt) this.#halt.note(verdict.halt);
     else if (verdict.approval?.closed_reason?.startsWith('run_')) {
       // The approval says that the run stopped, but not why.
       const resumed = this.#transport.get<Resumption>(`${this.#route}/resume`);
-      this.#noteHalt((await resumed.catch(() => undefined))?.halt_reason);
+      this.#halt.note(await resumed.catch(() => undefined));
     }
     return verdict;
   }
@@ -174,20 +252,27 @@ export class AgentRun {
   }
 
   async #stop(verb: string, body: object, options?: RequestOptions): Promise<RunSummary> {
-    const route = `${this.#route}/${verb}`;
-    return this.#noteStatus(await this.#transport.send<RunSummary>('POST', route, body, options));
+    return this.#halt.noteAnswer(await this.#send<RunSummary>('POST', `/${verb}`, body, options));
   }
 
   async #step(body: object | string, options?: RequestOptions): Promise<StepReceipt> {
     try {
-      const route = `${this.#route}/steps`;
-      const receipt = await this.#transport.send<StepReceipt>('POST', route, body, options);
+      const receipt = await this.#send<StepReceipt>('POST', '/steps', body, options);
       if (receipt.ok !== true) throw badResponse('a receipt');
-      return this.#noteStanding(receipt);
+      return this.#halt.noteAnswer(receipt);
     } catch (error) {
       if (!hasCode(error, 'run_stopped')) throw error;
-      this.#noteHalt(error.body?.halt_reason);
-      return { ok: false, halt: true, halt_reason: this.#haltReason };
+      return { ok: false, halt: true, ...this.#halt.why };
+    }
+  }
+
+  /** A request under the run's path, noting a refusal that tells of a halt. */
+  async #send<Answer>(...[method, route, ...rest]: Parameters<Transport['send']>): Promise<Answer> {
+    try {
+      return await this.#transport.send(method, this.#route + route, ...rest);
+    } catch (error) {
+      this.#halt.noteError(error);
+      throw error;
     }
   }
 
@@ -197,31 +282,6 @@ export class AgentRun {
         ? verdict.validated_args !== undefined
         : verdict.decision === 'block' || verdict.decision === 'escalate';
     if (!isWhole) throw badResponse('a verdict');
-    return this.#noteStanding(verdict);
-  }
-
-  #blockIfStopped(error: unknown): Verdict {
-    if (!hasCode(error, 'run_stopped', 'kill_switch')) throw error;
-    this.#noteHalt(error.code === 'kill_switch' ? error.code : error.body?.halt_reason);
-    return this.#haltedVerdict();
-  }
-
-  #haltedVerdict(): Verdict {
-    return { decision: 'block', retry_guidance: HALTED, halt: true, halt_reason: this.#haltReason };
-  }
-
-  #noteStanding<Answer extends Standing>(answer: Answer): Answer {
-    if (answer.halt) this.#noteHalt(answer.halt_reason);
-    return answer;
-  }
-
-  #noteStatus<Answer extends Pick<RunSummary, 'status' | 'halt_reason'>>(answer: Answer): Answer {
-    if (answer.status === 'halted') this.#noteHalt(answer.halt_reason);
-    return answer;
-  }
-
-  #noteHalt(reason: HaltReason | null = null): void {
-    this.#halted = true;
-    this.#haltReason ??= reason;
+    return this.#halt.noteAnswer(verdict);
   }
 }

@@ -52,8 +52,8 @@ export async function parseWith(schema: unknown, value: unknown): Promise<unknow
 }
 
 /**
- * Turns Anthropic's or OpenAI's list of tools, or the AI SDK's object of them, into an agent's
- * `tools`. Tools that the provider defines have no schema here, and are left out.
+ * Turns Anthropic's, OpenAI's or MCP's list of tools, or the AI SDK's object of them, into an
+ * agent's `tools`. Tools that the provider defines have no schema here, and are left out.
  */
 export function toolsFrom(
   tools: readonly object[] | Record<string, object>,
@@ -69,6 +69,16 @@ export function toolsFrom(
     throw new TypeError(`there are rules for \`${stray}\`, which is not among the tools: ${known}`);
   }
   return found.map((tool) => ({ ...tool, ...rules[tool.name] }));
+}
+
+/** An entry for a run's own schemas. */
+export async function runSchema(tool: ToolParams): Promise<object> {
+  if (tool.requiresApproval || tool.onViolation || tool.policy) {
+    throw new TypeError(
+      `a run can supply only schemas; set the rules of \`${tool.name}\` on the agent`,
+    );
+  }
+  return { name: tool.name, schema: await toJsonSchema(tool.argsSchema) };
 }
 
 function readDefinition(definition: object): ToolParams[] {

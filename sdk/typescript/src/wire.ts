@@ -1,4 +1,5 @@
 // What the server answers, under the server's own field names.
+import type { Action, Period, Policy } from './policy.js';
 
 /** Arguments are whatever the tool's schema allows, which only the caller's code knows. */
 // eslint-disable-next-line @typescript-eslint/no-explicit-any
@@ -8,7 +9,21 @@ export type Decision = 'allow' | 'block' | 'escalate';
 export type RunStatus = 'running' | 'completed' | 'failed' | 'halted';
 export type ApprovalStatus = 'pending' | 'approved' | 'denied' | 'expired';
 export type StepType = 'llm_turn' | 'tool_call' | 'final_output' | 'approval_gate';
-export type HaltReason = 'budget_steps' | 'budget_tokens' | 'budget_usd' | 'kill_switch' | 'manual';
+export type HaltReason =
+  | 'budget_steps'
+  | 'budget_tokens'
+  | 'budget_usd'
+  | 'kill_switch'
+  | 'manual'
+  | 'parent'
+  | 'unpriced_usage';
+export type HaltScope = 'agent' | 'subject' | 'ancestor';
+
+export interface Halt {
+  halt_reason: HaltReason | null;
+  /** Set if the cap that was reached is not the run's own. */
+  halt_scope?: HaltScope | null;
+}
 
 export interface Budget {
   max_steps: number | null;
@@ -26,14 +41,38 @@ export interface Paged {
   pagination: { page: number; limit: number; total: number; pages: number; total_capped?: boolean };
 }
 
-export interface Policy {
-  confidence_min?: number | null;
-  max_value?: { field: string; limit: number | bigint } | null;
-  allowed_values?: { field: string; values: unknown[] } | null;
-  blocked_values?: { field: string; values: unknown[] } | null;
-  active_hours?: { start: string; end: string; days?: number[] } | null;
-  rate_limit?: { max: number; period: 'hourly' | 'daily' | 'monthly' } | null;
-  safe_result?: unknown;
+export interface Spend {
+  tokens: number;
+  usd: number;
+}
+
+export interface SharedBudget {
+  period: Period;
+  per: 'agent' | 'subject';
+  max_usd: number | null;
+  max_tokens: number | null;
+}
+
+export interface SpendBucket extends SharedBudget {
+  subject: string | null;
+  starts_at: string;
+  ends_at: string;
+  spent: Spend;
+  reserved: Spend;
+}
+
+export interface Reservation {
+  id: string;
+  tokens: number;
+  cost_usd: number;
+  expires_at: string;
+  status: 'held' | 'presumed';
+}
+
+export interface SchemaReceipt {
+  tools: number;
+  /** Calls of these tools are blocked. */
+  rejected: { name: string; reason: string }[];
 }
 
 export interface AgentTool {
@@ -41,7 +80,7 @@ export interface AgentTool {
   description?: string | null;
   args_schema: unknown;
   requires_approval: boolean;
-  on_violation: 'block' | 'escalate';
+  on_violation: Action;
   policy?: Policy;
 }
 
@@ -58,15 +97,17 @@ export interface Agent extends Budget {
   timezone: string | null;
   unknown_tools: Decision;
   tools: AgentTool[];
+  shadow_tools: Partial<AgentTool>[] | null;
+  max_repeats: number | null;
+  budgets: SharedBudget[];
   version: number;
   created_at: string;
   updated_at: string;
   warnings?: string[];
 }
 
-export interface Standing {
+export interface Standing extends Halt {
   halt: boolean;
-  halt_reason: HaltReason | null;
   /** Absent once the run has stopped. */
   budget_remaining?: Amounts;
 }
@@ -94,6 +135,8 @@ interface VerdictFields extends Standing {
   policy_reason?: string;
   safe_result?: unknown;
   step_index?: number;
+  /** What `shadow_tools` would have decided, where that differs. */
+  shadow_decision?: Decision;
 }
 
 export type Verdict = VerdictFields &
@@ -128,7 +171,7 @@ export interface Approval {
 
 export interface Step {
   index: number;
-  type: StepType;
+  type: StepType | 'shadow_decision';
   source: 'client' | 'guard';
   tool_name: string | null;
   input: unknown;
@@ -142,6 +185,11 @@ export interface Step {
   policy_reason: string | null;
   agent_version: number | null;
   approval_id: string | null;
+  model?: string | null;
+  usage?: unknown;
+  reservation_id?: string | null;
+  /** It names a model, and its cost is not known. */
+  unpriced?: boolean;
   tokens: number;
   cost_usd: number;
   latency_ms: number | null;
@@ -149,10 +197,9 @@ export interface Step {
   created_at: string;
 }
 
-export interface RunSummary {
+export interface RunSummary extends Halt {
   id: string;
   status: RunStatus;
-  halt_reason: HaltReason | null;
   steps: number;
   tokens: number;
   usd: number;
@@ -166,7 +213,13 @@ export interface RunRecord extends RunSummary {
   external_id: string | null;
   summary: string | null;
   budget: Budget;
+  subject: string | null;
+  parent_run_id: string | null;
   late: Amounts;
+  /** Open holds. */
+  reserved: Spend;
+  /** Holds that ran out, or whose run stopped. */
+  presumed: Spend;
   step_count: number;
 }
 
@@ -178,14 +231,34 @@ export interface Checkpoint<State = unknown> {
   updated_at: string;
 }
 
-export interface Resumption<State = unknown> {
+export interface Resumption<State = unknown> extends Halt {
   run: RunRecord;
   status: RunStatus;
-  halt_reason: HaltReason | null;
   budget_remaining: Amounts;
   checkpoint: Checkpoint<State> | null;
   pending_approval: Approval | null;
   approvals: Approval[];
+  reservations: Reservation[];
+}
+
+export interface ReplayChange {
+  step_index: number;
+  tool_name: string;
+  before: Decision;
+  after: Decision;
+  reason: string;
+}
+
+export interface ReplayReport<Change = ReplayChange> {
+  total_steps: number;
+  tool_calls_evaluated: number;
+  unchanged: number;
+  newly_blocked: number;
+  newly_allowed: number;
+  escalation_changes: number;
+  validation_now_failing: number;
+  skipped: number;
+  changes: Change[];
 }
 
 export interface Replay {
@@ -193,23 +266,13 @@ export interface Replay {
   run_id: string;
   agent_id: string;
   created_at: string;
-  report: {
-    total_steps: number;
-    tool_calls_evaluated: number;
-    unchanged: number;
-    newly_blocked: number;
-    newly_allowed: number;
-    escalation_changes: number;
-    validation_now_failing: number;
-    skipped: number;
-    changes: {
-      step_index: number;
-      tool_name: string;
-      before: Decision;
-      after: Decision;
-      reason: string;
-    }[];
-  };
+  report: ReplayReport;
+}
+
+export interface TrafficReplay {
+  agent_id: string;
+  /** Its `changes` are the first 100. */
+  report: ReplayReport<ReplayChange & { run_id: string }> & { runs: number };
 }
 
 export type StreamEvent = { run_id?: string; agent_id?: string; at: string } & (

@@ -15,11 +15,17 @@ import { AI_SDKS, type Call, LOOPS, script } from './support/frameworks.js';
 import { connect, recorder, startWorld, unreliable } from './support/world.js';
 
 const { server, admin, startRun, nextApproval, steps } = await startWorld();
+const doomed = await startWorld();
+const orphaned = await doomed.startRun({}, connect(doomed.server.url, { maxRetries: 0 }));
+await doomed.server.kill();
 const PAY: Call = ['pay', { amount: 5 }];
 const OVERPAY: Call = ['pay', { amount: 900 }];
 const REFUND: Call = ['refund', { amount: 40 }];
 
-for (const [framework, loop] of Object.entries(LOOPS)) {
+for (const [framework, anyLoop] of Object.entries(LOOPS)) {
+  const loop: typeof anyLoop = (run, calls, options) =>
+    anyLoop(run, calls, { ...options, logTurns: false });
+
   describe(framework, () => {
     test('an allowed call runs, a blocked one is explained, and both share a request', async () => {
       const proxy = await unreliable(server.url);
@@ -107,11 +113,8 @@ for (const [framework, loop] of Object.entries(LOOPS)) {
     });
 
     test('with the server down nothing runs, and every call gets a result', async () => {
-      const doomed = await startWorld();
-      const run = await doomed.startRun({}, connect(doomed.server.url, { maxRetries: 0 }));
-      await doomed.server.kill();
       const { ran, dispatch } = recorder();
-      const results = await loop(run, [PAY, REFUND], { dispatch, onEscalate: 'wait' });
+      const results = await loop(orphaned, [PAY, REFUND], { dispatch, onEscalate: 'wait' });
       assert.deepEqual(ran, []);
       for (const id of ['c0', 'c1']) assert.match(results![id]!, /has not run.*no answer/);
     });
@@ -145,7 +148,10 @@ test('OpenAI arguments are judged as the model wrote them', async () => {
     call('ping', ''),
     { type: 'custom' as const, id: 'c', custom: { name: 'shell', input: 'ls' } },
   ];
-  const { toolResults } = await guardOpenAIToolCalls(await startRun(), calls, { dispatch });
+  const { toolResults } = await guardOpenAIToolCalls(await startRun(), calls, {
+    dispatch,
+    logTurns: false,
+  });
   assert.deepEqual(ran, [
     ['pay', { amount: 1, account: 9007199254740993n }],
     ['ping', {}],

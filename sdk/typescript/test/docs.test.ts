@@ -16,11 +16,17 @@ test("the guide's snippets run, one after another", async () => {
   const [rawBody, secret] = ['{"event":"agent.approval_requested"}', 'secret'];
   const signature = `sha256=${createHmac('sha256', secret).update(rawBody).digest('hex')}`;
   const inputSchema = z.object({ amount: z.number() });
+  const used = { model: 'test-model', usage: { input_tokens: 1000, output_tokens: 0 } };
+  const call = { id: 'b', function: { name: 'refund', arguments: '{"amount":2}' } };
   const scope: Awaited<ReturnType<typeof runSnippet>> = {
     dispatch,
     messages: [],
-    reply: { content: [{ type: 'tool_use', id: 'a', name: 'refund', input: { amount: 1 } }] },
-    message: { tool_calls: [{ id: 'b', function: { name: 'refund', arguments: '{"amount":2}' } }] },
+    reply: {
+      content: [{ type: 'tool_use', id: 'a', name: 'refund', input: { amount: 1 } }],
+      ...used,
+    },
+    completion: { choices: [{ message: { tool_calls: [call] } }], ...used },
+    askModel: async () => used,
     model: new Model(script([['refund', { amount: 3 }]]).model),
     tools: { refund: ai.tool({ inputSchema, execute: (args) => dispatch('refund', args) }) },
     rawBody,
@@ -36,6 +42,8 @@ test("the guide's snippets run, one after another", async () => {
     ran,
     [1, 2, 3, 90, 20].map((amount) => ['refund', { amount }]),
   );
+  assert.deepEqual([scope.parent.halted, scope.buckets[0].spent.usd > 0], [false, true]);
+  assert.equal(scope.report.escalation_changes, 1);
   assert.equal(scope.agent.tools[0].requires_approval, true);
   assert.deepEqual([scope.checkpoint.state, scope.output], [{ turn: 1 }, { city: 'Porto' }]);
   assert.equal((await admin.getAgentRun(scope.run.id)).summary, 'Settled');

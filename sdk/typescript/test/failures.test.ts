@@ -125,24 +125,20 @@ test('one bad item does not spoil its batch', async () => {
   assert.deepEqual(statuses(report), ['unavailable', 'ran']);
 });
 
-const tighter = [{ name: 'pay', argsSchema: { required: ['reference'] } }];
-for (const [change, next, expected] of [
-  [{}, 'ping', 'ran'],
-  [{ killSwitch: true }, 'ping', 'halted'],
-  [{ killSwitch: true }, 'pay', 'halted'],
-  [{ tools: tighter }, 'pay', 'blocked'],
-] as [object, string, string][]) {
-  test(`${next} is ${expected} after a wait in which [${Object.keys(change)}] changed`, async () => {
-    const run = await startRun();
-    const calls = [refund, { ...pay, name: next }];
-    const turn = guardToolCalls(run, calls, { ...recorder(), onEscalate: 'wait' });
-    const id = await nextApproval(run);
-    await admin.agents.update(run.agentId, change);
-    await admin.resolveAgentApproval(id, 'deny');
-    assert.deepEqual(statuses(await turn), ['denied', expected]);
-    assert.equal((await admin.listAgentApprovals({ agentId: run.agentId })).approvals.length, 1);
-  });
-}
+test('an allow is not held while a person thinks, and counts once', async () => {
+  const [run, { ran, dispatch }] = [await startRun(), recorder()];
+  const calls = [pay, refund, { name: 'ping' }];
+  const turn = guardToolCalls(run, calls, { dispatch, onEscalate: 'wait' });
+  await admin.resolveAgentApproval(await nextApproval(run), 'approve');
+  assert.deepEqual(
+    (await turn).outcomes.map(({ name, status }) => [name, status]),
+    calls.map(({ name }) => [name, 'ran']),
+  );
+  assert.deepEqual(
+    ran.map(([name]) => name),
+    ['pay', 'ping', 'refund'],
+  );
+});
 
 test("a long poll outlives the client's timeout", async () => {
   const { proxy, run } = await behindProxy({ timeoutMs: 700 });

@@ -52,6 +52,9 @@ export function wrapAISDKTools<Tools extends Record<string, object>>(
   run: AgentRun,
   options: GuardOptions = {},
 ): Tools {
+  if ('logTurns' in options && options.logTurns) {
+    throw new TypeError('tools cannot see usage; give `logTurns(run)` to `wrapLanguageModel`');
+  }
   const guard = batchingGuard(run, options);
   const wrapped = Object.entries<Tool>(tools).map(([name, tool]) => {
     const authorize = async (args: unknown, abortSignal?: AbortSignal) => {
@@ -72,7 +75,7 @@ function batchingGuard(run: AgentRun, options: GuardOptions) {
   const send = async (calls: ToolCall[]) => {
     await nextTurn();
     open = undefined;
-    return guardBatch(run, calls, options)();
+    return guardBatch(run, calls, options);
   };
   return async (call: ToolCall): Promise<Answer> => {
     if (!open) {

@@ -1,5 +1,6 @@
 import { type DispatchOptions, guardToolCalls, type TurnReport } from '../dispatch.js';
 import type { AgentRun } from '../run.js';
+import { logTurnOnce, type TurnOptions } from '../turns.js';
 
 interface ToolUse {
   type: 'tool_use';
@@ -15,12 +16,17 @@ export interface AnthropicToolResult {
   is_error?: true;
 }
 
-/** Guards, runs and logs the `tool_use` blocks of a message. Send `toolResults` as the next. */
+/**
+ * Guards, runs and logs the `tool_use` blocks of a message. Send `toolResults` as the next.
+ * `logTurns` is off by default, and needs the whole message rather than its `content`.
+ */
 export async function guardAnthropicToolUses<Block extends { type: string }>(
   run: AgentRun,
-  content: readonly Block[],
-  options: DispatchOptions,
+  message: readonly Block[] | { content: readonly Block[] },
+  options: DispatchOptions & TurnOptions,
 ): Promise<TurnReport & { toolResults: AnthropicToolResult[] }> {
+  if (options.logTurns) await logTurnOnce(run, message);
+  const content = 'content' in message ? message.content : message;
   const uses = content.filter((block): block is Block & ToolUse => block.type === 'tool_use');
   const calls = uses.map(({ name, input }) => ({ name, args: input }));
   const report = await guardToolCalls(run, calls, options);

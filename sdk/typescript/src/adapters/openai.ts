@@ -2,6 +2,7 @@ import { type DispatchOptions, guardToolCalls, type TurnReport } from '../dispat
 import { isObject } from '../json.js';
 import type { ToolCall } from '../params.js';
 import type { AgentRun } from '../run.js';
+import { logTurnOnce, type TurnOptions } from '../turns.js';
 
 type ChatCall =
   | { type?: 'function'; id: string; function: { name: string; arguments: string } }
@@ -23,24 +24,42 @@ export type OpenAIToolOutput =
 
 type Report<Result> = TurnReport & { toolResults: Result[] };
 
-/** Guards, runs and logs a chat message's `tool_calls`. Append `toolResults` to the messages. */
+type ChatCalls = readonly ChatCall[] | null | undefined;
+type Completion = { choices: readonly { message: { tool_calls?: ChatCalls } }[] };
+type Options = DispatchOptions & TurnOptions;
+/** Calls come without the usage of their turn. */
+type CallsOnly = DispatchOptions & { logTurns: false };
+
+/** Logs a completion, then guards, runs and logs its first choice's calls. Append `toolResults`. */
 export function guardOpenAIToolCalls(
   run: AgentRun,
-  toolCalls: readonly ChatCall[] | null | undefined,
-  options: DispatchOptions,
+  completion: Completion,
+  options: Options,
 ): Promise<Report<OpenAIToolMessage>>;
-/** The same for the `output` of the Responses API. Append `toolResults` to the input. */
+/** The same for the Responses API. Append `toolResults` to the input. */
+export function guardOpenAIToolCalls<Item extends { type: string }>(
+  run: AgentRun,
+  response: { output: readonly Item[] },
+  options: Options,
+): Promise<Report<OpenAIToolOutput>>;
+export function guardOpenAIToolCalls(
+  run: AgentRun,
+  toolCalls: ChatCalls,
+  options: CallsOnly,
+): Promise<Report<OpenAIToolMessage>>;
 export function guardOpenAIToolCalls<Item extends { type: string }>(
   run: AgentRun,
   output: readonly Item[],
-  options: DispatchOptions,
+  options: CallsOnly,
 ): Promise<Report<OpenAIToolOutput>>;
 export async function guardOpenAIToolCalls(
   run: AgentRun,
-  items: readonly object[] | null | undefined,
-  options: DispatchOptions,
+  reply: Reply,
+  options: Options,
 ): Promise<Report<OpenAIToolMessage | OpenAIToolOutput>> {
-  const calls = (items ?? []).flatMap((item) => readCall(item as ChatCall | ResponsesCall) ?? []);
+  const items = itemsOf(reply);
+  if (options.logTurns ?? true) await logTurnOnce(run, reply);
+  const calls = items.flatMap((item) => readCall(item as ChatCall | ResponsesCall) ?? []);
   const dispatch = (name: string, args: unknown) => {
     // The server passes any arguments of a tool that is not registered.
     if (isObject(args)) return options.dispatch(name, args);
@@ -49,6 +68,16 @@ export async function guardOpenAIToolCalls(
   const report = await guardToolCalls(run, calls, { ...options, dispatch });
   const toolResults = report.outcomes.map(({ text }, index) => calls[index]!.answer(text));
   return { ...report, toolResults };
+}
+
+type Reply = Completion | { output: readonly object[] } | readonly object[] | null | undefined;
+
+function itemsOf(reply: Reply): readonly object[] {
+  if (!reply) return [];
+  if ('choices' in reply) return reply.choices[0]?.message.tool_calls ?? [];
+  if ('output' in reply) return reply.output;
+  if (Array.isArray(reply)) return reply as object[];
+  throw new TypeError('pass a chat completion or a response of the Responses API');
 }
 
 interface Answerable extends ToolCall {

@@ -1,11 +1,13 @@
 import assert from 'node:assert/strict';
 import { type ChildProcess, spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { mkdtempSync, rmSync } from 'node:fs';
+import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 
 export const KEY = 'rel_0123456789abcdef0123456789abcdef';
+const PRICES =
+  '[prices]\ntest-model = { input = 2, cached_input = 0.5, cache_write = 4, output = 8 }';
 
 /** The real server, on a port and in a folder of its own. */
 export class Server {
@@ -17,6 +19,7 @@ export class Server {
 
   static async start(env: Record<string, string> = {}): Promise<Server> {
     const server = new Server(env);
+    writeFileSync(join(server.#folder, 'config.toml'), PRICES);
     await server.revive();
     return server;
   }
