@@ -11,28 +11,24 @@
 //! | `files` | Reading the YAML and JSON that users write |
 //! | `terminal` | Printing, with hostile text kept as text |
 
-mod address;
-mod admin_key;
 mod client;
 mod commands;
-mod config;
 mod demo;
 mod failure;
 mod files;
 mod guard;
-mod manifest;
-mod serve;
+mod server;
 mod terminal;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use self::client::Remote;
 use self::commands::{Group, agents, approvals, data, executions, keys, policy, replay, runs};
-use self::config::Config;
 use self::failure::{Exit, Failure, Outcome, about};
+use self::server::{Local, ServeArgs};
 
 /// The safety backstop for autonomous AI agents. With no command, it serves.
 #[derive(Parser)]
@@ -105,38 +101,6 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-#[derive(Args)]
-struct ServeArgs {
-    /// Where to listen [default: 127.0.0.1:3100]
-    #[arg(long, value_name = "HOST:PORT", alias = "listen-addr")]
-    listen: Option<String>,
-    /// A YAML file of agents to register at start-up
-    #[arg(long, value_name = "FILE")]
-    manifest: Option<PathBuf>,
-    /// The admin key. Other users can see flags, so prefer CHECKREIN_ADMIN_KEY
-    #[arg(long, value_name = "KEY")]
-    bearer_token: Option<String>,
-    #[command(flatten)]
-    local: Local,
-}
-
-#[derive(Args)]
-struct Local {
-    /// The data folder [default: ./data]
-    #[arg(long, value_name = "DIR")]
-    data_dir: Option<PathBuf>,
-    /// The settings file [default: ./config.toml, if there is one]
-    #[arg(long, value_name = "FILE", env = "CHECKREIN_CONFIG")]
-    config: Option<PathBuf>,
-}
-
-impl Local {
-    fn config(&self) -> Result<Config, Failure> {
-        let config = Config::load(self.config.as_deref())?;
-        Ok(Config { data_dir: self.data_dir.clone().unwrap_or(config.data_dir), ..config })
-    }
-}
-
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     match run(cli.command.unwrap_or(Command::Serve(cli.serve))) {
@@ -174,19 +138,5 @@ fn run(command: Command) -> Outcome {
             clap_complete::generate(shell, &mut Cli::command(), "checkrein", &mut script);
             terminal::write(&script)
         }
-    }
-}
-
-impl ServeArgs {
-    fn run(self) -> Outcome {
-        let Self { listen, manifest, bearer_token, mut local } = self;
-        // To Rebuno, `--config` names the manifest.
-        let is_yaml =
-            |path: &mut PathBuf| path.extension().is_some_and(|end| end == "yaml" || end == "yml");
-        let manifest = manifest.or_else(|| local.config.take_if(is_yaml));
-        let config = local.config()?;
-        let (listen, manifest) =
-            (listen.unwrap_or(config.listen), manifest.unwrap_or(config.manifest));
-        serve::serve(&Config { listen, manifest, ..config }, admin_key::given(bearer_token)?)
     }
 }

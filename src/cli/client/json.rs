@@ -24,6 +24,18 @@ impl<'a> Raw<'a> {
         Self(sole_member(self.0, name).unwrap_or("null"))
     }
 
+    /// As `get` for each name, in one pass.
+    pub fn pick<const N: usize>(self, names: [&str; N]) -> [Self; N] {
+        let members = self.members();
+        names.map(|name| {
+            let mut named = members.iter().filter(|(key, _)| key == name);
+            named
+                .next()
+                .filter(|_| named.next().is_none())
+                .map_or(Self("null"), |(_, value)| *value)
+        })
+    }
+
     pub fn items(self) -> Vec<Self> {
         let items: Vec<&RawValue> = serde_json::from_str(self.0).unwrap_or_default();
         items.into_iter().map(Self::from).collect()
@@ -137,7 +149,8 @@ impl Object {
     /// Adds a value that displays as JSON, such as a number, a [`Raw`] or another object.
     pub fn json(mut self, name: &str, json: impl Display) -> Self {
         let comma = if self.0.is_empty() { "" } else { "," };
-        let _ = write!(self.0, "{comma}{}:{json}", Value::from(name)); // A string takes every write.
+        // A string takes every write.
+        let _ = write!(self.0, "{comma}{}:{json}", Value::from(name));
         self
     }
 

@@ -18,8 +18,8 @@ use crate::outbound::client::root_cause;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A replay of much traffic says nothing until it is done.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(600);
-/// Shorter than servers keep theirs, so that a request is not sent down one that is closing.
-const IDLE_CONNECTION_LIFE: Duration = Duration::from_millis(900);
+/// Shorter than the server keeps its own by default, so that a request is not sent down one that is closing.
+const IDLE_CONNECTION_LIFE: Duration = Duration::from_secs(20);
 
 /// Runs a client on this thread alone, which spares each request two wake-ups.
 pub fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {

@@ -7,7 +7,8 @@ use clap::Args;
 use reqwest::Url;
 
 use super::Api;
-use crate::cli::{Exit, Failure, Local, address, admin_key};
+use crate::cli::server::{Local, address, admin_key};
+use crate::cli::{Exit, Failure};
 
 #[derive(Args)]
 #[command(next_help_heading = "Connection")]

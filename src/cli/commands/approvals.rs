@@ -80,7 +80,7 @@ async fn list(context: &Context, agent: Option<String>, status: &str, paging: &P
         let mut table = Table::new(["ID", "STATUS", "ASKED", "AGENT", "RULE", "CALL"]).whole(true);
         for approval in answer.get("approvals").items() {
             let [id, status, rule, tool] =
-                ["id", "status", "policy_rule", "tool_name"].map(|name| approval.get(name).text());
+                approval.pick(["id", "status", "policy_rule", "tool_name"]).map(Raw::text);
             let call = format!("{tool} {}", approval.get("args").compact());
             let asked = terminal::time(approval.get("created_at"));
             table.row([id, status, asked, names.of(approval), rule, call]);

@@ -1,7 +1,6 @@
 //! `checkrein executions`.
 
 use clap::Subcommand;
-use clap::builder::PossibleValuesParser;
 
 use super::{Context, LARGEST_PAGE, POLL, check_agent, full_id};
 use crate::cli::client::{Object, Raw};
@@ -19,8 +18,7 @@ pub enum Command {
         #[arg(long)]
         agent: Option<String>,
         /// Only those in this state
-        #[arg(long,
-              value_parser = PossibleValuesParser::new(ExecutionStatus::ALL.map(ExecutionStatus::name)))]
+        #[arg(long, value_parser = ExecutionStatus::ALL.map(ExecutionStatus::name))]
         status: Option<String>,
         /// Only this session's
         #[arg(long)]
@@ -96,7 +94,7 @@ fn list(answer: Raw) -> Outcome {
     let mut table = Table::new(["ID", "AGENT", "STATUS", "CREATED", "INPUT"]);
     for execution in answer.get("executions").items() {
         let [id, agent, status, input] =
-            ["id", "agent_id", "status", "input"].map(|name| execution.get(name).text());
+            execution.pick(["id", "agent_id", "status", "input"]).map(Raw::text);
         table.row([id, agent, status, terminal::time(execution.get("created_at")), input]);
     }
     table.print()?;
@@ -150,7 +148,8 @@ struct Events {
 
 impl Events {
     fn new() -> Self {
-        let table = Table::new([">SEQ", "TIME", "EVENT", "DETAIL"]).at_least([0, 20, 24, 0]);
+        let mut table = Table::new([">SEQ", "TIME", "EVENT", "DETAIL"]);
+        table.leave_room([0, 20, 24, 0]);
         Self { after: 0, table }
     }
 

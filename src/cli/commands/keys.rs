@@ -1,12 +1,11 @@
 //! `checkrein keys`.
 
 use clap::Subcommand;
-use clap::builder::PossibleValuesParser;
 use reqwest::Method;
 
 use super::{Context, full_id};
 use crate::cli::Outcome;
-use crate::cli::client::Object;
+use crate::cli::client::{Object, Raw};
 use crate::cli::terminal::{self, Table};
 use crate::domain::access::Role;
 
@@ -19,7 +18,7 @@ pub enum Command {
     Create {
         name: String,
         /// What it may do
-        #[arg(long, value_parser = PossibleValuesParser::new(Role::ALL.map(Role::name)))]
+        #[arg(long, value_parser = Role::ALL.map(Role::name))]
         role: String,
     },
     /// Revoke a key, at once
@@ -32,7 +31,7 @@ pub async fn run(context: &Context, command: Command) -> Outcome {
         Command::List => context.show(&api.get(&["keys"]).send().await?, |answer| {
             let mut table = Table::new(["ID", "ROLE", "CREATED", "NAME"]);
             for key in answer.get("keys").items() {
-                let [id, role, name] = ["id", "role", "name"].map(|field| key.get(field).text());
+                let [id, role, name] = key.pick(["id", "role", "name"]).map(Raw::text);
                 table.row([id, role, terminal::time(key.get("created_at")), name]);
             }
             table.print()

@@ -39,7 +39,7 @@ impl<C: Subcommand> Group<C> {
 #[derive(Args)]
 pub struct Common {
     /// Print JSON, as the API gives it
-    #[arg(long, global = true)]
+    #[arg(long, global = true, display_order = 100)]
     json: bool,
     #[command(flatten)]
     remote: Remote,

@@ -118,7 +118,7 @@ fn print(report: Raw) -> Outcome {
             false => "FAIL",
         };
         let [target, decision, rule, reason] =
-            ["target", "decision", "rule_id", "reason"].map(|name| result.get(name).text());
+            result.pick(["target", "decision", "rule_id", "reason"]).map(Raw::text);
         let (case, detail) = (result.get("name").or(&target), result.get("failure").or(&reason));
         table.row([verdict.into(), case, decision, rule, detail]);
     }

@@ -10,6 +10,10 @@ use crate::cli::client::{self, Object, Raw, array};
 use crate::cli::terminal::{self, Table, counted, progress};
 use crate::cli::{Exit, Failure, Outcome, about, files};
 
+/// The settings of an agent, besides its tools, that bear on a decision; with their defaults.
+const ALSO_DECIDING: [(&str, &str); 3] =
+    [("unknown_tools", "allow"), ("max_repeats", ""), ("timezone", "")];
+
 #[derive(Args)]
 pub struct Replay {
     /// The agent whose recorded runs are judged again
@@ -66,7 +70,12 @@ impl Replay {
     async fn judge(&self, context: &Context) -> Outcome {
         let api = &context.api;
         let agent = api.get(&["agents", &self.agent]).send().await?;
-        let (tools, is_whole) = self.read_tools(&Raw::of(&agent).get("name").text())?;
+        let (tools, is_whole) = self.read_tools(Raw::of(&agent))?;
+        if is_whole && self.run.is_some() {
+            return Err(
+                Exit::Usage.because("--run takes a list of edits, not a whole set of tools")
+            );
+        }
         let body = Object::new().json("tools", tools).json_if("replace", is_whole.then_some(true));
         let request = match &self.run {
             Some(run) => api
@@ -104,7 +113,7 @@ impl Replay {
 
     /// The tools, and whether they are the whole list. An agent's file always is: read as edits,
     /// it would hide the rules that it removes.
-    fn read_tools(&self, agent: &str) -> Result<(String, bool), Failure> {
+    fn read_tools(&self, agent: Raw) -> Result<(String, bool), Failure> {
         let (documents, fault) = (files::documents(&self.tools)?, about(&self.tools));
         let entries = agents_in(&documents);
         let Some(first) = entries.iter().find(|entry| entry.get("tools").present().is_some())
@@ -114,8 +123,14 @@ impl Replay {
         if entries.len() == 1 && first.members().len() == 1 {
             return Ok((first.get("tools").to_string(), self.replace));
         }
-        let own = entries.iter().find(|entry| entry.get("name").is(agent));
-        let own = own.ok_or_else(|| fault(format!("it has no agent named `{agent}`")))?;
+        let name = agent.get("name").text();
+        let own = entries.iter().find(|entry| entry.get("name").is(&name));
+        let own = own.ok_or_else(|| fault(format!("it has no agent named `{name}`")))?;
+        for (setting, default) in ALSO_DECIDING {
+            if own.get(setting).or(default) != agent.get(setting).or(default) {
+                terminal::note(format_args!("warning: the change to `{setting}` is not replayed"));
+            }
+        }
         Ok((own.get("tools").present().map_or("[]", Raw::source).into(), true))
     }
 }
@@ -127,9 +142,9 @@ fn print(answer: Raw, counts: &[(Kind, u64)]) -> Outcome {
         let mut table = Table::new(["RUN", ">STEP", "TOOL", "BEFORE", "AFTER", "REASON"]);
         for change in &changes {
             let run = change.get("run_id").or(&answer.get("run_id").text());
-            let [step, tool, before, after, reason] =
-                ["step_index", "tool_name", "before", "after", "reason"]
-                    .map(|name| change.get(name).text());
+            let [step, tool, before, after, reason] = change
+                .pick(["step_index", "tool_name", "before", "after", "reason"])
+                .map(Raw::text);
             table.row([run, step, tool, before, after, reason]);
         }
         table.print()?;

@@ -8,8 +8,9 @@ use std::time::Duration;
 use clap::Args;
 
 use super::client::{self, Api};
-use super::config::{Config, LogLevel};
-use super::{Outcome, address, serve, terminal};
+use super::server::config::{Config, LogLevel};
+use super::server::{address, serve};
+use super::{Outcome, terminal};
 use crate::domain::access::new_secret;
 
 #[derive(Args)]
@@ -45,7 +46,7 @@ impl Demo {
                 terminal::note(format_args!("The script has stopped: {failure}"));
             }
         });
-        serve::serve(&config, Some(key))
+        serve(&config, Some(key))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use foldhash::{HashMap, HashSet};
 use serde_json::Value;
-use serde_saphyr::granit_parser::{Event, Marker, Parser, ScalarStyle};
+use serde_saphyr::granit_parser::{Event, Marker, Parser};
 
 use crate::cli::client::{Object, Raw, array};
 use crate::domain::json::{Json, MAX_NESTING, string_lossy};
@@ -63,7 +63,7 @@ impl Reader {
             matches!(self.open.last(), Some((Collection::Map(Map { key: None, .. }), _)));
         match event {
             Event::Scalar { value, style, .. } => {
-                let is_plain = matches!(style, ScalarStyle::Plain { .. }) && !is_text;
+                let is_plain = style.is_plain() && !is_text;
                 if let Some((Collection::Map(map), _)) = self.open.last_mut()
                     && wants_key
                     && is_plain
@@ -71,6 +71,10 @@ impl Reader {
                 {
                     map.key = Some(Key::Merge);
                     return Ok(());
+                }
+                // A cap or a check that was left half written must not read as none.
+                if style.is_omitted() && !self.open.is_empty() {
+                    return Err("a value is missing; give one, or write `null`".into());
                 }
                 let json = if is_plain && !wants_key { plain(value)? } else { quoted(value) };
                 self.add(json, event.anchor_id())
@@ -211,7 +215,7 @@ mod tests {
     #[test]
     fn numbers_keep_every_digit_and_text_stays_text() {
         let yaml = "[9007199254740993, 123456789.123456789012, +5, -.5, 5., 1e400, '7', !!str 7, \
-                    09:30, no, 1.2.3, ., ~, True, {1: }]";
+                    09:30, no, 1.2.3, ., ~, True, {1: null}]";
         let json = r#"[[9007199254740993,123456789.123456789012,5,-0.5,5.0,1e400,"7","7","09:30","no","1.2.3",".",null,true,{"1":null}]]"#;
         assert_eq!(read(yaml), json);
     }
@@ -232,6 +236,8 @@ mod tests {
             ("a: 0x1F", "`0x1F` is ambiguous"),
             ("a: -.inf", "`-.inf` is ambiguous"),
             ("a: 1\na: 2", "the key `a` is repeated at line 2"),
+            ("a:\nb: 1", "a value is missing"),
+            ("{a: 1,500}", "a value is missing"),
             ("a: !rm x", "the tag `!rm`"),
             ("[a]: 1", "a key must be text"),
             ("a: &x [*x]", "its own anchor"),

@@ -58,7 +58,8 @@ pub trait Holder {
 #[derive(Debug, thiserror::Error)]
 pub enum KeyProblem {
     #[error(
-        "this is an admin key, with which the guarded agent could approve its own calls; use a key of role `agent`"
+        "this is an admin key, with which the guarded agent could approve its own calls; \
+         use a key of role `agent`"
     )]
     TooStrong,
     #[error(transparent)]

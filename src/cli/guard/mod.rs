@@ -17,7 +17,8 @@ use self::gate::Gate;
 pub use self::hook::Hook;
 pub use self::mcp::Mcp;
 use super::client::{Api, parse_url};
-use super::{Exit, Failure, admin_key, files};
+use super::server::admin_key;
+use super::{Exit, Failure, files};
 
 const A_DAY: u64 = 24 * 60 * 60;
 
@@ -32,7 +33,8 @@ struct Options {
     #[arg(long)]
     subject: Option<String>,
     /// The server
-    #[arg(long, env = "CHECKREIN_URL", default_value = "http://127.0.0.1:3100", value_parser = parse_url)]
+    #[arg(long, env = "CHECKREIN_URL", default_value = "http://127.0.0.1:3100")]
+    #[arg(value_parser = parse_url)]
     url: Url,
     /// A key of role `agent`. Other programs can see flags, so prefer the variable or --key-file
     #[arg(long, env = "CHECKREIN_KEY", hide_env_values = true)]
@@ -41,10 +43,12 @@ struct Options {
     #[arg(long, value_name = "FILE")]
     key_file: Option<PathBuf>,
     /// How long to wait for an answer from Checkrein
-    #[arg(long, value_name = "SECONDS", default_value_t = 10, value_parser = value_parser!(u64).range(1..=A_DAY))]
+    #[arg(long, value_name = "SECONDS", default_value_t = 10)]
+    #[arg(value_parser = value_parser!(u64).range(1..=A_DAY))]
     timeout: u64,
     /// How long to hold a call for a person's decision. A repeat of the call takes it up again
-    #[arg(long, value_name = "SECONDS", default_value_t = 40, value_parser = value_parser!(u64).range(0..=A_DAY))]
+    #[arg(long, value_name = "SECONDS", default_value_t = 40)]
+    #[arg(value_parser = value_parser!(u64).range(0..=A_DAY))]
     wait: u64,
 }
 

@@ -31,19 +31,14 @@ impl<const N: usize> Table<N> {
         Self { is_whole, ..self }
     }
 
-    /// Leaves room for rows that come after the first have been printed.
-    pub fn at_least(mut self, widths: [usize; N]) -> Self {
-        self.widen(widths);
-        self
-    }
-
     pub fn row(&mut self, cells: [String; N]) {
         let cells = cells.map(|cell| escaped(&cell).into_owned());
-        self.widen(cells.each_ref().map(|cell| cell.width().min(WIDEST_PADDING)));
+        self.leave_room(cells.each_ref().map(|cell| cell.width().min(WIDEST_PADDING)));
         self.rows.push(cells);
     }
 
-    fn widen(&mut self, widths: [usize; N]) {
+    /// Such as for rows that come after the first have been printed.
+    pub fn leave_room(&mut self, widths: [usize; N]) {
         self.widths = std::array::from_fn(|column| self.widths[column].max(widths[column]));
     }
 

@@ -13,6 +13,7 @@ use crate::domain::guard::Toolbox;
 use crate::domain::id::Id;
 use crate::domain::json::Json;
 use crate::domain::time::Timestamp;
+use crate::domain::tool_patch::patch;
 use crate::http::Limits;
 use crate::http::agent_runs::{AgentView, parse_new_agent};
 #[derive(Args)]
@@ -119,6 +120,11 @@ fn preview(config: Raw) -> Result<Wanted, Failure> {
     let blank = AgentConfig::unsaved(Id::none(), Id::none(), Id::none(), now);
     let agent = blank.edited(edit.replacing(), Id::none(), now)?.unwrap_or(blank);
     let warnings = Toolbox::compile(agent.tools.clone())?.warnings().to_vec();
+    if let Some(shadow) = &agent.agent.settings.shadow {
+        let (tools, problem) = patch(&agent.tools, &shadow.patches, "shadow_tools");
+        problem.map_or(Ok(()), Err)?;
+        Toolbox::compile(tools)?;
+    }
     let view = Json::parse(&serde_json::to_string(&AgentView::from(&agent))?)?;
     Ok(Wanted { name, config: config.to_json(), view, warnings })
 }

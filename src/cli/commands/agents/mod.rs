@@ -68,7 +68,7 @@ fn list(answer: Raw) -> Outcome {
         Table::new(["NAME", "STATE", ">TOOLS", ">MAX STEPS", ">MAX TOKENS", ">MAX USD", "UPDATED"]);
     for agent in answer.get("agents").items() {
         let [name, steps, tokens, usd] =
-            ["name", "max_steps", "max_tokens", "max_usd"].map(|field| agent.get(field).or("-"));
+            agent.pick(["name", "max_steps", "max_tokens", "max_usd"]).map(|value| value.or("-"));
         let tools = agent.get("tools").items().len().to_string();
         let updated = terminal::time(agent.get("updated_at"));
         table.row([name, state(agent), tools, steps, tokens, usd, updated]);
@@ -106,8 +106,7 @@ fn show(agent: Raw) -> Outcome {
     let mut table = Table::new(["TOOL", "APPROVAL", "ON VIOLATION", "POLICY"]).whole(true);
     for tool in tools {
         let approval = if tool.get("requires_approval").is_true() { "required" } else { "-" };
-        let [name, action, policy] =
-            ["name", "on_violation", "policy"].map(|field| tool.get(field).text());
+        let [name, action, policy] = tool.pick(["name", "on_violation", "policy"]).map(Raw::text);
         table.row([name, approval.into(), action, policy]);
     }
     terminal::line("")?;
@@ -128,8 +127,9 @@ fn spend(answer: Raw) -> Outcome {
         "RESETS",
     ]);
     for bucket in answer.get("buckets").items() {
-        let [period, per, subject, max_usd, max_tokens] =
-            ["period", "per", "subject", "max_usd", "max_tokens"].map(|at| bucket.get(at).or("-"));
+        let [period, per, subject, max_usd, max_tokens] = bucket
+            .pick(["period", "per", "subject", "max_usd", "max_tokens"])
+            .map(|value| value.or("-"));
         let [[usd, held_usd], [tokens, held_tokens]] = ["usd", "tokens"]
             .map(|unit| ["spent", "reserved"].map(|part| bucket.get(part).get(unit).or("0")));
         let resets = terminal::time(bucket.get("ends_at"));

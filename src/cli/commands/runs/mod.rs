@@ -2,7 +2,6 @@
 
 mod trace;
 
-use clap::builder::PossibleValuesParser;
 use clap::{ArgGroup, Args, Subcommand};
 
 use super::{Context, Paging, check_agent, full_id};
@@ -39,7 +38,7 @@ pub struct Filter {
     #[arg(long)]
     agent: Option<String>,
     /// Only runs in this state
-    #[arg(long, value_parser = PossibleValuesParser::new(Phase::ALL.map(Phase::name)))]
+    #[arg(long, value_parser = Phase::ALL.map(Phase::name))]
     status: Option<String>,
     /// Only runs for this customer or user
     #[arg(long)]
@@ -120,7 +119,7 @@ async fn list(context: &Context, filter: &Filter, paging: &Paging) -> Outcome {
             Table::new(["ID", "AGENT", "STATUS", ">STEPS", ">TOKENS", ">USD", "STARTED", "GOAL"]);
         for run in answer.get("runs").items() {
             let [id, steps, tokens, usd, goal] =
-                ["id", "step_count", "tokens", "usd", "goal"].map(|name| run.get(name).text());
+                run.pick(["id", "step_count", "tokens", "usd", "goal"]).map(Raw::text);
             let started = terminal::time(run.get("started_at"));
             table.row([id, names.of(run), status(run), steps, tokens, usd, started, goal]);
         }

@@ -31,7 +31,7 @@ struct Steps<'a> {
 impl Reading {
     async fn open(self, context: &Context) -> Result<Steps<'_>, Failure> {
         let headings = [">#", "TIME", "TYPE", "DECISION", "TOOL", ">TOKENS", ">USD", "DETAIL"];
-        let table = Table::new(headings).whole(self.full).at_least([3, 8, 13, 0, 16, 0, 6, 0]);
+        let table = Table::new(headings).whole(self.full);
         Ok(Steps { context, id: locate(&context.api, &self.id).await?, after: self.after, table })
     }
 
@@ -51,6 +51,7 @@ impl Reading {
 
     pub async fn tail(self, context: &Context) -> Outcome {
         let mut steps = self.open(context).await?;
+        steps.table.leave_room([3, 8, 13, 0, 16, 0, 6, 0]);
         while !terminal::is_closed() {
             let page = steps.fetch().await?;
             let run = Raw::of(&page);
@@ -88,23 +89,29 @@ impl Steps<'_> {
 }
 
 fn row(step: Raw) -> [String; 8] {
-    let [index, mut kind, decision, tool] =
-        ["index", "type", "policy_decision", "tool_name"].map(|name| step.get(name).or("-"));
-    let [tokens, usd] = ["tokens", "cost_usd"].map(|name| step.get(name).or("0"));
-    let time = step.get("created_at").text().get(11..19).unwrap_or("-").into();
-    if step.get("late").is_true() {
-        kind += " (late)";
-    }
-    let parts = [
-        ("", "policy_reason"),
-        ("", "model"),
-        ("", "input"),
-        ("-> ", "output"),
-        ("error: ", "error"),
+    const FIELDS: [&str; 13] = [
+        "index",
+        "created_at",
+        "type",
+        "late",
+        "policy_decision",
+        "tool_name",
+        "tokens",
+        "cost_usd",
+        "policy_reason",
+        "model",
+        "input",
+        "output",
+        "error",
     ];
-    let detail = parts
-        .into_iter()
-        .filter_map(|(label, name)| Some(format!("{label}{}", step.get(name).present()?.text())));
+    let [index, at, kind, late, decision, tool, tokens, usd, parts @ ..] = step.pick(FIELDS);
+    let [index, decision, tool, tokens, usd] =
+        [index, decision, tool, tokens, usd].map(|value| value.or("-"));
+    let time = at.text().get(11..19).unwrap_or("-").into();
+    let kind = kind.text() + if late.is_true() { " (late)" } else { "" };
+    let labelled = ["", "", "", "-> ", "error: "].into_iter().zip(parts);
+    let detail =
+        labelled.filter_map(|(label, part)| Some(label.to_owned() + &part.present()?.text()));
     [index, time, kind, decision, tool, tokens, usd, Vec::from_iter(detail).join("  ")]
 }
 

@@ -20,7 +20,8 @@ use crate::domain::json::{Document, Json, shorten};
 
 const MAX_PAGES: usize = 1000;
 /// Servers often say that their list is never fresh, which would cost each call a second request.
-const SHORTEST_LIFE: Duration = Duration::from_secs(1);
+/// An old schema never lifts a rule of the agent's.
+const SHORTEST_LIFE: Duration = Duration::from_secs(60);
 /// In `_meta`, what a request of a stateless session says about the client.
 const PROTOCOL_PREFIX: &str = "io.modelcontextprotocol/";
 
@@ -171,5 +172,26 @@ impl Listing {
         let life = page.get("ttlMs").count().map(|ms| Duration::from_millis(ms).max(SHORTEST_LIFE));
         let end = life.and_then(|life| Instant::now().checked_add(life));
         self.expires = self.expires.into_iter().chain(end).min();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_listing_lasts_as_long_as_its_shortest_lived_page() {
+        let catalog = Catalog::new();
+        let mut listing = Listing { schemas: Schemas::new(), doubts: 0, expires: None };
+        let mut life_after = |page: &str| {
+            listing.add(Raw::of(&Json::parse(page).unwrap()));
+            assert!(catalog.is_current(&listing));
+            listing.expires.map(|end| (end - Instant::now()).as_secs().div_ceil(60))
+        };
+        assert_eq!(life_after("{}"), None);
+        assert_eq!(life_after(r#"{"ttlMs": 3600000}"#), Some(60));
+        assert_eq!(life_after(r#"{"ttlMs": 0}"#), Some(1));
+        assert_eq!(life_after(r#"{"ttlMs": 3600000}"#), Some(1));
+        assert!(!catalog.is_current(&Listing { expires: Some(Instant::now()), ..listing }));
     }
 }

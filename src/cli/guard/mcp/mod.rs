@@ -32,7 +32,8 @@ use self::relay::Proxy;
 use super::Options;
 use super::gate::{Gate, KeyProblem};
 use crate::cli::client::{self, Problem};
-use crate::cli::{Exit, Failure, Outcome, about, admin_key, terminal};
+use crate::cli::server::admin_key;
+use crate::cli::{Exit, Failure, Outcome, about, terminal};
 
 /// For the server to exit by itself, and again after SIGTERM.
 const GRACE: Duration = Duration::from_secs(1);

@@ -155,20 +155,20 @@ impl Proxy {
     /// Records the answer to a call. Gives a line to send in its place, if the model has to be
     /// told of an edit.
     fn conclude(&self, answer: Raw) -> Option<String> {
-        let (id, mut calls) = (RequestId::of(answer.get("id"))?, self.calls.borrow_mut());
+        let [id, result, error] = answer.pick(["id", "result", "error"]);
+        let (id, mut calls) = (RequestId::of(id)?, self.calls.borrow_mut());
         calls.get(&id).filter(|stage| matches!(stage, Stage::Forwarded(_)))?;
         let Stage::Forwarded(forwarded) = calls.remove(&id)? else { return None };
-        let result = answer.get("result");
-        if result.get("resultType").is("input_required") {
-            self.pause(result.get("requestState").to_json(), forwarded);
+        let [kind, state, is_error] = result.pick(["resultType", "requestState", "isError"]);
+        if kind.is("input_required") {
+            self.pause(state.to_json(), forwarded);
             return None;
         }
-        let step = match (result.present(), answer.get("error").present()) {
+        let step = match (result.present(), error.present()) {
             (_, Some(error)) => forwarded.step().json("error", step::fitted(error)),
             (None, None) => forwarded.step().text("error", "The answer had no result."),
             (Some(result), None) => {
-                let failure =
-                    result.get("isError").is_true().then_some("The tool reported an error.");
+                let failure = is_error.is_true().then_some("The tool reported an error.");
                 forwarded.step().json("output", step::fitted(result)).text_if("error", failure)
             }
         };

@@ -22,7 +22,7 @@ use crate::http::{Limits, ServerOptions, nearest};
 use crate::outbound::extractor::ExtractorOptions;
 use crate::outbound::providers::ProviderSettings;
 
-const DEFAULTS: &str = include_str!("../../config.toml");
+const DEFAULTS: &str = include_str!("../../../config.toml");
 /// The settings that also answer to Rebuno's variables, by how their names begin.
 const SHARED_WITH_REBUNO: [&str; 3] = ["dispatch_", "approval_timeout", "deadline_timeout"];
 const USUAL_FILE: &str = "config.toml";

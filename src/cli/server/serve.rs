@@ -50,7 +50,7 @@ pub fn serve(config: &Config, admin_key: Option<String>) -> Result<(), Failure> 
         let outbound = http::Outbound { extractor, sender };
         let new_key = admin_key::establish(&engine, &*disk, &config.data_dir, admin_key).await?;
         register(&engine, declared).await?;
-        let _announced = address::announce(&config.data_dir, address)?;
+        let _announced = address::announce(&config.data_dir, address);
         let server = http::serve(engine.clone(), outbound, listener, server_options)?;
         // Only now: an agent calls back the moment that it hears.
         let (timeout, at_once) = (config.dispatch_timeout, config.dispatch_concurrency.get());
