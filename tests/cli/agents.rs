@@ -98,6 +98,8 @@ fn one_mistake_keeps_the_whole_file_from_being_saved() {
         ("{name: b, tools: [{name: t, args_schema: {type: 7}}]}", "agent `b`"),
         ("{name: b, max_steps: 010}", "`010` is ambiguous"),
         ("{name: b, max_usd: 1, max_usd: 9}", "is repeated at line 2"),
+        ("{name: b, shadow_tools: [{name: new}]}", "shadow_tools[0]"),
+        ("{name: b, max_usd: }", "a value is missing"),
         ("{name: a}", "listed twice"),
         ("{max_usd: 1}", "`name` is required"),
         ("{name: b", "at line"),
@@ -108,4 +110,21 @@ fn one_mistake_keeps_the_whole_file_from_being_saved() {
     server.write("a.json", r#"{"name": "a",}"#);
     server.cli("agents apply a.json").exits(1, "line 1 column 14");
     server.get("/agents").ok().is(json!({"agents": []}));
+}
+
+#[test]
+fn spend_shows_what_is_spent_and_held_of_each_budget() {
+    let server = Server::new();
+    server.agent(json!({"budgets": [{"period": "monthly", "per": "subject", "max_usd": 5}]}));
+    let run = server.start(json!({"subject": "acme"}));
+    run.spend(7, 0.1).ok();
+    run.spend(0, 0.2).ok();
+    run.post("/reservations", json!({"cost_usd": 1.5})).created();
+    let spend = server.cli("agents spend support --subject acme").ok();
+    spend.shows("monthly subject acme 0.3 1.5 5 7 0 -");
+    server
+        .cli(&format!("runs show {}", run.id))
+        .ok()
+        .shows("Subject acme")
+        .shows("Reserved 1.5 usd");
 }

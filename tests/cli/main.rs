@@ -8,5 +8,8 @@ mod approvals;
 mod connection;
 mod demo;
 mod executions;
+mod hook;
+mod mcp;
+mod replay;
 mod runs;
 mod shell;

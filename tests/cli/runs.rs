@@ -1,7 +1,7 @@
 use unicode_width::UnicodeWidthStr;
 
 use crate::shell::{Running, Shell, Text};
-use crate::support::{Expect, REFUND, Server, json, refund, refund_cap, refunding};
+use crate::support::{Expect, REFUND, Server, Value, json, refund, refund_cap, refunding};
 
 pub const HOSTILE: &str = "\u{1b}[2J\u{9b}31m\u{202e}evil\u{200b}\r\nforged";
 pub const DEFUSED: &str = r"\u001b[2J\u009b31m\u202eevil\u200b\r\nforged";
@@ -73,4 +73,34 @@ fn part_of_an_id_must_fit_just_one_run() {
     server.cli(&format!("runs halt {}", &run.id[..4])).exits(2, "fits several runs");
     server.cli("runs halt zzzz").exits(4, "fits none");
     run.trace().has(json!({"status": "running"}));
+}
+
+#[test]
+fn a_list_is_filtered_and_says_when_there_is_more() {
+    let server = Server::new();
+    let parent = server.run_of(json!({}));
+    let child = server.start(json!({"parent_run_id": parent.id}));
+    let billed = server.start(json!({"subject": "acme", "external_id": "t-1"}));
+    billed.halt();
+    let ids = |flags: &str| -> Value {
+        server.cli(&format!("runs list --json {flags}")).json()["runs"].each("id")
+    };
+    ids(&format!("--parent {}", parent.id)).is(json!([child.id]));
+    for flags in ["--subject acme", "--external-id t-1", "--status halted --agent support"] {
+        ids(flags).is(json!([billed.id]));
+    }
+    ids("--limit 2 --page 2").is(json!([parent.id]));
+    server.cli("runs list --limit 2").exits(0, "Page 1 of 2");
+}
+
+#[test]
+fn a_top_up_resumes_a_run_only_if_it_is_enough() {
+    let server = Server::new();
+    let run = server.run_of(json!({"max_usd": 1, "max_tokens": 50, "max_steps": 9}));
+    run.spend(1, 2.0).ok();
+    server.cli(&format!("runs top-up {}", run.id)).exits(2, "--max-usd");
+    server.cli(&format!("runs top-up {} --max-usd 1.5", run.id)).exits(3, "still stopped");
+    let enough = format!("runs resume {} --max-usd 123456.123456789012 --max-tokens none", run.id);
+    server.cli(&enough).ok().shows("is running");
+    run.get("").holds(r#"{"max_steps":9,"max_tokens":null,"max_usd":123456.123456789012}"#);
 }

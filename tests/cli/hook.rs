@@ -1,0 +1,285 @@
+//! `checkrein hook claude-code`, with the test as its host.
+
+use std::process::Command;
+
+use crate::shell::{Ended, Running, Shell, Text, run};
+use crate::support::*;
+
+struct Host {
+    server: Server,
+    key: String,
+}
+
+impl Host {
+    fn new(agent: Value) -> Self {
+        let server = Server::new();
+        server.agent(agent);
+        Self { key: server.as_role("agent").key().into(), server }
+    }
+
+    fn command(&self, flags: &[&str]) -> Command {
+        let mut command = self.server.command(&["hook", "claude-code", "--agent", "support"]);
+        command.args(flags).env("CHECKREIN_KEY", &self.key).env("HOME", self.server.path("home"));
+        command
+    }
+
+    fn answer(&self, event: &Value) -> Value {
+        feed(&mut self.command(&["--wait", "0"]), event.to_string()).json()
+    }
+
+    /// Starts a hook that waits for a person, and gives it with its approval's path.
+    fn held(&self, event: &Value) -> (Running, String) {
+        let mut hook = Running::start(&mut self.command(&[]));
+        hook.send(event.to_string());
+        hook.close_input();
+        (hook, crate::mcp::pending_approval(&self.server))
+    }
+
+    /// Newest first.
+    fn runs(&self) -> Value {
+        self.server.get("/agent-runs").ok()["runs"].take()
+    }
+
+    fn trace(&self) -> Value {
+        self.server.get(&format!("/agent-runs/{}", self.runs()[0]["id"].string())).ok()
+    }
+}
+
+fn feed(command: &mut Command, input: impl AsRef<[u8]>) -> Ended {
+    let mut hook = Running::start(command);
+    hook.send(input);
+    hook.end()
+}
+
+fn before(amount: u64) -> Value {
+    json!({"hook_event_name": "PreToolUse", "session_id": "s-1", "cwd": "/", "tool_use_id": "t-1",
+        "tool_name": "mcp__billing__issue_refund", "tool_input": refund(amount)})
+}
+
+fn after(amount: u64, id: &str) -> Value {
+    let fields = json!({"hook_event_name": "PostToolUse", "tool_use_id": id,
+        "tool_response": {"ok": true}, "duration_ms": 12});
+    merged(before(amount), fields)
+}
+
+#[track_caller]
+fn assert_denied(answer: &Value, reason: &str) {
+    let output = &answer["hookSpecificOutput"];
+    output.has(json!({"hookEventName": "PreToolUse", "permissionDecision": "deny"}));
+    output["permissionDecisionReason"].mentions(reason);
+}
+
+#[test]
+fn a_call_is_judged_before_it_runs_and_recorded_once_after() {
+    let host = Host::new(refunding(json!({"policy": refund_cap(500)})));
+    host.answer(&before(5)).is(json!({}));
+    for _ in 0..2 {
+        host.answer(&after(5, "t-1")).is(json!({}));
+    }
+    assert_denied(host.answer(&before(900)).lacks("continue"), "500");
+    let failed = json!({"hook_event_name": "PostToolUseFailure", "error": "no such order"});
+    host.answer(&merged(after(6, "t-2"), failed)).is(json!({}));
+    host.answer(&json!({"hook_event_name": "Stop"})).is(json!({}));
+    host.trace().has(json!({"external_id": "claude-code:s-1", "steps": [
+        {"input": refund(5), "output": {"ok": true}, "latency_ms": 12},
+        {"policy_decision": "block"},
+        {"input": refund(6), "error": "no such order"},
+    ]}));
+}
+
+#[test]
+fn a_shell_command_that_fits_a_blocked_pattern_is_denied() {
+    let page = read_file("docs/mcp-and-hooks.md");
+    let host = Host::new(json!({}));
+    host.server
+        .write("agent.yaml", page.split("```yaml").nth(1).unwrap().split("```").next().unwrap());
+    host.server.cli("agents apply agent.yaml").ok();
+    let ask = |tool: &str, input: Value| {
+        let event = merged(before(0), json!({"tool_name": tool, "tool_input": input}));
+        let mut hook = host.server.command(&["hook", "claude-code", "--agent=coder", "--wait=0"]);
+        feed(hook.env("CHECKREIN_KEY", &host.key), event.to_string()).json()
+    };
+    ask("Bash", json!({"command": "ls -rf"})).is(json!({}));
+    assert_denied(&ask("Bash", json!({"command": "cd / && rm -rf *"})), "blocked");
+    assert_denied(&ask("Bash", json!({"command": "git push origin"})), "approval");
+    ask("Write", json!({"file_path": "/app/main.rs"})).is(json!({}));
+    assert_denied(&ask("Edit", json!({"file_path": "/app/.claude/settings.json"})), "blocked");
+}
+
+#[test]
+fn hooks_that_race_share_one_run_for_each_session() {
+    let host = Host::new(json!({}));
+    together(8, |index| {
+        let session = json!({"session_id": format!("s-{}", index % 2)});
+        host.answer(&merged(after(1, &index.to_string()), session)).is(json!({}));
+    });
+    host.runs().each("step_count").is(json!([4, 4]));
+}
+
+#[test]
+fn a_session_keeps_its_first_run_with_no_idempotency_key_and_no_true_memory() {
+    let host = Host::new(json!({}));
+    // As after a day: the run is there, and the key that started it is not.
+    let first = host.server.start(json!({"external_id": "claude-code:s-1"}));
+    host.answer(&before(1)).is(json!({}));
+    first.halt();
+    host.server.start(json!({"external_id": "claude-code:s-1"}));
+    let sessions = host.server.path("home/.local/state/checkrein/sessions");
+    let memory = sessions.read_dir().unwrap().next().unwrap().unwrap().path().join("run");
+    for forged in [&host.server.run().id, "..", "nonsense"] {
+        std::fs::write(&memory, forged).unwrap();
+        assert_denied(host.answer(&before(1)).has(json!({"continue": false})), "manual");
+    }
+    assert_denied(
+        &feed(host.command(&[]).env_remove("HOME"), before(1).to_string()).json(),
+        "manual",
+    );
+}
+
+#[test]
+fn a_spent_budget_and_the_kill_switch_stop_the_session() {
+    let host = Host::new(json!({"max_steps": 1}));
+    host.answer(&after(1, "t-1")).has(json!({"continue": false}))["stopReason"]
+        .mentions("budget_steps");
+    assert_denied(host.answer(&before(1)).has(json!({"continue": false})), "budget_steps");
+
+    let of = |session: &str| merged(before(1), json!({"session_id": session}));
+    host.answer(&of("running")).is(json!({}));
+    host.server.edit(json!({"kill_switch": true}));
+    for session in ["running", "new"] {
+        assert_denied(host.answer(&of(session)).has(json!({"continue": false})), "kill_switch");
+    }
+}
+
+#[test]
+fn a_held_call_goes_ahead_once_approved_and_not_if_denied() {
+    let host = Host::new(supervised(json!({})));
+    let (mut hook, approval) = host.held(&before(5));
+    host.server.post(&format!("{approval}/approve"), "").ok();
+    hook.wait().json().is(json!({}));
+    host.answer(&after(5, "t-1"));
+    assert!(approval.ends_with(&host.trace()["steps"][1]["approval_id"].string()));
+
+    let (mut hook, approval) = host.held(&before(5));
+    host.server.post(&format!("{approval}/deny"), json!({"note": "once is enough"})).ok();
+    assert_denied(&hook.wait().json(), "once is enough");
+}
+
+#[test]
+fn when_no_one_answers_the_call_is_denied_and_its_repeat_takes_the_approval_up() {
+    let host = Host::new(supervised(json!({})));
+    let late = feed(&mut host.command(&["--wait", "1"]), before(5).to_string());
+    assert_denied(&late.json(), "/ui/approvals/");
+    assert_denied(&host.answer(&before(5)), "waits for a person");
+    host.server.post(&format!("{}/approve", crate::mcp::pending_approval(&host.server)), "").ok();
+    assert_denied(&host.answer(&before(6)), "waits for a person");
+    let allowed = together(4, |_| host.answer(&before(5)) == json!({}));
+    assert_eq!(allowed.iter().filter(|allowed| **allowed).count(), 1);
+}
+
+#[test]
+fn an_edited_approval_lets_only_the_edited_call_through() {
+    let host = Host::new(supervised(json!({})));
+    let (mut hook, approval) = host.held(&before(900));
+    host.server.post(&format!("{approval}/approve"), json!({"args": refund(90)})).ok();
+    for answer in [hook.wait().json(), host.answer(&before(900))] {
+        assert_denied(&answer, &refund(90).to_string());
+    }
+    host.answer(&before(90)).is(json!({}));
+    assert_denied(&host.answer(&before(90)), "waits for a person");
+}
+
+#[test]
+fn only_an_explicit_agent_key_will_do() {
+    let host = Host::new(json!({}));
+    host.answer(&before(1)).is(json!({}));
+    let with = |key: &str| feed(&mut host.command(&["--key", key]), before(1).to_string());
+    assert_denied(&with(host.server.key()).json(), "this is an admin key");
+    assert_denied(&with(host.server.as_role("approver").key()).json(), "role `approver`");
+    assert_denied(&with("rel_unknown").json(), "unknown");
+
+    host.server.write("data/admin.key", host.server.key());
+    let mut keyless = host.command(&[]);
+    keyless.env_remove("CHECKREIN_KEY").env("CHECKREIN_ADMIN_KEY", host.server.key());
+    feed(&mut keyless, before(1).to_string()).exits(2, "a key of role `agent` is needed");
+}
+
+#[test]
+fn a_server_that_is_down_hangs_or_errs_lets_nothing_run() {
+    let host = Host::new(json!({}));
+    let through = |server: &Receiver| {
+        let flags = ["--url", &server.url(), "--timeout", "1"];
+        feed(&mut host.command(&flags), before(1).to_string()).json()
+    };
+    for broken in crate::mcp::broken_answers() {
+        assert_denied(
+            &through(&crate::mcp::checkrein_whose_guard_gives(broken)),
+            "could not check",
+        );
+    }
+    assert_denied(&through(&Receiver::scripted([Answer::HangUp])), "no answer");
+}
+
+#[test]
+fn bad_input_or_none_blocks() {
+    let host = Host::new(json!({}));
+    let without = |field: &str| merged(before(1), json!({field: null})).to_string();
+    let twice = |field: &str| before(1).to_string().replacen('{', &format!("{{{field},"), 1);
+    for (input, cause) in [
+        (String::new(), "not JSON"),
+        ("[]".into(), "`hook_event_name`"),
+        (without("session_id"), "`session_id`"),
+        (without("tool_input"), "`tool_input`"),
+        (twice(r#""tool_name":"Read""#), "`tool_name`"),
+        (twice(r#""hook_event_name":"Stop""#), "`hook_event_name`"),
+    ] {
+        assert_eq!(feed(&mut host.command(&[]), input).exits(2, cause), "");
+    }
+    feed(&mut host.command(&[]), b"\xff").exits(2, "UTF-8");
+    feed(&mut host.command(&["--wiat"]), "").exits(2, "--wait");
+    let mut endless = Running::start(&mut host.command(&["--wait", "0", "--timeout", "1"]));
+    endless.wait().exits(2, "no decision within 1 seconds");
+}
+
+#[test]
+fn a_step_that_missed_the_server_is_recorded_before_the_next_call_is_judged() {
+    let host = Host::new(json!({"max_steps": 1}));
+    let steady = crate::mcp::Detour::to(&host.server);
+    let hook = |event: Value| feed(&mut host.command(&["--url", &steady.url()]), event.to_string());
+    hook(before(1)).json().is(json!({}));
+    steady.set_open(false);
+    hook(after(1, "t-1")).exits(2, "will be recorded later");
+    steady.set_open(true);
+    assert_denied(&hook(before(2)).json(), "budget_steps");
+    host.trace().has(json!({"steps": [{"input": refund(1)}]}));
+}
+
+#[test]
+fn a_result_too_large_for_the_trace_still_counts() {
+    let server = Launch::default().set("MAX_BODY_BYTES", "100000").start();
+    server.agent(json!({}));
+    let host = Host { key: server.as_role("agent").key().into(), server };
+    for size in [200_000, 2_000_000] {
+        let result = json!({"tool_response": "x".repeat(size)});
+        host.answer(&merged(after(1, &size.to_string()), result)).is(json!({}));
+    }
+    let steps = host.trace()["steps"].take();
+    steps[0]["output"].mentions("Not recorded");
+    steps[1]["output"].has(json!({"truncated": true, "bytes": 2_000_002}));
+}
+
+#[test]
+fn the_printed_settings_work_hold_no_key_and_outwait_the_hook() {
+    let host = Host::new(refunding(json!({"policy": refund_cap(500)})));
+    host.server.write("it's a key", &host.key);
+    let flags = ["--print-settings", "--key-file", "it's a key", "--wait", "100"];
+    let printed = run(&mut host.command(&flags)).ok();
+    assert!(!printed.shows("PostToolUseFailure").contains(&host.key));
+    let hook = printed.parse::<Value>().unwrap()["hooks"]["PreToolUse"][0]["hooks"][0].take();
+    hook.has(json!({"type": "command", "timeout": 125, "onFailure": "block"}));
+    let by_shell = |line: &str| {
+        feed(Command::new("/bin/sh").args(["-c", line]).env_clear(), before(900).to_string())
+    };
+    assert_denied(&by_shell(&hook["command"].string()).json(), "500");
+    by_shell(&format!("/moved{}", hook["command"].string())).exits(2, "");
+}

@@ -1,0 +1,121 @@
+//! A Checkrein that is down, hangs or answers nonsense.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use super::*;
+
+fn reply(status: u16, body: impl Display) -> Answer {
+    Answer::Body(status, &[], body.to_string())
+}
+
+/// A steady address for a server, which can be cut off.
+pub struct Detour {
+    front: Receiver,
+    is_open: Arc<AtomicBool>,
+}
+
+impl Detour {
+    pub fn to(server: &Server) -> Self {
+        let (is_open, server) = (Arc::new(AtomicBool::new(true)), server.without_key());
+        let passes = is_open.clone();
+        let front = Receiver::answering(move |_, request| {
+            let [method, path, _] = Vec::from_iter(request.request_line.split(' '))[..] else {
+                return Answer::HangUp;
+            };
+            let headers = ["authorization", "idempotency-key"].into_iter();
+            let headers = headers.filter_map(|name| Some((name, request.headers.get(name)?)));
+            let client =
+                headers.fold(server.clone(), |all, (name, value)| all.with_header(name, value));
+            match passes.load(SeqCst).then(|| client.try_send(method, path, &request.body)) {
+                Some(Ok(answer)) => reply(answer.status, answer.text),
+                _ => Answer::HangUp,
+            }
+        });
+        Self { front, is_open }
+    }
+
+    pub fn url(&self) -> String {
+        Vec::from_iter(self.front.url().split('/').take(3)).join("/")
+    }
+
+    pub fn set_open(&self, is_open: bool) {
+        self.is_open.store(is_open, SeqCst);
+    }
+}
+
+pub fn broken_answers() -> [Answer; 6] {
+    [
+        Answer::HangUp,
+        Answer::Hang,
+        reply(500, json!({"decision": "allow", "halt": false})),
+        reply(200, "<html>"),
+        reply(200, json!({"decision": "maybe", "halt": false})),
+        reply(200, json!({"decision": "allow"})),
+    ]
+}
+
+/// All its other answers are in order.
+pub fn checkrein_whose_guard_gives(verdict: Answer) -> Receiver {
+    Receiver::answering(move |_, request| match &request.request_line {
+        line if line.contains("/guard-tool") => verdict.clone(),
+        line if line.contains("/keys") => reply(403, json!({"code": "forbidden"})),
+        _ => reply(200, json!({"run_id": "r", "status": "running"})),
+    })
+}
+
+#[test]
+fn only_a_clear_allow_lets_a_call_through() {
+    let through = |verdict| {
+        let checkrein = checkrein_whose_guard_gives(verdict);
+        let session = Session::with(json!({}), |_| {
+            vec![format!("--url={}", checkrein.url()), "--timeout=3".into()]
+        });
+        session.first_call(call(1, refund(5)));
+        (session, checkrein)
+    };
+    for verdict in broken_answers() {
+        let (session, _checkrein) = through(verdict);
+        session.is_blocked(1, "could not check");
+        session.nothing_got_through();
+    }
+    through(reply(200, json!({"decision": "allow", "halt": false}))).0.runs(refund(5));
+}
+
+fn by_detour(agent: Value, is_open: bool) -> (Session, Detour) {
+    let mut detour = None;
+    let session = Session::with(agent, |checkrein| {
+        let detour = detour.insert(Detour::to(checkrein));
+        detour.set_open(is_open);
+        vec![format!("--url={}", detour.url())]
+    });
+    (session, detour.unwrap())
+}
+
+#[test]
+fn calls_are_blocked_during_an_outage_and_no_step_is_lost_to_it() {
+    let (session, detour) = by_detour(json!({}), false);
+    session.client_sends(call(1, refund(1)));
+    session.is_blocked(1, "no answer");
+    detour.set_open(true);
+    session.first_call(call(2, refund(2)));
+    session.requests.json();
+
+    session.checkrein.kill();
+    session.server_sends(result(&json!(2), done()));
+    session.proxy.lines.json();
+    session.client_sends(call(3, refund(3)));
+    session.is_blocked(3, "an earlier call is not recorded");
+    session.checkrein.start_again();
+    session.end().has(json!({"status": "completed", "steps": [{"input": refund(2)}]}));
+}
+
+#[test]
+fn a_held_call_outlasts_a_crash_of_checkrein() {
+    let (session, _detour) = by_detour(supervised(json!({})), true);
+    session.first_call(with_params(call(1, refund(5)), json!({"_meta": {"progressToken": 1}})));
+    session.proxy.lines.json();
+    session.checkrein.crash();
+    session.checkrein.post(&format!("{}/approve", pending_approval(&session.checkrein)), "").ok();
+    session.requests.json().has(json!({"id": 1}));
+}

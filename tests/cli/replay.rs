@@ -1,0 +1,56 @@
+use crate::shell::{Ended, Shell, Text};
+use crate::support::{Expect, REFUND, Run, Server, json, refund, refund_cap, refunding};
+
+/// Two runs: refunds of 50 and 400 were allowed, and one of 900 was blocked.
+fn recorded() -> (Server, Run) {
+    let server = Server::new();
+    let first = server.run_of(refunding(json!({"policy": refund_cap(500)})));
+    first.called(REFUND, refund(50));
+    first.blocks(REFUND, refund(900));
+    server.run().called(REFUND, refund(400));
+    (server, first)
+}
+
+fn replay(server: &Server, file: &str, flags: &str) -> Ended {
+    server.write("tools.yaml", file);
+    server.cli(format!("replay --agent support --tools tools.yaml {flags}").trim_end())
+}
+
+fn capped(limit: u64) -> String {
+    format!("- name: {REFUND}\n  policy: {}", refund_cap(limit))
+}
+
+#[test]
+fn the_gate_fails_on_any_change_or_only_on_the_kinds_given() {
+    let (server, _) = recorded();
+    replay(&server, &capped(500), "").ok().shows("Judged 3 calls in 2 runs: 3 unchanged");
+    replay(&server, &capped(100), "").exits(3, "1 newly_blocked").shows("issue_refund allow block");
+    replay(&server, &capped(100), "--fail-on newly_allowed,escalation-changes").ok();
+    replay(&server, &capped(1000), "--fail-on newly_allowed").exits(3, "1 newly_allowed");
+    replay(&server, &capped(1000), "--fail-on newly_alowed").exits(2, "possible values");
+    let report =
+        replay(&server, &format!("tools:\n{}", capped(1)), "--json --fail-on skipped").json();
+    report["report"].has(json!({"newly_blocked": 2}));
+}
+
+#[test]
+fn a_rule_that_an_agents_file_drops_is_a_change() {
+    let (server, _) = recorded();
+    let tools = format!("[{{name: {REFUND}, args_schema: {{}}}}]");
+    replay(&server, &tools, "").ok();
+    replay(&server, &tools, "--replace").exits(3, "1 newly_allowed");
+    let agents = format!("- {{name: other, tools: []}}\n- {{name: support, tools: {tools}}}");
+    replay(&server, &agents, "").exits(3, "1 newly_allowed");
+    replay(&server, "{name: support, tools: []}", "").exits(3, "1 newly_allowed");
+    replay(&server, "{name: support, tools: [], max_repeats: 1}", "")
+        .exits(3, "`max_repeats` is not");
+    replay(&server, "{name: other, tools: []}", "").exits(1, "no agent named `support`");
+}
+
+#[test]
+fn a_replay_can_be_narrowed_and_says_when_it_judged_nothing() {
+    let (server, first) = recorded();
+    replay(&server, &capped(100), &format!("--run {}", first.id)).ok().shows("2 calls in 1 run");
+    replay(&server, &capped(100), "--until 2020-01-01").exits(0, "proves nothing");
+    replay(&server, "- name: issue_refund\n  polcy: {}", "").exits(1, "policy");
+}
