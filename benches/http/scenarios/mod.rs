@@ -4,11 +4,14 @@ mod approvals;
 mod batch;
 mod bystanders;
 mod checkpoint;
+mod cli;
 mod execute;
 mod executions;
 mod guard;
 mod history;
+mod hook;
 mod memory;
+mod proxy;
 mod replay;
 mod step;
 mod sustained;
@@ -30,6 +33,9 @@ pub const ALL: &[(&str, Scenario)] = &[
     ("executions", executions::run),
     ("history", history::run),
     ("execute", execute::run),
+    ("proxy", proxy::run),
+    ("hook", hook::run),
+    ("cli", cli::run),
     ("sustained", sustained::run),
 ];
 
