@@ -33,8 +33,7 @@ impl Lane {
 }
 
 /// Held until the work is done, even if the caller has left.
-#[derive(Clone)]
-pub(super) struct Ticket(#[expect(dead_code, reason = "held")] Option<Arc<OwnedSemaphorePermit>>);
+pub(super) struct Ticket(#[expect(dead_code, reason = "held")] Option<OwnedSemaphorePermit>);
 
 impl Ticket {
     /// For the engine's own work, and for the later parts of a request already admitted.
@@ -71,7 +70,7 @@ impl Engine {
         if has_room()
             && let Ok(permit) = permits.clone().try_acquire_owned()
         {
-            return Ok(Ticket(Some(Arc::new(permit))));
+            return Ok(Ticket(Some(permit)));
         }
         let waiting = async {
             self.core.backlog.until(|_| has_room()).await?;
@@ -79,7 +78,7 @@ impl Engine {
         };
         // Boxed, so that the usual path carries no timer.
         let permit = Box::pin(tokio::time::timeout(PATIENCE, waiting)).await;
-        Ok(Ticket(Some(Arc::new(permit.map_err(|_| Error::Overloaded)??))))
+        Ok(Ticket(Some(permit.map_err(|_| Error::Overloaded)??)))
     }
 
     fn is_disk_full(&self) -> bool {

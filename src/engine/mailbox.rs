@@ -13,6 +13,7 @@ use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
 use actix::{Actor, Addr, Arbiter, AsyncContext, Context, Handler};
+use futures_util::future::LocalBoxFuture;
 use tokio::sync::{Mutex, OwnedMutexGuard, oneshot};
 use wal::Seq;
 
@@ -50,24 +51,32 @@ impl<State: 'static> Actor for Owner<State> {
     type Context = Context<Self>;
 }
 
-struct Message<Work>(Work);
+/// Boxed, so that the queue's machinery is compiled once and not for every command.
+struct Message<State>(Box<dyn FnOnce(OwnedMutexGuard<State>) -> Working + Send>);
 
-impl<Work> actix::Message for Message<Work> {
+type Working = LocalBoxFuture<'static, ()>;
+
+impl<State> actix::Message for Message<State> {
     type Result = ();
 }
 
-impl<State: 'static, Work: AsyncFnOnce(&mut State) + 'static> Handler<Message<Work>>
-    for Owner<State>
-{
+impl<State: 'static> Handler<Message<State>> for Owner<State> {
     type Result = ();
 
-    fn handle(&mut self, Message(work): Message<Work>, context: &mut Context<Self>) {
+    fn handle(&mut self, Message(begin): Message<State>, context: &mut Context<Self>) {
         let (state, waiting) = (self.state.clone(), self.waiting.clone());
         context.wait(actix::fut::wrap_future(async move {
-            let mut state = state.lock().await;
+            let state = state.lock_owned().await;
             waiting.fetch_sub(1, Ordering::Release);
-            work(&mut state).await;
+            begin(state).await;
         }));
+    }
+}
+
+/// Most messages never wait, and so never need a task.
+fn carry_out(mut working: Working) {
+    if working.as_mut().poll(&mut std::task::Context::from_waker(Waker::noop())).is_pending() {
+        actix::spawn(working);
     }
 }
 
@@ -78,34 +87,34 @@ impl<State: Send + 'static> Mailbox<State> {
 
     /// Begins or queues `work` now. It runs whole even if the caller leaves.
     pub fn tell(&self, engine: &Engine, work: impl AsyncFnOnce(&mut State) + Send + 'static) {
-        let is_first =
-            self.queue.get().is_none_or(|queue| queue.waiting.load(Ordering::Acquire) == 0);
-        if ADOPTED.get()
-            && is_first
-            && let Ok(state) = self.state.clone().try_lock_owned()
-        {
-            let mut working = Box::pin(async move {
+        let begin = move |state: OwnedMutexGuard<State>| -> Working {
+            Box::pin(async move {
                 // If this thread stops midway, the state stays locked: it may be half changed.
                 let mut state = ManuallyDrop::new(state);
                 work(&mut state).await;
                 drop(ManuallyDrop::into_inner(state));
-            });
-            if working
-                .as_mut()
-                .poll(&mut std::task::Context::from_waker(Waker::noop()))
-                .is_pending()
-            {
-                actix::spawn(working);
-            }
-            return;
+            })
+        };
+        match self.turn_at_once() {
+            Some(state) => carry_out(begin(state)),
+            None => self.enqueue(engine, Message(Box::new(begin))),
         }
+    }
+
+    fn turn_at_once(&self) -> Option<OwnedMutexGuard<State>> {
+        let is_first =
+            self.queue.get().is_none_or(|queue| queue.waiting.load(Ordering::Acquire) == 0);
+        (ADOPTED.get() && is_first).then(|| self.state.clone().try_lock_owned().ok())?
+    }
+
+    fn enqueue(&self, engine: &Engine, message: Message<State>) {
         let queue = self.queue.get_or_init(|| {
             let waiting = Arc::<AtomicUsize>::default();
             let owner = Owner { state: self.state.clone(), waiting: waiting.clone() };
             Queue { address: Owner::start_in_arbiter(&engine.core.arbiter, |_| owner), waiting }
         });
         queue.waiting.fetch_add(1, Ordering::Relaxed);
-        queue.address.do_send(Message(work));
+        queue.address.do_send(message);
     }
 
     /// Takes the actor's turn, for a message of another actor that must change both at once.

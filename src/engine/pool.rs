@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tokio::runtime::Handle;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, oneshot};
 
 use super::panics::deciding;
 use super::{Engine, Error, Result};
@@ -28,18 +28,28 @@ impl Pool {
         Self { runtime, reads, computations, long_jobs }
     }
 
-    async fn run<T: Send + 'static>(
+    fn run<T: Send + 'static>(
         &self,
         limit: &Arc<Semaphore>,
         work: impl FnOnce() -> T + Send + 'static,
-    ) -> Result<T> {
-        let Some(runtime) = &self.runtime else { return deciding(work) };
-        let permit = limit.clone().acquire_owned().await.map_err(|_| Error::Stopping)?;
-        let task = runtime.spawn_blocking(move || {
-            let _permit = permit;
-            deciding(work)
+    ) -> impl Future<Output = Result<T>> {
+        let (sender, answer) = oneshot::channel();
+        // The caller may have left.
+        let started = self.start(limit, Box::new(move || drop(sender.send(deciding(work)))));
+        async {
+            started.await;
+            answer.await.map_err(|_| Error::Stopping)?
+        }
+    }
+
+    /// It takes a box so that a task's machinery is compiled once, and not for every caller.
+    async fn start(&self, limit: &Arc<Semaphore>, job: Box<dyn FnOnce() + Send>) {
+        let Some(runtime) = &self.runtime else { return job() };
+        let permit = limit.clone().acquire_owned().await;
+        runtime.spawn_blocking(move || {
+            job();
+            drop(permit);
         });
-        task.await.map_err(|_| Error::Stopping)?
     }
 }
 

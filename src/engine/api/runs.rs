@@ -16,7 +16,7 @@ use crate::domain::run::{
 };
 use crate::domain::step::Report;
 use crate::domain::time::Timestamp;
-use crate::engine::admission::Lane;
+use crate::engine::admission::{Lane, Ticket};
 
 use crate::engine::run::RunActor;
 use crate::engine::{Engine, Result};
@@ -98,10 +98,12 @@ impl Engine {
         caller: May<Drive>,
         items: Vec<(RunId, BatchItem, Option<Idempotency>)>,
     ) -> Result<Vec<Result<BatchAnswer>>> {
-        let ticket = self.admit(Lane::Write).await?;
+        let ticket = Arc::new(self.admit(Lane::Write).await?);
         // All are queued before any is awaited, so they share a sync.
         let queue = |(run, item, key)| {
-            self.ask_run(Some(caller.project), run, ticket.clone(), async move |run, engine| {
+            let share = ticket.clone();
+            self.ask_run(Some(caller.project), run, Ticket::EXEMPT, async move |run, engine| {
+                let _share = share;
                 Ok(match item {
                     BatchItem::Step(step) => {
                         BatchAnswer::Step(run.log_step(engine, step, key).await?)
