@@ -1,15 +1,19 @@
 //! A request before anything is known of its sender: its path, and its body within the limits.
 
+use std::future::poll_fn;
+use std::mem;
 use std::rc::Rc;
 use std::str::FromStr;
 use std::sync::Arc;
+use std::task::Poll;
 
 use actix_web::HttpRequest;
 use actix_web::dev::Payload;
+use actix_web::error::PayloadError;
 use actix_web::http::StatusCode;
 use actix_web::http::header::CONTENT_LENGTH;
 use bytes::{Bytes, BytesMut};
-use futures_util::{FutureExt, StreamExt};
+use futures_util::StreamExt;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Duration, Instant, timeout, timeout_at};
 
@@ -133,7 +137,7 @@ impl Incoming {
         // Nearly every body has arrived with its headers, and so needs no timer and no copy.
         let mut first = None;
         if declared.is_some_and(|length| length <= SMALL_BODY.min(self.limits().body_bytes)) {
-            first = self.payload.next().now_or_never().flatten();
+            first = self.first_chunk().await;
             if let Some(Ok(whole)) =
                 first.take_if(|first| first.as_ref().ok().map(Bytes::len) == declared)
             {
@@ -144,6 +148,21 @@ impl Incoming {
         Box::pin(waiting_for(self.request.clone(), self.read_slowly(declared, first))).await
     }
 
+    /// Actix calls a handler once before it hands over the bytes that came with the headers, and
+    /// again straight after. So this looks twice, and does not wait.
+    async fn first_chunk(&mut self) -> Option<Result<Bytes, PayloadError>> {
+        let mut looked = false;
+        poll_fn(|context| match self.payload.poll_next_unpin(context) {
+            Poll::Pending if mem::replace(&mut looked, true) => Poll::Ready(None),
+            Poll::Pending => {
+                context.waker().wake_by_ref();
+                Poll::Pending
+            }
+            ready => ready,
+        })
+        .await
+    }
+
     pub fn waited_for_body(&self) -> bool {
         self.waited
     }
@@ -151,7 +170,7 @@ impl Incoming {
     async fn read_slowly(
         &mut self,
         declared: Option<usize>,
-        mut next: Option<Result<Bytes, actix_web::error::PayloadError>>,
+        mut next: Option<Result<Bytes, PayloadError>>,
     ) -> Result<Bytes, ApiError> {
         // Memory is charged as bytes arrive, so that a mere promise of a large body holds none.
         self.refuse_if_too_large(declared.unwrap_or(0))?;

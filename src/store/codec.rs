@@ -5,7 +5,8 @@
 use bincode::config::{Configuration, standard};
 use bincode::de::read::{BorrowReader, Reader};
 use bincode::de::{BorrowDecode, Decoder, DecoderImpl};
-use bincode::error::DecodeError;
+use bincode::enc::write::Writer;
+use bincode::error::{DecodeError, EncodeError};
 use bincode::serde::BorrowCompat;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -13,17 +14,32 @@ use serde::de::DeserializeOwned;
 use super::Error;
 
 const CONFIG: Configuration = standard();
+const USUAL_BYTES: usize = 512;
 const LIMIT: usize = usize::MAX / 2;
 /// The decoder counts a number at its full width, and one byte can stand for the widest.
 const MOST_COUNTED_PER_BYTE: usize = size_of::<u128>();
 
 pub fn encode_onto(out: &mut Vec<u8>, value: &impl Serialize) {
-    bincode::serde::encode_into_std_write(value, out, CONFIG)
+    bincode::serde::encode_into_writer(value, Output(out), CONFIG)
         .expect("stored types always encode, and a Vec takes every write");
 }
 
+/// Leaves room after a large text, so that the fields that follow do not have it copied again.
+struct Output<'a>(&'a mut Vec<u8>);
+
+impl Writer for Output<'_> {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) -> Result<(), EncodeError> {
+        if bytes.len() > self.0.capacity() - self.0.len() {
+            self.0.reserve(bytes.len() + USUAL_BYTES);
+        }
+        self.0.extend_from_slice(bytes);
+        Ok(())
+    }
+}
+
 pub fn encode(value: &impl Serialize) -> Vec<u8> {
-    let mut out = Vec::with_capacity(512);
+    let mut out = Vec::with_capacity(USUAL_BYTES);
     encode_onto(&mut out, value);
     out
 }
