@@ -1,7 +1,7 @@
 //! The caller's side: an engine, a key, and the ids that answers have told it.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use checkrein::domain::access::{Caller, May, Permission};
@@ -12,6 +12,7 @@ use checkrein::domain::record::Idempotency;
 use checkrein::engine::{Engine, Machinery};
 use serde_json::{Value, json};
 
+use crate::invariants::{Paid, Reserved};
 use crate::model::Ticket;
 use crate::stepping::finish;
 
@@ -33,6 +34,18 @@ pub struct Known {
     pub approvals: BTreeMap<Ticket, (Ticket, ApprovalId)>,
     /// Taken from the outbox, and not yet attempted.
     pub deliveries: Vec<Delivery>,
+    pub reserved: BTreeMap<Ticket, Reserved>,
+    /// Reservations whose settling or release was acknowledged.
+    pub closed: BTreeSet<Ticket>,
+    pub paid: Vec<Paid>,
+    /// The rules and halts that callers have run into.
+    pub met: BTreeSet<String>,
+}
+
+impl Known {
+    pub fn ticket_of(&self, run: RunId) -> Ticket {
+        *self.runs.iter().find(|(_, id)| **id == run).expect("every run has been seen").0
+    }
 }
 
 impl Client {
@@ -58,6 +71,15 @@ pub fn idempotency(key: Option<Ticket>) -> Option<Idempotency> {
     key.map(|key| Idempotency::new(&[&key.to_le_bytes()], &[]))
 }
 
+/// From 1 to 9.
+pub fn amount_of(ticket: Ticket) -> u64 {
+    1 + ticket % 9
+}
+
+pub fn order_of(ticket: Ticket) -> u64 {
+    ticket % 7 % 2
+}
+
 /// JSON that names its ticket. Most are small; some span sectors, pages or chunks.
 pub fn payload(ticket: Ticket) -> Json {
     let mut random = fastrand::Rng::with_seed(ticket);
@@ -67,7 +89,8 @@ pub fn payload(ticket: Ticket) -> Json {
         _ => random.usize(..8),
     };
     let text = format!("{:016x}", random.u64(..)).repeat(words);
-    json!({"ticket": ticket, "text": text}).into()
+    let (amount, order) = (amount_of(ticket), order_of(ticket));
+    json!({"ticket": ticket, "amount": amount, "order": order, "text": text}).into()
 }
 
 /// The ticket that `json` is the whole and exact payload of.

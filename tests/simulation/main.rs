@@ -2,6 +2,7 @@
 //!
 //! `driver` plays one seed, `machine` runs the engine and breaks its disk, `commands` pairs each
 //! request with its meaning in `model`, and `oracle` works out which states a crash may leave.
+//! `invariants` has the checks that need no model.
 //! `workflows` does the same to executions and extractions, with invariants in place of a model.
 //!
 //! `SIM_FIRST_SEED` and `SIM_SEEDS` choose the seeds. Each is good for ten restarts, and more
@@ -10,6 +11,7 @@
 mod client;
 mod commands;
 mod driver;
+mod invariants;
 mod machine;
 mod model;
 mod observe;

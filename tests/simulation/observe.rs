@@ -2,18 +2,61 @@
 
 use std::collections::BTreeMap;
 
+use checkrein::domain::access::{Caller, Role};
 use checkrein::domain::agent::AgentConfig;
 use checkrein::domain::approval::ApprovalStatus;
+use checkrein::domain::budget::{self, Cost};
 use checkrein::domain::delivery::DeliveryState;
 use checkrein::domain::id::RunId;
 use checkrein::domain::run::{LabelledRun, Phase};
 use checkrein::engine::{ApprovalFilter, Result, RunFilter, Window};
 
 use crate::client::{Client, ticket_of};
-use crate::commands::AGENTS;
-use crate::model::{Agent, Approval, Run, Step, Ticket, Visible, Webhook};
+use crate::commands::{AGENTS, SUBJECTS};
+use crate::model::{
+    Account, Agent, Approval, Balance, Caps, Hold, Run, Spend, Step, Ticket, Visible, Webhook,
+    plain,
+};
 
-/// Also teaches the client the ids whose answers a crash kept from it.
+/// The part of a reading that depends on the time: halting orphans, and today's books.
+pub async fn present(client: Client) -> Result<BTreeMap<Account, Balance>> {
+    let running = RunFilter { phase: Some(Phase::Running), ..RunFilter::default() };
+    for LabelledRun { run, .. } in
+        client.engine.runs(client.may(), running, Window::ALL).await?.items
+    {
+        if run.parent().is_some() {
+            checkpoint(&client, run.id).await?; // Any message would do.
+        }
+    }
+    let mut books = BTreeMap::new();
+    for (agent, subject) in AGENTS.iter().flat_map(|agent| SUBJECTS.map(|it| (agent, it))) {
+        match balances(&client, agent, subject).await {
+            Err(error) if error.is_not_found() => {}
+            found => books.extend(found?),
+        }
+    }
+    Ok(books)
+}
+
+pub async fn balances(
+    client: &Client,
+    agent: &str,
+    subject: &str,
+) -> Result<Vec<(Account, Balance)>> {
+    let standings = client.engine.spend(client.may(), agent, Some(subject.into())).await?;
+    let balances = standings.into_iter().map(|it| {
+        let balance = Balance { spent: spend(it.balance.spent), held: spend(it.balance.held) };
+        (Account::at(agent, it.subject.as_deref(), it.starts_at.millis()), balance)
+    });
+    Ok(balances.collect())
+}
+
+fn spend(spend: impl Into<budget::Spend>) -> Spend {
+    let budget::Spend { steps, tokens, usd } = spend.into();
+    Spend { steps, tokens, money: usd.units() as u64 }
+}
+
+/// The rest. Also teaches the client the ids whose answers a crash kept from it.
 pub async fn everything(client: Client) -> Result<Visible> {
     let (mut seen, mut agent_names) = (Visible::default(), BTreeMap::new());
     for name in AGENTS {
@@ -28,9 +71,10 @@ pub async fn everything(client: Client) -> Result<Visible> {
     }
     keys(&client, &mut seen).await?;
     let listed = client.engine.runs(client.may(), RunFilter::default(), Window::ALL).await?.items;
+    let ticket_of = |it: &LabelledRun| it.labels.goal.as_deref().unwrap().parse().unwrap();
+    client.known.borrow_mut().runs.extend(listed.iter().map(|it| (ticket_of(it), it.run.id)));
     for stored in &listed {
-        let ticket = stored.labels.goal.as_deref().unwrap().parse().unwrap();
-        client.known.borrow_mut().runs.insert(ticket, stored.run.id);
+        let ticket: Ticket = ticket_of(stored);
         let run = run(&client, stored, agent_names[&stored.run.agent]).await?;
         assert!(seen.runs.insert(ticket, run).is_none(), "run {ticket} was started twice");
     }
@@ -48,12 +92,18 @@ pub async fn everything(client: Client) -> Result<Visible> {
 pub fn agent(config: &AgentConfig) -> Agent {
     let limit =
         config.tools.iter().find_map(|tool| tool.policy.rate_limit.first().map(|own| own.rule));
+    let budget = |per_subject| {
+        let mut budgets = config.agent.settings.budgets.iter();
+        budgets.find(|it| it.per_subject == per_subject).and_then(|it| it.caps.tokens)
+    };
     Agent {
         version: config.agent.version,
         killed: config.agent.settings.kill_switch,
         deleted: config.agent.settings.deleted,
         max_steps: config.agent.settings.budget.steps,
         hourly_limit: limit.unwrap().max,
+        hourly_budget: budget(false),
+        subject_budget: budget(true),
     }
 }
 
@@ -76,15 +126,25 @@ async fn run(client: &Client, stored: &LabelledRun, agent: &str) -> Result<Run> 
     let (live, steps) = trace(client, stored.run.id).await?;
     assert_eq!(live, *stored, "the actor and the store disagree");
     let LabelledRun { run, labels } = live;
-    let checkpoint = match client.engine.checkpoint(client.may(), run.id).await {
-        Err(error) if error.code() == "not_found" => None,
-        found => Some(ticket_of(&found?.state)),
+    let (checkpoint, holds) = (checkpoint(client, run.id).await?, holds(client, run.id).await?);
+    let sum = |of: fn(&Hold) -> bool| {
+        holds.values().filter(|it| of(it)).fold(Spend::default(), |sum, it| sum + it.cost)
     };
+    let (shares, mut known) = (run.shares(), client.known.borrow_mut());
+    let sums = [shares.held, shares.lapsed].map(spend);
+    assert_eq!(sums, [sum(|_| true), sum(|it| it.lapsed)], "a run and its holds disagree");
+    known.met.extend(run.status.halt_reason().map(|reason| format!("a halt for {reason:?}")));
     Ok(Run {
         agent: agent.into(),
-        max_steps: run.budget.steps,
-        status: run.status,
-        tokens: run.spent.tokens + run.late.tokens,
+        subject: shares.subject.as_deref().map(Into::into),
+        ancestors: shares.ancestors.iter().map(|id| known.ticket_of(*id)).collect(),
+        has_children: shares.has_children,
+        caps: Caps { steps: run.budget.steps, tokens: run.budget.tokens },
+        status: plain(run.status),
+        spent: spend(run.spent),
+        late: spend(run.late),
+        holds,
+        held_below: spend(shares.held_below),
         updated_at: run.updated_at.millis(),
         ended_at: run.ended_at.map(|at| at.millis()),
         summary: labels.summary,
@@ -92,6 +152,31 @@ async fn run(client: &Client, stored: &LabelledRun, agent: &str) -> Result<Run> 
         checkpoint,
         approvals: BTreeMap::new(),
     })
+}
+
+async fn checkpoint(client: &Client, run: RunId) -> Result<Option<Ticket>> {
+    match client.engine.checkpoint(client.may(), run).await {
+        Err(error) if error.code() == "not_found" => Ok(None),
+        found => Ok(Some(ticket_of(&found?.state))),
+    }
+}
+
+pub fn ticket_of_hold(cost: Cost) -> Ticket {
+    spend(cost).money
+}
+
+async fn holds(client: &Client, run: RunId) -> Result<BTreeMap<Ticket, Hold>> {
+    // A worker's resume could halt the run.
+    let viewer = Caller { role: Role::Viewer, ..client.admin }.may()?;
+    let open = client.engine.resume(viewer, run).await?.reservations.into_iter().map(|it| {
+        let ticket = ticket_of_hold(it.cost);
+        client.known.borrow_mut().reserved.entry(ticket).and_modify(|own| own.id = Some(it.id));
+        (
+            ticket,
+            Hold { cost: spend(it.cost), expires_at: it.expires_at.millis(), lapsed: it.lapsed },
+        )
+    });
+    Ok(open.collect())
 }
 
 pub async fn trace(client: &Client, run: RunId) -> Result<(LabelledRun, Vec<Step>)> {
@@ -115,7 +200,7 @@ async fn approvals(client: &Client, seen: &mut Visible) -> Result<()> {
         for found in client.engine.approvals(client.may(), filter, Window::ALL).await?.items {
             assert_eq!(found.status(), status, "an approval is in the wrong list");
             let mut known = client.known.borrow_mut();
-            let run: Ticket = *known.runs.iter().find(|(_, id)| **id == found.run).unwrap().0;
+            let run = known.ticket_of(found.run);
             known.approvals.insert(ticket_of(&found.args), (run, found.id));
             let approval = Approval {
                 status,

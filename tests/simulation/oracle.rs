@@ -11,9 +11,17 @@ use crate::model::{Answer, Millis, State, Visible};
 
 pub const LOST: &str = "the recovered state is none that the model allows";
 
-/// One atomic command, as the model runs it.
+/// One turn of an actor, as the model runs it. Most are one record.
 pub type Effect = Rc<dyn Fn(&mut State, Millis) -> Answer>;
 pub type EffectId = u64;
+
+/// All that could be read at one time.
+pub struct Seen {
+    pub visible: Visible,
+    pub now: Millis,
+    /// The latest that the clock has read.
+    pub latest: Millis,
+}
 
 pub struct Oracle {
     worlds: Vec<World>,
@@ -44,6 +52,10 @@ impl World {
     fn after(&self, id: EffectId, (effect, now): &(Effect, Millis)) -> Self {
         let (mut next, mut state) = (self.clone(), State::clone(&self.state));
         let answer = effect(&mut state, *now);
+        for state in std::mem::take(&mut state.midway) {
+            let after = self.answers.keys().copied().collect();
+            next.landings.push(Rc::new(Landing { state: Rc::new(state), after }));
+        }
         next.answers.insert(id, (answer, state != *self.state));
         next.state = Rc::new(state);
         let after = next.answers.keys().copied().collect();
@@ -134,31 +146,35 @@ impl Oracle {
         }
     }
 
-    /// `seen` was read with nothing in flight. `latest` is the latest that the clock has read.
-    pub fn audit(&mut self, seen: &Visible, latest: Millis) -> Result<(), String> {
-        self.restart_from(&self.possible(), seen, latest, "the state is not the model's")
+    /// `seen` was read with nothing in flight.
+    pub fn audit(&mut self, seen: &Seen) -> Result<(), String> {
+        self.restart_from(&self.possible(), seen, "the state is not the model's")
     }
 
     /// `seen` was read after a crash.
-    pub fn recover(&mut self, seen: &Visible, latest: Millis) -> Result<(), String> {
+    pub fn recover(&mut self, seen: &Seen) -> Result<(), String> {
         let landings = self.worlds.iter().flat_map(|world| &world.landings);
         let states: Vec<_> = landings.map(|landing| landing.state.clone()).collect();
-        self.restart_from(&states, seen, latest, LOST)
+        self.restart_from(&states, seen, LOST)
     }
 
     fn restart_from(
         &mut self,
         states: &[Rc<State>],
-        seen: &Visible,
-        latest: Millis,
+        &Seen { ref visible, now, latest }: &Seen,
         complaint: &str,
     ) -> Result<(), String> {
-        let (seen, likely) = (seen.lasting(latest), self.likely());
-        let fitting = states.iter().filter(|state| state.visible.lasting(latest) == seen);
-        self.worlds = merged(fitting.cloned().map(World::at));
+        let (seen, likely) = (visible.lasting(now, latest), self.likely());
+        let read = |state: &Rc<State>| {
+            let mut state = State::clone(state);
+            state.reach_below(None, now); // As the reader has done.
+            State { midway: Vec::new(), ..state }
+        };
+        let fitting = states.iter().map(read).filter(|it| it.visible.lasting(now, latest) == seen);
+        self.worlds = merged(fitting.map(Rc::new).map(World::at));
         self.unanswered.clear();
         if self.worlds.is_empty() {
-            let difference = first_difference(&seen, &likely.visible.lasting(latest));
+            let difference = first_difference(&seen, &read(&likely).visible.lasting(now, latest));
             return Err(format!("{complaint}; against its latest state:\n{difference}"));
         }
         Ok(())
@@ -168,7 +184,9 @@ impl Oracle {
 fn first_difference(seen: &Visible, model: &Visible) -> String {
     let parts = |it: &Visible| {
         let runs = it.runs.iter().map(|run| format!("run {run:?}"));
-        runs.chain([format!("{:?}", it.agents), format!("keys {:?}", it.keys)]).collect::<Vec<_>>()
+        let rest =
+            [format!("{:?}", it.agents), format!("{:?}", it.books), format!("{:?}", it.keys)];
+        runs.chain(rest).collect::<Vec<_>>()
     };
     let differing = parts(seen).into_iter().zip(parts(model)).find(|(seen, model)| seen != model);
     differing.map(|(seen, model)| format!(" seen: {seen}\nmodel: {model}")).unwrap_or_default()

@@ -3,30 +3,53 @@
 use std::time::Duration;
 
 use checkrein::domain::agent::Edit;
-use checkrein::domain::tool::{Period, RateLimit, Tool};
+use checkrein::domain::budget::Budget;
+use checkrein::domain::spending::SharedBudget;
+use checkrein::domain::tool::{MaxTotal, Period, RateLimit, RequiresPrior, Tool};
 use checkrein::engine::SavedAgent;
 use serde_json::json;
 
 use super::approvals::TIMEOUT;
 use super::{Choice, Dice, Request};
 use crate::client::idempotency;
+use crate::invariants::CAREFUL;
 use crate::model::{Agent, Answer};
 use crate::observe;
 
 pub const AGENTS: [&str; 2] = ["billing", "support"];
-pub const CHOICES: &[Choice] = &[(3, save), (3, kill_switch), (1, delete), (2, read)];
+pub const SUBJECTS: [&str; 2] = ["c_1", "c_2"];
+/// In an hour.
+pub const PAID_PER_ORDER: u64 = 12;
+pub const ASKED_PER_RUN: u64 = 18;
+pub const MOST_POLLS: u64 = 1;
+pub const CHOICES: &[Choice] = &[(4, save), (4, kill_switch), (1, delete), (2, read)];
 
-/// `look` is free, `pay` is counted, `ask` is counted and needs a person, and `wrong` is blocked.
-fn tools(max: u64) -> [Tool; 4] {
-    let tool = |name: &str, kind| Tool::new(name.into(), json!({"type": kind}).into());
-    let counted = |name| {
-        let mut tool = tool(name, "object");
+/// `look` is free, `pay` is counted, `ask` is counted and needs a person, `wrong` is blocked,
+/// `poll` may not be repeated, and `refund` must follow a `look` at its order.
+fn tools(max: u64) -> [Tool; 6] {
+    let tool = |name: &str| Tool::new(name.into(), json!({"type": "object"}).into());
+    let counted = |name, limit: u64, period, by: Option<&str>| {
+        let (mut tool, limit, by) = (tool(name), json!(limit).into(), by.map(Into::into));
         tool.policy.rate_limit = vec![RateLimit { max, period: Period::Hourly }.into()];
+        tool.policy.max_total = vec![MaxTotal { field: "amount".into(), limit, period, by }.into()];
         tool
     };
-    let ask = Tool { requires_approval: true, ..counted("ask") };
+    let pay = counted("pay", PAID_PER_ORDER, Some(Period::Hourly), Some("order"));
+    let ask = Tool { requires_approval: true, ..counted("ask", ASKED_PER_RUN, None, None) };
     let wrong = Tool::new("wrong".into(), json!({"type": "object", "required": ["x"]}).into());
-    [tool("look", "object"), counted("pay"), ask, wrong]
+    let (mut poll, mut refund) = (tool("poll"), tool("refund"));
+    poll.policy.max_repeats = Some(MOST_POLLS);
+    let prior = RequiresPrior { tool: "look".into(), same: vec!["order".into()] };
+    refund.policy.requires_prior = vec![prior.into()];
+    [tool("look"), pay, ask, wrong, poll, refund]
+}
+
+fn budget(period: Period, per_subject: bool, tokens: Option<u64>) -> Option<SharedBudget> {
+    tokens.map(|_| SharedBudget {
+        period,
+        per_subject,
+        caps: Budget { tokens, ..Budget::default() },
+    })
 }
 
 fn change(agent: &mut Agent, to: Agent) -> Answer {
@@ -43,8 +66,15 @@ fn summary(saved: SavedAgent) -> String {
 fn save(dice: &mut Dice) -> Option<Request> {
     let (name, key) = (dice.random.choice(AGENTS)?, dice.key());
     let max_steps = dice.random.choice([None, None, Some(4), Some(12)])?;
-    let hourly_limit = dice.random.u64(1..7);
+    let hourly_limit = dice.either([1, 2, 4, 6], CAREFUL.hourly_calls)?;
+    let hourly_budget = dice.either([None, Some(50), Some(200)], Some(CAREFUL.hourly_budget))?;
+    let subject_budget = dice.either([None, Some(50), Some(300)], Some(CAREFUL.subject_budget))?;
+    let budgets =
+        [budget(Period::Hourly, false, hourly_budget), budget(Period::Daily, true, subject_budget)];
+    let saved =
+        Agent { max_steps, hourly_limit, hourly_budget, subject_budget, ..Agent::default() };
     let edit = Edit {
+        budgets: Some(budgets.into_iter().flatten().collect()),
         max_steps: Some(max_steps),
         tools: Some(tools(hourly_limit).into()),
         approval_timeout: Some(Some(Duration::from_millis(TIMEOUT))),
@@ -57,7 +87,7 @@ fn save(dice: &mut Dice) -> Option<Request> {
         move |state, _| {
             state.once(key, |state| {
                 let agent = state.visible.agents.entry(name.into()).or_default();
-                change(agent, Agent { deleted: false, max_steps, hourly_limit, ..*agent })
+                change(agent, Agent { version: agent.version, killed: agent.killed, ..saved })
             })
         },
         async move |client| {

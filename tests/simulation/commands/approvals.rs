@@ -9,11 +9,11 @@ use checkrein::domain::run::{Choice as Verdict, Review, Status};
 
 use super::{Asked, Choice, Dice, Request};
 use crate::client::{idempotency, ticket_of};
-use crate::model::{Approval, MINUTE, Millis, State, Ticket};
+use crate::model::{Approval, MINUTE, Millis, State, Ticket, is_cap};
 use crate::oracle::Effect;
 
 pub const TIMEOUT: Millis = 10 * MINUTE;
-pub const CHOICES: &[Choice] = &[(10, decide), (7, claim), (2, read), (4, sweep)];
+pub const CHOICES: &[Choice] = &[(12, decide), (9, claim), (2, read), (4, sweep)];
 
 pub fn awaits_step(approval: &Approval) -> bool {
     approval.status == Approved && !approval.logged
@@ -37,11 +37,22 @@ pub fn expire_if_due(
 
 /// Whether a call that was permitted may still go ahead.
 pub fn brakes(state: &mut State, run: Ticket) -> Result<(), &'static str> {
-    match (state.agent_of(run)?.killed, state.run(run)?.status) {
-        (true, _) => Err("kill_switch"),
-        (_, Status::Failed | Status::Halted(_)) => Err("run_stopped"),
-        _ => Ok(()),
+    let line = state.line(run);
+    let refusals = [
+        (state.is_killed(&[run]), "kill_switch"),
+        (matches!(state.run(run)?.status, Status::Failed | Status::Halted(_)), "run_stopped"),
+        (state.is_killed(&line), "kill_switch"),
+        (state.passed_down(&line[1..]).is_some(), "run_stopped"),
+    ];
+    refusals.into_iter().find(|(applies, _)| *applies).map_or(Ok(()), |(_, code)| Err(code))
+}
+
+/// The same, after halting the run if a budget that it shares is used up.
+pub fn refuse_dispatch(state: &mut State, run: Ticket, now: Millis) -> Result<(), &'static str> {
+    if let Some(reason) = state.brake(run, now).filter(|reason| is_cap(*reason)) {
+        state.halt(run, reason, now);
     }
+    brakes(state, run)
 }
 
 fn decide(dice: &mut Dice) -> Option<Request> {
@@ -50,12 +61,14 @@ fn decide(dice: &mut Dice) -> Option<Request> {
     let request = Request::new(
         "decide",
         move |state, now| {
-            state.run(run)?;
+            state.reach(run, now)?;
             state.once(key, |state| {
                 expire_if_due(state, run, asked, now)?;
-                let killed = state.agent_of(run)?.killed;
+                let brakes = brakes(state, run);
                 match state.approval(run, asked)?.status {
-                    Pending if killed && status == Approved => return Err("kill_switch"),
+                    Pending if status == Approved => {
+                        brakes.map(|()| state.resolve(run, asked, status, now))?
+                    }
                     Pending => state.resolve(run, asked, status, now),
                     decided if decided != status => return Err("already_decided"),
                     _ => {}
@@ -82,15 +95,17 @@ fn claim(dice: &mut Dice) -> Option<Request> {
     let request = Request::new(
         "claim",
         move |state, now| {
+            state.reach(run, now)?;
             expire_if_due(state, run, asked, now)?;
-            brakes(state, run)?;
+            state.end_record();
+            refuse_dispatch(state, run, now)?;
             state.once(key, |state| {
                 match state.approval(run, asked)? {
                     it if it.status != Approved => return Err("not_approved"),
                     it if it.claimed || it.logged => return Err("already_claimed"),
                     it => it.claimed = true,
                 }
-                state.run(run)?.updated_at = now;
+                state.write(run, now);
                 Ok(asked.to_string())
             })
         },
@@ -107,6 +122,7 @@ fn read(dice: &mut Dice) -> Option<Request> {
     Some(Request::new(
         "read approval",
         move |state, now| {
+            state.reach(run, now)?;
             expire_if_due(state, run, asked, now)?;
             state.approval(run, asked).map(|it| format!("{:?} {}", it.status, it.claimed))
         },
@@ -124,7 +140,12 @@ fn sweep(dice: &mut Dice) -> Option<Request> {
         due.extend(asked.map(|(&asked, _)| (run, asked)));
     }
     let effects = due.into_iter().map(|(run, asked)| -> Effect {
-        Rc::new(move |state, now| expire_if_due(state, run, asked, now).map(|()| String::new()))
+        Rc::new(move |state, now| {
+            if is_due(state.approval(run, asked)?, now) {
+                state.reach(run, now)?;
+            }
+            expire_if_due(state, run, asked, now).map(|()| String::new())
+        })
     });
     Request::sweep("sweep", effects.collect(), async |it| it.engine.sweep_approvals(it.may()).await)
 }

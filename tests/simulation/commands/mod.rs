@@ -6,25 +6,27 @@
 
 mod agents;
 mod approvals;
+mod budgets;
+mod dice;
 mod guards;
 mod keys;
 mod runs;
+mod starts;
 mod steps;
 mod webhooks;
 
 use std::rc::Rc;
 
-use checkrein::domain::id::{ApprovalId, RunId};
-use checkrein::domain::run::Status;
 use checkrein::engine;
-use fastrand::Rng;
 use futures_util::future::LocalBoxFuture;
 
-pub use self::agents::AGENTS;
+pub use self::agents::{AGENTS, ASKED_PER_RUN, PAID_PER_ORDER, SUBJECTS};
+pub use self::dice::Dice;
+use self::dice::{Asked, Held};
 pub use self::runs::RETENTION;
 pub use self::webhooks::check_outbox;
 use crate::client::Client;
-use crate::model::{Answer, Millis, Run, State, Ticket, Visible};
+use crate::model::{Answer, Millis, State, Ticket};
 use crate::oracle::Effect;
 
 /// A weight, and a maker of requests, which gives none if it has nothing to aim at.
@@ -33,7 +35,9 @@ type Choice = (u32, fn(&mut Dice) -> Option<Request>);
 const FAMILIES: &[&[Choice]] = &[
     agents::CHOICES,
     keys::CHOICES,
+    starts::CHOICES,
     runs::CHOICES,
+    budgets::CHOICES,
     steps::CHOICES,
     guards::CHOICES,
     approvals::CHOICES,
@@ -59,6 +63,28 @@ pub const ANSWERS: &[&str] = &[
     "sweep: ok",
     "resume: ok",
     "read trace: ok",
+    "start child: ok",
+    "start child: run_stopped",
+    "start: budget_exhausted",
+    "erase: conflict",
+    "reserve: ok",
+    "reserve: budget_exhausted",
+    "settle: ok",
+    "release: ok",
+    "lapse: ok",
+    "top up: ok",
+    "read spend: ok",
+    "look is stopped by schema",
+    "pay is stopped by rate_limit",
+    "pay is stopped by max_total",
+    "ask is stopped by max_total",
+    "poll is stopped by max_repeats",
+    "refund is stopped by requires_prior",
+    "a halt for BudgetTokens",
+    "a halt for Parent",
+    "a halt for ParentAtCap",
+    "a halt for Shared(Tokens, Agent)",
+    "a halt for Shared(Tokens, Subject)",
 ];
 
 /// The oracle tries every order of a sweep's effects, so it has to be a short one.
@@ -71,15 +97,19 @@ pub type Answers = Vec<Option<Answer>>;
 pub struct Request {
     pub name: &'static str,
     pub ticket: Ticket,
-    /// One for each record that it may write.
+    /// One for each turn of an actor that it may take.
     pub effects: Vec<Effect>,
     pub in_order: bool,
     pub send: Rc<dyn Fn(Client) -> LocalBoxFuture<'static, Answers>>,
     pub is_keyed: bool,
     /// It goes alone, once all before it is folded.
     pub needs_calm: bool,
-    /// It may hold a rate-limit slot and give it back, which can block a call that races it.
-    holds_slot: bool,
+    /// It goes on after a fold, so nothing is sent and no time passes until it is answered.
+    pub waits_for_fold: bool,
+    /// The runs whose descendants it asks the store for, if they have any.
+    looks_below: Vec<Ticket>,
+    /// It starts a child.
+    adopts: bool,
 }
 
 impl Request {
@@ -102,9 +132,18 @@ impl Request {
             let send = send.clone();
             Box::pin(async move { send(&client).await })
         };
-        let (ticket, is_keyed, needs_calm, holds_slot) = Default::default();
-        let send = Rc::new(send);
-        Self { name, ticket, effects, in_order: true, send, is_keyed, needs_calm, holds_slot }
+        Self {
+            name,
+            ticket: 0,
+            effects,
+            in_order: true,
+            send: Rc::new(send),
+            is_keyed: false,
+            needs_calm: false,
+            waits_for_fold: false,
+            looks_below: Vec::new(),
+            adopts: false,
+        }
     }
 
     /// Work that the engine finds for itself, in an order of its own.
@@ -126,80 +165,24 @@ impl Request {
         Some(Self { is_keyed: key.is_some(), ..self })
     }
 
+    /// For each sending, since a run may have had children since the last.
+    pub fn fitted_to(self, possible: &[Rc<State>]) -> Self {
+        let runs = |run| possible.iter().filter_map(move |state| state.visible.runs.get(run));
+        let waits_for_fold = self.looks_below.iter().flat_map(runs).any(|run| run.has_children);
+        Self { waits_for_fold, needs_calm: self.needs_calm || waits_for_fold, ..self }
+    }
+
     pub fn may_race(&self, other: &Self) -> bool {
-        !(self.needs_calm || other.needs_calm || (self.holds_slot && other.holds_slot))
+        let could_make_wait = |one: &Self, it: &Self| one.adopts && !it.looks_below.is_empty();
+        !(self.needs_calm
+            || other.needs_calm
+            || could_make_wait(self, other)
+            || could_make_wait(other, self))
     }
 }
 
 fn answer(result: engine::Result<String>) -> Answer {
     result.map_err(|error| error.code())
-}
-
-/// What a maker of requests has to go on.
-pub struct Dice<'a> {
-    pub random: &'a mut Rng,
-    pub client: &'a Client,
-    /// A guess, to aim by. No request's meaning may depend on it.
-    pub state: &'a Visible,
-    pub possible: &'a [Rc<State>],
-    pub ticket: Ticket,
-    pub now: Millis,
-}
-
-impl Dice<'_> {
-    fn key(&mut self) -> Option<Ticket> {
-        self.random.bool().then_some(self.ticket)
-    }
-
-    fn one_in(&mut self, count: u8) -> bool {
-        self.random.u8(..count) == 0
-    }
-
-    /// Each run as it is in each possible state. A sweep finds its own work, so it must be
-    /// ready for any of them.
-    fn possible_runs(&self) -> impl Iterator<Item = (&Ticket, &Run)> {
-        self.possible.iter().flat_map(|state| &state.visible.runs)
-    }
-
-    /// Mostly one that is `wanted`, and otherwise any that the client has heard of.
-    fn among<T>(&mut self, mut all: Vec<T>, wanted: impl Fn(&T) -> bool) -> Option<T> {
-        if !self.one_in(8) {
-            all.retain(wanted);
-        }
-        self.random.choice(all)
-    }
-
-    fn run_that(&mut self, wanted: impl Fn(Status) -> bool) -> Option<(Ticket, RunId)> {
-        let (all, runs) =
-            (Vec::from_iter(self.client.known.borrow().runs.clone()), &self.state.runs);
-        self.among(all, |(run, _)| runs.get(run).is_some_and(|run| wanted(run.status)))
-    }
-
-    fn running(&mut self) -> Option<(Ticket, RunId)> {
-        self.run_that(|status| status == Status::Running)
-    }
-
-    fn approval_that(&mut self, wanted: impl Fn(&crate::model::Approval) -> bool) -> Option<Asked> {
-        let (known, runs) = (self.client.known.borrow(), &self.state.runs);
-        let asked = |(&asked, &(run, id)): (&Ticket, &(Ticket, ApprovalId))| Asked {
-            run,
-            run_id: known.runs[&run],
-            asked,
-            id,
-        };
-        self.among(known.approvals.iter().map(asked).collect(), |it| {
-            runs.get(&it.run).and_then(|run| run.approvals.get(&it.asked)).is_some_and(&wanted)
-        })
-    }
-}
-
-/// An approval, by the model's names and by the engine's.
-#[derive(Clone, Copy)]
-struct Asked {
-    run: Ticket,
-    run_id: RunId,
-    asked: Ticket,
-    id: ApprovalId,
 }
 
 pub fn choose(dice: &mut Dice) -> Request {

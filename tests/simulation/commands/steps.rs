@@ -3,69 +3,131 @@
 use std::rc::Rc;
 
 use checkrein::domain::id::RunId;
+use checkrein::domain::money::Money;
 use checkrein::domain::run::{Status, StepAnswer};
-use checkrein::domain::step::{Report, StepKind};
+use checkrein::domain::step::{Billing, Report, StepKind};
 use checkrein::engine::{BatchAnswer, BatchItem};
 
 use super::approvals::awaits_step;
-use super::guards::{self, TOOLS};
-use super::{Asked, Choice, Dice, Request, answer};
-use crate::client::{Client, idempotency, payload};
-use crate::model::{Answer, Millis, State, Ticket};
+use super::guards::{self, Call, TOOLS};
+use super::{Asked, Choice, Dice, Held, Request, answer};
+use crate::client::{Client, idempotency, order_of, payload};
+use crate::model::{Answer, Millis, Spend, State, Ticket, plain};
 use crate::observe;
 use crate::oracle::Effect;
 
 pub const CHOICES: &[Choice] =
-    &[(16, step), (3, approved_step), (5, checkpoint), (5, batch), (5, read)];
+    &[(18, step), (4, approved_step), (9, settle), (5, checkpoint), (5, batch), (5, read)];
 
-fn report(ticket: Ticket, approved: Option<Asked>) -> Report {
-    Report {
-        kind: if approved.is_some() { StepKind::ToolCall } else { StepKind::LlmTurn },
-        input: Some(payload(ticket)),
-        approval: approved.map(|it| it.id),
-        tokens: ticket,
-        ..Report::default()
+#[derive(Clone, Copy)]
+enum Kind {
+    Turn,
+    Look { failed: bool },
+    Approved(Asked),
+    Settling(Held),
+}
+
+#[derive(Clone, Copy)]
+struct NewStep {
+    run: Ticket,
+    ticket: Ticket,
+    key: Option<Ticket>,
+    tokens: u64,
+    kind: Kind,
+}
+
+impl NewStep {
+    fn new(dice: &mut Dice, run: Ticket, ticket: Ticket, key: Option<Ticket>, kind: Kind) -> Self {
+        let most = match kind {
+            _ if !dice.is_careful => 20,
+            Kind::Settling(held) => held.tokens,
+            _ => 0,
+        };
+        Self { run, ticket, key, tokens: dice.random.u64(most / 2..=most), kind }
+    }
+
+    fn settles(self) -> Option<Held> {
+        if let Kind::Settling(held) = self.kind { Some(held) } else { None }
+    }
+
+    fn report(self) -> Report {
+        let (input, cost) = (Some(payload(self.ticket)), Money::from_units(self.ticket.into()));
+        let turn = Report {
+            kind: StepKind::LlmTurn,
+            input,
+            tokens: self.tokens,
+            cost,
+            ..Report::default()
+        };
+        match self.kind {
+            Kind::Turn => turn,
+            Kind::Look { failed } => {
+                let (tool_name, error) = (Some("look".into()), failed.then(|| payload(0)));
+                Report { kind: StepKind::ToolCall, tool_name, error, ..turn }
+            }
+            Kind::Approved(it) => {
+                Report { kind: StepKind::ToolCall, approval: Some(it.id), ..turn }
+            }
+            Kind::Settling(held) => {
+                let billing = Billing { reservation: Some(held.id), ..Billing::default() };
+                Report { billing: Some(Box::new(billing)), ..turn }
+            }
+        }
+    }
+
+    fn effect(self, state: &mut State, now: Millis) -> Answer {
+        let Self { run, ticket, key, tokens, kind } = self;
+        let late = state.reach(run, now)?.status != Status::Running;
+        state.once(key, |state| {
+            match kind {
+                Kind::Approved(Asked { asked, .. }) => {
+                    let approval = state.approval(run, asked)?;
+                    approval.logged |= awaits_step(approval);
+                }
+                Kind::Look { failed: false } => _ = state.looked_at.insert((run, order_of(ticket))),
+                _ => {}
+            }
+            let spend = Spend { steps: 1, tokens, money: ticket };
+            let index = state.append(run, ticket, spend, self.settles().map(|it| it.ticket), now);
+            Ok(format!("{index} {late} {:?}", state.run(run)?.status))
+        })
     }
 }
 
-fn log(run: Ticket, ticket: Ticket, key: Option<Ticket>, approved: Option<Asked>) -> Effect {
-    Rc::new(move |state, now| {
-        let late = state.run(run)?.status != Status::Running;
-        state.once(key, |state| {
-            if let Some(Asked { asked, .. }) = approved {
-                let approval = state.approval(run, asked)?;
-                approval.logged |= awaits_step(approval);
-            }
-            let index = state.append(run, ticket, ticket, now);
-            Ok(format!("{index} {late} {:?}", state.run(run)?.status))
-        })
-    })
-}
-
 fn logged(StepAnswer { index, late, standing }: StepAnswer) -> String {
-    format!("{index} {late} {:?}", standing.status)
+    format!("{index} {late} {:?}", plain(standing.status))
 }
 
-fn send_step(dice: &mut Dice, run: (Ticket, RunId), approved: Option<Asked>) -> Option<Request> {
+fn send_step(dice: &mut Dice, (run, id): (Ticket, RunId), kind: Kind) -> Option<Request> {
     let (ticket, key) = (dice.ticket, dice.key());
-    let effects = vec![log(run.0, ticket, key, approved)];
-    let request = Request::of_many("step", effects, async move |client| {
-        let (report, key) = (report(ticket, approved), idempotency(key));
-        vec![Some(answer(
-            client.engine.log_step(client.may(), run.1, report, key).await.map(logged),
-        ))]
-    });
+    let step = NewStep::new(dice, run, ticket, key, kind);
+    let request = Request::new(
+        if step.settles().is_some() { "settle" } else { "step" },
+        move |state, now| step.effect(state, now),
+        async move |client| {
+            let logging = client.engine.log_step(client.may(), id, step.report(), idempotency(key));
+            let answer = logging.await?;
+            client.known.borrow_mut().closed.extend(step.settles().map(|held| held.ticket));
+            Ok(logged(answer))
+        },
+    );
     request.keyed(key)
 }
 
 fn step(dice: &mut Dice) -> Option<Request> {
-    let run = dice.running()?;
-    send_step(dice, run, None)
+    let (run, look) = (dice.running()?, Kind::Look { failed: dice.one_in(3) });
+    let kind = dice.random.choice([Kind::Turn, look])?;
+    send_step(dice, run, kind)
 }
 
 fn approved_step(dice: &mut Dice) -> Option<Request> {
     let approved = dice.approval_that(awaits_step)?;
-    send_step(dice, (approved.run, approved.run_id), Some(approved))
+    send_step(dice, (approved.run, approved.run_id), Kind::Approved(approved))
+}
+
+fn settle(dice: &mut Dice) -> Option<Request> {
+    let held = dice.hold()?;
+    send_step(dice, (held.run, held.run_id), Kind::Settling(held))
 }
 
 fn save(
@@ -75,7 +137,7 @@ fn save(
     key: Option<Ticket>,
     now: Millis,
 ) -> Answer {
-    state.run(run)?;
+    state.reach(run, now)?;
     state.once(key, |state| match state.run(run)? {
         run if matches!(run.status, Status::Completed | Status::Failed) => Err("run_stopped"),
         run if run.checkpoint > Some(ticket) => Err("stale_checkpoint"),
@@ -102,11 +164,11 @@ fn checkpoint(dice: &mut Dice) -> Option<Request> {
 
 /// One item of a batch, for the model and for the engine.
 pub struct Item {
-    pub run: (Ticket, RunId),
-    pub ticket: Ticket,
+    pub run: RunId,
     pub key: Option<Ticket>,
     pub effect: Effect,
     pub item: BatchItem,
+    pub call: Option<Call>,
 }
 
 fn batch(dice: &mut Dice) -> Option<Request> {
@@ -115,22 +177,28 @@ fn batch(dice: &mut Dice) -> Option<Request> {
     let items = tickets.map(|ticket| {
         let key = is_keyed.then_some(ticket);
         let (effect, item): (Effect, _) = match dice.random.u8(..4) {
-            0 => return guards::item(run, TOOLS[dice.random.usize(..TOOLS.len())], ticket, key),
+            0 => {
+                let tool = TOOLS[dice.random.usize(..TOOLS.len())];
+                return guards::item(dice, run, tool, ticket, key);
+            }
             1 => (
                 Rc::new(move |state, now| save(state, run.0, ticket, key, now)),
                 BatchItem::Checkpoint { state: payload(ticket), cursor: Some(ticket) },
             ),
-            _ => (log(run.0, ticket, key, None), BatchItem::Step(report(ticket, None))),
+            _ => {
+                let step = NewStep::new(dice, run.0, ticket, key, Kind::Turn);
+                (Rc::new(move |state, now| step.effect(state, now)), BatchItem::Step(step.report()))
+            }
         };
-        Item { run, ticket, key, effect, item }
+        Item { run: run.1, key, effect, item, call: None }
     });
     Some(Request { is_keyed, ..send_batch("batch", items.collect()) })
 }
 
 pub fn send_batch(name: &'static str, items: Vec<Item>) -> Request {
     let effects = items.iter().map(|item| item.effect.clone()).collect();
-    let request = Request::of_many(name, effects, async move |client: &Client| {
-        let sent = items.iter().map(|it| (it.run.1, it.item.clone(), idempotency(it.key)));
+    Request::of_many(name, effects, async move |client: &Client| {
+        let sent = items.iter().map(|it| (it.run, it.item.clone(), idempotency(it.key)));
         let answers = match client.engine.batch(client.may(), sent.collect()).await {
             Ok(answers) => answers,
             Err(error) => return vec![Some(Err(error.code())); items.len()],
@@ -138,22 +206,25 @@ pub fn send_batch(name: &'static str, items: Vec<Item>) -> Request {
         let summary = |item: &Item, answer| match answer {
             BatchAnswer::Step(step) => logged(step),
             BatchAnswer::Checkpoint(mark) => mark.updated_at.millis().to_string(),
-            BatchAnswer::Guard(verdict) => guards::heard(client, item.run.0, item.ticket, verdict),
+            BatchAnswer::Guard(verdict) => item.call.as_ref().unwrap().heard(client, verdict),
         };
         let answers = items.iter().zip(answers);
         answers.map(|(item, it)| Some(answer(it.map(|it| summary(item, it))))).collect()
-    });
-    Request { holds_slot: true, ..request }
+    })
 }
 
 fn read(dice: &mut Dice) -> Option<Request> {
     let (run, id) = dice.run_that(|_| true)?;
     let request = Request::new(
         "read trace",
-        move |state, _| state.run(run).map(|run| format!("{:?} {:?}", run.status, run.steps)),
+        move |state, now| {
+            state.reach(run, now)?;
+            state.lapse(run, now);
+            state.run(run).map(|run| format!("{:?} {:?}", run.status, run.steps))
+        },
         async move |client| {
             let (run, steps) = observe::trace(client, id).await?;
-            Ok(format!("{:?} {steps:?}", run.run.status))
+            Ok(format!("{:?} {steps:?}", plain(run.run.status)))
         },
     );
     Some(request)

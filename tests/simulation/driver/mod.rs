@@ -10,10 +10,11 @@ use fastrand::Rng;
 
 use crate::client::{Client, Known};
 use crate::commands::{self, Dice, Request};
+use crate::invariants;
 use crate::machine::Machine;
-use crate::model::{DAY, Millis, Ticket, Visible};
+use crate::model::{DAY, Millis, State, Ticket, Visible};
 use crate::observe;
-use crate::oracle::Oracle;
+use crate::oracle::{Oracle, Seen};
 use crate::sabotage::Sabotage;
 use crate::stepping::{finish, settle};
 
@@ -41,6 +42,7 @@ pub const EVENTS: &[&str] = &[
 ];
 
 const CRASHES: usize = 10;
+const ROUNDS_TO_ANSWER: usize = 10;
 const STORY_LINES: usize = 60;
 
 /// How often each thing happened.
@@ -141,19 +143,31 @@ impl<'a> Simulation<'a> {
         let mut life = Life { client, machinery, traffic: Traffic::default() };
 
         let seen = self.look(&mut life).await.map_err(|error| format!("a read failed: {error}"))?;
-        self.oracle.recover(&seen, self.machine.latest)?;
-        commands::check_outbox(&life.client, &seen)?;
+        self.check(&seen)?;
+        self.oracle.recover(&seen)?;
+        commands::check_outbox(&life.client, &seen.visible)?;
         Ok(life)
     }
 
-    /// Reading approvals expires those that are due, so the clock is hidden meanwhile.
-    async fn look(&mut self, life: &mut Life) -> checkrein::engine::Result<Visible> {
-        let now = self.machine.now();
+    /// Reading expires the approvals and holds that are due, so the clock is hidden meanwhile.
+    async fn look(&mut self, life: &mut Life) -> checkrein::engine::Result<Seen> {
+        let (now, latest) = (self.machine.now(), self.machine.latest);
+        let books = finish(&mut life.machinery, observe::present(life.client.clone())).await?;
         self.machine.set_clock(0);
-        let reading = observe::everything(life.client.clone());
-        let seen = finish(&mut life.machinery, reading).await;
+        let rest = finish(&mut life.machinery, observe::everything(life.client.clone())).await;
         self.machine.set_clock(now);
-        seen
+        Ok(Seen { visible: Visible { books, ..rest? }, now, latest })
+    }
+
+    fn is_careful(&self) -> bool {
+        self.seed % 2 == 1
+    }
+
+    fn check(&mut self, seen: &Seen) -> Result<(), String> {
+        for met in std::mem::take(&mut self.known.borrow_mut().met) {
+            *self.tally.entry(met).or_default() += 1;
+        }
+        invariants::check(&seen.visible, &self.known.borrow(), self.is_careful())
     }
 
     async fn work(&mut self, life: &mut Life) -> End {
@@ -234,19 +248,32 @@ impl<'a> Simulation<'a> {
 
     /// Answers everything that is in flight, and lets the store catch up.
     async fn flush(&mut self, life: &mut Life) -> Result<(), End> {
-        self.step(life, |it| it.write().map(drop))?;
-        match life.traffic.collect(&mut self.oracle, &mut self.story, self.tally).await? {
-            Some(error) => Err(self.blame(&error)),
-            None if life.traffic.is_empty() => self.step(life, |it| it.fold(Durability::Visible)),
-            None => Err(String::from("a request was never answered").into()),
+        for _ in 0..ROUNDS_TO_ANSWER {
+            self.step(life, |it| it.write().map(drop))?;
+            let heard = life.traffic.collect(&mut self.oracle, &mut self.story, self.tally).await?;
+            heard.map_or(Ok(()), |error| Err(self.blame(&error)))?;
+            self.step(life, |it| it.fold(Durability::Visible))?;
+            if life.traffic.is_empty() {
+                return Ok(());
+            }
+            settle().await;
         }
+        Err(String::from("a request was never answered").into())
     }
 
     async fn audit(&mut self, life: &mut Life) -> Result<(), End> {
         self.flush(life).await?;
+        // The reading may crash after halting some orphans.
+        let halt_orphans = |state: &mut State, now| {
+            state.reach_below(None, now);
+            Ok(String::new())
+        };
+        let halting = self.oracle.register(Rc::new(halt_orphans), self.machine.now());
+        self.oracle.interleave(&[vec![halting]]);
         let seen = self.look(life).await.map_err(|error| self.blame(&error))?;
+        self.check(&seen)?;
         self.note("an audit");
-        Ok(self.oracle.audit(&seen, self.machine.latest)?)
+        Ok(self.oracle.audit(&seen)?)
     }
 
     /// Sends one request, or a few that race.
@@ -268,9 +295,13 @@ impl<'a> Simulation<'a> {
 
     async fn send_together(&mut self, life: &mut Life, burst: Vec<Request>) -> Result<(), End> {
         self.story.extend(burst.iter().map(|it| format!("> {} #{}", it.name, it.ticket)));
+        let waits_for_fold = burst.iter().any(|request| request.waits_for_fold);
         let (now, may_be_full) = (self.machine.now(), self.machine.is_tight());
         let refused =
             life.traffic.send(burst, &life.client, &mut self.oracle, &mut self.random, now).await;
+        if waits_for_fold {
+            self.flush(life).await?;
+        }
         if refused > 0 {
             self.note("refused: disk_full");
             if !may_be_full {
@@ -282,6 +313,10 @@ impl<'a> Simulation<'a> {
     }
 
     fn choose(&mut self, life: &Life) -> Request {
+        self.repeat_or_roll(life).fitted_to(&self.oracle.possible())
+    }
+
+    fn repeat_or_roll(&mut self, life: &Life) -> Request {
         let count = self.repeatable.len();
         if count > 0 && self.random.u8(..7) == 0 {
             self.note("a repeat");
@@ -291,6 +326,7 @@ impl<'a> Simulation<'a> {
         // A batch takes a ticket for each of its items.
         self.last_ticket += 10;
         let request = commands::choose(&mut Dice {
+            is_careful: self.is_careful(),
             random: &mut self.random,
             client: &life.client,
             state: &self.oracle.likely().visible,

@@ -3,11 +3,17 @@
 //! Things are named by the *ticket* of the request that made them, since ids are the engine's
 //! to choose.
 
+mod family;
+mod spending;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use checkrein::domain::approval::ApprovalStatus;
 use checkrein::domain::budget::HaltReason;
 use checkrein::domain::run::Status;
+
+pub use self::spending::{Account, Balance, Caps, Hold, Spend, is_cap, plain};
+use crate::client::amount_of;
 
 pub type Ticket = u64;
 pub type Millis = u64;
@@ -21,9 +27,44 @@ pub const DAY: Millis = 24 * HOUR;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct State {
     pub visible: Visible,
-    /// Calls by agent, tool and hour. These and the receipts show only in later answers.
-    pub calls: BTreeMap<(String, &'static str, u64), u64>,
+    /// This and the next few show only in later answers.
+    pub counters: BTreeMap<Counter, u64>,
     pub receipts: BTreeMap<Ticket, String>,
+    /// The accounts of each open hold.
+    pub held_in: BTreeMap<Ticket, Vec<Account>>,
+    /// Runs, and the orders for which they have logged a `look` that worked.
+    pub looked_at: BTreeSet<(Ticket, u64)>,
+    /// By run, the largest amount that its own schema for `look` lets through.
+    pub most_to_look_at: BTreeMap<Ticket, u64>,
+    /// Where a crash may land within the request at hand. The oracle takes these away.
+    pub midway: Vec<State>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Counter {
+    Calls {
+        agent: String,
+        tool: &'static str,
+        hour: u64,
+    },
+    Paid {
+        agent: String,
+        order: u64,
+        hour: u64,
+    },
+    Asked(Ticket),
+    /// By run and arguments.
+    Polls(Ticket, Ticket),
+}
+
+impl Counter {
+    pub fn calls(agent: &str, tool: &'static str, at: Millis) -> Self {
+        Self::Calls { agent: agent.into(), tool, hour: at / HOUR }
+    }
+
+    pub fn paid(agent: &str, order: u64, at: Millis) -> Self {
+        Self::Paid { agent: agent.into(), order, hour: at / HOUR }
+    }
 }
 
 /// All that can be read back.
@@ -32,6 +73,8 @@ pub struct Visible {
     pub keys: BTreeSet<Ticket>,
     pub agents: BTreeMap<String, Agent>,
     pub runs: BTreeMap<Ticket, Run>,
+    /// Only the present hour and day can be read, and only while there is a budget for them.
+    pub books: BTreeMap<Account, Balance>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -41,14 +84,24 @@ pub struct Agent {
     pub deleted: bool,
     pub max_steps: Option<u64>,
     pub hourly_limit: u64,
+    pub hourly_budget: Option<u64>,
+    pub subject_budget: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Run {
     pub agent: String,
-    pub max_steps: Option<u64>,
+    pub subject: Option<String>,
+    /// Its parent first.
+    pub ancestors: Vec<Ticket>,
+    pub has_children: bool,
+    pub caps: Caps,
     pub status: Status,
-    pub tokens: u64,
+    /// Its descendants' spend is in both of these.
+    pub spent: Spend,
+    pub late: Spend,
+    pub holds: BTreeMap<Ticket, Hold>,
+    pub held_below: Spend,
     pub updated_at: Millis,
     pub ended_at: Option<Millis>,
     pub summary: Option<String>,
@@ -82,9 +135,16 @@ pub struct Webhook {
 }
 
 impl Visible {
-    /// Leaves out what the store is free to have dropped once the clock has read `latest`.
-    pub fn lasting(&self, latest: Millis) -> Self {
+    /// Leaves out what cannot be read `now`, and what the store is free to have dropped once the
+    /// clock has read `latest`.
+    pub fn lasting(&self, now: Millis, latest: Millis) -> Self {
         let mut lasting = self.clone();
+        lasting.books.retain(|account, balance| {
+            let (agent, subject) = (&self.agents[&account.agent], account.subject.as_deref());
+            let budget = if subject.is_some() { agent.subject_budget } else { agent.hourly_budget };
+            let is_present = *account == Account::at(&account.agent, subject, now);
+            budget.is_some() && is_present && *balance != Balance::default()
+        });
         for approval in lasting.runs.values_mut().flat_map(|run| run.approvals.values_mut()) {
             let is_kept = |at| at + 7 * DAY >= latest;
             approval.webhooks.retain(|_, webhook| webhook.delivered_at.is_none_or(is_kept));
@@ -102,18 +162,22 @@ impl State {
         self.visible.runs.get_mut(&run).ok_or("not_found")
     }
 
-    pub fn agent_of(&mut self, run: Ticket) -> Result<Agent, &'static str> {
-        let name = self.run(run)?.agent.clone();
-        self.agent(&name).copied()
+    /// For a change that makes the run look active.
+    pub fn write(&mut self, run: Ticket, now: Millis) -> &mut Run {
+        let run = self.run(run).unwrap();
+        run.updated_at = now;
+        run
+    }
+
+    /// What the request has done so far is a record of its own.
+    pub fn end_record(&mut self) {
+        let mut midway = std::mem::take(&mut self.midway);
+        midway.push(self.clone());
+        self.midway = midway;
     }
 
     pub fn approval(&mut self, run: Ticket, asked: Ticket) -> Result<&mut Approval, &'static str> {
         self.run(run)?.approvals.get_mut(&asked).ok_or("not_found")
-    }
-
-    pub fn calls(&mut self, run: Ticket, tool: &'static str, at: Millis) -> &mut u64 {
-        let agent = self.visible.runs[&run].agent.clone();
-        self.calls.entry((agent, tool, at / HOUR)).or_default()
     }
 
     /// A command that succeeded and changed something gives its first answer ever after.
@@ -130,19 +194,37 @@ impl State {
         Ok(answer)
     }
 
-    /// Adds a step, and halts the run if that is due. Gives the step's index.
-    pub fn append(&mut self, run: Ticket, ticket: Ticket, tokens: u64, now: Millis) -> usize {
-        let killed = self.agent_of(run).unwrap().killed;
-        let this = self.run(run).unwrap();
+    /// The same for a command that writes a record even if it changes nothing.
+    pub fn once_even_if_idle(
+        &mut self,
+        key: Option<Ticket>,
+        command: impl Fn(&mut Self) -> Answer,
+    ) -> Answer {
+        let answer = self.once(key, command)?;
+        self.receipts.extend(key.map(|key| (key, answer.clone())));
+        Ok(answer)
+    }
+
+    /// Adds a step, and halts the run and its ancestors if that is due. Gives the step's index.
+    pub fn append(
+        &mut self,
+        run: Ticket,
+        ticket: Ticket,
+        spend: Spend,
+        settles: Option<Ticket>,
+        now: Millis,
+    ) -> usize {
+        let (halt, this) = (self.halt_after(run, spend, now), self.write(run, now));
         let (index, late) = (this.steps.len(), this.status != Status::Running);
         this.steps.push(Step { ticket, at: now, late });
-        (this.tokens, this.updated_at) = (this.tokens + tokens, now);
-        if killed {
-            self.stop(run, Status::Halted(HaltReason::KillSwitch), None, now);
-        } else if this.max_steps == Some(index as u64 + 1) {
-            self.stop(run, Status::Halted(HaltReason::BudgetSteps), None, now);
-        }
+        let held_in = settles.and_then(|hold| self.release(run, hold, now));
+        self.charge(run, spend, held_in.unwrap_or_default(), now);
+        halt.into_iter().for_each(|reason| self.halt(run, reason, now));
         index
+    }
+
+    pub fn halt(&mut self, run: Ticket, reason: HaltReason, now: Millis) {
+        self.stop(run, Status::Halted(reason), None, now);
     }
 
     pub fn stop(&mut self, run: Ticket, status: Status, summary: Option<String>, now: Millis) {
@@ -159,6 +241,7 @@ impl State {
         }
     }
 
+    /// Its holds stay where they are, as spend that is presumed.
     pub fn erase(&mut self, run: Ticket, now: Millis) {
         for asked in self.pending(run) {
             self.resolve(run, asked, ApprovalStatus::Expired, now);
@@ -172,13 +255,14 @@ impl State {
     }
 
     pub fn resolve(&mut self, run: Ticket, asked: Ticket, status: ApprovalStatus, now: Millis) {
-        self.run(run).unwrap().updated_at = now;
+        let agent = self.write(run, now).agent.clone();
         let approval = self.approval(run, asked).unwrap();
         approval.status = status;
         approval.webhooks.insert("agent.approval_resolved", Webhook::default());
         if status != ApprovalStatus::Approved {
-            let asked_at = approval.asked_at;
-            *self.calls(run, "ask", asked_at) -= 1;
+            let calls = Counter::calls(&agent, "ask", approval.asked_at);
+            *self.counters.get_mut(&calls).unwrap() -= 1;
+            *self.counters.get_mut(&Counter::Asked(run)).unwrap() -= amount_of(asked);
         }
     }
 }
