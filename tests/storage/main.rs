@@ -10,6 +10,7 @@ mod backup;
 mod connections;
 mod damage;
 mod expiry;
+mod families;
 mod full_disk;
 mod history;
 mod memory;

@@ -154,18 +154,25 @@ impl RunActor {
         let change = self.journal.commit(engine, now, change, idempotency, kept(&answer));
 
         let (own, charges) = split(change);
+        let mut unlocked = Vec::new();
         for event in &own {
             let owner = match event {
                 RunEvent::SlotTaken(_) => own_agent,
                 RunEvent::Booked(entry) => entry.0.agent,
                 _ => continue,
             };
-            locked
-                .of(owner)
-                .into_iter()
-                .for_each(|shared| shared.apply(event, self.journal.last, now));
+            match locked.of(owner) {
+                Some(shared) => shared.apply(event, self.journal.last, now),
+                None => unlocked.push((owner, event)),
+            }
         }
         drop(locked);
+        // A hold outlives an erased ancestor, and must still leave the books of that run's agent.
+        for (owner, event) in unlocked {
+            if let Ok(agent) = engine.core.directory.agent(owner) {
+                agent.shared().apply(event, self.journal.last, now);
+            }
+        }
         self.absorb(engine, now, own);
         for (ancestor, events) in self.ancestors.iter_mut().filter_map(Borrowed::actor).zip(charges)
         {

@@ -1,0 +1,50 @@
+//! Erasing a run that has children.
+
+use checkrein::domain::agent::Edit;
+use checkrein::domain::budget::{Budget, Cost};
+use checkrein::domain::run::NewRun;
+use checkrein::domain::spending::SharedBudget;
+use checkrein::domain::tool::Period;
+use checkrein::engine::Options;
+
+use crate::world::{AGENT, DAY, World};
+
+#[test]
+fn retention_passes_over_a_parent_whose_child_still_runs() {
+    let world = World::with(Options { retention: Some(DAY), ..Options::default() });
+    let (parent, unrelated) = (world.start(), world.start());
+    let child = world.start_as(NewRun { parent: Some(parent), ..NewRun::default() });
+    world.end(parent);
+    world.end(unrelated);
+    world.pass(2 * DAY);
+    world.snapshot();
+    assert_eq!(world.wait(world.engine.apply_retention()).unwrap(), 1);
+    world.run(parent).unwrap();
+
+    world.end(child);
+    world.snapshot();
+    assert_eq!(world.wait(world.engine.apply_retention()).unwrap(), 1);
+    assert!(world.run(parent).unwrap_err().is_not_found());
+}
+
+#[test]
+fn a_hold_is_released_from_the_budget_of_an_erased_parents_agent() {
+    let world = World::new();
+    let (engine, caps) = (&world.engine, Budget { tokens: Some(100), ..Budget::default() });
+    let budget = SharedBudget { period: Period::Daily, per_subject: false, caps };
+    world.edit(Edit { budgets: Some(vec![budget]), ..Edit::default() });
+    world.wait(engine.save_agent(world.may(), "research".into(), Edit::default(), None)).unwrap();
+    let parent = world.start();
+    let new = NewRun { parent: Some(parent), ..NewRun::default() };
+    let child = world.wait(engine.start_run(world.may(), "research", new, None)).unwrap().run.id;
+    let cost = Cost { tokens: 60, ..Cost::default() };
+    let hold = world.wait(engine.reserve(world.may(), child, cost, None, None)).unwrap();
+    world.end(child);
+    world.end(parent);
+    world.wait(engine.erase_run(world.may(), parent)).unwrap();
+
+    let held = || world.wait(engine.spend(world.may(), AGENT, None)).unwrap()[0].balance.held;
+    assert_eq!(held(), cost);
+    world.wait(engine.release(world.may(), child, hold.id, None)).unwrap();
+    assert_eq!(held(), Cost::default());
+}
