@@ -120,7 +120,7 @@ impl Registry {
         for shard in &self.shards {
             let short_of_memory = self.held_bytes() > engine.core.options.run_memory_bytes;
             let (mut leaving, mut trimming) = (Vec::new(), Vec::new());
-            shard.lock().retain(|_, entry| {
+            shard.lock().retain(|id, entry| {
                 // Unlike a plain count, this sees all that the last holder wrote.
                 let Some(Entry { usage: unused, .. }) = Arc::get_mut(entry) else { return true };
                 let must_stay =
@@ -130,12 +130,13 @@ impl Registry {
                     self.held_bytes.fetch_sub(*unused.held_bytes.get_mut(), Relaxed);
                     leaving.push(entry.clone());
                 } else if short_of_memory && *unused.held_bytes.get_mut() > 0 {
-                    trimming.push(entry.clone());
+                    trimming.push((*id, entry.clone()));
                 }
                 stays
             });
             drop(leaving); // Outside the lock.
-            for entry in trimming {
+            trimming.sort_unstable_by_key(|(id, _)| *id); // So that a simulation can be replayed.
+            for (_, entry) in trimming {
                 let (held, for_actor) = (entry.clone(), engine.clone());
                 entry.mailbox.tell(engine, async move |actor| {
                     actor.iter_mut().for_each(|actor| held.usage.settle_memory(&for_actor, actor));
