@@ -130,3 +130,20 @@ fn budgets(seen: &Visible) -> Result<(), String> {
     }
     Ok(())
 }
+
+#[test]
+fn a_passed_budget_rate_limit_or_total_is_noticed() {
+    use crate::model::{Account, Balance, Spend};
+
+    let spent = Spend { tokens: CAREFUL.hourly_budget + 1, ..Spend::default() };
+    let books = [(Account::at("a", None, 0), Balance { spent, ..Balance::default() })].into();
+    assert!(check(&Visible { books, ..Visible::default() }, &Known::default(), true).is_err());
+
+    let paying = |args, calls| {
+        let paid = (0..calls).map(|_| Paid { agent: "a".into(), args, at: 0 }).collect();
+        check(&Visible::default(), &Known { paid, ..Known::default() }, true).is_ok()
+    };
+    let (cheap, dear) = (9, 8);
+    assert!(paying(cheap, CAREFUL.hourly_calls) && !paying(cheap, CAREFUL.hourly_calls + 1));
+    assert!(paying(dear, 1) && !paying(dear, 2));
+}

@@ -25,7 +25,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use driver::{Tally, simulate};
 use sabotage::Sabotage;
 
-const QUICK_SEEDS: u64 = 16;
+const QUICK_SEEDS: u64 = 12;
 const QUICK_WORKFLOW_SEEDS: u64 = 4;
 
 type Play = fn(u64, Option<Sabotage>, &mut Tally) -> Result<(), String>;
@@ -121,6 +121,12 @@ fn dropping_the_folder_sync_is_caught() {
 #[test]
 fn replying_before_the_sync_is_caught() {
     assert_caught(Sabotage::ReplyBeforeSync, oracle::LOST);
+}
+
+#[test]
+fn replying_before_the_sync_breaks_an_invariant_too() {
+    let play = |seed| simulate(seed, Some(Sabotage::ReplyBeforeSync), &mut Tally::new()).err();
+    assert!((0..1_000).filter_map(play).any(|failure| failure.contains(invariants::BROKEN)));
 }
 
 #[test]

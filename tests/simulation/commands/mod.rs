@@ -74,7 +74,7 @@ pub const ANSWERS: &[&str] = &[
     "lapse: ok",
     "top up: ok",
     "read spend: ok",
-    "look is stopped by schema",
+    "look is stopped by args_schema",
     "pay is stopped by rate_limit",
     "pay is stopped by max_total",
     "ask is stopped by max_total",
