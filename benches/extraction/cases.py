@@ -56,12 +56,13 @@ def cases():
         email = f"{name.lower().replace(' ', '.')}@{pick.choice(['mail', 'acme'])}.com"
         age, quantity = pick.randint(18, 90), pick.randint(2, 40)
         stars, cities = pick.choice([1, 2, 4, 5]), pick.sample(CITIES, 2)
-        sentiment, verb = ("positive", "love") if stars > 3 else ("negative", "hate")
+        review = Review(sentiment="positive" if stars > 3 else "negative", stars=stars)
+        verb = "love" if stars > 3 else "hate"
         for text, answer in [
             (f"Write to {name} at {email}.", Contact(name=name, email=email)),
             (f"{name} turned {age} last week.", Person(name=name, age=age)),
             (f"Please send us {quantity} {item}.", Order(item=item, quantity=quantity)),
-            (f"I {verb} these {item}. {stars} stars.", Review(sentiment=sentiment, stars=stars)),
+            (f"I {verb} these {item}. {stars} stars.", review),
             (f"We fly from {cities[0]} to {cities[1]}.", Trip(cities=cities)),
         ]:
             yield f"Extract the data: {text}", answer

@@ -20,7 +20,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import instructor
-import jsonschema
+import jsonschema  # type: ignore[import-untyped]
 import openai
 from cases import cases
 from instructor.core import InstructorError
@@ -42,14 +42,15 @@ def serving(command_for, **how):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     url, quiet = f"http://127.0.0.1:{port}", subprocess.DEVNULL
-    with subprocess.Popen(command_for(port), stdout=quiet, stderr=quiet, **how) as process:
+    command = command_for(port)
+    with subprocess.Popen(command, stdout=quiet, stderr=quiet, **how) as process:
         try:
             while True:
                 with contextlib.suppress(OSError):
                     call(f"{url}/health")
                     break
                 if process.poll() is not None:
-                    raise SystemExit(f"{process.args[0]} did not start")
+                    raise SystemExit(f"{command[0]} did not start")
                 time.sleep(0.1)
             yield url
         finally:

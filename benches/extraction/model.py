@@ -69,11 +69,13 @@ def convert(out):
     for name, weights in tensors(fetch("model.safetensors")):
         if (part := name.split(".")[-2]) in heads:
             weights = interleaved(weights, heads[part])
-        name = names.get_name(name, try_suffixes=(".weight",))
+        known_as = names.get_name(name, try_suffixes=(".weight",))
+        if known_as is None:
+            raise SystemExit(f"llama.cpp has no name for the tensor {name}")
         if weights.ndim == 1:
-            writer.add_tensor(name, weights)
+            writer.add_tensor(known_as, weights)
         else:
-            writer.add_tensor(name, gguf.quantize(weights, Q8), raw_dtype=Q8)
+            writer.add_tensor(known_as, gguf.quantize(weights, Q8), raw_dtype=Q8)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

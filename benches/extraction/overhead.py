@@ -7,6 +7,8 @@ import json
 import statistics
 import sys
 import time
+from collections.abc import Callable
+from functools import partial
 
 import instructor
 import openai
@@ -18,17 +20,19 @@ WARM_UP_CALLS = 50
 def main(library, url, seconds):
     http = openai.DefaultHttpxClient(trust_env=False)
     client = openai.OpenAI(base_url=url, api_key="none", max_retries=0, http_client=http)
+    create: Callable[..., object]
     if library == "instructor":
-        client = instructor.from_openai(client, mode=instructor.Mode.JSON_SCHEMA)
-        shape = {"response_model": Contact}
+        patched = instructor.from_openai(client, mode=instructor.Mode.JSON_SCHEMA)
+        create = partial(patched.chat.completions.create, response_model=Contact)
     else:
         named = {"name": "Contact", "schema": Contact.model_json_schema()}
-        shape = {"response_format": {"type": "json_schema", "json_schema": named}}
+        shape = {"type": "json_schema", "json_schema": named}
+        create = partial(client.chat.completions.create, response_format=shape)
 
     def timed():
         messages = [{"role": "user", "content": "Extract data: John Smith, john@email.com"}]
         started = time.perf_counter()
-        client.chat.completions.create(model="test", messages=messages, **shape)
+        create(model="test", messages=messages)
         return 1e3 * (time.perf_counter() - started)
 
     for _ in range(WARM_UP_CALLS):
