@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 
 use crate::harness::{PATIENCE, Value};
 
+pub const HOST: &str = "localhost";
+
 #[derive(Clone)]
 pub struct Endpoint {
     /// `HOST:PORT`.
@@ -17,13 +19,38 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    pub fn connect(&self) -> Connection {
+    pub fn socket(&self) -> TcpStream {
         let socket = TcpStream::connect(&self.address).expect("a connection");
         socket.set_nodelay(true).expect("no delay");
         socket.set_read_timeout(Some(PATIENCE)).expect("a timeout");
-        let headers = format!("Host: {}\r\nX-Reliant-Key: {}\r\n", self.address, self.key);
-        Connection { socket: BufReader::new(socket), headers }
+        socket
     }
+
+    pub fn connect(&self) -> Connection {
+        Connection { socket: BufReader::new(self.socket()), headers: self.key_header() }
+    }
+
+    /// A request with the key, written out.
+    pub fn request(&self, method: &str, path: &str, body: &str) -> String {
+        written(method, path, &self.key_header(), body)
+    }
+
+    /// The same for a POST to one of a run's routes.
+    pub fn to_run(&self, run: &str, route: &str, body: &str) -> String {
+        self.request("POST", &format!("/agent-runs/{run}/{route}"), body)
+    }
+
+    fn key_header(&self) -> String {
+        format!("X-Reliant-Key: {}\r\n", self.key)
+    }
+}
+
+/// Each of `headers` ends in CRLF.
+pub fn written(method: &str, path: &str, headers: &str, body: &str) -> String {
+    let length = body.len();
+    format!(
+        "{method} {path} HTTP/1.1\r\nHost: {HOST}\r\n{headers}Content-Length: {length}\r\n\r\n{body}"
+    )
 }
 
 pub struct Connection {
@@ -37,10 +64,17 @@ pub struct Answer {
 }
 
 impl Answer {
+    /// The body, for what is not one JSON value or is too long to parse each time.
+    #[track_caller]
+    pub fn text(&self, status: u16) -> &str {
+        let text = std::str::from_utf8(&self.body).expect("an answer in UTF-8");
+        assert_eq!(self.status, status, "{text:.2000}");
+        text
+    }
+
     #[track_caller]
     pub fn expect(&self, status: u16) -> Value {
-        assert_eq!(self.status, status, "{:.2000}", String::from_utf8_lossy(&self.body));
-        serde_json::from_slice(&self.body).expect("an answer in JSON")
+        serde_json::from_str(self.text(status)).expect("an answer in JSON")
     }
 }
 
@@ -63,11 +97,22 @@ impl Connection {
         (started.elapsed(), answer)
     }
 
+    /// The same for a request that is already written out.
+    #[track_caller]
+    pub fn time_written(&mut self, request: &str) -> (Duration, Answer) {
+        let started = Instant::now();
+        self.socket.get_mut().write_all(request.as_bytes()).expect("a sent request");
+        let answer = self.receive().expect("an answer");
+        (started.elapsed(), answer)
+    }
+
+    pub fn with_header(mut self, name: &str, value: &str) -> Self {
+        self.headers += &format!("{name}: {value}\r\n");
+        self
+    }
+
     pub fn send(&mut self, method: &str, path: &str, body: &str) -> io::Result<()> {
-        let (headers, length) = (&self.headers, body.len());
-        let request =
-            format!("{method} {path} HTTP/1.1\r\n{headers}Content-Length: {length}\r\n\r\n{body}");
-        self.socket.get_mut().write_all(request.as_bytes())
+        self.socket.get_mut().write_all(written(method, path, &self.headers, body).as_bytes())
     }
 
     pub fn receive(&mut self) -> io::Result<Answer> {
@@ -84,6 +129,7 @@ impl Connection {
         }
         match length {
             Some(length) => self.read_onto(&mut body, length)?,
+            None if status == Some(204) => {}
             None => self.read_chunks(&mut body)?,
         }
         Ok(Answer { status: status.ok_or(ErrorKind::InvalidData)?, body })

@@ -2,25 +2,22 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::process::Command;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::{env, io, thread};
 
 use actix_web::web::{self, Bytes, Data, PayloadConfig};
-use actix_web::{App, HttpResponse, HttpServer};
+use actix_web::{App, HttpRequest, HttpResponse, HttpServer};
 use clap::ValueEnum;
-use tempfile::TempDir;
 use tokio::sync::oneshot;
 
-use crate::common::disk_folder;
-use crate::connection::Endpoint;
+use crate::harness::Server;
 use crate::options::Options;
-use crate::process::Process;
 use crate::rounds::Contender;
 use crate::wrk::{Load, Requests};
 
 const RING_BYTES: u64 = 128 << 20;
 const MAX_BODY_BYTES: usize = 10 << 20;
+const SIZED: &str = "/bytes/";
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Floor {
@@ -30,24 +27,17 @@ pub enum Floor {
     Synced,
 }
 
-pub struct RunningFloor {
-    process: Process,
-    _folder: TempDir,
-}
-
-impl RunningFloor {
-    /// With a key that it ignores, so that its requests are as long as the server's.
-    pub fn endpoint(&self) -> Endpoint {
-        Endpoint { address: self.process.address.clone(), key: "k".repeat(36) }
-    }
-}
-
 impl Floor {
-    pub fn start(self) -> RunningFloor {
-        let (folder, name) = (disk_folder(), self.to_possible_value().expect("a name"));
-        let mut command = Command::new(env::current_exe().expect("this program's path"));
-        command.args(["--serve-floor", name.get_name()]).current_dir(folder.path());
-        RunningFloor { process: Process::listening(&mut command), _folder: folder }
+    /// It ignores its key, which makes its requests as long as the server's.
+    pub fn start(self) -> Server {
+        let name = self.to_possible_value().expect("a name");
+        let program = env::current_exe().expect("this program's path");
+        Server::stand_in(program, &["--serve-floor", name.get_name()])
+    }
+
+    /// The path at which it answers with this many bytes.
+    pub fn path_answering(bytes: usize) -> String {
+        format!("{SIZED}{bytes}")
     }
 
     /// Timed with the requests that the server gets, for made-up runs.
@@ -77,7 +67,9 @@ impl Floor {
         }
         let app = move || {
             let route = match self {
-                Self::Empty => web::to(|_: Bytes| async { done() }),
+                Self::Empty => {
+                    web::to(|request: HttpRequest, _: Bytes| async move { done(&request) })
+                }
                 Self::Synced => web::to(store),
             };
             App::new()
@@ -96,15 +88,18 @@ struct Write {
     synced: oneshot::Sender<()>,
 }
 
-fn done() -> HttpResponse {
-    HttpResponse::Ok().content_type("application/json").body(r#"{"ok":true}"#)
+fn done(request: &HttpRequest) -> HttpResponse {
+    match request.path().strip_prefix(SIZED).and_then(|bytes| bytes.parse().ok()) {
+        Some(bytes) => HttpResponse::Ok().body(vec![b' '; bytes]),
+        None => HttpResponse::Ok().content_type("application/json").body(r#"{"ok":true}"#),
+    }
 }
 
-async fn store(body: Bytes, queue: Data<Sender<Write>>) -> HttpResponse {
+async fn store(request: HttpRequest, body: Bytes, queue: Data<Sender<Write>>) -> HttpResponse {
     let (synced, on_disk) = oneshot::channel();
     // If the writer has died, this drops `synced`, and the wait fails.
     let _ = queue.send(Write { body, synced });
-    on_disk.await.map_or_else(|_| HttpResponse::InternalServerError().finish(), |()| done())
+    on_disk.await.map_or_else(|_| HttpResponse::InternalServerError().finish(), |()| done(&request))
 }
 
 /// A file that never grows, so that a sync has no metadata to write.

@@ -31,7 +31,8 @@ pub struct Options {
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     pub seconds: Option<u64>,
 
-    /// How many steps `history` loads; `replay` takes up to 100,000, and `execute` as many executions
+    /// How many steps or calls are stored for `history`, `dashboard`, `fleet-replay` and
+    /// `contended`; `replay` and `rules` take up to 100,000, and `execute` as many executions
     #[arg(long, value_name = "N", default_value_t = 1_000_000, value_parser = value_parser!(u64).range(1..))]
     pub steps: u64,
 
@@ -42,6 +43,22 @@ pub struct Options {
     /// Also time instructor, with a Python that has benches/extraction/requirements.txt
     #[arg(long, value_name = "PATH")]
     pub python: Option<PathBuf>,
+
+    /// The Python for `sdk`, which needs aiohttp and pytest
+    #[arg(long, value_name = "PATH", default_value = "python3")]
+    pub sdk_python: PathBuf,
+
+    /// Keep `scaling` to the sweeps whose names contain this
+    #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+    pub sweep: String,
+
+    /// Keep `scaling` to the smallest N sizes of each sweep
+    #[arg(long, value_name = "N")]
+    pub sizes: Option<usize>,
+
+    /// Draw the rates of `guard`, `step` and `batch` in this SVG file
+    #[arg(long, value_name = "FILE")]
+    pub chart: Option<PathBuf>,
 
     /// Time this server in place of the one that cargo built
     #[arg(long, value_name = "PATH")]

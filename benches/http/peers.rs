@@ -12,13 +12,23 @@ pub fn contenders<'a>(
     connections: u32,
     peers: &'a [&'a str],
 ) -> impl Iterator<Item = Contender<'a>> {
+    lasting(options, options.seconds(), workload, connections, peers)
+}
+
+pub fn lasting<'a>(
+    options: &'a Options,
+    seconds: u64,
+    workload: &'a str,
+    connections: u32,
+    peers: &'a [&'a str],
+) -> impl Iterator<Item = Contender<'a>> {
     options.peers.iter().flat_map(move |kit| {
         peers.iter().map(move |peer| {
             Contender::new(peer, move || {
                 Timing::printed_by(
                     Command::new(kit.join("measure"))
                         .args([peer, workload])
-                        .args([connections.to_string(), options.seconds().to_string()]),
+                        .args([connections.to_string(), seconds.to_string()]),
                 )
             })
         })

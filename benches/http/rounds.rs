@@ -37,6 +37,14 @@ pub fn alternate<'a>(
     all.iter().map(|(contender, timings)| (contender.name, Timing::median(timings))).collect()
 }
 
+/// The same for timings that one round takes together.
+pub fn medians<const N: usize>(options: &Options, round: impl Fn() -> [Timing; N]) -> [Timing; N] {
+    let rounds: Vec<_> = (0..options.rounds).map(|_| round()).collect();
+    std::array::from_fn(|index| {
+        Timing::median(&Vec::from_iter(rounds.iter().map(|all| all[index])))
+    })
+}
+
 #[derive(Clone, Copy, Deserialize)]
 pub struct Timing {
     pub per_second: f64,
@@ -59,6 +67,11 @@ impl Timing {
             errors: 0,
             answered: millis.len() as u64,
         }
+    }
+
+    /// Counts the items in each request as its rate.
+    pub fn of_items(self, items: usize) -> Self {
+        Self { per_second: self.per_second * items as f64, ..self }
     }
 
     /// Runs a program whose last line of output is a timing in JSON.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::chart::{Bar, Panel};
 use crate::rounds::Timing;
 
 #[derive(Clone, Copy)]
@@ -62,6 +63,10 @@ pub struct Table {
     rows: Vec<String>,
     /// Failed requests, of any system.
     pub errors: u64,
+    /// Further tables, in columns of their own.
+    appendices: Vec<String>,
+    /// What this scenario offers the chart.
+    pub bars: Vec<Bar>,
 }
 
 impl Table {
@@ -78,6 +83,13 @@ impl Table {
         };
         let (unit, verdict) = (figure.unit, verdict(met));
         self.rows.push(format!("| {measure} | {figure} | {relation} {bound}{unit} | {verdict} |"));
+    }
+
+    pub fn append(&mut self, columns: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
+        let head = format!("| {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len()));
+        let rows: String =
+            rows.into_iter().map(|row| format!("\n| {} |", row.join(" | "))).collect();
+        self.appendices.push(head + &rows);
     }
 
     /// Shows each contender's timing. The first is the one that the others are compared with.
@@ -98,6 +110,12 @@ pub struct Comparison<'a> {
 }
 
 impl Comparison<'_> {
+    pub fn charted(self, panel: Panel) -> Self {
+        let bars = self.all.iter().map(|(name, timing)| Bar::new(panel, name, timing.per_second));
+        self.table.bars.extend(bars);
+        self
+    }
+
     pub fn rate(self, rivals: &[&str], target: Target) -> Self {
         self.compare("rate", |timing| timing.per_second, rivals, target)
     }
@@ -128,6 +146,7 @@ impl fmt::Display for Table {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(out, "| Measure | Result | Target | |\n|---|---|---|---|")?;
         self.rows.iter().try_for_each(|row| writeln!(out, "{row}"))?;
-        write!(out, "| errors | {} | 0 | {} |", self.errors, verdict(self.errors == 0))
+        write!(out, "| errors | {} | 0 | {} |", self.errors, verdict(self.errors == 0))?;
+        self.appendices.iter().try_for_each(|table| write!(out, "\n\n{table}"))
     }
 }

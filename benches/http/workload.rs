@@ -1,5 +1,7 @@
 //! The agent and the runs that most scenarios drive, and the checks that the work is really done.
 
+use std::time::Duration;
+
 use crate::common::{GUARD, STEP};
 use crate::connection::Connection;
 use crate::harness::*;
@@ -9,6 +11,10 @@ use crate::wrk::{Load, Requests};
 
 pub const LIVE_RUNS: usize = 1000;
 pub const AGENT: &str = "support";
+
+/// What the answers to an allowed call and to a step within budget hold.
+pub const ALLOWED: &str = r#""decision":"allow""#;
+pub const STORED: &str = r#""halt":false"#;
 
 /// Enough callers that their writes share syncs.
 const CALLERS: usize = 32;
@@ -74,6 +80,32 @@ pub fn steps(runs: &[String]) -> Requests {
 
 pub fn step_item(run: &str, step: &str) -> String {
     format!(r#"{{"run_id":"{run}","step":{step}}}"#)
+}
+
+pub fn guard_item(run: &str, call: &str) -> String {
+    format!(r#"{{"run_id":"{run}","guard":{call}}}"#)
+}
+
+/// Sends a batch, every item of which must succeed with `mark` in its answer.
+pub fn send_batch(connection: &mut Connection, items: Vec<String>, mark: &str) -> Duration {
+    let count = items.len();
+    let (elapsed, answer) = connection.time("POST", "/agent-runs/batch", &batch(items));
+    let results = answer.text(200);
+    assert_eq!(results.matches(mark).count(), count, "wanted {mark}: {results:.2000}");
+    elapsed
+}
+
+/// Logs `step(0..count)` in one run, in order.
+pub fn log_steps(server: &Server, run: &str, count: usize, mut step: impl FnMut(usize) -> String) {
+    let mut connection = server.connect();
+    for first in (0..count).step_by(500) {
+        let items = (first..count.min(first + 500)).map(|index| step_item(run, &step(index)));
+        send_batch(&mut connection, items.collect(), STORED);
+    }
+}
+
+pub fn tool_call(tool: &str, args: &Value) -> String {
+    format!(r#"{{"type":"tool_call","tool_name":"{tool}","input":{args},"output":{{"ok":true}}}}"#)
 }
 
 pub fn batch(items: impl IntoIterator<Item = String>) -> String {

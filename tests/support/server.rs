@@ -13,6 +13,7 @@ use super::{Client, eventually};
 
 /// How to start a server. It sees none of the test's own environment.
 pub struct Launch {
+    program: PathBuf,
     folder: TempDir,
     args: Vec<String>,
     env: Vec<(String, String)>,
@@ -21,14 +22,18 @@ pub struct Launch {
 impl Default for Launch {
     fn default() -> Self {
         let folder = tempfile::tempdir().expect("a folder");
-        Self { folder, args: Vec::new(), env: Vec::new() }
-            .args(&["serve", "--data-dir", "data", "--listen", "127.0.0.1:0"])
-            .set("ADMIN_KEY", &format!("rel_{:032x}", fastrand::u128(..)))
-            .set("MIN_FREE_BYTES", "0")
+        Self::of(env!("CARGO_BIN_EXE_checkrein").into(), folder).set("MIN_FREE_BYTES", "0")
     }
 }
 
 impl Launch {
+    /// With an admin key, and every other setting at its default.
+    pub fn of(program: PathBuf, folder: TempDir) -> Self {
+        Self { program, folder, args: Vec::new(), env: Vec::new() }
+            .args(&["serve", "--data-dir", "data", "--listen", "127.0.0.1:0"])
+            .set("ADMIN_KEY", &format!("rel_{:032x}", fastrand::u128(..)))
+    }
+
     /// Replaces the whole command line.
     pub fn args(mut self, args: &[&str]) -> Self {
         self.args = args.iter().map(ToString::to_string).collect();
@@ -78,7 +83,7 @@ impl Launch {
 
     fn spawn(&self) -> Process {
         let log = File::options().create(true).append(true).open(self.path("stderr"));
-        let child = Command::new(env!("CARGO_BIN_EXE_checkrein"))
+        let child = Command::new(&self.program)
             .args(&self.args)
             .env_clear()
             .envs(self.env.iter().cloned())
@@ -135,6 +140,10 @@ pub struct Server {
 impl Server {
     pub fn new() -> Self {
         Launch::default().start()
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.lock().as_ref().expect("a running server").0.id()
     }
 
     /// `kill -9`.

@@ -9,6 +9,8 @@ mod client;
 mod expect;
 #[path = "../../../tests/support/fixtures.rs"]
 mod fixtures;
+#[path = "../../../tests/support/server.rs"]
+mod launch;
 #[path = "../../../tests/support/run.rs"]
 mod run;
 mod server;

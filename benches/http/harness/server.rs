@@ -1,27 +1,18 @@
 //! The server under test: default settings, fresh data on a real disk.
 
-use std::fs::{self, File};
 use std::ops::Deref;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use tempfile::TempDir;
-
-use super::{Client, eventually};
+use super::eventually;
+use super::launch::{self, Launch};
 use crate::common::disk_folder;
 use crate::connection::{Connection, Endpoint};
 use crate::options::Options;
-use crate::process::Process;
+use crate::usage::Usage;
 
-/// Also a [`Client`] with the admin key.
-pub struct Server {
-    // First, so that it is dead before its folder is removed.
-    pub process: Process,
-    admin: Client,
-    binary: PathBuf,
-    folder: TempDir,
-}
+/// The tests' server, with what timing it takes. Also a client with the admin key.
+pub struct Server(launch::Server);
 
 impl Server {
     pub fn start(options: &Options) -> Self {
@@ -29,29 +20,32 @@ impl Server {
     }
 
     pub fn configured(options: &Options, config: &str) -> Self {
-        let (binary, folder) = (options.binary(), disk_folder());
-        fs::write(folder.path().join("config.toml"), config).expect("a written config");
-        let admin = Client::default().with_key(&format!("rel_{:032x}", fastrand::u128(..)));
-        Self { process: launch(&binary, folder.path(), &admin), admin, binary, folder }
+        Self(Launch::of(options.binary(), disk_folder()).file("config.toml", config).start())
+    }
+
+    /// Any program that prints where it listens, as the server does.
+    pub fn stand_in(program: PathBuf, args: &[&str]) -> Self {
+        Self(Launch::of(program, disk_folder()).args(args).start())
     }
 
     /// Starts it again on the same data, and gives the time until it was ready.
-    pub fn start_again(&mut self) -> Duration {
+    pub fn start_again(&self) -> Duration {
         let started = Instant::now();
-        self.process = launch(&self.binary, self.folder.path(), &self.admin);
+        self.0.start_again();
+        self.get("/v0/ready").raw(200);
         started.elapsed()
     }
 
+    pub fn usage(&self) -> Usage {
+        Usage::of(self.pid())
+    }
+
     pub fn endpoint(&self) -> Endpoint {
-        Endpoint { address: self.process.address.clone(), key: self.key().into() }
+        Endpoint { address: self.url().replace("http://", ""), key: self.key().into() }
     }
 
     pub fn connect(&self) -> Connection {
         self.endpoint().connect()
-    }
-
-    pub fn data_folder(&self) -> PathBuf {
-        self.folder.path().join("data")
     }
 
     /// One series from `/metrics`, named with its labels but without the `checkrein_` prefix.
@@ -67,35 +61,10 @@ impl Server {
     }
 }
 
-/// The server sees no variable but its key.
-fn launch(binary: &Path, folder: &Path, admin: &Client) -> Process {
-    let log = File::options().create(true).append(true).open(folder.join("stderr"));
-    let process = Process::listening(
-        Command::new(binary)
-            .args(["serve", "--data-dir", "data", "--listen", "127.0.0.1:0"])
-            .env_clear()
-            .env("CHECKREIN_ADMIN_KEY", admin.key())
-            .current_dir(folder)
-            .stderr(log.expect("a file for the server's log")),
-    );
-    admin.move_to(format!("http://{}", process.address));
-    eventually("the server to be ready", || (admin.get("/v0/ready").status == 200).then_some(()));
-    process
-}
-
 impl Deref for Server {
-    type Target = Client;
+    type Target = launch::Server;
 
-    fn deref(&self) -> &Client {
-        &self.admin
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            let log = fs::read_to_string(self.folder.path().join("stderr")).unwrap_or_default();
-            eprintln!("server log:\n{log:.4000}");
-        }
+    fn deref(&self) -> &launch::Server {
+        &self.0
     }
 }

@@ -37,11 +37,11 @@ fn idle_polls(options: &Options, table: &mut Table) {
     let span = Duration::from_secs(options.seconds().min(30));
     let (server, approvals) = pending(options, IDLE_POLLS);
     let (cpu_before, bytes_before) =
-        (server.process.cpu_share(span), server.process.resident_bytes());
+        (server.usage().cpu_share(span), server.usage().resident_bytes());
 
     let mut pollers = open_polls(&server, &approvals);
     thread::sleep(Duration::from_secs(2));
-    let (cpu, bytes) = (server.process.cpu_share(span), server.process.resident_bytes());
+    let (cpu, bytes) = (server.usage().cpu_share(span), server.usage().resident_bytes());
     for poller in pollers.iter_mut().filter(|poller| !poller.is_waiting()) {
         if table.errors == 0 {
             eprintln!("  a poll ended early: {:?}", poller.receive().map(|answer| answer.status));

@@ -1,36 +1,44 @@
-//! Durable steps, 100 to a request and each for another run, as a gateway would send them.
+//! Guards and durable steps, 100 to a request and each for another run, as a gateway sends them.
+//!
+//! Rates count items, and latencies are of whole requests. The kit's peers take one item at a time
+//! on 64 connections.
 
 use super::prelude::*;
-use crate::common::STEP;
-use crate::floor::Floor;
+use crate::chart::{Bar, Panel};
+use crate::common::{GUARD, STEP};
 use crate::wrk::Requests;
+use crate::{peers, redis};
 
 const ITEMS: usize = 100;
 const CONNECTIONS: u32 = 8;
+const PIPELINED: &str = "redis, pipelined";
 
 pub fn run(options: &Options, table: &mut Table) {
-    let effect = Effect { per_request: ITEMS as u64, ..Effect::STEP };
-    let singly = || workload::time(options, 64, workload::steps, Effect::STEP);
-    let timings = alternate(
-        options,
-        [
-            Contender::new("checkrein", || workload::time(options, CONNECTIONS, batches, effect)),
-            Floor::Synced.contender(options, CONNECTIONS, batches),
-            Contender::new("single steps", singly),
-        ],
-    );
-    let (batched, single) = timings.split_at(2);
-    table.timings("100 items, 8 connections", batched).rate(&["synced floor"], Shown);
-    table.timings("64 connections", single);
+    let ours = contender(options, |run| workload::guard_item(run, GUARD), Effect::ALLOW);
+    let peers = peers::contenders(options, "guard", 64, &["floor-single"]);
+    let guards = alternate(options, [ours].into_iter().chain(peers));
+    table.timings("guards", &guards).rate(&["floor-single"], AtLeast(4.0));
 
-    let steps_per_second = batched[0].1.per_second * ITEMS as f64;
-    table.show("steps in batches", Figure::per_second(steps_per_second));
-    table.show("against single steps", Figure::ratio(steps_per_second / single[0].1.per_second));
+    let ours = contender(options, |run| workload::step_item(run, STEP), Effect::STEP);
+    let pipelined = || redis::time_pipelined(CONNECTIONS as usize, ITEMS, options.seconds());
+    let pipelined = Contender::new(PIPELINED, move || pipelined().of_items(ITEMS));
+    let peers = peers::contenders(options, "step", 64, &["redis"]);
+    let peers = peers.chain(options.peers.is_some().then_some(pipelined));
+    let steps = alternate(options, [ours].into_iter().chain(peers));
+    table.timings("durable steps", &steps).rate(&["redis"], AtLeast(4.0)).rate(&[PIPELINED], Shown);
+    let batched = steps.iter().filter(|(name, _)| *name != "redis");
+    table.bars.extend(
+        batched.map(|(name, timing)| Bar::new(Panel::BatchedSteps, name, timing.per_second)),
+    );
 }
 
-fn batches(runs: &[String]) -> Requests {
-    Requests::new(runs.chunks(ITEMS).map(|runs| {
-        let items = runs.iter().map(|run| workload::step_item(run, STEP));
-        ("/agent-runs/batch".into(), workload::batch(items))
-    }))
+fn contender(options: &Options, item: fn(&str) -> String, effect: Effect) -> Contender<'_> {
+    let batch = move |runs: &[String]| workload::batch(runs.iter().map(|run| item(run)));
+    let batches = move |runs: &[String]| {
+        Requests::new(runs.chunks(ITEMS).map(|runs| ("/agent-runs/batch".into(), batch(runs))))
+    };
+    let effect = Effect { per_request: ITEMS as u64, ..effect };
+    Contender::new("checkrein", move || {
+        workload::time(options, CONNECTIONS, batches, effect).of_items(ITEMS)
+    })
 }

@@ -1,18 +1,23 @@
 //! A tool call that passes a schema and a policy, sent to each of 1,000 runs in turn.
 
 use super::prelude::*;
+use crate::chart::Panel;
 use crate::floor::Floor;
 use crate::peers;
 
 const FLOORS: &[&str] = &["empty floor", "floor-single"];
+const PEERS: &[&str] = &["floor-single", "opa-schema", "opa-typed", "fastify"];
 
 pub fn run(options: &Options, table: &mut Table) {
-    let busy = race(options, 64, &["floor-single", "opa-schema", "opa-typed", "fastify"]);
+    let busy = race(options, 64, PEERS);
     table
         .timings("64 connections", &busy)
-        .rate(FLOORS, AtLeast(0.75))
-        .rate(&["opa-schema", "opa-typed"], AtLeast(3.0))
-        .rate(&["fastify"], Shown);
+        .charted(Panel::Guards)
+        .rate(&["empty floor"], Shown)
+        .rate(&["floor-single"], AtLeast(0.85))
+        .rate(&["opa-schema", "opa-typed"], AtLeast(4.0))
+        .rate(&["fastify"], AtLeast(1.5))
+        .p99(PEERS, Under(1.0));
     table.timings("1 connection", &race(options, 1, &["floor-single"])).p50(FLOORS, AtMost(1.4));
 }
 

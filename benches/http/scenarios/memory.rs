@@ -41,5 +41,5 @@ fn measure(options: &Options) -> (f64, f64) {
 fn resident_at_rest(server: &Server) -> f64 {
     server.settle();
     thread::sleep(REST);
-    server.process.resident_bytes()
+    server.usage().resident_bytes()
 }

@@ -5,15 +5,24 @@ mod batch;
 mod bystanders;
 mod checkpoint;
 mod cli;
+mod contended;
+mod dashboard;
+mod embedded;
 mod execute;
 mod executions;
+mod fleet_replay;
 mod guard;
 mod history;
 mod hook;
 mod memory;
 mod proxy;
 mod replay;
+mod reservations;
+mod rules;
+mod scaling;
+mod sdk;
 mod step;
+pub mod stock;
 mod sustained;
 
 use crate::options::Options;
@@ -31,7 +40,15 @@ pub const ALL: &[(&str, Scenario)] = &[
     ("checkpoint", checkpoint::run),
     ("replay", replay::run),
     ("executions", executions::run),
+    ("reservations", reservations::run),
+    ("rules", rules::run),
     ("history", history::run),
+    ("dashboard", dashboard::run),
+    ("fleet-replay", fleet_replay::run),
+    ("contended", contended::run),
+    ("scaling", scaling::run),
+    ("embedded", embedded::run),
+    ("sdk", sdk::run),
     ("execute", execute::run),
     ("proxy", proxy::run),
     ("hook", hook::run),
@@ -47,8 +64,8 @@ pub fn named(wanted: &str) -> Scenario {
 mod prelude {
     pub use crate::harness::*;
     pub use crate::options::Options;
-    pub use crate::rounds::{Contender, Timing, alternate, median};
+    pub use crate::rounds::{Contender, Timing, alternate, median, medians};
     pub use crate::table::Target::{AtLeast, AtMost, Shown, Under};
     pub use crate::table::{Figure, Table};
-    pub(crate) use crate::workload::{self, AGENT, Effect, LIVE_RUNS};
+    pub(crate) use crate::workload::{self, AGENT, ALLOWED, Effect, LIVE_RUNS, STORED};
 }

@@ -16,14 +16,8 @@ pub fn run(options: &Options, table: &mut Table) {
 fn time(options: &Options, amounts: &[u64]) -> Timing {
     let (server, runs) = workload::serving(options, 1);
     let run = &runs[0];
-    for amounts in amounts.chunks(500) {
-        let items = amounts.iter().map(|&amount| {
-            let step = json!({"type": "tool_call", "tool_name": REFUND, "input": refund(amount),
-                "output": {"status": "refunded"}});
-            workload::step_item(run, &step.to_string())
-        });
-        server.post("/agent-runs/batch", workload::batch(items)).ok();
-    }
+    let call = |index: usize| workload::tool_call(REFUND, &refund(amounts[index]));
+    workload::log_steps(&server, run, amounts.len(), call);
     server.settle();
 
     let change = json!({"tools": [{"name": REFUND, "policy": refund_cap(99)}]}).to_string();

@@ -1,25 +1,32 @@
 //! A step that is on disk before it is answered, sent to each of 1,000 runs in turn.
 
 use super::prelude::*;
+use crate::chart::Panel;
 use crate::floor::Floor;
 use crate::peers;
+use crate::table::Comparison;
 use crate::wrk::Requests;
 
 const FLOORS: &[&str] = &["synced floor", "floor-prefill"];
+pub const PEERS: &[&str] = &["floor-prefill", "fastify-postgres", "redis"];
 
 pub fn run(options: &Options, table: &mut Table) {
-    let peers = &["floor-prefill", "fastify-postgres", "redis"];
-    table
-        .timings("64 connections", &race(options, 64, workload::steps, peers))
-        .rate(FLOORS, AtLeast(0.55))
-        .rate(&["fastify-postgres"], AtLeast(5.0))
-        .rate(&["redis"], Shown);
+    let busy = race(options, 64, workload::steps, PEERS);
+    judge(table.timings("64 connections", &busy).charted(Panel::Steps));
 
     let alone = race(options, 1, workload::steps, &["floor-prefill"]);
     table.timings("1 connection", &alone).p50(FLOORS, AtMost(1.4));
 
     let keyed = race(options, 64, |runs| workload::steps(runs).idempotent(), &[]);
     table.timings("64 connections, Idempotency-Key", &keyed).rate(FLOORS, Shown);
+}
+
+pub fn judge(comparison: Comparison) {
+    comparison
+        .rate(&["synced floor"], Shown)
+        .rate(&["floor-prefill"], AtLeast(0.7))
+        .rate(&["fastify-postgres"], AtLeast(7.0))
+        .rate(&["redis"], AtLeast(1.3));
 }
 
 fn race<'a>(

@@ -1,14 +1,21 @@
-//! Durable steps for two minutes with snapshots running, second by second. It takes one round.
+//! Durable steps for two minutes with snapshots running, second by second.
+//!
+//! The server takes one round.
 
 use std::thread;
 use std::time::{Duration, Instant};
 
 use super::prelude::*;
+use super::step;
+use crate::peers;
 use crate::rounds::quantile;
 use crate::wrk::Load;
 
+/// The peers take no snapshots, so a short timing flatters them if anything.
+const PEER_SECONDS: u64 = 3;
+
 pub fn run(options: &Options, table: &mut Table) {
-    let [few, many] = [1000, 100_000].map(|live_runs| sustain(options, table, live_runs));
+    let [few, many] = [LIVE_RUNS, 100_000].map(|live_runs| sustain(options, table, live_runs));
     table.judge("rate with 100000 live runs against 1000", Figure::ratio(many / few), AtLeast(0.5));
 }
 
@@ -27,10 +34,16 @@ fn sustain(options: &Options, table: &mut Table, live_runs: usize) -> f64 {
 
     let work = format!("{live_runs} live runs, {seconds} s");
     let mean = rates.iter().sum::<f64>() / rates.len() as f64;
-    table.timings(&work, &[("checkrein", timing)]);
+    let mut timings = vec![("checkrein", timing)];
+    if live_runs == LIVE_RUNS {
+        server.settle();
+        let peers = peers::lasting(options, seconds.min(PEER_SECONDS), "step", 64, step::PEERS);
+        timings.extend(alternate(options, peers));
+    }
+    step::judge(table.timings(&work, &timings));
     let slowest = Figure::ratio(quantile(0.0, rates) / mean);
     table.judge(&format!("{work}: slowest second against the mean"), slowest, AtLeast(0.5));
-    let peak = Figure::megabytes(server.process.peak_resident_bytes());
+    let peak = Figure::megabytes(server.usage().peak_resident_bytes());
     table.show(&format!("{work}: peak memory"), peak);
     mean
 }

@@ -1,7 +1,7 @@
 //! What `/execute` adds to a provider's own time, what slow providers do to guard calls, and how
 //! long analytics take over many executions.
 
-mod provider;
+pub mod provider;
 
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -26,14 +26,22 @@ pub fn run(options: &Options, table: &mut Table) {
     analytics(options, table);
 }
 
-fn serving(options: &Options, provider: &Provider) -> Server {
+pub fn serving(options: &Options, provider: &Provider) -> Server {
+    let server = Server::configured(options, &config(provider));
+    add_schemas(&server);
+    server
+}
+
+pub fn config(provider: &Provider) -> String {
     let (instant, slow) = (provider.url("instant"), provider.url("slow"));
-    let config = format!(
+    format!(
         "provider_timeout_seconds = 3600\nexecute_timeout_seconds = 3600\n\
          prices.test = {{ input = 2, output = 8 }}\n\
          providers.instant.base_url = '{instant}'\nproviders.slow.base_url = '{slow}'"
-    );
-    let server = Server::configured(options, &config);
+    )
+}
+
+pub fn add_schemas(server: &Server) {
     let email = json!({"type": "string", "pattern": r"^[a-z.]+@[a-z]+\.[a-z]+$"});
     let definition = json!({
         "type": "object", "properties": {"name": {"type": "string"}, "email": email},
@@ -44,10 +52,9 @@ fn serving(options: &Options, provider: &Provider) -> Server {
         server.post("/schemas", schema).created();
     }
     server.settle();
-    server
 }
 
-fn request(provider: &str) -> Value {
+pub fn request(provider: &str) -> Value {
     json!({"prompt": PROMPT, "schema_id": "contact-0", "provider": provider, "model": "test"})
 }
 
@@ -123,7 +130,7 @@ fn beside_slow_calls(options: &Options, table: &mut Table) {
 
 fn analytics(options: &Options, table: &mut Table) {
     let provider = Provider::start();
-    let (mut server, started) = (serving(options, &provider), Instant::now());
+    let (server, started) = (serving(options, &provider), Instant::now());
     let batches = (options.steps as usize).div_ceil(BATCH);
     workload::in_parallel(&server, batches, |connection, index| {
         let batch = json!({
@@ -138,8 +145,8 @@ fn analytics(options: &Options, table: &mut Table) {
     table.show("executions", Figure::count(executions as u64));
     table.show("loading", Figure::per_second(executions as f64 / started.elapsed().as_secs_f64()));
     table
-        .show("peak memory while loading", Figure::megabytes(server.process.peak_resident_bytes()));
-    server.process.kill();
+        .show("peak memory while loading", Figure::megabytes(server.usage().peak_resident_bytes()));
+    server.kill();
     server.start_again();
 
     let mut connection = server.connect();

@@ -7,7 +7,7 @@ use std::thread;
 
 use actix_web::dev::ServerHandle;
 use actix_web::rt::System;
-use actix_web::web::{self, Bytes};
+use actix_web::web::{self, Bytes, PayloadConfig};
 use actix_web::{App, HttpRequest, HttpResponse, HttpServer};
 
 use crate::connection::Endpoint;
@@ -30,7 +30,12 @@ impl Provider {
         let address = listener.local_addr().expect("an address").to_string();
         let held = Arc::new(AtomicUsize::new(0));
         let (counter, (started, handle)) = (web::Data::from(held.clone()), mpsc::channel());
-        let app = move || App::new().app_data(counter.clone()).default_service(web::to(answer));
+        let app = move || {
+            App::new()
+                .app_data(counter.clone())
+                .app_data(PayloadConfig::new(usize::MAX))
+                .default_service(web::to(answer))
+        };
         thread::spawn(move || {
             let server = HttpServer::new(app).workers(1).disable_signals().tcp_nodelay(true);
             let server = server.listen(listener)?.run();

@@ -8,8 +8,9 @@ use std::time::Instant;
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
-use super::wire::{Peer, post};
+use crate::connection::written;
 use crate::harness::*;
+use crate::laps::{Peer, text_field};
 use crate::workload::AGENT;
 
 const SECRET: &str = "a secret of the usual length";
@@ -78,7 +79,7 @@ fn take_webhooks(mut peer: Peer, deliver: &mpsc::Sender<Lease>) -> Option<()> {
 /// The first attempt of a dispatch.
 pub struct Lease {
     pub arrived: Instant,
-    execution: String,
+    pub execution: String,
     dispatch: String,
     mac: Hmac<Sha256>,
 }
@@ -113,8 +114,6 @@ impl Lease {
     }
 }
 
-/// A string in compact JSON, found without the cost of parsing it.
-pub fn text_field<'a>(message: &'a str, name: &str) -> &'a str {
-    let value = message.split_once(name).and_then(|(_, rest)| rest.split('"').nth(2));
-    value.unwrap_or_else(|| panic!("no {name} in {message}"))
+fn post(path: &str, headers: &str, body: &str) -> String {
+    written("POST", path, headers, body)
 }

@@ -3,15 +3,14 @@
 //! wrk cannot sign, so the load comes from one thread here, which also times the plain durable
 //! step that the signed calls are judged against.
 
-mod agent;
-mod wire;
+pub mod agent;
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use self::agent::{Agent, Lease};
-use self::wire::{Lap, Peer, post, sweep};
 use super::prelude::*;
 use crate::common::STEP;
+use crate::laps::{Lap, Peer, repeat, sweep, text_field};
 use crate::peers;
 
 const CONNECTIONS: u32 = 64;
@@ -28,14 +27,9 @@ pub fn run(options: &Options, table: &mut Table) {
     table.judge("create to webhook, p50", Figure::millis(p50_ms), Under(2.0));
     table.show("create to webhook, p99", Figure::millis(p99_ms));
 
-    let ours = [
-        Contender::new(PLAIN, || time_plain_steps(options)),
-        Contender::new("submit", || time_signed_steps(options, |submit, _| submit)),
-        Contender::new("complete", || time_signed_steps(options, |_, complete| complete)),
-        Contender::new("checkrein", || time_signed_steps(options, Lap::then)),
-    ];
-    let peers = peers::contenders(options, "step", CONNECTIONS, PEERS);
-    let all = alternate(options, ours.into_iter().chain(peers));
+    let ours = medians(options, || time_steps(options));
+    let mut all = Vec::from_iter([PLAIN, "submit", "complete", "checkrein"].into_iter().zip(ours));
+    all.extend(alternate(options, peers::contenders(options, "step", CONNECTIONS, PEERS)));
     table.timings("calls, 64 connections", &all[..3]);
     for (call, timing) in &all[1..3] {
         let share = Figure::ratio(timing.per_second / all[0].1.per_second);
@@ -67,41 +61,37 @@ fn time_dispatch(options: &Options) -> Timing {
     }))
 }
 
-fn time_plain_steps(options: &Options) -> Timing {
+/// Plain steps, submits and completes take turns in sweeps, so that each can be timed apart. The
+/// last timing is of a submit and its complete together.
+fn time_steps(options: &Options) -> [Timing; 4] {
     let (server, runs) = workload::serving(options, LIVE_RUNS);
-    let (mut peers, key) = (connect(&server), format!("X-Reliant-Key: {}\r\n", server.key()));
-    let step = |n: usize| post(&format!("/agent-runs/{}/steps", runs[n % LIVE_RUNS]), &key, STEP);
-    repeat(options, || sweep(&mut peers, SWEEP, r#""halt":false"#, step, |_| {}))
-}
-
-/// Submits and completes take turns in sweeps, so that each can be timed apart. `part` picks what
-/// counts.
-fn time_signed_steps(options: &Options, part: fn(Lap, Lap) -> Lap) -> Timing {
-    let (server, _) = workload::serving(options, 0);
-    let (agent, mut peers) = (Agent::register(&server), connect(&server));
+    let (agent, mut peers, to) = (Agent::register(&server), connect(&server), server.endpoint());
     let leases: Vec<_> = (0..LIVE_RUNS).map(|_| agent.begin(&mut peers[0])).collect();
     peers[0].call(&leases[0].submit_call(REFUND, &refund(900).to_string()), "200", "max_value");
     peers[0].call(&leases[0].submit_call("unlisted", "{}"), "200", r#""denied""#);
     server.settle();
     let mut done = 0;
     repeat(options, || {
+        let step = |n: usize| to.to_run(&runs[n % LIVE_RUNS], "steps", STEP);
+        let plain = sweep(&mut peers, SWEEP, STORED, step, |_| {});
         let (submit, complete) = run_steps(&mut peers, &leases, done, SWEEP);
         done += SWEEP;
-        part(submit, complete)
+        let both = submit.then(&complete);
+        [plain, submit, complete, both]
     })
 }
 
 /// From the grant that resumes an execution until its handler, asking for one step at a time as
 /// the SDK does, is back where it was.
 fn time_replay(options: &Options, steps: usize, restart: bool) -> Timing {
-    let (mut server, _) = workload::serving(options, 0);
+    let (server, _) = workload::serving(options, 0);
     let (agent, mut peers) = (Agent::register(&server), connect(&server));
     let first = [agent.begin(&mut peers[0])];
     run_steps(&mut peers, &first, 0, steps);
     let grant = first[0].block(&mut peers[0]);
     server.settle();
     if restart {
-        server.process.kill();
+        server.kill();
         server.start_again();
     }
 
@@ -113,10 +103,10 @@ fn time_replay(options: &Options, steps: usize, restart: bool) -> Timing {
     Timing::of([started.elapsed()])
 }
 
-fn run_steps(peers: &mut [Peer], leases: &[Lease], first: usize, count: usize) -> (Lap, Lap) {
+pub fn run_steps(peers: &mut [Peer], leases: &[Lease], first: usize, count: usize) -> (Lap, Lap) {
     let (lease, mut ids) = (|n: usize| &leases[n % leases.len()], Vec::with_capacity(count));
     let submit = |n| lease(n).submit_refund(first + n);
-    let keep_id = |answer: &str| ids.push(agent::text_field(answer, "step_id").to_owned());
+    let keep_id = |answer: &str| ids.push(text_field(answer, "step_id").to_owned());
     let submits = sweep(peers, count, r#""decision":"proceed""#, submit, keep_id);
     let result = format!(r#"{{"result":{STEP}}}"#);
     let complete = |n| lease(n).signed(&format!("steps/{}/complete", ids[n]), &result);
@@ -124,21 +114,5 @@ fn run_steps(peers: &mut [Peer], leases: &[Lease], first: usize, count: usize) -
 }
 
 fn connect(server: &Server) -> Vec<Peer> {
-    (0..CONNECTIONS).map(|_| Peer::connect(server)).collect()
-}
-
-/// A second of warm-up, and then the timed laps.
-fn repeat(options: &Options, mut lap: impl FnMut() -> Lap) -> Timing {
-    let mut laps_for = |seconds| {
-        let (end, mut laps) = (Instant::now() + Duration::from_secs(seconds), Vec::new());
-        while Instant::now() < end {
-            laps.push(lap());
-        }
-        laps
-    };
-    laps_for(1);
-    let laps = laps_for(options.seconds());
-    let elapsed: Duration = laps.iter().map(|lap| lap.elapsed).sum();
-    let timing = Timing::of(laps.into_iter().flat_map(|lap| lap.latencies));
-    Timing { per_second: timing.answered as f64 / elapsed.as_secs_f64(), ..timing }
+    Peer::many(server, CONNECTIONS as usize)
 }

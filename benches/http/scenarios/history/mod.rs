@@ -9,7 +9,9 @@ use std::path::Path;
 use std::time::Instant;
 
 use self::loading::Loader;
+pub use self::loading::external_id;
 use super::prelude::*;
+use super::stock::Stock;
 use crate::common::airline::Airline;
 use crate::common::synthetic;
 
@@ -17,19 +19,15 @@ use crate::common::synthetic;
 const STEPS_BETWEEN_KILLS: u64 = 100_000;
 
 pub fn run(options: &Options, table: &mut Table) {
-    let (source, traces) = match &options.airline {
-        Some(folder) => ("recorded", Airline::read(folder).traces()),
-        None => ("synthetic", synthetic::traces()),
-    };
-    let mut server = Server::start(options);
-    let loader = Loader::new(&server, &traces);
+    let server = Server::start(options);
+    let loader = Loader::new(&server, &traces(options));
 
     let (mut peak_bytes, mut recoveries, mut goal) = (0.0_f64, Vec::new(), options.steps);
     for round in 0..options.rounds {
         let started = Instant::now();
         let unfinished = loader.load_until(server.endpoint(), goal, || {
-            peak_bytes = peak_bytes.max(server.process.peak_resident_bytes());
-            server.process.kill();
+            peak_bytes = peak_bytes.max(server.usage().peak_resident_bytes());
+            server.kill();
         });
         if round == 0 {
             let rate = loader.steps() as f64 / started.elapsed().as_secs_f64();
@@ -43,6 +41,7 @@ pub fn run(options: &Options, table: &mut Table) {
         goal = loader.steps() + STEPS_BETWEEN_KILLS.min(options.steps / 10);
     }
     table.errors += loader.refusals();
+    let source = if options.airline.is_some() { "recorded" } else { "synthetic" };
     table.show(&format!("{source} steps"), Figure::count(loader.steps()));
     table.judge("peak memory while loading", Figure::megabytes(peak_bytes), Under(512.0));
     let slowest = recoveries.iter().max().expect("a round").as_secs_f64() * 1e3;
@@ -53,7 +52,7 @@ pub fn run(options: &Options, table: &mut Table) {
 
     let sent = loader.step_bytes() as f64;
     table.show("JSON of the steps sent", Figure::megabytes(sent));
-    let data = server.data_folder();
+    let data = server.path("data");
     let allocated = folder_bytes(&data, |file| file.blocks() * 512);
     for (kind, bytes) in [("allocated", allocated), ("apparent", folder_bytes(&data, |f| f.len()))]
     {
@@ -61,6 +60,19 @@ pub fn run(options: &Options, table: &mut Table) {
         let measure = format!("disk, {kind}, against the JSON");
         table.judge(&measure, Figure::ratio(bytes / sent), Under(1.0));
     }
+    Stock::with_history(server, loader.steps()).put_back();
+}
+
+/// Loads the same history for another scenario, and gives the number of its steps.
+pub fn load(options: &Options, server: &Server) -> u64 {
+    let loader = Loader::new(server, &traces(options));
+    loader.load_until(server.endpoint(), options.steps, || server.kill());
+    server.start_again();
+    loader.steps()
+}
+
+fn traces(options: &Options) -> Vec<Vec<Value>> {
+    options.airline.as_ref().map_or_else(synthetic::traces, |folder| Airline::read(folder).traces())
 }
 
 fn folder_bytes(folder: &Path, size: fn(&fs::Metadata) -> u64) -> f64 {

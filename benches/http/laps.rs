@@ -1,18 +1,14 @@
-//! Just enough HTTP, in both directions, to take little of the cores that the server needs.
+//! Load that wrk cannot make, because it is signed or depends on earlier answers.
+//!
+//! It speaks just enough HTTP, in both directions, to take little of the cores that the server needs.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
 use crate::harness::{PATIENCE, Server};
-
-/// Each of `headers` ends in CRLF.
-pub fn post(path: &str, headers: &str, body: &str) -> String {
-    let length = body.len();
-    format!(
-        "POST {path} HTTP/1.1\r\nHost: bench\r\n{headers}Content-Length: {length}\r\n\r\n{body}"
-    )
-}
+use crate::options::Options;
+use crate::rounds::Timing;
 
 /// One end of a keep-alive connection.
 pub struct Peer {
@@ -28,7 +24,11 @@ impl Peer {
     }
 
     pub fn connect(server: &Server) -> Self {
-        Self::new(TcpStream::connect(&server.process.address).expect("a connection"))
+        Self::new(server.endpoint().socket())
+    }
+
+    pub fn many(server: &Server, count: usize) -> Vec<Self> {
+        (0..count).map(|_| Self::connect(server)).collect()
     }
 
     pub fn send(&mut self, message: &str) {
@@ -73,13 +73,44 @@ pub struct Lap {
 
 impl Lap {
     /// Both laps as one, in which each operation is a call from this lap and one from `next`.
-    pub fn then(self, next: Self) -> Self {
-        let latencies = self.latencies.iter().zip(next.latencies).map(|(a, b)| *a + b).collect();
+    pub fn then(&self, next: &Self) -> Self {
+        let latencies = self.latencies.iter().zip(&next.latencies).map(|(a, b)| *a + *b).collect();
         Self { elapsed: self.elapsed + next.elapsed, latencies }
     }
 }
 
-/// Sends `request(0..count)`, one at a time on each connection. Every answer must be a 200 that
+/// A second of warm-up, and then the timed laps. Each call of `laps` runs one of every kind, so
+/// that drift touches them alike.
+pub fn repeat<const KINDS: usize>(
+    options: &Options,
+    mut laps: impl FnMut() -> [Lap; KINDS],
+) -> [Timing; KINDS] {
+    laps_for(Duration::from_secs(1), &mut laps);
+    laps_for(Duration::from_secs(options.seconds()), laps)
+}
+
+pub fn laps_for<const KINDS: usize>(
+    span: Duration,
+    mut laps: impl FnMut() -> [Lap; KINDS],
+) -> [Timing; KINDS] {
+    let (started, mut all) = (Instant::now(), vec![laps()]);
+    while started.elapsed() < span {
+        all.push(laps());
+    }
+    std::array::from_fn(|kind| {
+        let elapsed: Duration = all.iter().map(|laps| laps[kind].elapsed).sum();
+        let timing = Timing::of(all.iter().flat_map(|laps| laps[kind].latencies.iter().copied()));
+        Timing { per_second: timing.answered as f64 / elapsed.as_secs_f64(), ..timing }
+    })
+}
+
+/// A string in compact JSON, found without the cost of parsing it.
+pub fn text_field<'a>(message: &'a str, name: &str) -> &'a str {
+    let value = message.split_once(name).and_then(|(_, rest)| rest.split('"').nth(2));
+    value.unwrap_or_else(|| panic!("no {name} in {message}"))
+}
+
+/// Sends `request(0..count)`, one at a time on each connection. Every answer must be a 2xx that
 /// holds `mark`, and they go to `answered` in order.
 pub fn sweep(
     peers: &mut [Peer],
@@ -93,7 +124,7 @@ pub fn sweep(
     for n in 0..count + width {
         let (peer, sent_at) = (&mut peers[n % width], &mut sent_at[n % width]);
         if n >= width {
-            answered(peer.expect("200", mark));
+            answered(peer.expect("2", mark));
             latencies.push(sent_at.elapsed());
         }
         if n < count {

@@ -1,7 +1,5 @@
-//! A child that serves HTTP, and what Linux says that it uses.
+//! What Linux says that a process uses.
 
-use std::io::{BufRead, BufReader};
-use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -10,28 +8,18 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 /// Linux reports CPU time in hundredths of a second.
 const TICKS_PER_SECOND: f64 = 100.0;
 
-/// Dies by SIGKILL when dropped.
-pub struct Process {
-    child: Child,
-    /// `HOST:PORT`.
-    pub address: String,
+pub struct Usage {
+    pid: u32,
 }
 
-impl Process {
-    /// Returns once the child has printed where it listens.
-    pub fn listening(command: &mut Command) -> Self {
-        let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn();
-        let mut process = Self { child: child.expect("a started server"), address: String::new() };
-        let printed = BufReader::new(process.child.stdout.as_mut().expect("a pipe"));
-        let address = (printed.lines().map_while(Result::ok))
-            .find_map(|line| Some(line.split_once("listening on http://")?.1.to_owned()));
-        process.address = address.expect("the server ended before it listened");
-        process
+impl Usage {
+    pub fn of(pid: u32) -> Self {
+        Self { pid }
     }
 
-    pub fn kill(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+    /// Brings the peak down to what is resident now.
+    pub fn forget_peak(&self) {
+        fs::write(format!("/proc/{}/clear_refs", self.pid), "5").expect("a reset peak");
     }
 
     pub fn resident_bytes(&self) -> f64 {
@@ -64,13 +52,7 @@ impl Process {
     }
 
     fn read(&self, file: &str) -> String {
-        fs::read_to_string(format!("/proc/{}/{file}", self.child.id())).expect("a file in /proc")
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        self.kill();
+        fs::read_to_string(format!("/proc/{}/{file}", self.pid)).expect("a file in /proc")
     }
 }
 
