@@ -160,7 +160,7 @@ fn the_proxy_ends_with_its_server_and_its_server_with_it() {
 
     let mut proxy = Running::start(&mut wrapping(&checkrein, &[], "echo $$; exec sleep 600"));
     let server = rustix::process::Pid::from_raw(proxy.lines.next().parse().unwrap()).unwrap();
-    proxy.signal(Signal::TERM);
+    proxy.signal(Signal::HUP);
     proxy.wait().ok();
     assert!(rustix::process::test_kill_process(server).is_err());
 }

@@ -61,6 +61,7 @@ impl Mcp {
         check_setup(&gate).await?;
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut hangup = signal(SignalKind::hangup())?;
         let (from_client, to_client) = (Inlet::stdin()?, Outlet::stdout()?);
         let mut server = self.start_server(&key)?;
         let pipes = server.stdout.take().zip(server.stdin.take()).ok_or("it has no pipes")?;
@@ -82,6 +83,7 @@ impl Mcp {
             () = proxy.to_client.closed() => Ok(()),
             _ = terminate.recv() => Ok(()),
             _ = interrupt.recv() => Ok(()),
+            _ = hangup.recv() => Ok(()),
         };
         proxy.abandon_calls();
         // Side by side, since the client may not wait long before it kills us.
