@@ -2,11 +2,13 @@
 
 use std::sync::{Arc, LazyLock};
 
-use checkrein::domain::budget::{Budget, Spend};
-use checkrein::domain::id::{Ordinals, RunId};
+use checkrein::domain::access::Role;
+use checkrein::domain::agent::AgentConfig;
+use checkrein::domain::execution::Terms;
+use checkrein::domain::id::Ordinals;
 use checkrein::domain::money::Money;
 use checkrein::domain::record::{Change, Record};
-use checkrein::domain::run::{Labels, Run, RunEvent, Status};
+use checkrein::domain::run::{Above, Context, Labels, NewRun, Run, RunEvent};
 use checkrein::domain::step::{Report, Source, Step, StepKind};
 use checkrein::domain::time::Timestamp;
 use checkrein::store::codec;
@@ -25,25 +27,12 @@ pub struct Records {
 impl Records {
     pub fn of(live_runs: usize) -> Self {
         let (ids, now) = (Ordinals::default(), *NOW);
-        let (project, agent) = (ids.mint(now), ids.mint(now));
-        let run = |id: RunId| Run {
-            id,
-            project,
-            agent,
-            budget: Budget::default(),
-            status: Status::Running,
-            spent: Spend::default(),
-            late: Spend::default(),
-            trace_length: 0,
-            checkpoint: None,
-            execution: None,
-            shares: None,
-            started_at: now,
-            updated_at: now,
-            ended_at: None,
-        };
+        let agent = AgentConfig::unsaved(ids.mint(now), ids.mint(now), ids.mint(now), now).agent;
+        let (terms, above) = (Terms::default(), Above::default());
+        let context = Context { now, agent: &agent, ids: &ids, terms: &terms, above: &above };
+        let start = |_| NewRun::default().start(Role::Admin, None, context).unwrap().run;
         Self {
-            runs: (0..live_runs).map(|_| run(ids.mint(now))).collect(),
+            runs: (0..live_runs).map(start).collect(),
             steps: synthetic::traces().iter().flatten().map(step).collect(),
             steps_taken: 0,
         }
