@@ -162,6 +162,18 @@ fn pages_stay_small_however_long_a_run_or_large_its_values() {
 }
 
 #[test]
+fn a_run_of_large_steps_still_opens_at_its_end() {
+    let server = Server::new();
+    let run = server.run_of(json!({}));
+    for _ in 0..12 {
+        run.step(json!({"type": "llm_turn", "output": "x".repeat(1 << 20)})).ok();
+    }
+    let page = sign_in(&server).pages.get(&format!("/ui/runs/{}", run.id));
+    page.holds(r#"id="step-11""#);
+    assert!(!page.text.contains(r#"id="step-0""#));
+}
+
+#[test]
 fn an_approval_webhook_links_to_its_page() {
     let public = Launch::default().set("PUBLIC_URL", "https://Checkrein.test/").start();
     let plain = Server::new();

@@ -114,10 +114,10 @@ scenario('script in any field stays text on every page', async ({ server, page }
   await signIn(page, (await server.key('admin', script)).key);
   for (const path of Object.values(pages)) {
     assert.equal((await page.goto(path)).status(), 200, path);
-    for (const row of await page.locator('[data-load]').all()) {
-      await row.evaluate((details) => (details.open = true));
-      await row.locator('[data-filled]').waitFor();
-    }
+    await page.locator('[data-load]').evaluateAll((rows) => rows.map((row) => (row.open = true)));
+    await page.waitForFunction(
+      () => !document.querySelector('[data-load] > div:not([data-filled])'),
+    );
     assert.match(await page.locator('main').evaluate(shownText), /<img src=x/, path);
     assert.equal(await page.locator('main img, body script, [onerror]').count(), 0, path);
   }

@@ -9,7 +9,7 @@ const [server, browser] = [await new Server().start(), await launch()];
 try {
   const page = await browser.newPage({
     baseURL: server.url,
-    viewport: { width: 1280, height: 760 },
+    viewport: { width: 1280, height: 860 },
   });
   const pages = await populate(server);
   await signIn(page);

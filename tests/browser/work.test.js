@@ -188,6 +188,61 @@ scenario('a durable execution is replayed, approved and halted', async ({ server
   await sees(page.locator('.errors'), 'email');
 });
 
+scenario('an edit tried in shadow marks live calls and stops none', async ({ server, page }) => {
+  const run = await payer(server);
+  await signIn(page);
+  await page.goto('/ui/agents/payer/tool?name=pay');
+  await page.locator('[name=policy]').fill(`{"max_value": {"field": "amount", "limit": ${BIG}}}`);
+  await button(page, 'Try in shadow').click();
+  await sees(page, 'Has a shadow');
+
+  // The edit drops the rule on accounts, which goes on being enforced.
+  assert.equal((await run.guard('pay', { account: 1, amount: 5 })).decision, 'block');
+  await page.goto(`/ui/runs/${run.id}`);
+  await sees(page, 'Shadow would escalate');
+  await page.goto('/ui/agents/payer/shadow');
+  assert((await page.locator('[name=shadow_tools]').inputValue()).includes(BIG));
+  await button(page, 'Replay').click();
+  await sees(page, '1 of 1 call would change');
+});
+
+scenario('a run at its cap shows what is held, and is topped up', async ({ server, page }) => {
+  const budgets = [{ period: 'monthly', per: 'subject', max_usd: 10 }];
+  await server.call('POST /agents', { name: 'writer', max_usd: 1, budgets });
+  await server.run({ agent: 'writer', subject: 'other', goal: 'Unrelated' });
+  const run = await server.run({ agent: 'writer', subject: 'acme & co', goal: 'Draft' });
+  await run.post('reservations', { cost_usd: 0.25 });
+  await signIn(page);
+  await page.goto(`/ui/runs/${run.id}`);
+  await sees(page, '$0.25 reserved');
+  await run.step({ type: 'llm_turn', model: 'house-large', cost_usd: 1.5 });
+  await sees(page, '$0.25 presumed');
+  await sees(page.locator('#step-0'), 'house-large');
+
+  await page.getByText('Top up and resume').click();
+  await page.getByLabel('Dollars').fill('3');
+  await button(page, 'Save and resume').click();
+  await sees(page, '$1.50 of $3.00');
+  assert.equal((await server.call(`GET /agent-runs/${run.id}`)).status, 'running');
+
+  await server.run({
+    agent: 'writer',
+    subject: 'acme & co',
+    goal: 'Proofread',
+    parent_run_id: run.id,
+  });
+  const listed = async (link) => {
+    await page.goto(`/ui/runs/${run.id}`);
+    await page.getByRole('link', { name: link }).click();
+    await page.waitForURL(/runs\?/);
+    return page.locator('[data-row]').allTextContents();
+  };
+  assert.deepEqual(await listed('Show them'), ['Proofread']);
+  assert.deepEqual(await listed('acme & co'), ['Proofread', 'Draft']);
+  await page.goto('/ui/agents/writer');
+  await sees(page, '$1.50 of $10.00');
+});
+
 scenario('the keyboard alone reaches a waiting call', async ({ server, page }) => {
   const { approval_id: id } = await (await payer(server)).guard('pay', `{"account": ${BIG}}`);
   await signIn(page);

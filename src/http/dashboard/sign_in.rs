@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::frame::{Theme, brand, document, respond};
 use super::session::{Opened, Session};
+use super::visit::with_query;
 use crate::domain::access::Read;
 use crate::http::call::{authenticate, key_in_headers};
 use crate::http::incoming::Incoming;
@@ -17,12 +18,7 @@ use crate::http::respond::{Answer, encode};
 pub(super) fn redirect(call: &Incoming) -> HttpResponse {
     let location = match call.request.uri().path_and_query().map_or("/", |asked| asked.as_str()) {
         "/" => "/sign-in".into(),
-        asked => {
-            format!(
-                "/sign-in?next={}",
-                String::from_iter(form_urlencoded::byte_serialize(asked.as_bytes()))
-            )
-        }
+        asked => with_query("/sign-in", "next", asked),
     };
     HttpResponse::SeeOther().insert_header((LOCATION, location)).finish()
 }

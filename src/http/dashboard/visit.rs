@@ -54,6 +54,13 @@ pub(super) fn screen(
     Ok(Screen { section: Some(section), title: title.into(), draw: Box::new(draw) })
 }
 
+pub(super) fn with_query(path: &str, name: &str, value: &str) -> String {
+    format!(
+        "{path}?{name}={}",
+        String::from_iter(form_urlencoded::byte_serialize(value.as_bytes()))
+    )
+}
+
 impl Visit {
     fn new(call: &Incoming, session: Session) -> Result<Self, ApiError> {
         let (request, connection) = (&call.request, call.request.connection_info());
@@ -89,6 +96,10 @@ impl Visit {
 
     pub fn param(&self, name: &'static str) -> Param {
         Param { name, value: self.value(name).map(String::from) }
+    }
+
+    pub fn id_param<I: FromStr>(&self, name: &'static str) -> Result<Option<I>, ApiError> {
+        self.param(name).expect("an id", |text| text.parse().ok())
     }
 
     pub fn is_filtered(&self) -> bool {

@@ -21,6 +21,11 @@ export async function populate(server, say = (text) => text) {
     max_steps: 20,
     max_tokens: 20_000,
     max_usd: 0.25,
+    budgets: [
+      { period: 'monthly', max_usd: 40 },
+      { period: 'monthly', per: 'subject', max_usd: 2 },
+    ],
+    shadow_tools: [{ name: email, requires_approval: true, description: say('Writes') }],
     approval_webhook_url: `${server.outside.url}/broken`,
     tools: [
       { name: lookUp, description: say('Finds an order by its number'), args_schema: ANY },
@@ -41,11 +46,18 @@ export async function populate(server, say = (text) => text) {
   agent.tools[1].policy.max_value.limit = 500;
   await server.call(`PATCH /agents/${agent.id}`, { tools: agent.tools, max_usd: 0.2 }, editor);
 
-  const start = (goal, ticket) =>
-    server.run({ agent: agent.id, goal: say(goal), external_id: say(ticket) });
+  const start = (goal, ticket, parent_run_id) =>
+    server.run({
+      agent: agent.id,
+      goal: say(goal),
+      external_id: say(ticket),
+      subject: say(`customer-${ticket.slice(-2)}`),
+      parent_run_id,
+    });
   const turn = (run, content, tokens) =>
     run.step({
       type: 'llm_turn',
+      model: say('house-large'),
       output: { content: say(content) },
       tokens,
       cost_usd: tokens / 1e5,
@@ -72,10 +84,14 @@ export async function populate(server, say = (text) => text) {
   await turn(run, 'It was delivered damaged. I will warn the others who ordered one.', 3120);
   await run.guard(email, { to: say('everyone@example.com'), subject: say('Broken machines') });
   await turn(run, 'I may not write to everyone, so I will answer this customer alone.', 3660);
+  await run.guard(email, { to: say('customer@example.com') });
   await called(run, email, { to: say('customer@example.com') }, { sent: true });
-  await turn(run, 'The whole price is due back.', 4210);
+
   const { approval_id: approval } = await run.guard(refund, { ...order, [amount]: 899 });
   await server.call(`PUT /agent-runs/${run.id}/checkpoint`, { state: order, cursor: 8 });
+
+  await run.post('reservations', { tokens: 4000, cost_usd: 0.04 });
+  await start('Book a courier for the broken machine', 'ticket-5521', run.id);
 
   const quoted = (text) => () => JSON.stringify(say(text));
   const bundle = BUNDLE.replace('REASON', quoted('Orders need a buyer'));
@@ -128,6 +144,7 @@ export async function populate(server, say = (text) => text) {
     agents: '/ui/agents',
     agent: `/ui/agents/${agent.id}`,
     tool: `/ui/agents/${agent.id}/tool?name=${encodeURIComponent(refund)}`,
+    shadow: `/ui/agents/${agent.id}/shadow`,
     bundle: '/ui/agents/restock/bundle',
     settings: `/ui/agents/${agent.id}/settings`,
     history: `/ui/agents/${agent.id}/history`,

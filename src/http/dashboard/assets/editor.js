@@ -1,4 +1,4 @@
-// The editors of a tool and of a policy bundle, and the replay of what they hold.
+// The editors of a tool, of shadow tools and of a policy bundle, and the replay of what they hold.
 
 import { call } from './api.js';
 import { confirmed, jsonOf, leaveFor, valuesOf } from './forms.js';
@@ -48,29 +48,56 @@ function showReport({ changed, judged, scope, notes, changes }) {
   panel.scrollIntoView({ block: 'nearest' });
 }
 
-/** The agent's tools as they are now, with only this one changed, or removed. */
-async function editedTools(form, removes) {
-  const changes = removes ? [] : valuesOf(form);
-  const agent = await (await call(`GET /agents/${form.dataset.agent}`)).text();
-  const tools = pieces(members(agent).get('tools'));
-  if (!form.dataset.tool) return array([...tools, object(changes)]);
+/** A map from the agent's fields, as they are now, to their JSON. */
+const agentOf = async (form) =>
+  members(await (await call(`GET /agents/${form.dataset.agent}`)).text());
+
+function positionOf(form, tools) {
   const at = tools.findIndex((tool) => members(tool).get('name') === form.dataset.tool);
   if (at < 0) throw new Error('Someone has removed or renamed this tool since you opened it.');
+  return at;
+}
+
+/** The agent's tools with only this one changed, or removed. */
+async function editedTools(form, removes) {
+  const changes = removes ? [] : valuesOf(form);
+  const tools = pieces((await agentOf(form)).get('tools'));
+  if (!form.dataset.tool) return array([...tools, object(changes)]);
+  const at = positionOf(form, tools);
   const edited = removes ? [] : [object(new Map([...members(tools[at]), ...changes]))];
   return array(tools.toSpliced(at, 1, ...edited));
 }
 
-async function saveTools(form, removes) {
-  const body = object([['tools', await editedTools(form, removes)]]);
-  const { warnings = [] } = await (await call(`PATCH /agents/${form.dataset.agent}`, body)).json();
+/** The agent's shadow tools, with the form's changes as this tool's. */
+async function editedShadow(form) {
+  const [changes, agent] = [valuesOf(form), await agentOf(form)];
+  if (changes.size === 0) throw new Error('Change something first.');
+  const patch = new Map([['name', form.dataset.tool], ...changes]);
+  if (form.dataset.tool && patch.get('policy')?.startsWith('{')) {
+    // A patch keeps the rules that it does not name.
+    const tools = pieces(agent.get('tools'));
+    const enforced = members(members(tools[positionOf(form, tools)]).get('policy'));
+    const dropped = [...enforced.keys()].map((rule) => [rule, 'null']);
+    patch.set('policy', object(new Map([...dropped, ...members(patch.get('policy'))])));
+  }
+  const nameOf = (fields) => JSON.parse(fields.get('name'));
+  const others = pieces(agent.get('shadow_tools')).filter(
+    (other) => nameOf(members(other)) !== nameOf(patch),
+  );
+  return array([...others, object(patch)]);
+}
+
+async function save(form, field, json) {
+  const response = await call(`PATCH /agents/${form.dataset.agent}`, object([[field, json]]));
+  const { warnings = [] } = await response.json();
   leaveFor(form.dataset.then, ['Saved.', ...warnings.slice(0, 2)].join(' '));
 }
 
-async function replayTools(form) {
+async function replayTools(form, tools, replaces) {
   const days = document.getElementById('replay-days').value;
   const body = object([
-    ['tools', await editedTools(form, false)],
-    ['replace', 'true'],
+    ['tools', tools],
+    ['replace', String(replaces)],
     ['since', JSON.stringify(days ? new Date(Date.now() - days * DAY_MS) : null)],
   ]);
   const { report } = await (await call(`POST /agents/${form.dataset.agent}/replay`, body)).json();
@@ -93,10 +120,13 @@ async function replayTools(form) {
   });
 }
 
-function bundleOf(form) {
-  if (!form.elements.bundle) throw new Error('This bundle is too large to edit here.');
-  return form.elements.bundle.value;
+function fieldOf(form, name) {
+  if (!form.elements[name]) throw new Error('This is too large to edit here.');
+  return form.elements[name];
 }
+
+const bundleOf = (form) => fieldOf(form, 'bundle').value;
+const shadowOf = (form) => jsonOf(fieldOf(form, 'shadow_tools'));
 
 async function saveBundle(form) {
   await call(`POST /v0/policies/${form.dataset.agent}`, JSON.stringify({ bundle: bundleOf(form) }));
@@ -132,9 +162,14 @@ async function replayBundle(form) {
 
 const ACTIONS = {
   tool: {
-    save: (form) => saveTools(form, false),
-    remove: (form) => saveTools(form, true),
-    replay: replayTools,
+    save: async (form) => save(form, 'tools', await editedTools(form, false)),
+    remove: async (form) => save(form, 'tools', await editedTools(form, true)),
+    shadow: async (form) => save(form, 'shadow_tools', await editedShadow(form)),
+    replay: async (form) => replayTools(form, await editedTools(form, false), true),
+  },
+  shadow: {
+    save: (form) => save(form, 'shadow_tools', shadowOf(form)),
+    replay: (form) => replayTools(form, shadowOf(form), false),
   },
   bundle: { save: saveBundle, replay: replayBundle },
 };

@@ -5,6 +5,7 @@ import { load, proof } from './api.js';
 import { localize } from './time.js';
 
 const REST_MS = 1000;
+const IDLE_MS = 30_000;
 const RECONNECT_MS = 2000;
 
 let shownMark = document.body.dataset.mark;
@@ -91,7 +92,8 @@ function connect() {
 export function stayLive() {
   connect();
   document.addEventListener('visibilitychange', catchUp);
-  setInterval(() => localize(document), 15_000);
+  // Ages, durations and charts move on even while nothing happens.
+  setInterval(() => document.hidden || refresh().catch(() => {}), IDLE_MS);
 }
 
 /** Fills an opened row from the page that it names. */

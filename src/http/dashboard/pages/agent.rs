@@ -1,7 +1,10 @@
 //! One agent: its kill switch and tools, and what stands around each of its tabs.
 
+use std::collections::HashSet;
+
 use maud::{Markup, html};
 
+use super::budgets;
 use super::trends::Trends;
 use crate::domain::access::Administer;
 use crate::domain::agent::{Agent, AgentConfig};
@@ -14,11 +17,12 @@ use crate::http::dashboard::parts::format::{ago, count, usd};
 use crate::http::dashboard::parts::icons::Icon;
 use crate::http::dashboard::parts::json::{elements, field, members, string_field};
 use crate::http::dashboard::parts::text::{message, plain, prose, text};
-use crate::http::dashboard::parts::widgets::{badge, card, empty, subject_heading, tabs};
-use crate::http::dashboard::visit::{Shown, Visit, screen};
+use crate::http::dashboard::parts::widgets::{badge, card, empty, subject_heading, tabs, toned};
+use crate::http::dashboard::visit::{Shown, Visit, screen, with_query};
 
-const TABS: [(&str, &str); 4] = [
+const TABS: [(&str, &str); 5] = [
     ("Tools", ""),
+    ("Shadow", "/shadow"),
     ("Policy bundle", "/bundle"),
     ("Settings", "/settings"),
     ("History", "/history"),
@@ -63,10 +67,19 @@ impl AgentPage {
                 @if visit.may::<Administer>() { (kill_switch(agent)) }
             };
             html! {
-                (subject_heading(("Agents", "/ui/agents"), text(&settings.name, 256), about, actions))
+                (subject_heading(
+                    ("Agents", "/ui/agents"),
+                    text(&settings.name, 256),
+                    about,
+                    actions,
+                ))
                 .notices {
                     @if settings.kill_switch {
-                        p.notice.bad { (Icon::Power) span { "The kill switch is on. No run can start, and no call is allowed." } }
+                        p.notice.bad {
+                            (Icon::Power) span {
+                                "The kill switch is on. No run can start, and no call is allowed."
+                            }
+                        }
                     }
                 }
                 (tabs(tab, TABS.map(|(name, rest)| (name, path(*id) + rest))))
@@ -86,7 +99,8 @@ fn kill_switch(Agent { id, settings, .. }: &Agent) -> Markup {
         @if !settings.kill_switch {
             button.button.danger id="kill" data-call=(call) data-body=r#"{"kill_switch":true}"#
                 data-confirm={ "Kill " (name) "?" }
-                data-consequence="No run of it can start, and each live run halts at its next call. Reviving the agent does not bring those runs back." {
+                data-consequence="No run of it can start, and each live run halts at its next \
+                    call. Reviving the agent does not bring those runs back." {
                 (Icon::Power) "Kill agent"
             }
         } @else if !settings.deleted {
@@ -102,34 +116,47 @@ fn kill_switch(Agent { id, settings, .. }: &Agent) -> Markup {
 pub async fn show(visit: Visit) -> Shown {
     let page = AgentPage::read(&visit).await?;
     let trends = Trends::read(&visit, Some(page.0.agent.id)).await?;
+    let standings = visit.engine.spend(visit.caller, &visit.id, None).await?;
     page.show("Tools", move |visit, agent, json| {
         let add = html! {
-            @if may_edit(visit, agent) { a.button.small href={ (path(agent.id)) "/tool" } { "Add a tool" } }
+            @if may_edit(visit, agent) {
+                a.button.small href={ (path(agent.id)) "/tool" } { "Add a tool" }
+            }
         };
         html! {
             .split {
-                div { (card("Tools and rules", add, tools(agent.id, json))) }
-                aside { (limits(agent, json)) }
+                div {
+                    (card("Tools and rules", add, tools(agent, json)))
+                    h2.between { "In " (trends.range.phrase) }
+                    (trends.charts(visit))
+                }
+                aside {
+                    (budgets::of_agent(&agent.settings.budgets, &standings))
+                    (limits(agent, json))
+                }
             }
-            h2.between { "In " (trends.range.phrase) }
-            (trends.charts(visit))
         }
     })
 }
 
-fn tools(agent: AgentId, json: &str) -> Markup {
+fn tools(agent: &Agent, json: &str) -> Markup {
     let tools = elements(field(json, "tools").unwrap_or("[]"));
     if tools.is_empty() {
         return empty("No tools yet", "Register one to check its arguments and give it rules.");
     }
+    let editor = path(agent.id) + "/tool";
+    let patches = agent.settings.shadow.iter().flat_map(|shadow| &shadow.patches);
+    let shadowed = HashSet::<&str>::from_iter(patches.map(|patch| patch.name.as_str()));
     html! {
         table { tbody {
             @for tool in tools {
                 @let name = string_field(tool, "name").unwrap_or_default();
-                @let query = String::from_iter(form_urlencoded::byte_serialize(name.as_bytes()));
                 tr { td.main {
-                    a.mono data-row href={ (path(agent)) "/tool?name=" (query) } { (text(&name, 80)) }
-                    @if let Some(about) = string_field(tool, "description") { small { (prose(&about, 160)) } }
+                    a.mono data-row href=(with_query(&editor, "name", &name)) { (text(&name, 80)) }
+                    @if shadowed.contains(&*name) { " " (toned("shadow", "Has a shadow")) }
+                    @if let Some(about) = string_field(tool, "description") {
+                        small { (prose(&about, 160)) }
+                    }
                     (rules(tool))
                 } }
             }
@@ -145,12 +172,15 @@ fn rules(tool: &str) -> Markup {
     let all = Vec::from_iter(all);
     html! {
         ul.rules {
-            @if field(tool, "requires_approval") == Some("true") { li.warn { "Always needs approval" } }
+            @if field(tool, "requires_approval") == Some("true") {
+                li.warn { "Always needs approval" }
+            }
             @for (name, rule) in all.iter().take(RULES_SHOWN) {
-                @let action = string_field(rule, "on_violation").or_else(|| string_field(tool, "on_violation"));
+                @let action = [rule, tool].iter().find_map(|own| string_field(own, "on_violation"));
                 @let escalates = action.as_deref() == Some("escalate");
                 li.warn[escalates].bad[!escalates] title=(name) {
-                    strong { @if escalates { "Escalate" } @else { "Block" } } " " (message(&violation(name, rule)))
+                    strong { @if escalates { "Escalate" } @else { "Block" } }
+                    " " (message(&violation(name, rule)))
                 }
             }
             @if all.len() > RULES_SHOWN { li { (all.len() - RULES_SHOWN) " more" } }
@@ -191,13 +221,19 @@ fn violation(name: &str, rule: &str) -> String {
 }
 
 fn limits(Agent { settings, .. }: &Agent, json: &str) -> Markup {
-    let cap = |cap: Option<String>| html! { @if let Some(cap) = cap { (cap) } @else { span.faint { "No cap" } } };
+    let cap = |cap: Option<String>| {
+        html! {
+            @if let Some(cap) = cap { (cap) } @else { span.faint { "No cap" } }
+        }
+    };
     let facts = html! {
         dl.facts.padded {
             dt { "Steps" } dd { (cap(settings.budget.steps.map(count))) }
             dt { "Tokens" } dd { (cap(settings.budget.tokens.map(count))) }
             dt { "Spend" } dd { (cap(settings.budget.usd.map(usd))) }
-            dt { "Other tools" } dd { (badge(&string_field(json, "unknown_tools").unwrap_or_default())) }
+            dt { "Equal calls" } dd { (cap(settings.max_repeats.map(count))) }
+            dt { "Other tools" }
+            dd { (badge(&string_field(json, "unknown_tools").unwrap_or_default())) }
         }
     };
     card("Each run", html! {}, facts)

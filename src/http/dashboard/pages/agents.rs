@@ -26,10 +26,20 @@ pub async fn list(visit: Visit) -> Shown {
         );
         html! {
             (heading("Agents", &about, html! {}))
-            .toolbar { (range_choices(visit)) (filters(visit, &["range"], search(visit, "name", "Name"))) }
+            .toolbar {
+                (range_choices(visit)) (filters(visit, &["range"], search(visit, "name", "Name")))
+            }
             .card {
                 @if shown.is_empty() {
-                    (nothing(visit, "agents", html! { "Create one with " code { "checkrein agents apply" } " or " code { "POST /agents" } "." }))
+                    (nothing(
+                        visit,
+                        "agents",
+                        html! {
+                            "Create one with " code { "checkrein agents apply" }
+                            " or " code { "POST /agents" }
+                            "."
+                        },
+                    ))
                 } @else {
                     table {
                         thead { tr { th { "State" } th.main { "Agent" } (figure_names()) } }
@@ -39,10 +49,14 @@ pub async fn list(visit: Visit) -> Shown {
                                 tr id=(agent.id.to_string()) {
                                     td { (state(agent)) }
                                     td.main {
-                                        a data-row href=(path(agent.id)) { (text(&agent.settings.name, 80)) }
+                                        a data-row href=(path(agent.id)) {
+                                            (text(&agent.settings.name, 80))
+                                        }
                                         small {
                                             (counted(config.tools.len() as u64, "tool"))
-                                            @if let Some(about) = &agent.settings.description { " · " (prose(about, 160)) }
+                                            @if let Some(about) = &agent.settings.description {
+                                                " · " (prose(about, 160))
+                                            }
                                         }
                                     }
                                     (figures(&trends.total_of(agent.id)))

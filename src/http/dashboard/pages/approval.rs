@@ -25,8 +25,7 @@ pub async fn show(visit: Visit) -> Shown {
     let run = engine.run_of_approval(caller, id).await?;
     let approval = engine.approval(caller, run, id, Default::default()).await?;
     let trace = engine.trace(caller, run).await?;
-    let before = approval.step_index.saturating_sub(STEPS_BEFORE)..approval.step_index;
-    let steps = Steps::read(&visit, &trace, before).await?;
+    let steps = Steps::before(&visit, &trace, approval.step_index, STEPS_BEFORE).await?;
     let key = decider(&approval).map(|by| by.key);
     let key_name = engine.key_names(caller, key.into_iter().collect()).await?.into_values().next();
     let pending = ApprovalFilter { status: Some(ApprovalStatus::Pending), ..Default::default() };
@@ -57,7 +56,9 @@ pub async fn show(visit: Visit) -> Shown {
                     } @else if visit.may::<Decide>() {
                         (decision_form(visit, &approval))
                     } @else {
-                        p.notice { "This key can only look. Deciding takes an approver or admin key." }
+                        p.notice {
+                            "This key can only look. Deciding takes an approver or admin key."
+                        }
                     }
                 }
                 (card("What led to it", whole_run, lead_up))
@@ -85,13 +86,19 @@ fn call(approval: &Approval) -> Markup {
             @if hides_something(approval.args.text()) {
                 p.notice.bad {
                     (Icon::Alert)
-                    span { "This call holds hidden or direction-changing characters. They are spelt out and marked below." }
+                    span {
+                        "This call holds hidden or direction-changing characters. They are spelt \
+                            out and marked below."
+                    }
                 }
             }
             @if let Some(edited) = edited {
                 (part("Approved arguments", exact(edited.text(), &source)))
             }
-            (part(if edited.is_some() { "As proposed" } else { "Arguments" }, exact(approval.args.text(), &source)))
+            (part(
+                if edited.is_some() { "As proposed" } else { "Arguments" },
+                exact(approval.args.text(), &source),
+            ))
         }
     }
 }
@@ -122,13 +129,17 @@ fn decision_form(visit: &Visit, approval: &Approval) -> Markup {
                 } @else {
                     select name="decided_by" required {
                         option value="" { "Choose your name" }
-                        @for name in &approval.approvers { option value=(name) { (plain(name, 60)) } }
+                        @for name in &approval.approvers {
+                            option value=(name) { (plain(name, 60)) }
+                        }
                     }
                 }
             }
             (problem())
             .actions.even {
-                button.button.danger data-call=(call("deny")) data-omit="args" { (Icon::Blocked) "Deny" }
+                button.button.danger data-call=(call("deny")) data-omit="args" {
+                    (Icon::Blocked) "Deny"
+                }
                 button.button.primary data-call=(call("approve")) {
                     (Icon::Check) span { "Approve" span.if-edited { " as edited" } }
                 }
@@ -168,7 +179,9 @@ fn outcome(approval: &Approval, key_name: Option<&str>, next: Option<ApprovalId>
                     }) }
                 }
             }
-            @if let Some(next) = next { a.button.primary href=(approval_path(next)) { "Next waiting call" } }
+            @if let Some(next) = next {
+                a.button.primary href=(approval_path(next)) { "Next waiting call" }
+            }
         }
     }
 }

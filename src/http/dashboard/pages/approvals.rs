@@ -27,7 +27,11 @@ pub async fn list(visit: Visit) -> Shown {
             (words(one.name()), if is_default { "" } else { one.name() })
         });
         html! {
-            (heading("Approvals", "Calls that wait for a person, from runs and durable executions alike.", html! {}))
+            (heading(
+                "Approvals",
+                "Calls that wait for a person, from runs and durable executions alike.",
+                html! {},
+            ))
             .toolbar {
                 (choices(visit, "status", &statuses))
                 (filters(visit, &["status"], agent_choice(visit, &agents)))
@@ -57,7 +61,11 @@ fn call(approval: &Approval) -> Markup {
 fn table(visit: &Visit, approvals: &[Approval]) -> Markup {
     html! {
         table {
-            thead { tr { th.wide { "Status" } th.main { "Call" } th.wide { "Agent" } th.when { "Asked" } } }
+            thead {
+                tr {
+                    th.wide { "Status" } th.main { "Call" } th.wide { "Agent" } th.when { "Asked" }
+                }
+            }
             tbody {
                 @for approval in approvals {
                     tr id=(approval.id.to_string()) {
@@ -66,7 +74,9 @@ fn table(visit: &Visit, approvals: &[Approval]) -> Markup {
                         td.wide { (text(&visit.agent_name(approval.agent), 30)) }
                         td.when {
                             (ago(approval.created_at))
-                            @if let Some(due) = approval.next_due() { small { "expires " (ago(due)) } }
+                            @if let Some(due) = approval.next_due() {
+                                small { "expires " (ago(due)) }
+                            }
                         }
                     }
                 }
@@ -82,7 +92,10 @@ pub fn brief(visit: &Visit, approvals: &[Approval]) -> Markup {
                 tr id=(approval.id.to_string()) {
                     td.main {
                         (call(approval))
-                        small { (text(&visit.agent_name(approval.agent), 60)) " · " (message(&approval.reason)) }
+                        small {
+                            (text(&visit.agent_name(approval.agent), 60))
+                            " · " (message(&approval.reason))
+                        }
                     }
                     td.when { (ago(approval.created_at)) }
                 }

@@ -1,9 +1,10 @@
-//! Editing a tool or the policy bundle, and replaying the edit before it is saved.
+//! Editing a tool, the shadow tools or the policy bundle, and replaying the edit before saving.
 
 use maud::{Markup, html};
 
 use super::agent::{AgentPage, may_edit, path};
 use crate::domain::Error;
+use crate::domain::agent::Agent;
 use crate::engine::ExecutionFilter;
 use crate::http::dashboard::parts::forms::{Field, problem};
 use crate::http::dashboard::parts::json::{elements, field, string_field};
@@ -42,46 +43,78 @@ pub async fn tool(visit: Visit) -> Shown {
     }
     page.show("Tools", move |visit, agent, json| {
         let tools = elements(field(json, "tools").unwrap_or("[]"));
-        let stored = tools.into_iter().find(|tool| string_field(tool, "name").as_deref() == name.as_deref());
+        let is_wanted = |tool: &&str| string_field(tool, "name").as_deref() == name.as_deref();
+        let stored = tools.into_iter().find(is_wanted);
         let (tool, is_editable) = (stored.unwrap_or(NEW_TOOL), may_edit(visit, agent));
         let input = |name, label, hint| Field { name, label, hint, json: field(tool, name) };
         let actions = [("block", "Block the call"), ("escalate", "Ask a person")];
         html! {
             .pair.editor id="editor" data-keep {
                 form.card.padded id="tool" data-editor="tool" data-agent=(agent.id.to_string())
-                    data-tool=[stored.and_then(|tool| field(tool, "name"))] data-then=(path(agent.id)) {
+                    data-tool=[stored.and_then(|tool| field(tool, "name"))]
+                    data-then=(path(agent.id)) {
                     button disabled hidden {}
-                    h2 { @if let Some(name) = &name { span.mono { (text(name, 256)) } } @else { "A new tool" } }
+                    h2 {
+                        @if let Some(name) = &name {
+                            span.mono { (text(name, 256)) }
+                        } @else {
+                            "A new tool"
+                        }
+                    }
                     fieldset disabled[!is_editable] data-if-changed[stored.is_some()] {
                         .columns {
                             (input("name", "Name", "").text())
                             (input("on_violation", "When a rule is broken", "").choice(&actions))
                         }
                         (input("description", "Description", "").text())
-                        (input("requires_approval", "Always ask a person", "Even when no rule is broken.").flag())
+                        (input(
+                            "requires_approval",
+                            "Always ask a person",
+                            "Even when no rule is broken.",
+                        ).flag())
                         (input("policy", "Rules", "").code())
                         @if is_editable {
                             select id="add-rule" aria-label="Add a rule" {
                                 option value="" { "Add a rule…" }
                                 @for (key, label, example) in EXAMPLES {
-                                    option value=(key) data-example=(example) { (label) " (" (key) ")" }
+                                    option value=(key) data-example=(example) {
+                                        (label) " (" (key) ")"
+                                    }
                                 }
                             }
                         }
-                        (input("args_schema", "Arguments", "A JSON Schema. Calls that fail it are blocked.").code())
+                        (input(
+                            "args_schema",
+                            "Arguments",
+                            "A JSON Schema. Calls that fail it are blocked.",
+                        ).code())
                     }
                     @if is_editable {
                         (buttons(html! {
                             @if stored.is_some() {
                                 button.button.danger value="remove" data-confirm="Remove this tool?"
-                                    data-consequence="Calls of it will be treated as those of any unregistered tool." { "Remove" }
+                                    data-consequence="Calls of it will be treated as those of \
+                                        any unregistered tool." {
+                                        "Remove"
+                                    }
                             }
+                            button.button value="shadow" { "Try in shadow" }
                         }))
                     }
                 }
-                @if is_editable { (replay_panel("this agent's recorded calls", true)) }
+                @if is_editable { (replay_panel(true)) }
             }
         }
+    })
+}
+
+pub async fn shadow(visit: Visit) -> Shown {
+    AgentPage::read(&visit).await?.show("Shadow", |visit, agent, json| {
+        let hint = "Changes to tools, tried on live calls and never enforced. A call that they \
+            would decide otherwise is marked in its run. A tool's \"Try in shadow\" writes them.";
+        let json = field(json, "shadow_tools").or(Some("[]"));
+        let patches = Field { name: "shadow_tools", label: "Shadow tools", hint, json };
+        single_field(visit, agent, "shadow", None, patches.code())
     })
 }
 
@@ -91,22 +124,34 @@ pub async fn bundle(visit: Visit) -> Shown {
     let latest = visit.engine.executions(visit.caller, filter, EXECUTIONS_REPLAYED).await?.items;
     let latest = Vec::from_iter(latest.iter().map(|labelled| labelled.run.id.to_string()));
     page.show("Policy bundle", move |visit, agent, _| {
-        let json = serde_json::Value::from(agent.settings.bundle.as_deref().unwrap_or_default()).to_string();
-        let hint = "YAML. The first rule that matches decides, and tools' own rules apply too. Empty means no bundle.";
-        let is_editable = may_edit(visit, agent);
-        html! {
-            .pair.editor id="editor" data-keep {
-                form.card.padded id="bundle" data-editor="bundle" data-agent=(agent.id.to_string())
-                    data-executions=(latest.join(" ")) data-then=(visit.path) {
-                    fieldset disabled[!is_editable] {
-                        (Field { name: "bundle", label: "Policy bundle", hint, json: Some(&json) }.document())
-                    }
-                    @if is_editable { (buttons(html! {})) }
-                }
-                @if is_editable { (replay_panel(&format!("the last {EXECUTIONS_REPLAYED} durable executions"), false)) }
-            }
-        }
+        let json = serde_json::Value::from(agent.settings.bundle.as_deref().unwrap_or_default())
+            .to_string();
+        let hint = "YAML. The first rule that matches decides, and tools' own rules apply too. \
+            Empty means no bundle.";
+        let bundle = Field { name: "bundle", label: "Policy bundle", hint, json: Some(&json) };
+        single_field(visit, agent, "bundle", Some(latest.join(" ")), bundle.document())
     })
+}
+
+/// It is replayed against `executions` if they are given, and otherwise against runs.
+fn single_field(
+    visit: &Visit,
+    agent: &Agent,
+    editor: &str,
+    executions: Option<String>,
+    field: Markup,
+) -> Markup {
+    let is_editable = may_edit(visit, agent);
+    html! {
+        .pair.editor id="editor" data-keep {
+            form.card.padded data-editor=(editor) data-agent=(agent.id.to_string())
+                data-executions=[&executions] data-then=(visit.path) {
+                fieldset disabled[!is_editable] { (field) }
+                @if is_editable { (buttons(html! {})) }
+            }
+            @if is_editable { (replay_panel(executions.is_none())) }
+        }
+    }
 }
 
 fn buttons(others: Markup) -> Markup {
@@ -123,9 +168,13 @@ fn buttons(others: Markup) -> Markup {
     }
 }
 
-fn replay_panel(traffic: &str, has_period: bool) -> Markup {
+fn replay_panel(of_runs: bool) -> Markup {
+    let traffic = match of_runs {
+        true => "this agent's recorded calls".into(),
+        false => format!("the last {EXECUTIONS_REPLAYED} durable executions"),
+    };
     let period = html! {
-        @if has_period {
+        @if of_runs {
             select id="replay-days" aria-label="Calls to replay" {
                 option value="" { "All calls" }
                 option value="1" { "Last 24 hours" }
@@ -139,6 +188,8 @@ fn replay_panel(traffic: &str, has_period: bool) -> Markup {
     card(
         "Replay",
         period,
-        html! { div id="replay" aria-live="polite" { (empty("Try it before you save it", explanation)) } },
+        html! {
+            div id="replay" aria-live="polite" { (empty("Try it before you save it", explanation)) }
+        },
     )
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use maud::{Markup, html};
 
-use super::{ROWS, runs};
+use super::{ROWS, runs, schemas};
 use crate::domain::extraction::{Attempt, Extraction, Source, Status, Transcript};
 use crate::engine::ExtractionFilter;
 use crate::http::dashboard::frame::Section;
@@ -38,14 +38,22 @@ pub async fn list(visit: Visit) -> Shown {
     let page = visit.engine.transcripts(visit.caller, filter, paging.window()).await?;
     screen(Section::Executions, "Executions", move |visit| {
         html! {
-            (heading("Executions", "Requests for output that fits a schema, and the attempts that each took.", html! {}))
+            (heading(
+                "Executions",
+                "Requests for output that fits a schema, and the attempts that each took.",
+                html! {},
+            ))
             .toolbar {
                 (status_choices(visit, Status::ALL.map(Status::name)))
                 (filters(visit, &["status"], search(visit, "schema", "Schema slug")))
             }
             .card {
                 @if page.items.is_empty() {
-                    (nothing(visit, "executions", html! { "Ask for one with " code { "POST /execute" } "." }))
+                    (nothing(
+                        visit,
+                        "executions",
+                        html! { "Ask for one with " code { "POST /execute" } "." },
+                    ))
                 } @else {
                     (table(&page.items))
                     (pager(visit, paging, page.total))
@@ -60,7 +68,9 @@ fn table(transcripts: &[Transcript]) -> Markup {
         table {
             thead { tr {
                 th { "Status" } th.main { "Prompt" }
-                @for name in ["Attempts", "Tokens", "Spend", "Duration"] { th.number.wide { (name) } }
+                @for name in ["Attempts", "Tokens", "Spend", "Duration"] {
+                    th.number.wide { (name) }
+                }
                 th.when { "Started" }
             } }
             tbody {
@@ -68,12 +78,18 @@ fn table(transcripts: &[Transcript]) -> Markup {
                     tr id=(extraction.id.to_string()) {
                         td { (badge(extraction.status().name())) }
                         td.main {
-                            a data-row href={ "/ui/executions/" (extraction.id.to_string()) } { (prose(prompt, 200)) }
-                            small { (text(&extraction.schema.name, 60)) " · " (text(&extraction.model.name, 60)) }
+                            a data-row href={ "/ui/executions/" (extraction.id.to_string()) } {
+                                (prose(prompt, 200))
+                            }
+                            small {
+                                (text(&extraction.schema.name, 60))
+                                " · " (text(&extraction.model.name, 60))
+                            }
                         }
-                        @for figure in [count(extraction.attempts.into()), roughly(extraction.tokens), cost(extraction), latency(extraction)] {
-                            td.number.wide { (figure) }
-                        }
+                        td.number.wide { (extraction.attempts) }
+                        td.number.wide { (roughly(extraction.tokens)) }
+                        td.number.wide { (cost(extraction)) }
+                        td.number.wide { (latency(extraction)) }
                         td.when { (ago(extraction.created_at)) }
                     }
                 }
@@ -96,7 +112,12 @@ pub async fn show(visit: Visit) -> Shown {
         };
         let is_fallback = ending.is_some_and(|ending| ending.source == Source::SafeFallback);
         html! {
-            (subject_heading(("Executions", "/ui/executions"), text(&extraction.schema.name, 256), about, html! {}))
+            (subject_heading(
+                ("Executions", "/ui/executions"),
+                text(&extraction.schema.name, 256),
+                about,
+                html! {},
+            ))
             .notices {
                 @if let Some(error) = ending.and_then(|ending| ending.error.as_ref()) {
                     p.notice.bad { (Icon::Alert) span { (message(error)) } }
@@ -107,7 +128,10 @@ pub async fn show(visit: Visit) -> Shown {
                     .card.padded {
                         (part("Prompt", writing(&prompt, &source)))
                         @if let Some(output) = &output {
-                            (part(if is_fallback { "Output: the safe fallback" } else { "Output" }, exact(output.text(), &source)))
+                            (part(
+                                if is_fallback { "Output: the safe fallback" } else { "Output" },
+                                exact(output.text(), &source),
+                            ))
                         }
                     }
                     @for (number, one) in (1..).zip(&attempts) { (attempt(number, one, &source)) }
@@ -126,19 +150,27 @@ fn attempt(number: u32, Attempt { model, result, .. }: &Attempt, source: &str) -
                 span { (text(&model.name, 80)) " at " (text(&model.provider, 80)) }
                 @if let Some(result) = result {
                     span { (span(Duration::from_millis(result.latency_ms))) }
-                    @if let Some(usage) = &result.usage { span { (counted(usage.total(), "token")) } }
+                    @if let Some(usage) = &result.usage {
+                        span { (counted(usage.total(), "token")) }
+                    }
                     @if let Some(cost) = result.cost { span { (usd(cost)) } }
                 }
             }
             @if let Some(result) = result {
                 @if let Some(errors) = result.outcome.validation_errors() {
                     (part("Validation errors", html! {
-                        ul.errors { @for error in errors.iter().take(ERRORS_SHOWN) { li { (message(error)) } } }
+                        ul.errors {
+                            @for error in errors.iter().take(ERRORS_SHOWN) {
+                                li { (message(error)) }
+                            }
+                        }
                     }))
                 } @else if let Some(problem) = result.outcome.problem() {
                     ul.errors { li { (message(&problem)) } }
                 }
-                @if let Some(said) = &result.text { (part("What the model wrote", html! { .mono { (writing(said, source)) } })) }
+                @if let Some(said) = &result.text {
+                    (part("What the model wrote", html! { .mono { (writing(said, source)) } }))
+                }
             }
         }
     };
@@ -151,7 +183,11 @@ fn details(extraction: &Extraction) -> Markup {
         dl.facts.padded {
             dt { "Id" } dd { (copyable(extraction.id)) }
             dt { "Schema" }
-            dd { a href={ "/ui/schemas/" (schema.id.to_string()) } { (text(&schema.slug, 80)) ", version " (schema.version) } }
+            dd {
+                a href=(schemas::path(schema.id)) {
+                    (text(&schema.slug, 80)) ", version " (schema.version)
+                }
+            }
             dt { "Asked of" } dd { (text(&extraction.requested.name, 80)) }
             dt { "Tokens" } dd { (count(extraction.tokens)) }
             dt { "Spend" } dd { (cost(extraction)) }

@@ -6,7 +6,7 @@ use maud::{Markup, html};
 use serde_json::json;
 
 use super::agent::AgentPage;
-use crate::domain::agent::AgentConfig;
+use crate::domain::agent::{Agent, AgentConfig};
 use crate::engine::Window;
 use crate::http::agent_runs::agent_json;
 use crate::http::dashboard::parts::format::{count, time};
@@ -36,6 +36,7 @@ pub async fn show(visit: Visit) -> Shown {
     let keys = versions.items.iter().map(|config| config.agent.updated_by).collect();
     let key_names = visit.engine.key_names(visit.caller, keys).await?;
     page.show("History", move |visit, _, _| {
+        let author = |agent: &Agent| key_names.get(&agent.updated_by).map_or("", String::as_str);
         let shown = versions.items.iter().enumerate().take(VERSIONS_PER_PAGE as usize);
         html! {
             .card {
@@ -44,7 +45,7 @@ pub async fn show(visit: Visit) -> Shown {
                         li {
                             p.meta {
                                 strong { "Version " (count(agent.version)) }
-                                span { "by " (text(key_names.get(&agent.updated_by).map_or("an unknown key", |name| name), 60)) }
+                                span { "by " (text(author(agent), 60)) }
                                 (time(agent.updated_at, "full"))
                             }
                             @match versions.items.get(position + 1) {
@@ -132,7 +133,9 @@ fn differing_lines(before: &str, after: &str) -> [Option<String>; 2] {
 
 fn listed(changes: &[Change]) -> Markup {
     html! {
-        @if changes.is_empty() { p.hint { "A secret, the agent's own profile, or only layout changed." } }
+        @if changes.is_empty() {
+            p.hint { "A secret, the agent's own profile, or only layout changed." }
+        }
         dl.changes {
             @for change in changes.iter().take(CHANGES_SHOWN) {
                 dt { code { (text(&change.path, 200)) } }
@@ -142,6 +145,8 @@ fn listed(changes: &[Change]) -> Markup {
                 }
             }
         }
-        @if changes.len() > CHANGES_SHOWN { p.hint { "And " (changes.len() - CHANGES_SHOWN) " more." } }
+        @if changes.len() > CHANGES_SHOWN {
+            p.hint { "And " (changes.len() - CHANGES_SHOWN) " more." }
+        }
     }
 }

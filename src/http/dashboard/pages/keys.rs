@@ -24,11 +24,18 @@ pub async fn list(visit: Visit) -> Shown {
     screen(Section::Keys, "Keys", move |visit| {
         let shown = keys.iter().skip(paging.window().skip as usize).take(ROWS as usize);
         html! {
-            (heading("Keys", "Give each person and each agent a key of its own, with the least role that will do.", html! {}))
+            (heading(
+                "Keys",
+                "Give each person and each agent a key of its own, with the least role that will \
+                    do.",
+                html! {},
+            ))
             .split {
                 .card {
                     table {
-                        thead { tr { th.main { "Name" } th { "Role" } th.when.wide { "Created" } th {} } }
+                        thead {
+                            tr { th.main { "Name" } th { "Role" } th.when.wide { "Created" } th {} }
+                        }
                         tbody { @for key in shown { (row(visit, key)) } }
                     }
                     (pager(visit, paging, keys.len() as u64))
@@ -51,7 +58,8 @@ fn row(visit: &Visit, key: &Key) -> Markup {
             td {
                 button.button.small.danger data-call={ "DELETE /keys/" (key.id.to_string()) }
                     data-confirm={ "Revoke " (plain(&key.name, 60)) "?" }
-                    data-consequence="It stops working at once, and whoever signed in with it is signed out." {
+                    data-consequence="It stops working at once, and whoever signed in with it is \
+                        signed out." {
                     "Revoke"
                 }
             }
@@ -67,7 +75,8 @@ fn new_key() -> Markup {
             fieldset aria-label="Role" {
                 @for (role, power) in ROLES {
                     label.field.flag {
-                        input type="radio" name="role" value=(role.name()) checked[role == Role::Viewer];
+                        input type="radio" name="role" value=(role.name())
+                            checked[role == Role::Viewer];
                         span { (words(role.name())) }
                         small { (power) }
                     }

@@ -4,6 +4,7 @@ pub mod agent;
 pub mod agents;
 pub mod approval;
 pub mod approvals;
+mod budgets;
 pub mod editor;
 pub mod executions;
 pub mod history;

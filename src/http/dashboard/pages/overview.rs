@@ -47,17 +47,45 @@ pub async fn show(visit: Visit) -> Shown {
             _ => approvals::brief(visit, &pending.items),
         };
         html! {
-            (heading("Overview", "What your agents are doing, and what they were stopped from doing.", controls))
+            (heading(
+                "Overview",
+                "What your agents are doing, and what they were stopped from doing.",
+                controls,
+            ))
             .stats {
-                (stat("Live runs", &count(live.total), &format!("{} started {period}", count(total.runs)), Some(&running)))
-                (stat("Awaiting approval", &count(pending.total), &format!("{} escalated {period}", count(total.escalated)), Some(&inbox)))
-                (stat("Spend", &usd(total.usd), &format!("{} tokens {period}", roughly(total.tokens)), None))
-                (stat("Blocked calls", &count(total.blocked), &format!("{} halted {period}", counted(total.halts, "run")), Some(&link("runs?status=halted"))))
+                (stat(
+                    "Live runs",
+                    &count(live.total),
+                    &format!("{} started {period}", count(total.runs)),
+                    Some(&running),
+                ))
+                (stat(
+                    "Awaiting approval",
+                    &count(pending.total),
+                    &format!("{} escalated {period}", count(total.escalated)),
+                    Some(&inbox),
+                ))
+                (stat(
+                    "Spend",
+                    &usd(total.usd),
+                    &format!("{} tokens {period}", roughly(total.tokens)),
+                    None,
+                ))
+                (stat(
+                    "Blocked calls",
+                    &count(total.blocked),
+                    &format!("{} halted {period}", counted(total.halts, "run")),
+                    Some(&link("runs?status=halted")),
+                ))
             }
             (trends.charts(visit))
             .pair {
                 (card("Awaiting approval", html! { a href=(inbox) { "Open the inbox" } }, waiting))
-                (card("Live runs", html! { a href=(running) { "All live runs" } }, live_list(visit, &live.items)))
+                (card(
+                    "Live runs",
+                    html! { a href=(running) { "All live runs" } },
+                    live_list(visit, &live.items),
+                ))
             }
             (trends.table(visit))
         }
@@ -93,7 +121,10 @@ fn live_list(visit: &Visit, live: &[LabelledRun]) -> Markup {
                 tr id=(run.id.to_string()) {
                     td.main {
                         a data-row href=(runs::path(run.id)) { (runs::title(labelled)) }
-                        small { (text(&visit.agent_name(run.agent), 60)) " · " (counted(run.spent.steps, "step")) }
+                        small {
+                            (text(&visit.agent_name(run.agent), 60))
+                            " · " (counted(run.spent.steps, "step"))
+                        }
                     }
                     td.number { (usd(run.spent.usd)) }
                     td.when { (ago(run.started_at)) }
@@ -124,7 +155,11 @@ fn first_run(visit: &Visit) -> Markup {
     );
     let setup = ("With an admin key in $CHECKREIN_KEY, define a helper", setup.as_str());
     html! {
-        (heading("Send your first run", "Paste these into a terminal. This page changes as soon as the run starts.", html! {}))
+        (heading(
+            "Send your first run",
+            "Paste these into a terminal. This page changes as soon as the run starts.",
+            html! {},
+        ))
         ol.card.recipe {
             @for (step, command) in [setup].into_iter().chain(FIRST_RUN) {
                 li {
@@ -134,6 +169,9 @@ fn first_run(visit: &Visit) -> Markup {
                 }
             }
         }
-        p.hint { "To look around first, " code { "checkrein demo" } " starts a throwaway server with a scripted agent." }
+        p.hint {
+            "To look around first, " code { "checkrein demo" }
+            " starts a throwaway server with a scripted agent."
+        }
     }
 }

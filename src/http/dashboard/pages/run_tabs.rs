@@ -72,11 +72,13 @@ pub async fn checkpoint(visit: Visit) -> Shown {
 pub async fn payloads(visit: Visit) -> Shown {
     let page = RunPage::read(&visit).await?;
     let all = page.trace.run.labels.payloads.clone().unwrap_or_default();
+    let values =
+        [("Input", all.input), ("Output", all.output), ("State for the session", all.state)];
     let source = format!("/v0/executions/{}", page.trace.run.run.id);
     page.show("Input and output", move |_| {
         html! {
             .padded {
-                @for (title, value) in [("Input", all.input), ("Output", all.output), ("State for the session", all.state)] {
+                @for (title, value) in values {
                     (part(title, match value {
                         Some(value) => readable(value.text(), &source),
                         None => html! { p.hint { "None." } },

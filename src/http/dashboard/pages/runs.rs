@@ -66,14 +66,18 @@ pub async fn list(visit: Visit) -> Shown {
         phase: visit.param("status").one_of(&Phase::ALL, Phase::name)?,
         external_id: visit.param("external_id").value,
         since: age.map(|(.., hours)| visit.engine.now().minus(Duration::from_hours(hours))),
-        ..RunFilter::default()
+        subject: visit.param("subject").value,
+        parent: visit.id_param("parent")?,
+        until: None,
     };
     let paging = visit.paging(ROWS)?;
     let page = visit.engine.runs(visit.caller, filter, paging.window()).await?;
     let agents = visit.engine.agents(visit.caller).await?;
     screen(Section::Runs, "Runs", move |visit| {
         let controls = html! {
+            (parent_filter(visit))
             (search(visit, "external_id", "External id"))
+            (search(visit, "subject", "Subject"))
             (agent_choice(visit, &agents))
             select name="within" aria-label="Started" {
                 option value="" { "Any time" }
@@ -86,11 +90,15 @@ pub async fn list(visit: Visit) -> Shown {
             (top(AGENT_RUNS.0))
             .toolbar {
                 (status_choices(visit, Phase::ALL.map(Phase::name)))
-                (filters(visit, &["status"], controls))
+                (filters(visit, &["status", "parent"], controls))
             }
             .card {
                 @if page.items.is_empty() {
-                    (nothing(visit, "runs", html! { "Your loop starts one with " code { "POST /agent-runs" } "." }))
+                    (nothing(
+                        visit,
+                        "runs",
+                        html! { "Your loop starts one with " code { "POST /agent-runs" } "." },
+                    ))
                 } @else {
                     (table(visit, &page.items))
                     (pager(visit, paging, page.total))
@@ -101,20 +109,23 @@ pub async fn list(visit: Visit) -> Shown {
 }
 
 pub async fn list_durable(visit: Visit) -> Shown {
-    let id = |name| visit.param(name).expect("an id", |text| text.parse().ok());
     let filter = ExecutionFilter {
         agent: visit.agent_filter().await?,
         status: visit.param("status").one_of(&ExecutionStatus::ALL, ExecutionStatus::name)?,
         session: visit.param("session").value,
-        spawned_by: id("parent")?,
-        before: id("before")?,
+        spawned_by: visit.id_param("parent")?,
+        before: visit.id_param("before")?,
         ..ExecutionFilter::default()
     };
     let page = visit.engine.executions(visit.caller, filter, ROWS).await?;
     let agents = visit.engine.agents(visit.caller).await?;
     screen(Section::Runs, DURABLE.0, move |visit| {
-        let controls =
-            html! { (search(visit, "session", "Session")) (agent_choice(visit, &agents)) };
+        let controls = html! {
+            (parent_filter(visit))
+            (search(visit, "session", "Session"))
+            (agent_choice(visit, &agents))
+        };
+        let noun = if visit.value("before").is_some() { "older execution" } else { "execution" };
         let oldest = page.items.last().filter(|_| page.total > ROWS);
         let links = [
             ("Newest", visit.value("before").map(|_| visit.link_with("before", ""))),
@@ -128,20 +139,54 @@ pub async fn list_durable(visit: Visit) -> Shown {
             }
             .card {
                 @if page.items.is_empty() {
-                    (nothing(visit, "durable executions", html! { "Create one with " code { "POST /v0/executions" } "." }))
+                    (nothing(
+                        visit,
+                        "durable executions",
+                        html! { "Create one with " code { "POST /v0/executions" } "." },
+                    ))
                 } @else {
                     (table(visit, &page.items))
-                    (steppers(&format!("{} from here back", counted(page.total, "execution")), &links))
+                    (steppers(
+                        &counted(page.total, noun),
+                        &links,
+                    ))
                 }
             }
         }
     })
 }
 
+fn parent_filter(visit: &Visit) -> Markup {
+    html! {
+        @if let Ok(Some(parent)) = visit.id_param::<RunId>("parent") {
+            a.button href=(visit.link_with("parent", "")) title="Remove this filter" {
+                "Children of " (short_id(parent)) " ×"
+            }
+        }
+    }
+}
+
 fn top(current: &str) -> Markup {
     html! {
         (heading("Runs", "Every task that an agent has taken on, newest first.", html! {}))
         (tabs(current, [AGENT_RUNS, DURABLE].map(|(name, path)| (name, path.into()))))
+    }
+}
+
+/// What follows the agent's name under a run's title.
+fn notes(LabelledRun { run, labels }: &LabelledRun) -> Markup {
+    let session = run.execution.as_ref().and_then(|own| own.session.as_deref());
+    let names = [labels.external_id.as_deref(), run.shares().subject.as_deref(), session];
+    html! {
+        @if let Some(reason) = run.status.halt_reason() {
+            " · "
+            span.alarm {
+                (reason.name())
+                @if let Some(scope) = reason.scope() { " (" (scope.name()) ")" }
+            }
+        }
+        @for name in names.into_iter().flatten() { " · " (text(name, 60)) }
+        @if let Some(parent) = run.parent() { " · child of " (short_id(parent)) }
     }
 }
 
@@ -154,21 +199,21 @@ fn table(visit: &Visit, runs: &[LabelledRun]) -> Markup {
                 th.number.wide { "Duration" } th.when { "Started" }
             } }
             tbody {
-                @for labelled @ LabelledRun { run, labels } in runs {
-                    @let session = run.execution.as_ref().and_then(|own| own.session.as_ref());
+                @for labelled @ LabelledRun { run, .. } in runs {
                     tr id=(run.id.to_string()) {
                         td { (status(run)) }
                         td.main {
                             a data-row href=(path(run.id)) { (title(labelled)) }
                             small {
                                 (text(&visit.agent_name(run.agent), 60))
-                                @if let Some(label) = labels.external_id.as_ref().or(session) { " · " (text(label, 60)) }
-                                @if let Some(reason) = run.status.halt_reason() { " · " span.alarm { (reason.name()) } }
+                                (notes(labelled))
                             }
                         }
                         td.number.wide {
                             (count(run.spent.steps))
-                            @if let Some(cap) = run.budget.steps { span.faint { " / " (roughly(cap)) } }
+                            @if let Some(cap) = run.budget.steps {
+                                span.faint { " / " (roughly(cap)) }
+                            }
                         }
                         td.number.wide { (roughly(run.spent.tokens)) }
                         td.number.wide { (usd(run.spent.usd)) }

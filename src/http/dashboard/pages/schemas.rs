@@ -4,6 +4,7 @@ use maud::html;
 
 use super::ROWS;
 use crate::domain::extraction::SchemaVersion;
+use crate::domain::id::SchemaId;
 use crate::http::dashboard::frame::Section;
 use crate::http::dashboard::parts::format::{ago, count, roughly, usd};
 use crate::http::dashboard::parts::json::{exact, writing};
@@ -15,6 +16,10 @@ use crate::http::dashboard::visit::{Shown, Visit, screen};
 
 const VERSIONS_LISTED: usize = 30;
 
+pub fn path(id: SchemaId) -> String {
+    format!("/ui/schemas/{id}")
+}
+
 pub async fn list(visit: Visit) -> Shown {
     let (schemas, paging) = (visit.engine.schemas(visit.caller).await?, visit.paging(ROWS)?);
     screen(Section::Schemas, "Schemas", move |visit| {
@@ -24,16 +29,31 @@ pub async fn list(visit: Visit) -> Shown {
             (heading("Schemas", "The shapes that a model's output is held to.", html! {}))
             .card {
                 @if shown.is_empty() {
-                    (nothing(visit, "schemas", html! { "Create one with " code { "POST /schemas" } "." }))
+                    (nothing(
+                        visit,
+                        "schemas",
+                        html! { "Create one with " code { "POST /schemas" } "." },
+                    ))
                 } @else {
                     table {
-                        thead { tr { th.main { "Schema" } th.wide { "Slug" } th.number { "Version" } th.when { "Changed" } } }
+                        thead {
+                            tr {
+                                th.main { "Schema" }
+                                th.wide { "Slug" }
+                                th.number { "Version" }
+                                th.when { "Changed" }
+                            }
+                        }
                         tbody {
                             @for SchemaVersion { schema, .. } in shown {
                                 tr {
                                     td.main {
-                                        a data-row href={ "/ui/schemas/" (schema.label.id.to_string()) } { (text(&schema.label.name, 80)) }
-                                        @if let Some(about) = &schema.description { small { (prose(about, 160)) } }
+                                        a data-row href=(path(schema.label.id)) {
+                                            (text(&schema.label.name, 80))
+                                        }
+                                        @if let Some(about) = &schema.description {
+                                            small { (prose(about, 160)) }
+                                        }
                                     }
                                     td.wide.mono { (text(&schema.label.slug, 40)) }
                                     td.number { (count(schema.label.version)) }
@@ -72,28 +92,58 @@ pub async fn show(visit: Visit) -> Shown {
                 @for SchemaVersion { schema: other, .. } in versions.iter().take(VERSIONS_LISTED) {
                     tr {
                         td.main {
-                            a data-row href={ "/ui/schemas/" (other.label.id.to_string()) } { "Version " (count(other.label.version)) }
+                            a data-row href=(path(other.label.id)) {
+                                "Version " (count(other.label.version))
+                            }
                         }
-                        td.when { @if other.label.id == label.id { "Shown" } @else { (ago(other.created_at)) } }
+                        td.when {
+                            @if other.label.id == label.id {
+                                "Shown"
+                            } @else {
+                                (ago(other.created_at))
+                            }
+                        }
                     }
                 }
             } }
         };
         html! {
-            (subject_heading(("Schemas", "/ui/schemas"), text(&label.name, 256), about, html! { a.button href=(executions) { "View executions" } }))
+            (subject_heading(
+                ("Schemas", "/ui/schemas"),
+                text(&label.name, 256),
+                about,
+                html! { a.button href=(executions) { "View executions" } },
+            ))
             .stats {
                 (stat("Executions", &count(ended), "of this version", Some(&executions)))
-                (stat("Succeeded", &format!("{:.0}%", 100.0 * each(tally.success)), &format!("{} fell back, {} failed", count(tally.fallback), count(tally.failed)), None))
+                (stat(
+                    "Succeeded",
+                    &format!("{:.0}%", 100.0 * each(tally.success)),
+                    &format!("{} fell back, {} failed", count(tally.fallback), count(tally.failed)),
+                    None,
+                ))
                 (stat("Attempts", &format!("{:.1}", each(tally.attempts)), "on average", None))
-                (stat("Spend", &usd(tally.cost), &format!("{} tokens", roughly(tally.tokens)), None))
+                (stat(
+                    "Spend",
+                    &usd(tally.cost),
+                    &format!("{} tokens", roughly(tally.tokens)),
+                    None,
+                ))
             }
             .split {
                 .card.padded {
                     (part("Definition", exact(schema.definition.text(), &source)))
-                    @if let Some(prompt) = &schema.system_prompt { (part("System prompt", writing(prompt, &source))) }
-                    @if let Some(fallback) = &schema.safe_fallback { (part("Safe fallback", exact(fallback.text(), &source))) }
+                    @if let Some(prompt) = &schema.system_prompt {
+                        (part("System prompt", writing(prompt, &source)))
+                    }
+                    @if let Some(fallback) = &schema.safe_fallback {
+                        (part("Safe fallback", exact(fallback.text(), &source)))
+                    }
                     @if !schema.fallback_providers.is_empty() {
-                        (part("Fallback providers", text(&schema.fallback_providers.join(", "), 400)))
+                        (part(
+                            "Fallback providers",
+                            text(&schema.fallback_providers.join(", "), 400),
+                        ))
                     }
                 }
                 aside { (card("Versions", html! {}, versions)) }

@@ -10,6 +10,11 @@ use crate::http::dashboard::visit::{Shown, Visit};
 const UNKNOWN_TOOLS: [(&str, &str); 3] =
     [("allow", "Allow them"), ("block", "Block them"), ("escalate", "Ask a person")];
 
+const BUDGETS_HINT: &str = concat!(
+    r#"Such as [{"period": "daily", "max_usd": 50}]. "#,
+    r#"Add "per": "subject" to give each customer that much."#,
+);
+
 pub async fn show(visit: Visit) -> Shown {
     AgentPage::read(&visit).await?.show("Settings", |visit, agent, json| {
         let input = |name, label, hint| Field { name, label, hint, json: field(json, name) };
@@ -19,7 +24,8 @@ pub async fn show(visit: Visit) -> Shown {
             None => "Signs each webhook. None is set.",
         };
         html! {
-            form.card.padded.narrow id="settings" data-keep data-call=[call] data-then=(visit.path) {
+            form.card.padded.narrow id="settings" data-keep data-call=[call]
+                data-then=(visit.path) {
                 fieldset disabled[!may_edit(visit, agent)] data-if-changed {
                     (input("description", "Description", "").text())
                     h2 { "Each run" }
@@ -30,17 +36,39 @@ pub async fn show(visit: Visit) -> Shown {
                     }
                     .columns {
                         (input("unknown_tools", "Unregistered tools", "").choice(&UNKNOWN_TOOLS))
-                        (input("idle_timeout_seconds", "Fail after silence, in seconds", "").number("Never"))
+                        (input("max_repeats", "Equal calls of a tool", "").number("No cap"))
+                        (input("idle_timeout_seconds", "Fail if silent, in seconds", "")
+                            .number("Never"))
                     }
-                    (input("timezone", "Time zone", "An IANA zone, for rules about hours and days. Empty is the server's.").text())
+                    h2 { "Across runs" }
+                    (input("budgets", "Budgets", BUDGETS_HINT).code())
+                    (input(
+                        "timezone",
+                        "Time zone",
+                        "An IANA zone, for rules about hours and days. Empty is the server's.",
+                    ).text())
                     h2 { "Approvals" }
-                    (input("approval_timeout_seconds", "Expire after, in seconds", "").number("Never"))
-                    (input("approval_webhook_url", "Webhook URL", "Told of each request, with a link to its page.").text())
+                    (input(
+                        "approval_timeout_seconds",
+                        "Expire after, in seconds",
+                        "",
+                    ).number("Never"))
+                    (input(
+                        "approval_webhook_url",
+                        "Webhook URL",
+                        "Told of each request, with a link to its page.",
+                    ).text())
                     (input("webhook_secret", "Webhook secret", secret_hint).secret())
-                    (input("notify_resolved", "Announce decisions too", "A second webhook says how each request ended.").flag())
+                    (input(
+                        "notify_resolved",
+                        "Announce decisions too",
+                        "A second webhook says how each request ended.",
+                    ).flag())
                 }
                 @if may_edit(visit, agent) {
-                    .closing { (problem()) .actions { span.gap {} button.button.primary { "Save" } } }
+                    .closing {
+                        (problem()) .actions { span.gap {} button.button.primary { "Save" } }
+                    }
                 }
             }
         }

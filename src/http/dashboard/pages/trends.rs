@@ -147,7 +147,11 @@ impl Trends {
         html! {
             .charts {
                 (spend.draw())
-                (chart("Decisions", count(total.allowed + total.escalated + total.blocked), decisions).draw())
+                (chart(
+                    "Decisions",
+                    count(total.allowed + total.escalated + total.blocked),
+                    decisions,
+                ).draw())
                 (chart("Halts", count(total.halts), by_agent(|one| whole(one.halts))).draw())
             }
         }
@@ -177,7 +181,9 @@ fn whole(number: u64) -> (f64, String) {
 pub fn figure_names() -> Markup {
     html! {
         th.number { "Runs" }
-        @for name in ["Allowed", "Escalated", "Blocked", "Halts", "Tokens"] { th.number.wide { (name) } }
+        @for name in ["Allowed", "Escalated", "Blocked", "Halts", "Tokens"] {
+            th.number.wide { (name) }
+        }
         th.number { "Spend" }
     }
 }

@@ -21,16 +21,27 @@ pub async fn list(visit: Visit) -> Shown {
     let agents = visit.engine.agents(visit.caller).await?;
     screen(Section::Webhooks, "Webhook deliveries", move |visit| {
         html! {
-            (heading("Webhook deliveries", "Each is tried for about three days, and listed for a week after that.", html! {}))
+            (heading(
+                "Webhook deliveries",
+                "Each is tried for about three days, and listed for a week after that.",
+                html! {},
+            ))
             .toolbar {
                 (status_choices(visit, DeliveryStatus::ALL.map(DeliveryStatus::name)))
                 (filters(visit, &["status"], agent_choice(visit, &agents)))
             }
             .card {
                 @if page.items.is_empty() {
-                    (nothing(visit, "deliveries", "Give an agent a webhook URL in its settings, and it hears of each approval."))
+                    (nothing(
+                        visit,
+                        "deliveries",
+                        "Give an agent a webhook URL in its settings, and it hears of each \
+                            approval.",
+                    ))
                 } @else {
-                    ol.timeline.deliveries { @for delivery in &page.items { (row(visit, delivery)) } }
+                    ol.timeline.deliveries {
+                        @for delivery in &page.items { (row(visit, delivery)) }
+                    }
                     (pager(visit, paging, page.total))
                 }
             }
@@ -44,7 +55,11 @@ fn answer(attempt: &Attempt) -> Markup {
 
 fn row(visit: &Visit, delivery: &Delivery) -> Markup {
     let attempts = html! {
-        dl.facts { @for attempt in delivery.attempts.iter().rev() { dt { (time(attempt.at, "full")) } dd { (answer(attempt)) } } }
+        dl.facts {
+            @for attempt in delivery.attempts.iter().rev() {
+                dt { (time(attempt.at, "full")) } dd { (answer(attempt)) }
+            }
+        }
     };
     html! {
         li id=(delivery.id.to_string()) {
@@ -52,8 +67,13 @@ fn row(visit: &Visit, delivery: &Delivery) -> Markup {
                 summary data-row {
                     span.state { (badge(delivery.status().name())) }
                     span.what {
-                        span.title { strong.mono { (delivery.topic.name()) } span.faint { (text(&visit.agent_name(delivery.agent), 60)) } }
-                        @if let Some(last) = delivery.attempts.last() { span.gist { (answer(last)) } }
+                        span.title {
+                            strong.mono { (delivery.topic.name()) }
+                            span.faint { (text(&visit.agent_name(delivery.agent), 60)) }
+                        }
+                        @if let Some(last) = delivery.attempts.last() {
+                            span.gist { (answer(last)) }
+                        }
                     span.figures {
                             span { (counted(delivery.attempt_count.into(), "attempt")) }
                             span.offset { (ago(delivery.created_at)) }
@@ -63,9 +83,15 @@ fn row(visit: &Visit, delivery: &Delivery) -> Markup {
                 .opened {
                     (part("Latest attempts", attempts))
                     p.meta {
-                        @if let Some(due) = delivery.next_due() { span { "Next attempt " (ago(due)) } }
-                        @if let Some(id) = delivery.topic.approval() { a href=(approval_path(id)) { "Approval" } }
-                        @if let Some((_, id)) = delivery.topic.extraction() { a href={ "/ui/executions/" (id.to_string()) } { "Execution" } }
+                        @if let Some(due) = delivery.next_due() {
+                            span { "Next attempt " (ago(due)) }
+                        }
+                        @if let Some(id) = delivery.topic.approval() {
+                            a href=(approval_path(id)) { "Approval" }
+                        }
+                        @if let Some((_, id)) = delivery.topic.extraction() {
+                            a href={ "/ui/executions/" (id.to_string()) } { "Execution" }
+                        }
                         (copyable(delivery.id))
                     }
                 }

@@ -14,6 +14,12 @@ pub struct Series {
     pub values: Vec<(f64, String)>,
 }
 
+impl Series {
+    fn is_drawn(&self) -> bool {
+        self.values.iter().any(|(size, _)| *size > 0.0)
+    }
+}
+
 pub struct Chart<'a> {
     pub title: &'a str,
     pub total: String,
@@ -30,7 +36,7 @@ pub struct Chart<'a> {
 /// A round number that is at least `highest`, and whose half is round too.
 fn ceiling(highest: f64) -> f64 {
     let magnitude = 10_f64.powf(highest.log10().floor());
-    let steps = [1.0, 2.0, 4.0, 6.0, 8.0].map(|step| step * magnitude);
+    let steps = [1.0, 1.2, 1.6, 2.0, 4.0, 6.0, 8.0].map(|step| step * magnitude);
     steps.into_iter().find(|top| *top >= highest).unwrap_or(10.0 * magnitude)
 }
 
@@ -60,7 +66,7 @@ impl Chart<'_> {
                     }
                 }
                 ul.legend {
-                    @for series in &self.series {
+                    @for series in self.series.iter().filter(|series| series.is_drawn()) {
                         li class=(series.colour) { (plain(&series.name, 24)) }
                     }
                 }
@@ -89,7 +95,8 @@ impl Chart<'_> {
                 g data-tip=(lines.join("\n")) data-at=(self.starts[column].to_string()) {
                     rect.reach x=(column) width="1" height="100" {}
                     @for (colour, y, height) in bars {
-                        rect class=(colour) x={ (column) ".14" } width=".72" y=(y) height=(height) {}
+                        rect class=(colour) x={ (column) ".14" } width=".72"
+                            y=(y) height=(height) {}
                     }
                 }
             }

@@ -9,6 +9,9 @@ use crate::domain::agent::AgentConfig;
 use crate::domain::json::string_lossy;
 use crate::http::dashboard::visit::Visit;
 
+/// Any other is reached from its own page.
+const AGENTS_OFFERED: usize = 500;
+
 /// A form's field, named as the API names it. Its value is given as JSON.
 pub struct Field<'a> {
     pub name: &'a str,
@@ -31,7 +34,9 @@ impl Field<'_> {
     fn unless_large(&self, control: impl FnOnce() -> Markup) -> Markup {
         self.around(match self.json.map(str::len).filter(|size| *size > EDITABLE_BYTES) {
             Some(size) => html! {
-                span.notice { "At " (bytes(size)) " it is too large to edit here, and stays as it is." }
+                span.notice {
+                    "At " (bytes(size)) " it is too large to edit here, and stays as it is."
+                }
             },
             None => control(),
         })
@@ -129,10 +134,11 @@ pub fn agent_choice(visit: &Visit, agents: &[AgentConfig]) -> Markup {
     html! {
         select name="agent" aria-label="Agent" {
             option value="" { "All agents" }
-            @for agent in agents {
+            @for (position, agent) in agents.into_iter().enumerate() {
                 @let (id, name) = (agent.id.to_string(), &agent.settings.name);
-                option value=(id) selected[chosen == Some(&id) || chosen == Some(name)] {
-                    (plain(name, 40))
+                @let is_chosen = chosen == Some(&id) || chosen == Some(name);
+                @if position < AGENTS_OFFERED || is_chosen {
+                    option value=(id) selected[is_chosen] { (plain(name, 40)) }
                 }
             }
         }

@@ -10,7 +10,7 @@ use serde::de::{MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::format::bytes;
-use super::text::{Revealed, prose};
+use super::text::{LAYOUT, Revealed, prose};
 use crate::domain::json::{member, string_lossy};
 use crate::domain::visible::{Unseen, escaped};
 
@@ -221,7 +221,7 @@ pub fn gist(json: &str, max_bytes: usize) -> Markup {
 
 /// Whether a key or a string has a character that could mislead its reader.
 pub fn hides_something(json: &str) -> bool {
-    let misleads = |c| !matches!(c, '\n' | '\r' | '\t') && Unseen::of(c).is_some();
+    let misleads = |c| !LAYOUT.contains(&c) && Unseen::of(c).is_some();
     Tokens(json).filter_map(string_lossy).any(|value| value.chars().any(misleads))
 }
 

@@ -9,12 +9,13 @@ use maud::{Markup, html};
 
 use super::format::{count, counted, span, time, usd, words};
 use super::icons::Icon;
-use super::json::{gist, readable};
+use super::json::{gist, readable, string_field};
 use super::text::{message, prose, text};
 use super::widgets::{badge, part, toned};
 use crate::domain::approval::ApprovalStatus;
 use crate::domain::guard::Cause;
 use crate::domain::id::{ApprovalId, RunId};
+use crate::domain::json::Json;
 use crate::domain::money::Money;
 use crate::domain::step::{Step, StepKind};
 use crate::domain::time::Timestamp;
@@ -61,6 +62,27 @@ impl Steps {
         })
     }
 
+    /// Up to `most` steps that lead to `end`. If they do not all fit, the later ones are kept.
+    pub async fn before(
+        visit: &Visit,
+        trace: &Trace,
+        end: u64,
+        most: u64,
+    ) -> Result<Self, ApiError> {
+        let steps = Self::read(visit, trace, end.saturating_sub(most)..end).await?;
+        if steps.range.end == end {
+            return Ok(steps);
+        }
+        let start = end.saturating_sub(steps.likely_to_fit()).max(steps.range.end);
+        Self::read(visit, trace, start..end).await
+    }
+
+    /// How many steps like these one page can hold.
+    pub fn likely_to_fit(&self) -> u64 {
+        let weight: usize = self.steps.iter().map(|step| step.weight()).sum();
+        (READ_BYTES * self.steps.len() / weight.max(1)).max(1) as u64
+    }
+
     pub fn list(&self) -> Markup {
         html! {
             ol.timeline {
@@ -80,6 +102,9 @@ impl Steps {
     pub fn line(&self, index: u64, step: &Step) -> Markup {
         let (report, (icon, tone)) = (&step.report, look(step));
         let status = report.approval.and_then(|id| Some((id, self.approvals.get(&id)?)));
+        let model = report.billing.as_ref().and_then(|billing| billing.model.as_ref());
+        let result = report.error.as_ref().or(report.output.as_ref());
+        let shadow = result.filter(|_| report.kind == StepKind::ShadowDecision).map(Json::text);
         html! {
             span.index { (index) }
             span.dot.(tone) { (icon) }
@@ -97,17 +122,21 @@ impl Steps {
                             a href=(approval_path(id)) { (badge(status.name())) }
                         }
                     }
+                    @if let Some(model) = model { span.faint { (text(model, 60)) } }
+                    @if report.is_unpriced() { (toned("warn", "No price")) }
+                    @if let Some(difference) = shadow { (dissent(difference)) }
                     @if report.error.is_some() { (toned("bad", "Error")) }
                     @if step.late { (toned("warn", "After the stop")) }
                 }
                 @if let Some(ruling) = step.ruling() {
-                    span.why {
-                        code.rule { (text(ruling.objection.cause.name(), 60)) }
-                        (message(&ruling.objection.reason))
-                    }
+                    (why(Some(ruling.objection.cause.name()), &ruling.objection.reason))
+                }
+                @if let Some(difference) = shadow {
+                    @let said = |name| string_field(difference, name);
+                    (why(said("policy_rule").as_deref(), &said("reason").unwrap_or_default()))
                 }
                 @if let Some(input) = &report.input { span.gist { (gist(input.text(), 200)) } }
-                @if let Some(output) = report.error.as_ref().or(report.output.as_ref()) {
+                @if let Some(output) = result.filter(|_| shadow.is_none()) {
                     span.gist.answer[report.input.is_some()] { (gist(output.text(), 200)) }
                 }
                 span.figures {
@@ -129,6 +158,7 @@ impl Steps {
             ("Context", &report.context),
             ("Validation errors", &report.validation_errors),
             ("Retries", &report.retry_log),
+            ("Usage", &report.usage().cloned()),
         ];
         let latency = report.latency_ms.and_then(|ms| Duration::try_from_secs_f64(ms / 1e3).ok());
         html! {
@@ -137,7 +167,10 @@ impl Steps {
                     (part("What fails the schema", html! {
                         ul.errors {
                             @for error in errors.iter().take(ERRORS_SHOWN) {
-                                li { code { (text(&error.path, 200)) } " " (text(&error.message, 400)) }
+                                li {
+                                    code { (text(&error.path, 200)) }
+                                    " " (text(&error.message, 400))
+                                }
                             }
                         }
                     }))
@@ -163,6 +196,17 @@ impl Steps {
     }
 }
 
+fn why(rule: Option<&str>, reason: &str) -> Markup {
+    html! {
+        span.why { @if let Some(rule) = rule { code.rule { (text(rule, 60)) } } (message(reason)) }
+    }
+}
+
+fn dissent(difference: &str) -> Markup {
+    let decision = string_field(difference, "shadow_decision").unwrap_or_default();
+    toned("shadow", &format!("Shadow would {decision}"))
+}
+
 fn kind_name(kind: StepKind) -> String {
     if kind == StepKind::LlmTurn { "LLM turn".into() } else { words(kind.name()) }
 }
@@ -174,6 +218,7 @@ fn look(step: &Step) -> (Icon, &'static str) {
         _ if step.report.error.is_some() => (Icon::Alert, "bad"),
         (None, StepKind::LlmTurn) => (Icon::Speech, "plain"),
         (None, StepKind::FinalOutput) => (Icon::Flag, "good"),
+        (None, StepKind::ShadowDecision) => (Icon::Contrast, "shadow"),
         (None, StepKind::Outcome) => (Icon::Check, "good"),
         (None, _) => (Icon::Tool, "live"),
     }

@@ -5,6 +5,8 @@ use maud::{Markup, Render, html};
 use crate::domain::json::shorten;
 use crate::domain::visible::{Unseen, escaped};
 
+/// Spelt out in a value, but no cause for alarm.
+pub const LAYOUT: [char; 3] = ['\n', '\r', '\t'];
 /// Layout, and what ordinary writing and emoji are full of.
 const USUAL_IN_PROSE: [char; 6] = ['\n', '\r', '\t', '\u{a0}', '\u{200d}', '\u{fe0f}'];
 
@@ -44,7 +46,10 @@ impl Render for Revealed<'_> {
             let (unseen, after) =
                 from.split_at(from.find(|c| kind(c) != Some(first)).unwrap_or(from.len()));
             seen.render_to(out);
-            let spelt = html! { mark title={ (first.name()) " character" } { (escaped(unseen)) } };
+            let class = unseen.chars().all(|c| LAYOUT.contains(&c)).then_some("layout");
+            let spelt = html! {
+                mark class=[class] title={ (first.name()) " character" } { (escaped(unseen)) }
+            };
             spelt.render_to(out);
             rest = after;
         }
