@@ -118,7 +118,7 @@ fn budgets(seen: &Visible) -> Result<(), String> {
     for (run, this) in &seen.runs {
         let used = (this.spent + this.late + this.held_below).tokens + held_by([this]);
         if this.caps.tokens.is_some_and(|cap| used > cap) {
-            return Err(format!("run {run} has spent or holds {used} of {:?}", this.caps));
+            return Err(format!("run {run} has spent or holds {used}, past its cap: {this:?}"));
         }
     }
     for (account, balance) in &seen.books {

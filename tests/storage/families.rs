@@ -1,9 +1,10 @@
-//! Erasing a run that has children.
+//! A run that has children, once it has ended or been erased.
 
 use checkrein::domain::agent::Edit;
 use checkrein::domain::budget::{Budget, Cost};
 use checkrein::domain::run::NewRun;
 use checkrein::domain::spending::SharedBudget;
+use checkrein::domain::step::{Billing, Report};
 use checkrein::domain::tool::Period;
 use checkrein::engine::Options;
 
@@ -47,4 +48,23 @@ fn a_hold_is_released_from_the_budget_of_an_erased_parents_agent() {
     assert_eq!(held(), cost);
     world.wait(engine.release(world.may(), child, hold.id, None)).unwrap();
     assert_eq!(held(), Cost::default());
+}
+
+#[test]
+fn a_hold_that_a_completed_parent_settles_late_makes_no_room_for_its_child() {
+    let world = World::new();
+    let (engine, budget) = (&world.engine, Budget { tokens: Some(100), ..Budget::default() });
+    let parent = world.start_as(NewRun { budget, ..NewRun::default() });
+    let child = world.start_as(NewRun { parent: Some(parent), ..NewRun::default() });
+    let reserve = |run, tokens| {
+        world.wait(engine.reserve(world.may(), run, Cost { tokens, ..Cost::default() }, None, None))
+    };
+    let billing =
+        Billing { reservation: Some(reserve(parent, 60).unwrap().id), ..Billing::default() };
+    world.end(parent);
+    let report = Report { tokens: 60, billing: Some(Box::new(billing)), ..Report::default() };
+    assert!(world.wait(engine.log_step(world.may(), parent, report, None)).unwrap().late);
+
+    assert_eq!(reserve(child, 41).unwrap_err().code(), "budget_exhausted");
+    reserve(child, 40).unwrap();
 }

@@ -8,7 +8,9 @@ use crate::domain::spending::{Account, Movement};
 
 impl Run {
     pub(super) fn ceiling(&self) -> Ceiling {
-        let (caps, spent, shares) = (self.budget, self.spent, self.shares());
+        // What a completed run spends late is no longer there for its children.
+        let spent = self.spent.plus(self.late.cost().into());
+        let (caps, shares) = (self.budget, self.shares());
         let held = shares.held.plus(shares.held_below);
         Ceiling { scope: None, halts_ancestor: false, caps, spent, held }
     }

@@ -141,7 +141,8 @@ impl State {
             Cap::Steps => HaltReason::BudgetSteps,
             _ => HaltReason::BudgetTokens,
         };
-        Ceiling { caps: run.caps, balance: Balance { spent: run.spent, held }, reason }
+        let spent = run.spent + run.late.cost();
+        Ceiling { caps: run.caps, balance: Balance { spent, held }, reason }
     }
 
     pub fn ceilings_above(&self, above: &[Ticket], accounts: Vec<(Account, u64)>) -> Vec<Ceiling> {
