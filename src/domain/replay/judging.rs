@@ -1,20 +1,17 @@
 //! Putting recorded calls to the rules, in the order in which they were made.
-//!
-//! Two sets of counters are kept: as the calls were decided, and as they would be now. A call
-//! that was allowed but never logged is in neither. It shows in the reading stored with a call
-//! that its counter stopped, so that an unchanged config changes nothing.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use super::counts::{Counts, Side, key};
 use super::{ChangedCall, ReplayReport, decision};
 use crate::domain::approval::{Approval, Resolution};
-use crate::domain::counter::{Counted, Counters, Reading, Slot, Tallies};
-use crate::domain::guard::{Cause, Objection, Priors, Quota, Rule, Setting, ToolCall, Toolbox};
+use crate::domain::counter::{Counted, Slot};
+use crate::domain::guard::{Cause, Priors, Rule, Setting, ToolCall, Toolbox};
 use crate::domain::id::RunId;
 use crate::domain::run::{Assessment, Run};
-use crate::domain::step::{Source, Step, StepKind};
+use crate::domain::step::{Ruling, Source, Step, StepKind};
 use crate::domain::time::Timestamp;
 use crate::domain::tool::Action;
 
@@ -36,7 +33,7 @@ pub struct Replayer<'a> {
     /// What waits until no run that is still to come could have done something earlier.
     waiting: BTreeMap<(Timestamp, Turn, u64), Due>,
     queued: u64,
-    shared: Pair<Counters>,
+    shared: Counts,
 }
 
 /// One run's part in a replay.
@@ -45,36 +42,27 @@ pub struct Replaying {
     is_execution: bool,
     next_index: u64,
     priors: Priors,
-    tallies: Rc<RefCell<Pair<Tallies>>>,
+    counts: Rc<RefCell<Counts>>,
 }
 
-#[derive(Default)]
-struct Pair<Counts> {
-    recorded: Counts,
-    replayed: Counts,
-}
-
-/// The order within one millisecond: a stopped call may have been stopped by an allowed one.
+/// The order within one millisecond, such that nothing counts against a call that it followed.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Turn {
-    Settled,
+    Returned,
     Allowed,
     Stopped,
+    Edited,
 }
 
 struct Due {
-    tallies: Rc<RefCell<Pair<Tallies>>>,
+    counts: Rc<RefCell<Counts>>,
     what: What,
 }
 
 enum What {
     Call(Box<Call>),
-    /// An approval was refused or edited. `replayed` is whether it would still be asked for.
-    Settlement {
-        returned: Vec<Slot>,
-        taken: Vec<Slot>,
-        replayed: bool,
-    },
+    /// What an approval that was refused or edited gave back, or took in its place.
+    Settlement(Side, Slot),
 }
 
 struct Call {
@@ -82,10 +70,19 @@ struct Call {
     step_index: u64,
     tool_name: String,
     assessment: Assessment,
-    recorded: Option<Objection>,
-    readings: Vec<Reading>,
-    /// When its approval was refused or edited, and what it took from then on.
-    settlement: Option<(Timestamp, Vec<Slot>)>,
+    recorded: Option<Ruling>,
+    /// It was logged with no note of when it had been guarded.
+    undated: bool,
+    settlement: Option<Settlement>,
+}
+
+/// The refusal or the edit of a call's approval.
+struct Settlement {
+    at: Timestamp,
+    /// What it took from then on.
+    edited: Vec<Slot>,
+    /// Whether it counted toward a total at the time.
+    had_total: bool,
 }
 
 impl<'a> Replayer<'a> {
@@ -98,8 +95,8 @@ impl<'a> Replayer<'a> {
     pub fn begin(&mut self, run: &Run) -> Replaying {
         self.advance_to(run.started_at);
         self.report.runs += 1;
-        let (next_index, priors, tallies) = Default::default();
-        Replaying { id: run.id, is_execution: run.execution.is_some(), next_index, priors, tallies }
+        let (next_index, priors, counts) = Default::default();
+        Replaying { id: run.id, is_execution: run.execution.is_some(), next_index, priors, counts }
     }
 
     /// Takes a run's next step. `approval` finds the one that it asked for, if that matters.
@@ -124,8 +121,9 @@ impl<'a> Replayer<'a> {
                         settlement: approval.flatten().and_then(|own| self.settlement(&own, at)),
                         tool_name: call.tool_name,
                         assessment,
-                        recorded: ruling.map(|ruling| ruling.objection.clone()),
-                        readings: ruling.map(|ruling| ruling.readings.clone()).unwrap_or_default(),
+                        recorded: ruling.cloned(),
+                        undated: !run.is_execution
+                            && step.source == Source::Client { allowed_at: None },
                     };
                     self.enqueue(run, at, call, is_counted);
                 }
@@ -182,15 +180,17 @@ impl<'a> Replayer<'a> {
         (!unknowable).then_some((now, call, assessment))
     }
 
-    fn settlement(&self, approval: &Approval, now: Timestamp) -> Option<(Timestamp, Vec<Slot>)> {
+    fn settlement(&self, approval: &Approval, now: Timestamp) -> Option<Settlement> {
         let (at, resolution) = approval.progress.resolution.as_ref()?;
-        let Resolution::Approved { edited_args, .. } = resolution else {
-            return Some((*at, Vec::new()));
+        let edited = match resolution {
+            Resolution::Approved { edited_args, .. } => {
+                let (args, setting) = (edited_args.as_ref()?, Setting { now, ..self.setting });
+                returnable(&self.toolbox.judge_approved(&approval.tool_name, args, setting).into())
+            }
+            Resolution::Denied { .. } | Resolution::Expired(_) => Vec::new(),
         };
-        let setting = Setting { now, ..self.setting };
-        let edited =
-            self.toolbox.judge_approved(&approval.tool_name, edited_args.as_ref()?, setting);
-        Some((*at, returnable(&edited.into())))
+        let had_total = approval.slots.iter().any(|slot| slot.counts == Counted::Total);
+        Some(Settlement { at: *at, edited, had_total })
     }
 
     /// Only a call that counts, or that will be listed, need wait its turn.
@@ -200,7 +200,7 @@ impl<'a> Replayer<'a> {
             return self.conclude(call);
         }
         let turn = if call.recorded.is_some() { Turn::Stopped } else { Turn::Allowed };
-        self.wait(at, turn, Due { tallies: run.tallies.clone(), what: What::Call(Box::new(call)) });
+        self.wait(at, turn, Due { counts: run.counts.clone(), what: What::Call(Box::new(call)) });
     }
 
     fn wait(&mut self, at: Timestamp, turn: Turn, due: Due) {
@@ -210,49 +210,77 @@ impl<'a> Replayer<'a> {
 
     fn advance_to(&mut self, time: Timestamp) {
         while let Some(first) = self.waiting.first_entry().filter(|first| first.key().0 < time) {
-            let ((at, ..), Due { tallies, what }) = first.remove_entry();
+            let ((at, turn, _), Due { counts, what }) = first.remove_entry();
             match what {
-                What::Call(call) => self.weigh(at, *call, tallies),
-                What::Settlement { returned, taken, replayed } => {
-                    let (own, shared) = (&mut *tallies.borrow_mut(), &mut self.shared);
-                    shift(&mut own.recorded, &mut shared.recorded, &returned, &taken, at);
-                    if replayed {
-                        shift(&mut own.replayed, &mut shared.replayed, &returned, &taken, at);
+                What::Call(call) => self.weigh(at, *call, counts),
+                What::Settlement(side, slot) => {
+                    let mut own = counts.borrow_mut();
+                    let counts = self.keeper(&mut own, &slot);
+                    match turn {
+                        Turn::Returned => counts.give_back(side, &slot),
+                        _ => counts.take(side, &slot, at),
                     }
                 }
             }
         }
     }
 
-    fn weigh(&mut self, at: Timestamp, mut call: Call, tallies: Rc<RefCell<Pair<Tallies>>>) {
-        let (mut own, shared) = (tallies.borrow_mut(), &mut self.shared);
-        call.assessment.weigh(&call.tool_name, |Quota { slot, period, .. }| {
-            let (recorded, replayed) = match *period {
-                None => (own.recorded.used(slot), own.replayed.used(slot)),
-                Some(_) if self.reach == Reach::OneRun => return None,
-                Some(span) => (shared.recorded.used(slot, span), shared.replayed.used(slot, span)),
-            };
-            let mut readings = call.readings.iter();
-            let reading = readings.find(|own| (own.counter, own.period) == (slot.counter, *period));
-            let unlogged = reading.map_or(0, |reading| reading.used.saturating_sub(recorded));
-            Some(replayed.saturating_add(unlogged))
+    fn keeper<'c>(&'c mut self, own: &'c mut Counts, slot: &Slot) -> &'c mut Counts {
+        if slot.buckets.is_some() { &mut self.shared } else { own }
+    }
+
+    fn weigh(&mut self, at: Timestamp, mut call: Call, counts: Rc<RefCell<Counts>>) {
+        let mut own = counts.borrow_mut();
+        // Two rules may share a counter, and reading one for an allowed call changes its gap.
+        let mut read = Vec::<(_, u128)>::new();
+        for quota in &call.assessment.quotas {
+            let is_known = quota.period.is_none() || self.reach == Reach::AllRuns;
+            if is_known && read.iter().all(|(counter, _)| *counter != key(quota)) {
+                let counts = self.keeper(&mut own, &quota.slot);
+                let used = match &call.recorded {
+                    Some(ruling) => counts.before_stopped(quota, &ruling.readings),
+                    None => counts.before_allowed(quota, call.undated),
+                };
+                read.push((key(quota), used));
+            }
+        }
+        call.assessment.weigh(&call.tool_name, |quota| {
+            read.iter().find(|(counter, _)| *counter == key(quota)).map(|(_, used)| *used)
         });
-        let before = call.recorded.as_ref().map(|objection| objection.action);
-        let after = call.assessment.objection("").map(|objection| objection.action);
-        shift(&mut own.recorded, &mut shared.recorded, &[], &call.assessment.slots(before), at);
-        shift(&mut own.replayed, &mut shared.replayed, &[], &call.assessment.slots(after), at);
-        drop(own);
-        if let Some((at, taken)) = call.settlement.take() {
-            let (returned, replayed) =
-                (returnable(&call.assessment), after == Some(Action::Escalate));
-            let what = What::Settlement { returned, taken, replayed };
-            self.wait(at, Turn::Settled, Due { tallies, what });
+        let before = call.recorded.as_ref().map(|ruling| ruling.action);
+        let mut after = call.assessment.objection("").map(|objection| objection.action);
+        // An escalation that had no step left to ask in took nothing.
+        if after.is_some() && after == call.recorded.as_ref().map(|own| own.objection.action) {
+            after = before;
+        }
+        for (side, action) in [(Side::Recorded, before), (Side::Replayed, after)] {
+            for slot in call.assessment.slots(action) {
+                self.keeper(&mut own, &slot).take(side, &slot, at);
+            }
+            if action == Some(Action::Escalate) {
+                self.settle(&call, side, &counts);
+            }
         }
         self.conclude(call);
     }
 
+    fn settle(&mut self, call: &Call, side: Side, counts: &Rc<RefCell<Counts>>) {
+        let Some(Settlement { at, edited, had_total }) = &call.settlement else { return };
+        let mut later = |turn, side, slot| {
+            self.wait(*at, turn, Due { counts: counts.clone(), what: What::Settlement(side, slot) })
+        };
+        returnable(&call.assessment).into_iter().for_each(|slot| later(Turn::Returned, side, slot));
+        for &slot in edited {
+            later(Turn::Edited, side, slot);
+            if *had_total && side == Side::Replayed && slot.counts == Counted::Total {
+                later(Turn::Edited, Side::Edited, slot);
+            }
+        }
+    }
+
     fn conclude(&mut self, Call { run, step_index, tool_name, assessment, recorded, .. }: Call) {
-        let judged = assessment.objection(&tool_name);
+        let (recorded, judged) =
+            (recorded.map(|own| own.objection), assessment.objection(&tool_name));
         if self.report.count(recorded.as_ref(), judged.as_ref()) && !self.is_full() {
             let (before, after) = (decision(recorded.as_ref()), decision(judged.as_ref()));
             let reason = judged.map_or_else(|| "no rule objects any more".into(), |o| o.reason);
@@ -268,21 +296,4 @@ impl<'a> Replayer<'a> {
 
 fn returnable(assessment: &Assessment) -> Vec<Slot> {
     assessment.slots(None).into_iter().filter(|slot| slot.counts != Counted::Repeats).collect()
-}
-
-fn shift(
-    own: &mut Tallies,
-    shared: &mut Counters,
-    returned: &[Slot],
-    taken: &[Slot],
-    at: Timestamp,
-) {
-    for slot in returned {
-        own.give_back(slot);
-        shared.give_back(slot);
-    }
-    for slot in taken {
-        own.take(slot);
-        shared.take(slot, at);
-    }
 }

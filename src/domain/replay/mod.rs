@@ -1,5 +1,6 @@
 //! Judging recorded calls again, against other tools.
 
+mod counts;
 mod judging;
 
 use serde::{Deserialize, Serialize};

@@ -1,6 +1,7 @@
 //! Deciding a command, and committing it as one record with all that it changes above the run.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::MutexGuard;
 use serde::Serialize;
@@ -9,6 +10,7 @@ use super::RunActor;
 use super::family::Borrowed;
 use crate::domain;
 use crate::domain::counter::{Bucket, Counters};
+use crate::domain::id::AgentId;
 use crate::domain::record::{Change, Idempotency};
 use crate::domain::run::{Above, Context, Decided, LiveRun, RunEvent, movement};
 use crate::domain::spending::{Movement, Subject};
@@ -69,9 +71,39 @@ impl<'a> Locked<'a> {
         locked
     }
 
-    fn of(&mut self, agent: domain::id::AgentId) -> Option<&mut Shared> {
+    fn of(&mut self, agent: AgentId) -> Option<&mut Shared> {
         let found = self.0.iter_mut().find(|(payer, _)| payer.agent.config.agent.id == agent);
         found.map(|(_, shared)| &mut **shared)
+    }
+
+    /// Enters what record `seq` counts and books, and lets go.
+    fn apply(
+        mut self,
+        engine: &Engine,
+        own_agent: AgentId,
+        events: &[RunEvent],
+        seq: wal::Seq,
+        now: Timestamp,
+    ) {
+        let mut unlocked = Vec::new();
+        for event in events {
+            let owner = match event {
+                RunEvent::SlotTaken(slot) if slot.buckets.is_some() => own_agent,
+                RunEvent::Booked(entry) => entry.0.agent,
+                _ => continue,
+            };
+            match self.of(owner) {
+                Some(shared) => shared.apply(event, seq, now),
+                None => unlocked.push((owner, event)),
+            }
+        }
+        drop(self);
+        // A hold is settled in the books of an ancestor's agent even if that run has been erased.
+        for (owner, event) in unlocked {
+            if let Ok(agent) = engine.core.directory.agent(owner) {
+                agent.shared().apply(event, seq, now);
+            }
+        }
     }
 
     /// The latest record that any of it reflects.
@@ -137,6 +169,7 @@ impl RunActor {
         self.look_up(&mut above, &mut payers);
         let mut locked = Locked::new(engine, &mut payers, &mut above, now);
         self.rest_on(locked.seq());
+        let now = if counts { time_under_lock(engine, now) } else { now };
 
         let context = Context { above: &above, ..agent.context(engine, now) };
         let counters = locked.of(own_agent).map(|shared| &shared.counters);
@@ -154,25 +187,7 @@ impl RunActor {
         let change = self.journal.commit(engine, now, change, idempotency, kept(&answer));
 
         let (own, charges) = split(change);
-        let mut unlocked = Vec::new();
-        for event in &own {
-            let owner = match event {
-                RunEvent::SlotTaken(_) => own_agent,
-                RunEvent::Booked(entry) => entry.0.agent,
-                _ => continue,
-            };
-            match locked.of(owner) {
-                Some(shared) => shared.apply(event, self.journal.last, now),
-                None => unlocked.push((owner, event)),
-            }
-        }
-        drop(locked);
-        // A hold outlives an erased ancestor, and must still leave the books of that run's agent.
-        for (owner, event) in unlocked {
-            if let Ok(agent) = engine.core.directory.agent(owner) {
-                agent.shared().apply(event, self.journal.last, now);
-            }
-        }
+        locked.apply(engine, own_agent, &own, self.journal.last, now);
         self.absorb(engine, now, own);
         for (ancestor, events) in self.ancestors.iter_mut().filter_map(Borrowed::actor).zip(charges)
         {
@@ -231,6 +246,13 @@ impl RunActor {
         let ancestors = self.ancestors.iter_mut().filter_map(Borrowed::actor);
         ancestors.filter(|_| moved != Movement::default()).map(charge).collect()
     }
+}
+
+/// Replay orders calls by their time, so it must not be before a slot that they saw given back.
+/// It stays within the minute in which the call was judged, which chose its buckets and hours.
+fn time_under_lock(engine: &Engine, judged_at: Timestamp) -> Timestamp {
+    let rest_of_minute = Duration::from_millis(59_999 - judged_at.millis() % 60_000);
+    engine.now().clamp(judged_at, judged_at.plus(rest_of_minute))
 }
 
 /// The run's own events, and each ancestor's.
