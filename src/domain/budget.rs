@@ -135,11 +135,8 @@ impl HaltReason {
 
     /// Whether more budget would have let the run go on.
     pub fn is_cap(self) -> bool {
-        self.scope().is_some() || self.is_own_cap()
-    }
-
-    pub fn is_own_cap(self) -> bool {
-        matches!(self, Self::BudgetSteps | Self::BudgetTokens | Self::BudgetUsd)
+        self.scope().is_some()
+            || matches!(self, Self::BudgetSteps | Self::BudgetTokens | Self::BudgetUsd)
     }
 }
 

@@ -36,6 +36,13 @@ pub struct Account {
     pub buckets: [Bucket; 3],
 }
 
+impl Account {
+    /// Whether they are the same but for their buckets.
+    pub fn has_owner_of(&self, other: &Self) -> bool {
+        (self.agent, &self.subject) == (other.agent, &other.subject)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Balance {
     pub spent: Cost,
@@ -123,6 +130,7 @@ impl Books {
         }
         biggest.into_sorted_vec().into_iter().map(|(_, subject)| subject.clone()).collect()
     }
+
     pub fn enter(&mut self, account: &Account, movement: Movement, now: Timestamp) {
         self.0.make_room(account.buckets, now);
         for bucket in account.buckets {

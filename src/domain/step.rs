@@ -68,6 +68,11 @@ impl Report {
             .is_some_and(|own| !own.priced && (own.model.is_some() || own.usage.is_some()))
     }
 
+    /// Whether its tokens are unknown too.
+    pub fn is_unmeasured(&self) -> bool {
+        self.is_unpriced() && self.billing.as_ref().is_some_and(|own| !own.counted)
+    }
+
     pub fn usage(&self) -> Option<&Json> {
         self.billing.as_ref()?.usage.as_ref()
     }

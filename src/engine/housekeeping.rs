@@ -105,8 +105,9 @@ impl Engine {
         let Some(retention) = self.core.options.retention else { return Ok(0) };
         let cutoff = self.now().minus(retention);
         let old = self.read(move |view| view.runs_ended_before(cutoff, ERASED_PER_ROUND)).await?;
-        // One may have been resumed since.
+        // One may have been resumed since, or have a child that has outlived it.
         let erase = async move |run: &mut RunActor, engine: &Engine| match run.live.run.is_running()
+            || run.is_needed_below(engine).await?
         {
             true => Ok(0),
             false => run.erase(engine, cutoff).await,

@@ -162,8 +162,7 @@ impl LiveRun {
         context: Context,
     ) -> Result<Decided<Submitted>, Error> {
         let (number, step) = self.execution()?.1.step(id)?;
-        // The step itself may have been the last that its own budget allows.
-        if let Some(reason) = self.brake(context).filter(|reason| !reason.is_own_cap()) {
+        if let Some(reason) = self.outer_brake(context) {
             return Ok((self.halt(reason, context), Submitted::ExecutionTerminal));
         }
         let (fate, answer) = match objection {

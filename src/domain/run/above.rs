@@ -74,7 +74,7 @@ impl Above {
                 held: balance.held,
             });
             let account = Account { agent: agent.id, subject, buckets };
-            if !self.accounts.contains(&account) {
+            if !self.accounts.iter().any(|known| known.has_owner_of(&account)) {
                 self.accounts.push(account);
             }
         }

@@ -141,6 +141,10 @@ impl Assessment {
         tallies: &Tallies,
         counters: Option<&Counters>,
     ) -> Result<Edited, Objection> {
+        // It can only be a repeat of the decision, whose amounts are in the totals already.
+        if !approval.is_pending() {
+            return Ok(Edited { args: self.args, totals: Vec::new() });
+        }
         self.quotas.retain(|quota| quota.slot.counts == Counted::Total);
         self.weigh_live(&approval.tool_name, tallies, counters, &approval.slots);
         Ok(Edited { args: self.unless_blocked(&approval.tool_name)?, totals: self.slots(None) })

@@ -37,6 +37,13 @@ impl LiveRun {
         self.run.halt_after(Spend::default(), context).filter(|_| self.run.is_running())
     }
 
+    /// The same, leaving out its own caps: an execution's last step may be the one that met them.
+    pub fn outer_brake(&self, context: Context) -> Option<HaltReason> {
+        let killed = context.agent.settings.kill_switch.then_some(HaltReason::KillSwitch);
+        let brake = killed.or_else(|| context.above.halt_after(Spend::default()));
+        brake.filter(|_| self.run.is_running())
+    }
+
     pub fn caps_dollars(&self, context: Context) -> bool {
         self.ceilings(context).any(|ceiling| ceiling.caps.usd.is_some())
     }
@@ -84,11 +91,7 @@ impl LiveRun {
         }
         let mut whole = movement(events);
         whole.spent.steps = 0;
-        let has_hold = |account: &&Account| {
-            held_in
-                .iter()
-                .any(|held| (held.agent, &held.subject) == (account.agent, &account.subject))
-        };
+        let has_hold = |account: &Account| held_in.iter().any(|held| held.has_owner_of(account));
         let spent_only = Movement { spent: whole.spent, ..Movement::default() };
         let others = context.above.accounts.iter().filter(|account| !has_hold(account));
         (held_in.iter().map(|account| (account, whole)))

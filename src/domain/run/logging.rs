@@ -109,7 +109,8 @@ impl LiveRun {
             .or_else(|| self.permit_used_by(&report));
         // A hold outlives a step of unknown cost, since it is the best that is known of it.
         let reservation = report.billing.as_ref().and_then(|billing| billing.reservation);
-        let reservation = reservation.filter(|_| !self.is_blind_to(&report, context));
+        let uncounted = report.is_unmeasured() && self.caps_tokens(context);
+        let reservation = reservation.filter(|_| !uncounted && !self.is_blind_to(&report, context));
         let step = Step {
             at: context.now,
             report,

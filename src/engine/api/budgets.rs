@@ -23,6 +23,7 @@ impl Engine {
         idempotency: Option<Idempotency>,
     ) -> Result<Reservation> {
         self.on_run(caller.project, run, Lane::Write, async move |run, engine| {
+            run.hear(engine.now()); // A worker that waits for room has not gone away.
             let answer: Result<_, Status> =
                 match run.journal.first_answer(engine, idempotency).await? {
                     // An old hold is no licence to spend once the run must stop.

@@ -219,8 +219,7 @@ impl Engine {
             run.lapse_due(engine)?;
             let is_worker = caller.may::<Drive>().is_ok();
             let (brake, caps_dollars, caps_tokens) = run.decide_once(engine, |run, context| {
-                // An execution's last step may still be running when its own budget has been reached.
-                let brake = run.brake(context).filter(|reason| !reason.is_own_cap());
+                let brake = run.outer_brake(context);
                 let halt = brake.filter(|_| is_worker).map(|reason| run.halt(reason, context));
                 Ok((
                     halt.unwrap_or_default(),

@@ -73,14 +73,17 @@ impl RunActor {
         self.live.refuse_if_execution()?;
         self.live.refuse_if_stopped()?;
         let consulted = self.consult(engine, CallKind::Tool, &call).await?;
-        let (now, assessment) = (consulted.now, &consulted.assessment);
+        let (mut now, assessment) = (consulted.now, &consulted.assessment);
         let worth_remembering = assessment.timed || call.context.is_some();
         let verdict = self.conclude(
             engine,
             &call.tool_name,
             consulted,
             (idempotency, |verdict| verdict),
-            |run, assessment, context| run.guard(&call, assessment, context),
+            |run, assessment, context| {
+                now = context.now;
+                run.guard(&call, assessment, context)
+            },
         )?;
         self.hear(now);
         engine.core.metrics.decided(verdict.decision());
@@ -173,6 +176,7 @@ impl RunActor {
         id: ApprovalId,
         idempotency: Option<Idempotency>,
     ) -> Result<Json> {
+        self.refuse_if_ancestor_erased()?;
         if let Some(first) = self.journal.first_answer(engine, idempotency).await? {
             return self.refuse_dispatch(engine).map(|()| first);
         }

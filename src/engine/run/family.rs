@@ -53,7 +53,7 @@ impl RunActor {
         }
     }
 
-    /// Without all its ancestors, a run could spend past their caps.
+    /// Without all its ancestors, a run could spend past their caps, or act after they halted.
     pub fn refuse_if_ancestor_erased(&self) -> Result<(), Error> {
         if self.ancestors.len() < self.live.run.shares().ancestors.len() {
             return Err(Error::Conflict("a run that this one works for has been erased".into()));

@@ -111,7 +111,7 @@ fn budget_routes(routes: &mut Routes) {
         "Hold budget before spending it",
         |op| {
             op.once()
-                .takes(&wire::RESERVATION)
+                .body(wire::reservation_schema())
                 .gives::<wire::ReservationView>(201)
                 .fails(&[402, 409, 423])
         },

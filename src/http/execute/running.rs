@@ -17,8 +17,9 @@ use crate::domain::run;
 use crate::engine::{self, Extracted};
 use crate::http::ApiError;
 use crate::http::call::Call;
+use crate::http::error::HaltView;
 use crate::http::fields::{Field, Shape};
-use crate::http::openapi::{Member, kind, optional, required, view};
+use crate::http::openapi::{Member, kind, optional, required};
 use crate::http::respond::{Answer, Measure, encode, json};
 use crate::outbound::extractor::Request;
 
@@ -145,8 +146,8 @@ pub(super) struct ResultView<'a> {
 #[derive(Serialize, ToSchema)]
 struct Brakes {
     halt: bool,
-    #[schema(schema_with = view::halt_reason)]
-    halt_reason: Option<&'static str>,
+    #[serde(flatten)]
+    why: HaltView,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -171,7 +172,7 @@ impl<'a> From<&'a Extracted> for ResultView<'a> {
         let source = ending.as_ref().map_or(Source::Nowhere, |ending| ending.source);
         let brakes = |status: run::Status| Brakes {
             halt: status != run::Status::Running,
-            halt_reason: status.halt_reason().map(|reason| reason.name()),
+            why: status.into(),
         };
         Self {
             success: source.is_valid(),

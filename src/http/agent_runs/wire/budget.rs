@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use utoipa::ToSchema;
 
 use super::run::BUDGET;
@@ -20,7 +20,7 @@ use crate::http::openapi::{kind, optional, required};
 
 const MOST_BUDGETS: usize = 16;
 
-pub const RESERVATION: Shape<3> = Shape::of([
+const RESERVATION: Shape<3> = Shape::of([
     optional("tokens", kind::count),
     optional("cost_usd", kind::money),
     optional("ttl_seconds", kind::seconds),
@@ -50,6 +50,13 @@ pub(super) fn read_budgets(budgets: Field) -> Result<Option<Vec<SharedBudget>>, 
         let per_subject = per.one_of(&[false, true], per_name)?.unwrap_or_default();
         Ok(SharedBudget { period, per_subject, caps })
     })
+}
+
+pub fn reservation_schema() -> Value {
+    let mut schema = RESERVATION.schema();
+    let amounts = [("tokens", kind::count()), ("cost_usd", kind::money())];
+    schema["anyOf"] = json!(amounts.map(|amount| kind::object([amount])));
+    schema
 }
 
 pub fn parse_reservation(text: &str) -> Result<(Cost, Option<Duration>), ApiError> {

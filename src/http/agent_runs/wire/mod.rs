@@ -16,7 +16,7 @@ pub use agent::{AgentView, parse_edit, parse_new_agent};
 
 pub(super) use approval::{APPROVE, ApprovalView, DENY, parse_approve, parse_deny};
 pub(super) use budget::{
-    BucketView, RESERVATION, ReleasedView, ReservationView, parse_reservation, parse_top_up,
+    BucketView, ReleasedView, ReservationView, parse_reservation, parse_top_up, reservation_schema,
 };
 pub use events::webhook_body;
 pub(super) use events::{DeliveryView, connected_message, stream_message};
