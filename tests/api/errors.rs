@@ -64,6 +64,26 @@ fn errors_of_runs_and_agents() {
 }
 
 #[test]
+fn the_error_of_a_budget_with_no_room() {
+    let server = Server::new();
+    let run =
+        server.run_of(json!({"max_usd": 1, "budgets": [{"period": "monthly", "max_tokens": 9}]}));
+    run.spend(0, 0.25).ok();
+    let cure = "ask for less, raise the cap or wait for its next period";
+    let message = format!("the run's `max_usd` has $0.75 left; {cure}");
+    check(run.try_reserve(0.8), 402, "budget_exhausted", "Budget exhausted", &message);
+    run.spend(9, 0.0).ok();
+    let message = format!("the agent's `max_tokens` has 0 tokens left; {cure}");
+    let refused = server.post("/agent-runs", json!({"agent": "support"}));
+    check(refused, 402, "budget_exhausted", "Budget exhausted", &message);
+    run.try_reserve(0.1).refused(409, "run_stopped").is(json!({
+        "error": "Run has stopped",
+        "code": "run_stopped", "message": "this run has halted; start a new run to continue",
+        "halt": true, "halt_reason": "budget_tokens", "halt_scope": "agent",
+    }));
+}
+
+#[test]
 fn errors_of_approvals() {
     let server = Server::new();
     let approval = server.run_of(supervised(json!({}))).escalates(REFUND, refund(400));

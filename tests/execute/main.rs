@@ -12,6 +12,7 @@ mod provider;
 mod providers;
 mod retries;
 mod schemas;
+mod shared_budgets;
 mod vendor_sdks;
 mod webhooks;
 mod world;

@@ -25,6 +25,7 @@ LEASE_OPTIONAL = r"/(stream|metadata)$"
 SUBJECTS = [
     (r"GET /v0/executions/\S+/stream", lambda _: {"execution": NO_ID}),
     (r"GET /agent-(runs|replays|approvals)/", World.history),
+    (r"\{reservation\}", World.reservation),
     (r"DELETE /agent-runs/", World.stopped_run),
     (r"/claim$", World.approved),
     (r"/v0/approvals/", World.blocked_execution),
@@ -138,6 +139,7 @@ class Hooks:
             "agent": lambda: world.support,
             "agent_id": lambda: world.worker if path.startswith("/v0") else world.support,
             "run_id": lambda: world.run()["run"],
+            "parent_run_id": lambda: world.run()["run"],
             "tool_name": lambda: tool,
             "target": lambda: tool,
             "schema_id": lambda: world.unfitting if turn % 3 == 2 else world.fitting,

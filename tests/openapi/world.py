@@ -28,12 +28,21 @@ TOOLS = [
             "confidence_min": 0.5,
             "max_value": {"field": "usd", "limit": 5},
             "allowed_values": {"field": "to", "values": ["card"]},
+            "blocked_patterns": {"field": "to", "patterns": ["^x"], "on_violation": "escalate"},
+            "max_total": [
+                {"field": "usd", "limit": 9, "period": "run"},
+                {"field": "usd", "limit": 90, "period": "daily", "by": "to"},
+            ],
+            "max_repeats": 3,
+            "requires_prior": {"tool": "lookup", "same": ["to"]},
             "active_hours": {"start": "00:00", "end": "24:00", "days": [1]},
             "rate_limit": {"max": 5, "period": "daily"},
             "safe_result": {},
         },
     },
 ]
+SHADOW_TOOLS = [{"name": "lookup", "requires_approval": True}]
+BUDGETS = [{"period": "daily", "max_usd": 10**20}]
 BUNDLE = """
 rules:
   - {id: ask, when: {target: wire}, then: {decision: require_approval}}
@@ -132,10 +141,16 @@ class World:
 
     def agent(self):
         config = {"tools": TOOLS, "max_usd": 100, "approval_webhook_url": self.receiver_url}
+        config.update(shadow_tools=SHADOW_TOOLS, budgets=BUDGETS)
         return {"agent": self.post("/agents", name=self.name(), **config)["name"]}
 
     def run(self):
         return {"run": self.post("/agent-runs", agent=self.support)["run_id"]}
+
+    def reservation(self):
+        ids = self.run()
+        hold = self.post("/agent-runs/{run}/reservations".format(**ids), cost_usd=1)
+        return {**ids, "reservation": hold["id"]}
 
     def stopped_run(self):
         ids = self.run()
@@ -159,6 +174,11 @@ class World:
         for tool in TOOLS:
             self.post(f"{run}/guard-tool", tool_name=tool["name"])
         self.post(f"{run}/steps", type="tool_call", tool_name="lookup", input={}, latency_ms=1.5)
+        settled, _ = (self.post(f"{run}/reservations", tokens=9)["id"] for _ in range(2))
+        billing = {"model": MODEL, "usage": COMPLETION["usage"], "reservation_id": settled}
+        self.post(f"{run}/steps", type="llm_turn", **billing)
+        child = self.post("/agent-runs", agent=self.support, parent_run_id=ids["run"], subject="a")
+        self.post(f"/agent-runs/{child['run_id']}/steps", type="llm_turn", tokens=1)
         self.send("PUT", f"{run}/checkpoint", {"state": [1], "cursor": 1})
         replay = self.post(f"{run}/replay", tools=[{"name": "lookup", "requires_approval": True}])
         return {**ids, "replay": replay["id"]}

@@ -54,3 +54,13 @@ pub fn read_file(path: &str) -> String {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(path);
     std::fs::read_to_string(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
 }
+
+/// A policy that caps the sum of refunds over `period`.
+pub fn refund_total(limit: u64, period: &str) -> Value {
+    json!({"max_total": {"field": "amount_usd", "limit": limit, "period": period}})
+}
+
+/// An agent whose runs share so many dollars a month.
+pub fn monthly_usd(max_usd: f64) -> Value {
+    json!({"budgets": [{"period": "monthly", "max_usd": max_usd}]})
+}

@@ -5,6 +5,7 @@
 // Each test binary uses only a part of this.
 #![allow(dead_code, unused_imports)]
 
+mod budgets;
 mod client;
 mod expect;
 mod fixtures;

@@ -5,6 +5,7 @@ mod support;
 
 mod agents;
 mod approvals;
+mod brakes;
 mod dispatch;
 mod harness;
 mod limits;
