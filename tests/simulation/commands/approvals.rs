@@ -96,6 +96,7 @@ fn claim(dice: &mut Dice) -> Option<Request> {
         "claim",
         move |state, now| {
             state.reach(run, now)?;
+            state.refuse_if_ancestor_erased(run)?;
             expire_if_due(state, run, asked, now)?;
             state.end_record();
             refuse_dispatch(state, run, now)?;
