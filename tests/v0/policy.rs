@@ -114,3 +114,12 @@ fn a_step_that_a_tools_rule_denied_is_not_held_against_the_bundle() {
     let report = world.api.post("/v0/policies/picker/test", json!({"execution_id": attempt.id}));
     report.ok().has(json!({"failed": 0}));
 }
+
+#[test]
+fn a_report_does_not_multiply_a_long_reason_by_its_cases() {
+    let reason = "x".repeat(100_000);
+    let world = World::new(&rule("allow", "", &format!("decision: deny, reason: {reason}")));
+    let cases = json!({"cases": vec![json!({"target": "t"}); 10]});
+    let report = world.api.post("/v0/policies/picker/test", cases).ok();
+    report["results"][9].has(json!({"reason": format!("{}…", &reason[..500])}));
+}

@@ -8,7 +8,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::domain::bundle::{Bundle, CallKind, Finding, PastCall, Proposal, parse_duration};
-use crate::domain::json::{Json, string_lossy};
+use crate::domain::json::{Json, shorten, string_lossy};
 use crate::domain::step::Decision;
 use crate::domain::time::Timestamp;
 use crate::domain::tool::Action;
@@ -20,6 +20,8 @@ type Parsed<T> = Result<T, ApiError>;
 
 /// Of cases, and of each case's history.
 const MAX_ITEMS: usize = 10_000;
+/// Every case may repeat one rule's reason, which can be as long as the bundle.
+const REASON_CHARS: usize = 500;
 
 const DECISIONS: [Decision; 3] = [Decision::Allow, Decision::Block, Decision::Escalate];
 
@@ -107,7 +109,7 @@ struct Outcome {
     decision: &'static str,
     rule_id: Arc<str>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    reason: Option<Arc<str>>,
+    reason: Option<String>,
     pass: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     failure: Option<String>,
@@ -259,6 +261,7 @@ impl Outcome {
             }
             _ => None,
         };
+        let reason = reason.map(|reason| shorten(&reason, REASON_CHARS).into_owned());
         Self { case, decision, rule_id, reason, pass: failure.is_none(), failure }
     }
 }
