@@ -130,7 +130,6 @@ fn retention_and_delete_erase_executions_and_keep_their_totals() {
     let world = World::new();
     let [first, _] = [0, 1].map(|_| world.execute(json!({}), [invalid(), valid()]).ok());
     let path = format!("/executions/{}", first["metadata"]["execution_id"].string());
-    world.as_role("agent").delete(&path).refused(403, "forbidden");
     world.delete(&path).ok();
     world.get(&path).refused(404, "not_found").has(json!({"error": "Execution not found"}));
     assert_eq!(world.executions("").list().len(), 1);

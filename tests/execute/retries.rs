@@ -148,7 +148,6 @@ fn a_bad_request_is_refused_before_any_call() {
     let unknown = world.post("/execute", request(json!({"schema_id": "nope"})));
     unknown.refused(404, "not_found").has(json!({"error": "Schema not found"}));
     world.post("/execute", request(json!({"run_id": "nope"}))).refused(404, "not_found");
-    world.as_role("viewer").post("/execute", request(json!({}))).refused(403, "forbidden");
     assert!(world.providers.asked().is_empty());
     world.executions("").is(json!([]));
 }

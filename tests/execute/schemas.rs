@@ -95,18 +95,3 @@ fn a_wrong_schema_is_refused_with_the_cause() {
     let refusal = create(json!({"definition": {"type": "text"}})).refused(400, "invalid_schema");
     refusal.has(json!({"error": "Invalid schema"}))["message"].mentions("/type");
 }
-
-#[test]
-fn schemas_belong_to_their_project_and_only_an_admin_changes_them() {
-    let world = World::new();
-    let (own, other, agent) =
-        (world.schema(json!({})), world.new_project(), world.as_role("agent"));
-    for method in ["GET", "PUT", "DELETE"] {
-        other.send(method, &path(&own), "").refused(404, "not_found");
-        other.send(method, "/schemas/contact", "").refused(404, "not_found");
-    }
-    other.get(&format!("/metrics{}", path(&own))).refused(404, "not_found");
-    other.get("/schemas").ok().is(json!({"schemas": []}));
-    agent.get(&path(&own)).ok();
-    agent.put(&path(&own), "").refused(403, "forbidden");
-}

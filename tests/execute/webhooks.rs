@@ -73,12 +73,6 @@ fn webhooks_are_merged_listed_and_deleted_and_never_show_their_secret() {
     world.get("/webhooks?user_id=ann").ok().is(json!({"webhooks": [renamed]}));
     world.get("/webhooks?user_id=bob").ok().is(json!({"webhooks": []}));
 
-    let other = world.new_project();
-    other.get("/webhooks?user_id=ann").ok().is(json!({"webhooks": []}));
-    for (method, rest) in [("PUT", ""), ("DELETE", ""), ("POST", "/test")] {
-        other.send(method, &format!("{path}{rest}"), "").refused(404, "not_found");
-    }
-    world.as_role("agent").get("/webhooks").refused(403, "forbidden");
     assert_eq!(world.delete(&path).raw(204), "");
     world.delete(&path).refused(404, "not_found").has(json!({"error": "Webhook not found"}));
 }

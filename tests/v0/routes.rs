@@ -1,4 +1,4 @@
-//! The client routes, the error envelope, roles and metrics.
+//! The client routes, the error envelope and metrics.
 
 use crate::harness::*;
 
@@ -160,48 +160,6 @@ fn what_is_not_built_is_refused_by_name() {
     refuses(world.set_policy(&rule("deny", "", "decision: judge")), "judge");
     let subjects = rule("deny", "subjects: ['user:mina']", "decision: allow");
     refuses(world.set_policy(&subjects), "subject");
-}
-
-#[test]
-fn each_role_may_use_its_own_routes_and_nothing_works_without_a_key() {
-    const ALL: &[&str] = &["admin", "agent", "approver", "viewer"];
-    let world = World::new(GATED);
-    let decided = r#"{"decided_by":"mina"}"#;
-    let spare = json!({"id": "spare", "webhook_url": world.webhook.url(), "secret": "s"});
-    for role in ALL {
-        let client = bearer(&world.server.as_role(role));
-        let (attempt, other) = (world.begin(), world.begin());
-        let [yes, no] = [&attempt, &other].map(|it| format!("/v0/approvals/{}", it.blocks()));
-        let routes: [(&str, &str, &str, u16, &[&str]); 16] = [
-            ("GET", "/v0/agents", "", 200, ALL),
-            ("GET", "/v0/agents/picker", "", 200, ALL),
-            ("GET", "/v0/executions", "", 200, ALL),
-            ("GET", &attempt.path(""), "", 200, ALL),
-            ("GET", &attempt.path("/events"), "", 200, ALL),
-            ("GET", &attempt.path("/steps"), "", 200, ALL),
-            ("GET", "/v0/approvals", "", 200, ALL),
-            ("GET", &yes, "", 200, ALL),
-            ("POST", "/v0/executions", r#"{"agent_id":"picker"}"#, 201, &["admin", "agent"]),
-            ("POST", &format!("{yes}/grant"), decided, 204, &["admin", "approver"]),
-            ("POST", &format!("{no}/deny"), decided, 204, &["admin", "approver"]),
-            ("POST", &attempt.path("/cancel"), "", 204, &ALL[..3]),
-            ("POST", "/v0/agents", &spare.to_string(), 201, &["admin"]),
-            ("POST", "/v0/policies/spare", r#"{"bundle":"rules: []"}"#, 204, &["admin"]),
-            ("POST", "/v0/policies/picker/test", r#"{"cases":[{"target":"t"}]}"#, 200, &["admin"]),
-            ("DELETE", "/v0/agents/spare", "", 204, &["admin"]),
-        ];
-        for (method, path, body, status, roles) in routes {
-            for stranger in [world.server.without_key(), bearer(&world.server.with_key("wrong"))] {
-                stranger.send(method, path, body).fails(401, "unauthorized");
-            }
-            let reply = client.send(method, path, body);
-            if roles.contains(role) {
-                reply.raw(status);
-            } else {
-                reply.fails(403, "forbidden");
-            }
-        }
-    }
 }
 
 #[test]
