@@ -10,6 +10,9 @@ use super::{Engine, Error, Result};
 use crate::store::{self, View};
 
 const READERS: usize = 8;
+/// About a tenth of a busy core.
+#[cfg(target_os = "linux")]
+const BACKGROUND_NICENESS: i32 = 10;
 
 /// Each kind of work has its own limit, so that a flood of one cannot starve the others.
 pub(super) struct Pool {
@@ -18,14 +21,15 @@ pub(super) struct Pool {
     reads: Arc<Semaphore>,
     computations: Arc<Semaphore>,
     long_jobs: Arc<Semaphore>,
+    background_jobs: Arc<Semaphore>,
 }
 
 impl Pool {
     pub fn new(runtime: Option<Handle>) -> Self {
         let cores = std::thread::available_parallelism().map_or(2, usize::from).max(2);
-        let [reads, computations, long_jobs] =
-            [READERS, 2 * cores, cores].map(|limit| Arc::new(Semaphore::new(limit)));
-        Self { runtime, reads, computations, long_jobs }
+        let [reads, computations, long_jobs, background_jobs] =
+            [READERS, 2 * cores, cores, cores].map(|limit| Arc::new(Semaphore::new(limit)));
+        Self { runtime, reads, computations, long_jobs, background_jobs }
     }
 
     fn run<T: Send + 'static>(
@@ -105,4 +109,29 @@ impl Engine {
     ) -> Result<T> {
         self.core.pool.run(&self.core.pool.long_jobs, work).await?
     }
+
+    /// The same for work that no agent waits for, which yields its core to requests.
+    pub(super) async fn background_job<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let pool = &self.core.pool;
+        let in_place = pool.runtime.is_none();
+        pool.run(&pool.background_jobs, move || if in_place { work() } else { in_background(work) })
+            .await?
+    }
+}
+
+/// Runs `work` on a thread of its own, since a thread cannot take back a priority that it gave up.
+fn in_background<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    std::thread::scope(|scope| {
+        let spawned =
+            std::thread::Builder::new().name("background".into()).spawn_scoped(scope, || {
+                // Elsewhere this would slow the whole process. If it fails, requests are only slower.
+                #[cfg(target_os = "linux")]
+                let _ = rustix::process::nice(BACKGROUND_NICENESS);
+                deciding(work)?
+            });
+        spawned.map_err(|_| Error::Overloaded)?.join().map_err(|_| Error::Panicked)?
+    })
 }

@@ -133,7 +133,7 @@ impl Engine {
     ) -> Result<()> {
         self.catch_up().await?;
         let store = self.core.store.clone();
-        self.long_job(move || Ok(store::backup::write(&store.view()?, out)?)).await
+        self.background_job(move || Ok(store::backup::write(&store.view()?, out)?)).await
     }
 }
 

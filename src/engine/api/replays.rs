@@ -83,7 +83,7 @@ impl Engine {
         let setting = config.agent.setting(self.core.options.timezone, self.now());
         self.catch_up().await?;
         let store = self.core.store.clone();
-        self.long_job(move || {
+        self.background_job(move || {
             let mut replayer = Replayer::new(&toolbox, setting, reach);
             // A fresh view each time, since one that is held keeps the store from reusing space.
             judge(&mut replayer, &|| Ok(store.view()?))?;
