@@ -75,6 +75,11 @@ impl Serialize for Money {
         if !out.is_human_readable() {
             return self.0.serialize(out);
         }
+        if let (Ok(dollars), 0) =
+            (u64::try_from(self.0 / UNITS_PER_DOLLAR), self.0 % UNITS_PER_DOLLAR)
+        {
+            return out.serialize_u64(dollars);
+        }
         let mut digits = std::io::Cursor::new([0; 48]);
         write!(digits, "{self}").map_err(S::Error::custom)?;
         let digits = &digits.get_ref()[..digits.position() as usize];

@@ -4,7 +4,7 @@
 const MAX_CHAIN: u64 = 64;
 const MAX_BREADTH: u64 = 20_000;
 
-/// Subschemas open at once that fit a 2 MiB stack with room to spare, even unoptimised.
+/// Subschemas open at once that fit a 2 MiB stack with room to spare, if `jsonschema` is optimised.
 const MAX_OPEN: u64 = 640;
 
 /// Subschemas that may still be applied, each with an error, after the meter has run out.
