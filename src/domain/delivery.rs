@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::extraction::{Status, Webhook};
-use super::id::{AgentId, ApprovalId, DeliveryId, ExtractionId, Id, ProjectId, RunId, WebhookId};
+use super::id::{AgentId, ApprovalId, DeliveryId, ExtractionId, ProjectId, RunId, WebhookId};
 use super::time::Timestamp;
 
 /// With the waits below, about three days of trying.
@@ -18,9 +18,7 @@ const KEPT_AFTER_FINISHING: Duration = Duration::from_hours(7 * 24);
 pub struct Delivery {
     pub id: DeliveryId,
     pub project: ProjectId,
-    /// For a topic that is not about a run, these two name nothing.
-    pub agent: AgentId,
-    pub run: RunId,
+
     pub topic: Topic,
     pub created_at: Timestamp,
     pub state: DeliveryState,
@@ -33,9 +31,16 @@ pub struct Delivery {
 /// none of its content in the outbox.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Topic {
-    ApprovalRequested(ApprovalId),
-    ApprovalResolved(ApprovalId),
+    ApprovalRequested(ApprovalOf),
+    ApprovalResolved(ApprovalOf),
     ExtractionEnded { webhook: WebhookId, extraction: ExtractionId, status: Status },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ApprovalOf {
+    pub id: ApprovalId,
+    pub run: RunId,
+    pub agent: AgentId,
 }
 
 impl Topic {
@@ -47,9 +52,9 @@ impl Topic {
         }
     }
 
-    pub fn approval(self) -> Option<ApprovalId> {
+    pub fn approval(self) -> Option<ApprovalOf> {
         match self {
-            Self::ApprovalRequested(id) | Self::ApprovalResolved(id) => Some(id),
+            Self::ApprovalRequested(of) | Self::ApprovalResolved(of) => Some(of),
             Self::ExtractionEnded { .. } => None,
         }
     }
@@ -124,8 +129,7 @@ impl Delivery {
         Self {
             id,
             project: webhook.project,
-            agent: AgentId::none(),
-            run: RunId::none(),
+
             topic: Topic::ExtractionEnded { webhook: webhook.id, extraction, status },
             created_at: now,
             state: DeliveryState::Pending { next_attempt: now },

@@ -8,7 +8,7 @@ use super::client::{Caller, signature};
 use super::lanes;
 use crate::domain;
 use crate::domain::agent::Secret;
-use crate::domain::delivery::{Delivery, DeliveryStatus, Outcome};
+use crate::domain::delivery::{Delivery, DeliveryStatus, Outcome, Topic};
 use crate::domain::extraction::{Extraction, Status, WebhookSettings};
 use crate::engine::{self, Announcement, Engine};
 
@@ -45,7 +45,7 @@ impl Sender {
         let next = || async {
             let delivery = self.engine.next_delivery().await;
             let webhook = delivery.topic.extraction().map(|(webhook, _)| webhook);
-            ((delivery.agent, webhook), delivery)
+            ((delivery.topic.approval().map(|of| of.agent), webhook), delivery)
         };
         tokio::select! {
             () = self.engine.stopping() => {}
@@ -83,16 +83,23 @@ impl Sender {
     }
 
     async fn letter(&self, delivery: &Delivery) -> engine::Result<Letter> {
-        if let Some(ids) = delivery.topic.extraction() {
-            let (to, ended) = self.engine.extraction_announcement(delivery.project, ids).await?;
-            let WebhookSettings { url, secret, is_active, .. } = to.settings;
-            let body = (self.bodies.extraction)(&ended);
-            return Ok(Letter { url: is_active.then_some(url), secret, body });
+        match delivery.topic {
+            Topic::ExtractionEnded { webhook, extraction, .. } => {
+                let (to, ended) = self
+                    .engine
+                    .extraction_announcement(delivery.project, (webhook, extraction))
+                    .await?;
+                let WebhookSettings { url, secret, is_active, .. } = to.settings;
+                let body = (self.bodies.extraction)(&ended);
+                Ok(Letter { url: is_active.then_some(url), secret, body })
+            }
+            Topic::ApprovalRequested(of) | Topic::ApprovalResolved(of) => {
+                let announcement = self.engine.announcement(delivery.topic, of).await?;
+                let body = (self.bodies.approval)(&announcement, &self.public_url);
+                let to = announcement.agent.settings;
+                Ok(Letter { url: to.webhook_url, secret: to.webhook_secret, body })
+            }
         }
-        let announcement = self.engine.announcement(delivery).await?;
-        let body = (self.bodies.approval)(&announcement, &self.public_url);
-        let to = announcement.agent.settings;
-        Ok(Letter { url: to.webhook_url, secret: to.webhook_secret, body })
     }
 
     async fn post(&self, Letter { url, secret, body }: Letter, event: &str, id: String) -> Outcome {

@@ -114,9 +114,9 @@ impl Tag {
             Self::DeliveryOfProject(delivery.project.ordinal()),
             Self::DeliveryIn(delivery.status()),
         ];
-        if delivery.topic.approval().is_some() {
-            tags.push(Self::DeliveryOfAgent(delivery.agent.ordinal()));
-            tags.push(Self::DeliveryOfRun(delivery.run.ordinal()));
+        if let Some(of) = delivery.topic.approval() {
+            tags.push(Self::DeliveryOfAgent(of.agent.ordinal()));
+            tags.push(Self::DeliveryOfRun(of.run.ordinal()));
         }
         tags
     }

@@ -246,11 +246,6 @@ impl View {
         mut each: impl FnMut(u8, &[u8], &[u8]) -> Result<(), Error>,
     ) -> Result<(), Error> {
         for number in 0..ALL.len() as u8 {
-            // A table that is newer than the data appears only with the first write.
-            let opened = self.transaction.open_table(definition(number.into()));
-            if matches!(opened, Err(redb::TableError::TableDoesNotExist(_))) {
-                continue;
-            }
             for row in self.table(number)?.iter()? {
                 let (key, row) = row?;
                 each(number, key.value(), row.value())?;

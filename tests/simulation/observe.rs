@@ -222,7 +222,7 @@ async fn webhooks(client: &Client, seen: &mut Visible) -> Result<()> {
         let (asked, (run, _)) = known
             .approvals
             .iter()
-            .find(|(_, (_, id))| Some(*id) == delivery.topic.approval())
+            .find(|(_, (_, id))| Some(*id) == delivery.topic.approval().map(|of| of.id))
             .unwrap();
         let delivered_at = match delivery.state {
             DeliveryState::Delivered(at) => Some(at.millis()),

@@ -149,7 +149,7 @@ impl LiveRun {
             events.extend(approval.slots.iter().copied().map(RunEvent::SlotReturned));
         }
         if context.agent.settings.notify_resolved {
-            events.extend(self.announce(Topic::ApprovalResolved(approval.id), context));
+            events.extend(self.announce(Topic::ApprovalResolved, approval.id, context));
         }
         events
     }

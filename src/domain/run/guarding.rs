@@ -167,7 +167,7 @@ impl LiveRun {
     }
 
     pub(in crate::domain) fn request(&self, approval: Approval, context: Context) -> Vec<RunEvent> {
-        let announcement = self.announce(Topic::ApprovalRequested(approval.id), context);
+        let announcement = self.announce(Topic::ApprovalRequested, approval.id, context);
         [RunEvent::ApprovalRequested(Arc::new(approval))].into_iter().chain(announcement).collect()
     }
 }

@@ -9,7 +9,7 @@ use crate::domain::Error;
 use crate::domain::agent::Agent;
 use crate::domain::approval::Approval;
 use crate::domain::counter::Tallies;
-use crate::domain::delivery::{Delivery, DeliveryState, Topic};
+use crate::domain::delivery::{ApprovalOf, Delivery, DeliveryState, Topic};
 use crate::domain::execution::{Ledger, Terms};
 use crate::domain::id::{ApprovalId, Id, Ordinals, ReservationId};
 use crate::domain::time::Timestamp;
@@ -113,14 +113,17 @@ impl LiveRun {
     }
 
     /// The outbox entry for `topic`, if the agent has a webhook.
-    pub(super) fn announce(&self, topic: Topic, context: Context) -> Option<RunEvent> {
+    pub(super) fn announce(
+        &self,
+        topic: fn(ApprovalOf) -> Topic,
+        id: ApprovalId,
+        context: Context,
+    ) -> Option<RunEvent> {
         context.agent.settings.webhook_url.as_ref()?;
         Some(RunEvent::DeliveryQueued(Box::new(Delivery {
             id: context.ids.mint(context.now),
             project: self.run.project,
-            agent: self.run.agent,
-            run: self.run.id,
-            topic,
+            topic: topic(ApprovalOf { id, run: self.run.id, agent: self.run.agent }),
             created_at: context.now,
             state: DeliveryState::Pending { next_attempt: context.now },
             attempt_count: 0,

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use crate::domain::access::{May, Read};
 use crate::domain::agent::Agent;
 use crate::domain::approval::{Approval, Progress};
-use crate::domain::delivery::{Delivery, DeliveryStatus, Outcome, Topic};
+use crate::domain::delivery::{ApprovalOf, Delivery, DeliveryStatus, Outcome, Topic};
 use crate::domain::extraction::{Extraction, Webhook};
-use crate::domain::id::{AgentId, ExtractionId, Id, ProjectId, WebhookId};
+use crate::domain::id::{AgentId, ExtractionId, ProjectId, WebhookId};
 use crate::domain::record::{Change, Record};
 use crate::domain::run::LabelledRun;
 use crate::engine::admission::{Lane, Ticket};
@@ -34,9 +34,13 @@ impl Engine {
         self.core.outbox.take_due(self.now())
     }
 
-    pub async fn announcement(&self, delivery: &Delivery) -> Result<Announcement> {
-        let (topic, id) = (delivery.topic, delivery.topic.approval().unwrap_or_else(Id::none));
-        let reply = self.ask_run(None, delivery.run, Ticket::EXEMPT, async move |run, engine| {
+    /// For a delivery whose `topic` is about this approval.
+    pub async fn announcement(
+        &self,
+        topic: Topic,
+        ApprovalOf { id, run, .. }: ApprovalOf,
+    ) -> Result<Announcement> {
+        let reply = self.ask_run(None, run, Ticket::EXEMPT, async move |run, engine| {
             let mut approval = Arc::unwrap_or_clone(run.approval(engine, id).await?);
             let resolution = approval.progress.resolution.take();
             let resolution = resolution.filter(|_| matches!(topic, Topic::ApprovalResolved(_)));

@@ -132,7 +132,7 @@ pub fn parse(text: &str) -> Parsed<TestRequest> {
     Ok(TestRequest {
         bundle: filled(bundle)?,
         execution_id: filled(execution_id)?,
-        cases: each(cases, &CASE, case)?,
+        cases: cases.objects(MAX_ITEMS, &CASE, case)?.unwrap_or_default(),
     })
 }
 
@@ -155,7 +155,11 @@ fn case(fields: [Field; 10]) -> Parsed<Case> {
         expect_rule: filled(expect_rule)?,
         ..Shown::default()
     };
-    Ok(Case { shown, kind, history: each(history, &EARLIER, earlier)? })
+    Ok(Case {
+        shown,
+        kind,
+        history: history.objects(MAX_ITEMS, &EARLIER, earlier)?.unwrap_or_default(),
+    })
 }
 
 fn earlier([kind, target, args, result, ago]: [Field; 5]) -> Parsed<(PastCall, Duration)> {
@@ -172,17 +176,6 @@ fn earlier([kind, target, args, result, ago]: [Field; 5]) -> Parsed<(PastCall, D
         text.parse().ok().map(Duration::from_nanos).or_else(|| parse_duration(&string_lossy(text)?))
     })?;
     Ok((call, ago.unwrap_or_default()))
-}
-
-fn each<const N: usize, T>(
-    list: Field,
-    shape: &Shape<N>,
-    read: fn([Field; N]) -> Parsed<T>,
-) -> Parsed<Vec<T>> {
-    let items = list.list(MAX_ITEMS)?.unwrap_or_default().into_iter().enumerate();
-    items
-        .map(|(at, item)| read(shape.read_within(item.get(), &format!("{}[{at}].", list.path()))?))
-        .collect()
 }
 
 /// Clients written in Go send `""` for a string that they leave out.

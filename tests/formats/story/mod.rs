@@ -147,7 +147,9 @@ fn tell(world: &World, agent: &str) {
     world.wait(engine.save_checkpoint(world.may(), run, json("[1, 2]"), Some(3), None)).unwrap();
     world.wait(engine.replay(world.may(), run, config.clone(), Vec::new(), None)).unwrap();
     let due = std::iter::from_fn(|| engine.take_due_delivery());
-    let own: Vec<_> = due.filter(|delivery| delivery.agent == config.agent.id).collect();
+    let own: Vec<_> = due
+        .filter(|delivery| delivery.topic.approval().is_some_and(|of| of.agent == config.agent.id))
+        .collect();
     let outcomes = [Outcome::Answered(200), Outcome::Unreachable("timed out".into())];
     own.into_iter().zip(outcomes).for_each(|it| _ = engine.record_attempt(it.0, it.1));
 

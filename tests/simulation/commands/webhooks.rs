@@ -30,7 +30,7 @@ fn attempt(dice: &mut Dice) -> Option<Request> {
     let index = dice.random.choice(0..known.deliveries.len())?;
     let topic = known.deliveries[index].topic;
     let (&asked, &(run, _)) =
-        known.approvals.iter().find(|(_, it)| Some(it.1) == topic.approval())?;
+        known.approvals.iter().find(|(_, it)| Some(it.1) == topic.approval().map(|of| of.id))?;
     let (delivery, succeeds) = (known.deliveries.swap_remove(index), dice.random.bool());
     let effect = move |state: &mut State, now| {
         let webhook = state.approval(run, asked)?.webhooks.get_mut(topic.name()).ok_or("gone")?;

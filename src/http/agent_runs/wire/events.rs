@@ -125,8 +125,8 @@ impl<'a> From<&'a Delivery> for DeliveryView<'a> {
             AttemptView { at: *at, status_code: status.ok(), error: status.err() }
         };
         let about = match delivery.topic {
-            Topic::ApprovalRequested(approval_id) | Topic::ApprovalResolved(approval_id) => {
-                About::Approval { agent_id: delivery.agent, run_id: delivery.run, approval_id }
+            Topic::ApprovalRequested(of) | Topic::ApprovalResolved(of) => {
+                About::Approval { agent_id: of.agent, run_id: of.run, approval_id: of.id }
             }
             Topic::ExtractionEnded { webhook, extraction, .. } => {
                 About::Execution { webhook_id: webhook, execution_id: extraction }

@@ -69,7 +69,9 @@ fn row(visit: &Visit, delivery: &Delivery) -> Markup {
                     span.what {
                         span.title {
                             strong.mono { (delivery.topic.name()) }
-                            span.faint { (text(&visit.agent_name(delivery.agent), 60)) }
+                            @if let Some(of) = delivery.topic.approval() {
+                                span.faint { (text(&visit.agent_name(of.agent), 60)) }
+                            }
                         }
                         @if let Some(last) = delivery.attempts.last() {
                             span.gist { (answer(last)) }
@@ -86,7 +88,7 @@ fn row(visit: &Visit, delivery: &Delivery) -> Markup {
                         @if let Some(due) = delivery.next_due() {
                             span { "Next attempt " (ago(due)) }
                         }
-                        @if let Some(id) = delivery.topic.approval() {
+                        @if let Some(id) = delivery.topic.approval().map(|of| of.id) {
                             a href=(approval_path(id)) { "Approval" }
                         }
                         @if let Some((_, id)) = delivery.topic.extraction() {
