@@ -4,9 +4,8 @@ use std::fmt;
 use std::io::Write;
 
 use serde::{Deserialize, Serialize, Serializer};
-use serde_json::value::RawValue;
 
-use super::json::Number;
+use super::json::{Number, embed};
 
 const PLACES: u32 = 12;
 const UNITS_PER_DOLLAR: u128 = 10u128.pow(PLACES);
@@ -75,15 +74,9 @@ impl Serialize for Money {
         if !out.is_human_readable() {
             return self.0.serialize(out);
         }
-        if let (Ok(dollars), 0) =
-            (u64::try_from(self.0 / UNITS_PER_DOLLAR), self.0 % UNITS_PER_DOLLAR)
-        {
-            return out.serialize_u64(dollars);
-        }
         let mut digits = std::io::Cursor::new([0; 48]);
         write!(digits, "{self}").map_err(S::Error::custom)?;
-        let digits = &digits.get_ref()[..digits.position() as usize];
-        serde_json::from_slice::<&RawValue>(digits).map_err(S::Error::custom)?.serialize(out)
+        embed(&digits.get_ref()[..digits.position() as usize], out)
     }
 }
 

@@ -10,12 +10,12 @@ use utoipa::ToSchema;
 
 use super::ApiError;
 use super::query::Paging;
+use crate::domain::json;
 
 pub(super) type Answer = Result<HttpResponse, ApiError>;
 
 pub(super) fn encode_onto(out: &mut Vec<u8>, body: &impl Serialize) {
-    serde_json::to_writer(out, body)
-        .expect("wire shapes always encode, and a Vec takes every write");
+    json::write(out, body).expect("wire shapes always encode, and a Vec takes every write");
 }
 
 pub(super) fn encode(body: &impl Serialize) -> Vec<u8> {

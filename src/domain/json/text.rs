@@ -51,9 +51,7 @@ impl fmt::Debug for Json {
 impl Serialize for Json {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         if out.is_human_readable() {
-            let raw: &RawValue =
-                serde_json::from_str(&self.0).map_err(serde::ser::Error::custom)?;
-            raw.serialize(out)
+            super::embed(self.0.as_bytes(), out)
         } else {
             out.serialize_str(&self.0)
         }
