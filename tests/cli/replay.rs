@@ -1,5 +1,5 @@
 use crate::shell::{Ended, Shell, Text};
-use crate::support::{Expect, REFUND, Run, Server, json, refund, refund_cap, refunding};
+use crate::support::{Expect, REFUND, Run, Server, json, merged, refund, refund_cap, refunding};
 
 /// Two runs: refunds of 50 and 400 were allowed, and one of 900 was blocked.
 fn recorded() -> (Server, Run) {
@@ -42,15 +42,52 @@ fn a_rule_that_an_agents_file_drops_is_a_change() {
     let agents = format!("- {{name: other, tools: []}}\n- {{name: support, tools: {tools}}}");
     replay(&server, &agents, "").exits(3, "1 newly_allowed");
     replay(&server, "{name: support, tools: []}", "").exits(3, "1 newly_allowed");
-    replay(&server, "{name: support, tools: [], max_repeats: 1}", "")
-        .exits(3, "`max_repeats` is not");
+    replay(&server, "{name: support, max_usd: 1}", "").exits(3, "1 newly_allowed");
     replay(&server, "{name: other, tools: []}", "").exits(1, "no agent named `support`");
 }
 
 #[test]
-fn a_replay_can_be_narrowed_and_says_when_it_judged_nothing() {
+fn a_replay_can_be_narrowed() {
     let (server, first) = recorded();
     replay(&server, &capped(100), &format!("--run {}", first.id)).ok().shows("2 calls in 1 run");
-    replay(&server, &capped(100), "--until 2020-01-01").exits(0, "proves nothing");
+    replay(&server, &capped(100), "--since 2020-01-01").exits(3, "1 newly_blocked");
     replay(&server, "- name: issue_refund\n  polcy: {}", "").exits(1, "policy");
+}
+
+#[test]
+fn what_the_gate_cannot_judge_passes_only_if_that_is_allowed() {
+    let (server, first) = recorded();
+    let no_args = json!({"type": "tool_call", "tool_name": "send_email"});
+    server.post(&format!("/agent-runs/{}/steps", first.id), no_args).ok();
+    let saved = server.cli("agents show support --json").json();
+    let with = |setting| merged(saved.clone(), setting).to_string();
+    replay(&server, &with(json!({"max_usd": 9})), "").ok();
+    for (file, flags, gap) in [
+        (with(json!({"unknown_tools": "block"})), "", "`unknown_tools` cannot be replayed"),
+        (with(json!({"max_repeats": 1})), "--fail-on newly_allowed", "`max_repeats` cannot"),
+        (with(json!({"timezone": "Asia/Tokyo"})), "", "`timezone` cannot"),
+        (capped(100), "--until 2020-01-01", "proves nothing"),
+        ("{name: send_email, args_schema: {required: [to]}}".into(), "", "that 1 call lacked"),
+    ] {
+        replay(&server, &file, flags).exits(3, gap);
+        replay(&server, &file, &format!("--allow-unjudged {flags}")).exits(0, gap);
+    }
+    replay(&server, &capped(100), "--allow-unjudged").exits(3, "1 newly_blocked");
+}
+
+#[test]
+fn a_call_that_is_skipped_under_any_tools_does_not_fail_the_gate() {
+    let (server, first) = recorded();
+    server.edit(json!({"kill_switch": true}));
+    first.blocks(REFUND, refund(1));
+    replay(&server, &capped(500), "").ok().shows("1 skipped");
+}
+
+#[test]
+fn an_agents_file_that_apply_would_refuse_does_not_pass() {
+    let (server, _) = recorded();
+    let saved = server.cli("agents show support --json").json();
+    replay(&server, &json!([saved, saved]).to_string(), "").exits(1, "listed twice");
+    let misspelt = merged(saved, json!({"unknown_tool": "block"}));
+    replay(&server, &misspelt.to_string(), "").exits(1, "did you mean `unknown_tools`");
 }

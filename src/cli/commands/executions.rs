@@ -3,7 +3,7 @@
 use clap::Subcommand;
 
 use super::{Context, LARGEST_PAGE, POLL, check_agent, full_id};
-use crate::cli::client::{Object, Raw};
+use crate::cli::client::{Api, Object, Raw};
 use crate::cli::terminal::{self, Table};
 use crate::cli::{Exit, Failure, Outcome, files};
 use crate::domain::execution::ExecutionStatus;
@@ -59,7 +59,6 @@ pub enum Command {
 
 pub async fn run(context: &Context, command: Command) -> Outcome {
     let api = &context.api;
-    let locate = async |id: &str| full_id(id, api.get(&["v0", "executions"]), "executions").await;
     match command {
         Command::List { agent, status, session, limit, before } => {
             check_agent(api, agent.as_deref()).await?;
@@ -75,15 +74,21 @@ pub async fn run(context: &Context, command: Command) -> Outcome {
             let created = api.post(&["v0", "executions"]).body(body).send().await?;
             context.show(&created, |execution| terminal::line(execution.get("id").text()))
         }
-        Command::Show { id } => context.show(&fetch(context, &locate(&id).await?).await?, show),
-        Command::Events { id } => Events::new().print_new(context, &locate(&id).await?).await,
-        Command::Watch { id } => watch(context, &locate(&id).await?).await,
+        Command::Show { id } => {
+            context.show(&fetch(context, &locate(api, &id).await?).await?, show)
+        }
+        Command::Events { id } => Events::new().print_new(context, &locate(api, &id).await?).await,
+        Command::Watch { id } => watch(context, &locate(api, &id).await?).await,
         Command::Cancel { id } => {
-            let id = locate(&id).await?;
+            let id = locate(api, &id).await?;
             api.post(&["v0", "executions", &id, "cancel"]).send().await?;
             context.show(&fetch(context, &id).await?, |_| terminal::line(format!("cancelled {id}")))
         }
     }
+}
+
+pub async fn locate(api: &Api, id: &str) -> Result<String, Failure> {
+    full_id(id, api.get(&["v0", "executions"]), "executions").await
 }
 
 async fn fetch(context: &Context, id: &str) -> Result<Json, Failure> {

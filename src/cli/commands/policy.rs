@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
 
-use super::{Context, full_id};
+use super::{Context, executions};
 use crate::cli::client::{Object, Raw, array};
 use crate::cli::terminal::{self, Table, counted};
 use crate::cli::{Exit, Failure, Outcome, about, files};
@@ -68,7 +68,7 @@ impl Test {
     async fn run(self, context: &Context) -> Outcome {
         let (api, body) = (&context.api, Object::new().text("bundle", read_bundle(&self.file)?));
         let (body, agent) = if let Some(id) = &self.execution {
-            let id = full_id(id, api.get(&["v0", "executions"]), "executions").await?;
+            let id = executions::locate(api, id).await?;
             let execution = api.get(&["v0", "executions", &id]).send().await?;
             (body.text("execution_id", id), Some(Raw::of(&execution).get("agent_id").text()))
         } else if let Some(target) = &self.target {

@@ -4,15 +4,15 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 
-use super::agents::agents_in;
+use super::agents::file;
 use super::{Common, Context, runs};
-use crate::cli::client::{self, Object, Raw, array};
+use crate::cli::client::{self, Api, Object, Raw, array};
 use crate::cli::terminal::{self, Table, counted, progress};
 use crate::cli::{Exit, Failure, Outcome, about, files};
+use crate::domain::json::Json;
 
-/// The settings of an agent, besides its tools, that bear on a decision; with their defaults.
-const ALSO_DECIDING: [(&str, &str); 3] =
-    [("unknown_tools", "allow"), ("max_repeats", ""), ("timezone", "")];
+/// The settings of an agent that bear on a decision, and that a replay takes as they are saved.
+const NOT_REPLAYED: [&str; 3] = ["unknown_tools", "max_repeats", "timezone"];
 
 #[derive(Args)]
 pub struct Replay {
@@ -28,6 +28,9 @@ pub struct Replay {
     /// Exit with 3 only on these kinds of change [default: all but skipped]
     #[arg(long, value_name = "KINDS", value_delimiter = ',')]
     fail_on: Vec<Kind>,
+    /// Only warn, and do not exit with 3, if there is no call to judge or a change cannot be judged
+    #[arg(long)]
+    allow_unjudged: bool,
     /// Only this run
     #[arg(long, value_name = "ID", conflicts_with_all = ["since", "until"])]
     run: Option<String>,
@@ -39,6 +42,15 @@ pub struct Replay {
     until: Option<String>,
     #[command(flatten)]
     common: Common,
+}
+
+/// What the file would change.
+struct Proposal {
+    tools: String,
+    /// Whether `tools` is the whole new list, and not edits.
+    is_whole: bool,
+    /// Those of `NOT_REPLAYED` that it changes.
+    settings: Vec<&'static str>,
 }
 
 /// Named as the report counts them.
@@ -70,13 +82,42 @@ impl Replay {
     async fn judge(&self, context: &Context) -> Outcome {
         let api = &context.api;
         let agent = api.get(&["agents", &self.agent]).send().await?;
-        let (tools, is_whole) = self.read_tools(Raw::of(&agent))?;
-        if is_whole && self.run.is_some() {
+        let proposal = self.read(Raw::of(&agent))?;
+        if proposal.is_whole && self.run.is_some() {
             return Err(
                 Exit::Usage.because("--run takes a list of edits, not a whole set of tools")
             );
         }
-        let body = Object::new().json("tools", tools).json_if("replace", is_whole.then_some(true));
+        let body = Object::new().json("tools", &proposal.tools);
+        let body = body.json_if("replace", proposal.is_whole.then_some(true));
+        let answer = self.replay(api, body).await?;
+
+        // A report that lacks a count must not pass for one with no changes.
+        let report = Raw::of(&answer).get("report");
+        let count = |kind: &Kind| Some((*kind, report.get(&kind.name()).count()?));
+        let counts: Option<Vec<_>> = Kind::value_variants().iter().map(count).collect();
+        let counts = counts.ok_or_else(|| api.garbled())?;
+        context.show(&answer, |answer| print(answer, &counts))?;
+
+        let gaps = self.gaps(api, &proposal, report).await?;
+        gaps.iter().for_each(|gap| terminal::note(format_args!("warning: {gap}")));
+        let fails = |kind: &Kind| match &self.fail_on[..] {
+            [] => *kind != Kind::Skipped,
+            kinds => kinds.contains(kind),
+        };
+        let found = counts.iter().filter(|(kind, count)| *count > 0 && fails(kind));
+        let found = Vec::from_iter(found.map(|(kind, count)| format!("{count} {}", kind.name())));
+        if !found.is_empty() {
+            Err(Exit::CheckFailed.because(format!("the replay found {}", found.join(", "))))
+        } else if !gaps.is_empty() && !self.allow_unjudged {
+            let cure = "to pass it even so, add --allow-unjudged";
+            Err(Exit::CheckFailed.because(format!("the change was not fully judged; {cure}")))
+        } else {
+            Ok(())
+        }
+    }
+
+    async fn replay(&self, api: &Api, body: Object) -> Result<Json, Failure> {
         let request = match &self.run {
             Some(run) => api
                 .post(&["agent-runs", &runs::locate(api, run).await?, "replay"])
@@ -85,53 +126,60 @@ impl Replay {
                 body.text_if("since", self.since.as_ref()).text_if("until", self.until.as_ref()),
             ),
         };
-        let spinner = progress::spinner("Replaying");
-        let answer = request.send().await?;
-        drop(spinner);
-
-        // A report that lacks a count must not pass for one with no changes.
-        let report = Raw::of(&answer).get("report");
-        let count = |kind: &Kind| Some((*kind, report.get(&kind.name()).count()?));
-        let counts: Option<Vec<_>> = Kind::value_variants().iter().map(count).collect();
-        let counts = counts.ok_or_else(|| api.garbled())?;
-        context.show(&answer, |answer| print(answer, &counts))?;
-        if report.get("tool_calls_evaluated").count() == Some(0) {
-            terminal::note("warning: no recorded call was judged, so this proves nothing");
-        }
-        let fails = |kind: &Kind| match &self.fail_on[..] {
-            [] => *kind != Kind::Skipped,
-            kinds => kinds.contains(kind),
-        };
-        let found = counts.iter().filter(|(kind, count)| *count > 0 && fails(kind));
-        match Vec::from_iter(found.map(|(kind, count)| format!("{count} {}", kind.name()))) {
-            found if found.is_empty() => Ok(()),
-            found => {
-                Err(Exit::CheckFailed.because(format!("the replay found {}", found.join(", "))))
-            }
-        }
+        let _spinner = progress::spinner("Replaying");
+        Ok(request.send().await?)
     }
 
-    /// The tools, and whether they are the whole list. An agent's file always is: read as edits,
-    /// it would hide the rules that it removes.
-    fn read_tools(&self, agent: Raw) -> Result<(String, bool), Failure> {
-        let (documents, fault) = (files::documents(&self.tools)?, about(&self.tools));
-        let entries = agents_in(&documents);
-        let Some(first) = entries.iter().find(|entry| entry.get("tools").present().is_some())
-        else {
-            return Ok((array(entries), self.replace));
-        };
-        if entries.len() == 1 && first.members().len() == 1 {
-            return Ok((first.get("tools").to_string(), self.replace));
+    /// Each reason why a report with no changes would not show that there are none.
+    async fn gaps(
+        &self,
+        api: &Api,
+        proposal: &Proposal,
+        report: Raw<'_>,
+    ) -> Result<Vec<String>, Failure> {
+        let unreplayed = |setting| format!("the change to `{setting}` cannot be replayed");
+        let mut gaps = Vec::from_iter(proposal.settings.iter().map(unreplayed));
+        let count = |report: Raw, name: &str| report.get(name).count().unwrap_or(0);
+        if count(report, "tool_calls_evaluated") == 0 {
+            gaps.push("no recorded call was judged, so this proves nothing".into());
         }
-        let name = agent.get("name").text();
-        let own = entries.iter().find(|entry| entry.get("name").is(&name));
-        let own = own.ok_or_else(|| fault(format!("it has no agent named `{name}`")))?;
-        for (setting, default) in ALSO_DECIDING {
-            if own.get(setting).or(default) != agent.get(setting).or(default) {
-                terminal::note(format_args!("warning: the change to `{setting}` is not replayed"));
+        // Some calls are skipped under any tools. Not for one run, where each replay is saved.
+        if count(report, "skipped") > 0 && self.run.is_none() {
+            let unedited = self.replay(api, Object::new()).await?;
+            let anyway = count(Raw::of(&unedited).get("report"), "skipped");
+            if let more @ 1.. = count(report, "skipped").saturating_sub(anyway) {
+                let calls = counted(more, "call");
+                gaps.push(format!("the new rules need arguments or context that {calls} lacked"));
             }
         }
-        Ok((own.get("tools").present().map_or("[]", Raw::source).into(), true))
+        Ok(gaps)
+    }
+
+    /// An agent's file gives the whole list of tools: read as edits, it would hide the rules that
+    /// it removes.
+    fn read(&self, agent: Raw) -> Result<Proposal, Failure> {
+        let documents = files::documents(&self.tools)?;
+        let (entries, name) = (file::entries(&documents), agent.get("name").text());
+        let is_named = |entry: &Raw| entry.get("name").is(&name);
+        let is_agent = |entry: &Raw| {
+            entry.get("tools").present().is_some()
+                || is_named(entry) && !agent.get("tools").items().iter().any(is_named)
+        };
+        let only = |tools| Ok(Proposal { tools, is_whole: self.replace, settings: Vec::new() });
+        match &entries[..] {
+            [one] if one.members().len() == 1 && one.get("tools").is_list() => {
+                return only(one.get("tools").to_string());
+            }
+            tools if !tools.iter().any(is_agent) => return only(array(tools)),
+            _ => {}
+        }
+        let own = file::agents(&self.tools, &documents)?.into_iter().find(|own| own.name == name);
+        let own =
+            own.ok_or_else(|| about(&self.tools)(format!("it has no agent named `{name}`")))?;
+        let wanted = Raw::of(&own.view);
+        let differs = |setting: &&str| wanted.get(setting).text() != agent.get(setting).text();
+        let settings = NOT_REPLAYED.into_iter().filter(differs).collect();
+        Ok(Proposal { tools: wanted.get("tools").to_string(), is_whole: true, settings })
     }
 }
 

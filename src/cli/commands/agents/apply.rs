@@ -1,21 +1,15 @@
 //! `checkrein agents apply`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::Args;
 
 use super::changes::{self, Change};
+use super::file::{self, Wanted};
 use crate::cli::client::{Object, Raw, array};
 use crate::cli::commands::Context;
-use crate::cli::{Exit, Failure, Outcome, about, files, terminal};
-use crate::domain::agent::AgentConfig;
-use crate::domain::guard::Toolbox;
-use crate::domain::id::Id;
-use crate::domain::json::Json;
-use crate::domain::time::Timestamp;
-use crate::domain::tool_patch::patch;
-use crate::http::Limits;
-use crate::http::agent_runs::{AgentView, parse_new_agent};
+use crate::cli::{Exit, Outcome, files, terminal};
+
 #[derive(Args)]
 pub struct Apply {
     /// One agent or a list of them; `-` is standard input
@@ -28,29 +22,10 @@ pub struct Apply {
     check: bool,
 }
 
-/// An agent of the file, known to be valid.
-struct Wanted {
-    name: String,
-    config: Json,
-    /// As the server would show it, with every default filled in.
-    view: Json,
-    warnings: Vec<String>,
-}
-
-/// Each document may be an agent, a list of them, or `{agents: [...]}`.
-pub fn agents_in(documents: &[Json]) -> Vec<Raw<'_>> {
-    let agents = documents.iter().map(Raw::of).flat_map(|document| match &document.members()[..] {
-        [(name, agents)] if name == "agents" && agents.is_list() => agents.items(),
-        _ if document.is_list() => document.items(),
-        _ => vec![document],
-    });
-    agents.collect()
-}
-
 impl Apply {
     pub async fn run(self, context: &Context) -> Outcome {
         let (saves, mut results, mut differing) = (!self.dry_run && !self.check, Vec::new(), 0);
-        for wanted in read(&self.file)? {
+        for wanted in file::agents(&self.file, &files::documents(&self.file)?)? {
             let current = match context.api.get(&["agents", &wanted.name]).send().await {
                 Err(problem) if problem.is("not_found") => None,
                 // A name that is another agent's id finds that agent.
@@ -96,35 +71,4 @@ fn print(wanted: &Wanted, action: &str, changes: &[Change], saved: bool) -> Outc
     changes.iter().try_for_each(|change| terminal::line(format_args!("  {change}")))?;
     wanted.warnings.iter().for_each(|warning| terminal::note(format_args!("warning: {warning}")));
     Ok(())
-}
-
-/// The whole file is checked before any of it is saved.
-fn read(path: &Path) -> Result<Vec<Wanted>, Failure> {
-    let (documents, mut all) = (files::documents(path)?, Vec::<Wanted>::new());
-    for (config, number) in agents_in(&documents).into_iter().zip(1..) {
-        let label = config.get("name").or(&format!("number {number}"));
-        let fault = |problem: Failure| about(path)(format!("agent `{label}`: {problem}"));
-        let wanted = preview(config).map_err(fault)?;
-        if all.iter().any(|earlier| earlier.name == wanted.name) {
-            return Err(fault("it is listed twice".into()));
-        }
-        all.push(wanted);
-    }
-    if all.is_empty() { Err(about(path)("it lists no agent")) } else { Ok(all) }
-}
-
-/// Reads an agent with the server's own code, so that a dry run means what a real one does.
-fn preview(config: Raw) -> Result<Wanted, Failure> {
-    let (name, edit) = parse_new_agent(config.source(), Limits::NONE)?;
-    let now = Timestamp::default();
-    let blank = AgentConfig::unsaved(Id::none(), Id::none(), Id::none(), now);
-    let agent = blank.edited(edit.replacing(), Id::none(), now)?.unwrap_or(blank);
-    let warnings = Toolbox::compile(agent.tools.clone())?.warnings().to_vec();
-    if let Some(shadow) = &agent.agent.settings.shadow {
-        let (tools, problem) = patch(&agent.tools, &shadow.patches, "shadow_tools");
-        problem.map_or(Ok(()), Err)?;
-        Toolbox::compile(tools)?;
-    }
-    let view = Json::parse(&serde_json::to_string(&AgentView::from(&agent))?)?;
-    Ok(Wanted { name, config: config.to_json(), view, warnings })
 }

@@ -2,11 +2,11 @@
 
 mod apply;
 mod changes;
+pub mod file;
 
 use clap::Subcommand;
 use reqwest::Method;
 
-pub use self::apply::agents_in;
 use super::Context;
 use crate::cli::Outcome;
 use crate::cli::client::{Object, Raw};

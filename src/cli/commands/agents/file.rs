@@ -1,0 +1,64 @@
+//! A file of agents, as `agents apply` and `replay` read it.
+
+use std::path::Path;
+
+use crate::cli::client::Raw;
+use crate::cli::{Failure, about};
+use crate::domain::agent::AgentConfig;
+use crate::domain::guard::Toolbox;
+use crate::domain::id::Id;
+use crate::domain::json::Json;
+use crate::domain::time::Timestamp;
+use crate::domain::tool_patch::patch;
+use crate::http::Limits;
+use crate::http::agent_runs::{AgentView, parse_new_agent};
+
+/// An agent of the file, known to be valid.
+pub struct Wanted {
+    pub name: String,
+    pub config: Json,
+    /// As the server would show it, with every default filled in.
+    pub view: Json,
+    pub warnings: Vec<String>,
+}
+
+/// Each document may be one entry, a list of them, or `{agents: [...]}`.
+pub fn entries(documents: &[Json]) -> Vec<Raw<'_>> {
+    let agents = documents.iter().map(Raw::of).flat_map(|document| match &document.members()[..] {
+        [(name, agents)] if name == "agents" && agents.is_list() => agents.items(),
+        _ if document.is_list() => document.items(),
+        _ => vec![document],
+    });
+    agents.collect()
+}
+
+/// The whole file is checked before any of it is saved.
+pub fn agents(path: &Path, documents: &[Json]) -> Result<Vec<Wanted>, Failure> {
+    let mut all = Vec::<Wanted>::new();
+    for (config, number) in entries(documents).into_iter().zip(1..) {
+        let label = config.get("name").or(&format!("number {number}"));
+        let fault = |problem: Failure| about(path)(format!("agent `{label}`: {problem}"));
+        let wanted = preview(config).map_err(fault)?;
+        if all.iter().any(|earlier| earlier.name == wanted.name) {
+            return Err(fault("it is listed twice".into()));
+        }
+        all.push(wanted);
+    }
+    if all.is_empty() { Err(about(path)("it lists no agent")) } else { Ok(all) }
+}
+
+/// Reads an agent with the server's own code, so that a dry run means what a real one does.
+fn preview(config: Raw) -> Result<Wanted, Failure> {
+    let (name, edit) = parse_new_agent(config.source(), Limits::NONE)?;
+    let now = Timestamp::default();
+    let blank = AgentConfig::unsaved(Id::none(), Id::none(), Id::none(), now);
+    let agent = blank.edited(edit.replacing(), Id::none(), now)?.unwrap_or(blank);
+    let warnings = Toolbox::compile(agent.tools.clone())?.warnings().to_vec();
+    if let Some(shadow) = &agent.agent.settings.shadow {
+        let (tools, problem) = patch(&agent.tools, &shadow.patches, "shadow_tools");
+        problem.map_or(Ok(()), Err)?;
+        Toolbox::compile(tools)?;
+    }
+    let view = Json::parse(&serde_json::to_string(&AgentView::from(&agent))?)?;
+    Ok(Wanted { name, config: config.to_json(), view, warnings })
+}
