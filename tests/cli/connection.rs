@@ -30,6 +30,21 @@ fn the_local_admin_key_goes_to_no_other_server() {
 }
 
 #[test]
+fn settings_that_happen_to_lie_in_the_folder_send_a_key_to_no_other_machine() {
+    let (server, other) = (Server::new(), Receiver::accepting());
+    let through = |listen: String| {
+        server.write("config.toml", format!("listen = '{listen}'"));
+        let mut command = server.command(&["keys", "list", "--data-dir", "elsewhere"]);
+        run(command.env_remove("CHECKREIN_URL"))
+    };
+    through(server.url().replace("http://", "")).ok().shows("admin");
+    // It leads to the test's own receiver, but is not known to.
+    let address = other.url().split('/').nth(2).unwrap().replace("127.0.0.1", "[::ffff:7f00:1]");
+    through(address).exits(2, "pass --url");
+    assert!(other.received().is_empty());
+}
+
+#[test]
 fn a_key_follows_no_redirect_and_passes_no_proxy_in_the_clear() {
     let (server, elsewhere) = (Server::new(), Receiver::accepting());
     run(server.command(&["keys", "list"]).env("HTTP_PROXY", elsewhere.url())).ok();

@@ -10,7 +10,7 @@ use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use reqwest::{Client, Method, Response, StatusCode, Url};
 
 pub use self::json::{Object, Raw, array};
-pub use self::remote::{Remote, parse_url};
+pub use self::remote::{Remote, parse_url, url_of};
 use super::{Exit, Failure};
 use crate::domain::json::Json;
 use crate::outbound::client::root_cause;
@@ -18,7 +18,7 @@ use crate::outbound::client::root_cause;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A replay of much traffic says nothing until it is done.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(600);
-/// Shorter than the server keeps its own by default, so that a request is not sent down one that is closing.
+/// Shorter than the server's default, so that no request goes down a connection that is closing.
 const IDLE_CONNECTION_LIFE: Duration = Duration::from_secs(20);
 
 /// Runs a client on this thread alone, which spares each request two wake-ups.

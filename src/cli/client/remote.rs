@@ -1,6 +1,7 @@
 //! Which server a command asks, and with which key.
 
-use std::net::SocketAddr;
+use std::fmt::Display;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use clap::Args;
@@ -47,8 +48,8 @@ impl Remote {
             Local { data_dir: self.data_dir.clone(), config: self.config.clone() }.config()?;
         let running = address::of_running_server(&config.data_dir);
         if let Some(key) = key {
-            let address = running.map_or(config.listen, |address| address.to_string());
-            return Api::new(format!("http://{address}").parse()?, &key);
+            let url = running.map_or_else(|| on_this_machine(&config.listen), url_of)?;
+            return Api::new(url, &key);
         }
 
         let (folder, cure) = (config.data_dir.display(), "pass --key or set CHECKREIN_KEY");
@@ -65,12 +66,32 @@ impl Remote {
         let key =
             key.ok_or_else(|| Exit::NotAllowed.because(format!("no key was found; {cure}")))?;
         // By its address: `localhost` may lead to another program on the other loopback address.
-        Api::new(format!("http://{own}").parse()?, &key)
+        Api::new(url_of(own)?, &key)
     }
 }
 
+pub fn url_of(address: impl Display) -> Result<Url, Failure> {
+    Ok(format!("http://{address}").parse()?)
+}
+
+/// The settings may be those of any folder that the user is in, so they send no key elsewhere.
+fn on_this_machine(listen: &str) -> Result<Url, Failure> {
+    let url = url_of(listen)?;
+    let is_own = |ip: IpAddr| ip.is_loopback() || ip.is_unspecified();
+    match host(&url) == "localhost" || host(&url).parse().is_ok_and(is_own) {
+        true => Ok(url),
+        false => Err(Exit::Usage.because(format!(
+            "`listen` is {listen}, which may be another machine; to send the key there, pass --url"
+        ))),
+    }
+}
+
+fn host(url: &Url) -> &str {
+    url.host_str().unwrap_or_default().trim_matches(['[', ']'])
+}
+
 fn leads_to(url: &Url, server: SocketAddr) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    let host = host(url);
     let is_host =
         host.parse() == Ok(server.ip()) || host == "localhost" && server.ip().is_loopback();
     let is_plain = url.scheme() == "http" && url.path() == "/";

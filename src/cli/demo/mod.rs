@@ -57,7 +57,7 @@ async fn perform(data_dir: PathBuf, key: &str) -> Outcome {
             None => tokio::time::sleep(Duration::from_millis(10)).await,
         }
     };
-    let api = Api::new(format!("http://{address}").parse()?, key)?;
+    let api = Api::new(client::url_of(address)?, key)?;
     api.get(&["v0", "ready"]).send().await?;
     let waiting = script::play(&api).await?;
     for line in [

@@ -12,7 +12,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use toml::{Table, Value};
 
-use super::{Failure, about};
+use crate::cli::{Failure, about, files};
 use crate::domain::bundle::parse_duration;
 use crate::domain::execution::Terms;
 use crate::domain::prices::{Price, Prices};
@@ -120,8 +120,7 @@ impl Config {
     pub fn load(file: Option<&Path>) -> Result<Self, Failure> {
         let mut settings: Table = DEFAULTS.parse()?;
         if let Some(file) = file.or(Some(Path::new(USUAL_FILE)).filter(|file| file.exists())) {
-            let text = std::fs::read_to_string(file).map_err(about(file))?;
-            for (name, value) in parse_file(&text).map_err(about(file))? {
+            for (name, value) in parse_file(&files::text(file)?).map_err(about(file))? {
                 set(&mut settings, &name, value).map_err(about(file))?;
             }
         }

@@ -1,11 +1,11 @@
 //! A YAML file that lists agents to register, with their bundles.
 
-use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
 use serde::Deserialize;
 
+use crate::cli::{Failure, about, files};
 use crate::domain::bundle::Bundle;
 use crate::domain::bundle::yaml::{self, Key, Spanned, fault};
 use crate::outbound::address::parse_url;
@@ -37,11 +37,9 @@ struct Agent {
     policy_file: Key<String>,
 }
 
-pub fn load(path: &Path) -> Result<Vec<Entry>, String> {
+pub fn load(path: &Path) -> Result<Vec<Entry>, Failure> {
     let folder = path.parent().unwrap_or(path);
-    let text = fs::read_to_string(path).map_err(|error| error.to_string());
-    let entries = text.and_then(|text| parse(&text, folder, |name| std::env::var(name).ok()));
-    entries.map_err(|problem| format!("{}: {problem}", path.display()))
+    parse(&files::text(path)?, folder, |name| std::env::var(name).ok()).map_err(about(path))
 }
 
 fn parse(
@@ -78,8 +76,8 @@ fn entry(id: String, given: &Spanned<Agent>, folder: &Path) -> Result<Entry, Str
     });
     let from_file = agent.policy_file.0.as_ref().map(|name| {
         let path = folder.join(&name.value);
-        let text = fs::read_to_string(&path).map_err(|error| error.to_string());
-        text.and_then(checked).map_err(|problem| format!("{}: {problem}", path.display()))
+        let bundle = files::text(&path).and_then(|text| checked(text).map_err(about(&path)));
+        bundle.map_err(|problem| problem.to_string())
     });
     Ok(Entry {
         id,
@@ -155,6 +153,8 @@ fn reference(text: &str) -> Option<(&str, &str)> {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     const AGENT: &str = "agents:\n  - id: picker\n    webhook_url: http://localhost:5000/hook\n";
