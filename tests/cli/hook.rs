@@ -24,7 +24,7 @@ impl Host {
     }
 
     fn answer(&self, event: &Value) -> Value {
-        feed(&mut self.command(&["--wait", "0"]), event.to_string()).json()
+        feed(&mut self.command(&["--wait", "0"]), event.to_string()).answer()
     }
 
     /// Starts a hook that waits for a person, and gives it with its approval's path.
@@ -49,6 +49,23 @@ fn feed(command: &mut Command, input: impl AsRef<[u8]>) -> Ended {
     let mut hook = Running::start(command);
     hook.send(input);
     hook.end()
+}
+
+trait Answered {
+    fn answer(self) -> Value;
+}
+
+impl Answered for Ended {
+    /// A denial must hold for a host that reads only the exit code and standard error.
+    #[track_caller]
+    fn answer(self) -> Value {
+        let answer: Value = self.out.parse().unwrap_or_else(|_| panic!("{self:#?}"));
+        match answer["hookSpecificOutput"]["permissionDecisionReason"].as_str() {
+            Some(reason) => self.exits(2, reason.lines().next().unwrap()),
+            None => self.ok(),
+        };
+        answer
+    }
 }
 
 fn before(amount: u64) -> Value {
@@ -97,7 +114,7 @@ fn a_shell_command_that_fits_a_blocked_pattern_is_denied() {
     let ask = |tool: &str, input: Value| {
         let event = merged(before(0), json!({"tool_name": tool, "tool_input": input}));
         let mut hook = host.server.command(&["hook", "claude-code", "--agent=coder", "--wait=0"]);
-        feed(hook.env("CHECKREIN_KEY", &host.key), event.to_string()).json()
+        feed(hook.env("CHECKREIN_KEY", &host.key), event.to_string()).answer()
     };
     ask("Bash", json!({"command": "ls -rf"})).is(json!({}));
     assert_denied(&ask("Bash", json!({"command": "cd / && rm -rf *"})), "blocked");
@@ -124,14 +141,14 @@ fn a_session_keeps_its_first_run_with_no_idempotency_key_and_no_true_memory() {
     host.answer(&before(1)).is(json!({}));
     first.halt();
     host.server.start(json!({"external_id": "claude-code:s-1"}));
-    let sessions = host.server.path("home/.local/state/checkrein/sessions");
+    let sessions = host.server.path("home/.local/state/checkrein/runs");
     let memory = sessions.read_dir().unwrap().next().unwrap().unwrap().path().join("run");
     for forged in [&host.server.run().id, "..", "nonsense"] {
         std::fs::write(&memory, forged).unwrap();
         assert_denied(host.answer(&before(1)).has(json!({"continue": false})), "manual");
     }
     assert_denied(
-        &feed(host.command(&[]).env_remove("HOME"), before(1).to_string()).json(),
+        &feed(host.command(&[]).env_remove("HOME"), before(1).to_string()).answer(),
         "manual",
     );
 }
@@ -156,20 +173,20 @@ fn a_held_call_goes_ahead_once_approved_and_not_if_denied() {
     let host = Host::new(supervised(json!({})));
     let (mut hook, approval) = host.held(&before(5));
     host.server.post(&format!("{approval}/approve"), "").ok();
-    hook.wait().json().is(json!({}));
+    hook.wait().answer().is(json!({}));
     host.answer(&after(5, "t-1"));
     assert!(approval.ends_with(&host.trace()["steps"][1]["approval_id"].string()));
 
     let (mut hook, approval) = host.held(&before(5));
     host.server.post(&format!("{approval}/deny"), json!({"note": "once is enough"})).ok();
-    assert_denied(&hook.wait().json(), "once is enough");
+    assert_denied(&hook.wait().answer(), "once is enough");
 }
 
 #[test]
 fn when_no_one_answers_the_call_is_denied_and_its_repeat_takes_the_approval_up() {
     let host = Host::new(supervised(json!({})));
     let late = feed(&mut host.command(&["--wait", "1"]), before(5).to_string());
-    assert_denied(&late.json(), "/ui/approvals/");
+    assert_denied(&late.answer(), "/ui/approvals/");
     assert_denied(&host.answer(&before(5)), "waits for a person");
     host.server.post(&format!("{}/approve", crate::mcp::pending_approval(&host.server)), "").ok();
     assert_denied(&host.answer(&before(6)), "waits for a person");
@@ -182,7 +199,7 @@ fn an_edited_approval_lets_only_the_edited_call_through() {
     let host = Host::new(supervised(json!({})));
     let (mut hook, approval) = host.held(&before(900));
     host.server.post(&format!("{approval}/approve"), json!({"args": refund(90)})).ok();
-    for answer in [hook.wait().json(), host.answer(&before(900))] {
+    for answer in [hook.wait().answer(), host.answer(&before(900))] {
         assert_denied(&answer, &refund(90).to_string());
     }
     host.answer(&before(90)).is(json!({}));
@@ -194,9 +211,9 @@ fn only_an_explicit_agent_key_will_do() {
     let host = Host::new(json!({}));
     host.answer(&before(1)).is(json!({}));
     let with = |key: &str| feed(&mut host.command(&["--key", key]), before(1).to_string());
-    assert_denied(&with(host.server.key()).json(), "this is an admin key");
-    assert_denied(&with(host.server.as_role("approver").key()).json(), "role `approver`");
-    assert_denied(&with("rel_unknown").json(), "unknown");
+    assert_denied(&with(host.server.key()).answer(), "this is an admin key");
+    assert_denied(&with(host.server.as_role("approver").key()).answer(), "role `approver`");
+    assert_denied(&with("rel_unknown").answer(), "unknown");
 
     host.server.write("data/admin.key", host.server.key());
     let mut keyless = host.command(&[]);
@@ -209,7 +226,7 @@ fn a_server_that_is_down_hangs_or_errs_lets_nothing_run() {
     let host = Host::new(json!({}));
     let through = |server: &Receiver| {
         let flags = ["--url", &server.url(), "--timeout", "1"];
-        feed(&mut host.command(&flags), before(1).to_string()).json()
+        feed(&mut host.command(&flags), before(1).to_string()).answer()
     };
     for broken in crate::mcp::broken_answers() {
         assert_denied(
@@ -228,6 +245,7 @@ fn bad_input_or_none_blocks() {
     for (input, cause) in [
         (String::new(), "not JSON"),
         ("[]".into(), "`hook_event_name`"),
+        (merged(before(1), json!({"hook_event_name": "preToolUse"})).to_string(), "`preToolUse`"),
         (without("session_id"), "`session_id`"),
         (without("tool_input"), "`tool_input`"),
         (twice(r#""tool_name":"Read""#), "`tool_name`"),
@@ -246,12 +264,29 @@ fn a_step_that_missed_the_server_is_recorded_before_the_next_call_is_judged() {
     let host = Host::new(json!({"max_steps": 1}));
     let steady = crate::mcp::Detour::to(&host.server);
     let hook = |event: Value| feed(&mut host.command(&["--url", &steady.url()]), event.to_string());
-    hook(before(1)).json().is(json!({}));
+    hook(before(1)).answer().is(json!({}));
     steady.set_open(false);
     hook(after(1, "t-1")).exits(2, "will be recorded later");
     steady.set_open(true);
-    assert_denied(&hook(before(2)).json(), "budget_steps");
+    assert_denied(&hook(before(2)).answer(), "budget_steps");
     host.trace().has(json!({"steps": [{"input": refund(1)}]}));
+}
+
+#[test]
+fn the_last_step_of_a_session_that_ended_in_an_outage_is_recorded_by_the_next() {
+    let host = Host::new(json!({}));
+    let steady = crate::mcp::Detour::to(&host.server);
+    let hook = |event: Value| feed(&mut host.command(&["--url", &steady.url()]), event.to_string());
+    let of = |session: &str| merged(before(1), json!({"session_id": session}));
+    hook(before(1)).answer().is(json!({}));
+    steady.set_open(false);
+    hook(after(1, "t-1")).exits(2, "will be recorded later");
+    steady.set_open(true);
+
+    host.answer(&of("at another address")).is(json!({}));
+    host.runs().each("step_count").is(json!([0, 0]));
+    hook(of("next")).answer().is(json!({}));
+    host.runs().each("step_count").is(json!([0, 0, 1]));
 }
 
 #[test]
@@ -280,6 +315,6 @@ fn the_printed_settings_work_hold_no_key_and_outwait_the_hook() {
     let by_shell = |line: &str| {
         feed(Command::new("/bin/sh").args(["-c", line]).env_clear(), before(900).to_string())
     };
-    assert_denied(&by_shell(&hook["command"].string()).json(), "500");
+    assert_denied(&by_shell(&hook["command"].string()).answer(), "500");
     by_shell(&format!("/moved{}", hook["command"].string())).exits(2, "");
 }

@@ -77,6 +77,7 @@ class World:
         key.write_text(self.cli("keys", "create", "proxy", "--role=agent")["key"])
         # Clients give a server few of their variables.
         env = ["env", f"PYTHONPYCACHEPREFIX={sys.pycache_prefix or ''}"]
+        env.append(f"XDG_STATE_HOME={self.folder}")
         proxy = [BINARY, "mcp", "--agent=files", "--url", self.url, "--key-file", key, "--"]
         return Client(self.spawn(*CLIENTS[client], generation, *env, *proxy, *SERVERS[server]))
 

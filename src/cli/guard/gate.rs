@@ -27,13 +27,13 @@ pub struct Call {
 
 impl Call {
     /// Whether a record names this tool, with these arguments as its `field`.
-    pub fn is_in(&self, record: Raw, field: &str) -> bool {
+    fn is_in(&self, record: Raw, field: &str) -> bool {
         record.get("tool_name").is(&self.tool)
             && same_value(&record.get(field).to_json(), &self.args)
     }
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Permit {
     pub approval: Option<String>,
     /// What a person put in place of the call's own arguments.

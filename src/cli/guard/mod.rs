@@ -5,6 +5,7 @@ mod denial;
 mod gate;
 mod hook;
 mod mcp;
+mod spool;
 mod step;
 
 use std::path::PathBuf;
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 use clap::{Args, value_parser};
 use reqwest::Url;
+use sha2::{Digest, Sha256};
 
 use self::gate::Gate;
 pub use self::hook::Hook;
@@ -78,4 +80,9 @@ impl Options {
 
 fn random_name() -> String {
     format!("{:032x}", fastrand::u128(..))
+}
+
+/// Any text as a name that is safe in a path and a header.
+fn digest(text: &str) -> String {
+    hex::encode(Sha256::digest(text))
 }

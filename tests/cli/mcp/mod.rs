@@ -112,6 +112,7 @@ impl Session {
 pub fn wrapping(checkrein: &Server, flags: &[String], script: &str) -> Command {
     let mut command = checkrein.command(&["mcp", "--agent", "support"]);
     command.env("CHECKREIN_KEY", checkrein.as_role("agent").key());
+    command.env("HOME", checkrein.path("home"));
     command.args(flags).args(["--", "/bin/sh", "-c", script]);
     command
 }

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
+use rustix::process::Signal;
+
 use super::*;
 
 fn reply(status: u16, body: impl Display) -> Answer {
@@ -87,7 +89,7 @@ fn by_detour(agent: Value, is_open: bool) -> (Session, Detour) {
     let session = Session::with(agent, |checkrein| {
         let detour = detour.insert(Detour::to(checkrein));
         detour.set_open(is_open);
-        vec![format!("--url={}", detour.url())]
+        vec![format!("--url={}", detour.url()), "--timeout=3".into()]
     });
     (session, detour.unwrap())
 }
@@ -108,6 +110,35 @@ fn calls_are_blocked_during_an_outage_and_no_step_is_lost_to_it() {
     session.is_blocked(3, "an earlier call is not recorded");
     session.checkrein.start_again();
     session.end().has(json!({"status": "completed", "steps": [{"input": refund(2)}]}));
+}
+
+#[test]
+fn the_steps_of_a_proxy_that_ends_in_an_outage_are_recorded_once_by_the_next() {
+    for (signal, calls) in [(Signal::KILL, 1), (Signal::TERM, 2)] {
+        let (mut session, detour) = by_detour(json!({}), true);
+        session.first_call(call(1, refund(1)));
+        session.requests.json();
+        session.client_sends(call(2, refund(2)));
+        session.requests.json();
+        detour.set_open(false);
+        session.server_sends(result(&json!(1), done()));
+        session.proxy.lines.json();
+        session.client_sends(call(3, refund(3)));
+        session.is_blocked(3, "an earlier call is not recorded");
+        session.proxy.signal(signal);
+        let ended = session.proxy.wait();
+        assert_eq!(ended.err.contains("2 calls ran, and will be recorded"), calls == 2);
+
+        let flags = [format!("--url={}", detour.url())];
+        let _next =
+            [(); 2].map(|()| Running::start(&mut wrapping(&session.checkrein, &flags, "cat")));
+        detour.set_open(true);
+        let runs = session.checkrein.path("home/.local/state/checkrein/runs");
+        let folder = runs.read_dir().unwrap().next().unwrap().unwrap().path();
+        eventually("the steps to go", || (folder.read_dir().unwrap().count() == 1).then_some(()));
+        let inputs = session.checkrein.get(&session.run_path()).ok()["steps"].each("input");
+        inputs.is(Value::from_iter((1..=calls).map(refund)));
+    }
 }
 
 #[test]

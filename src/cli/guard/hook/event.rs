@@ -2,12 +2,10 @@
 
 use std::io::Read;
 
-use sha2::{Digest, Sha256};
-
 use crate::cli::Failure;
 use crate::cli::client::Raw;
 use crate::cli::guard::gate::Call;
-use crate::cli::guard::{random_name, step};
+use crate::cli::guard::{digest, random_name, step};
 use crate::domain::json::Json;
 
 pub const BEFORE: &str = "PreToolUse";
@@ -45,7 +43,11 @@ impl Event {
         };
         let kind = required("hook_event_name")?;
         if ![BEFORE, AFTER, AFTER_FAILURE].contains(&&*kind) {
-            return Ok(Self::Other);
+            // Another host may ask under another name, and would take our silence for a yes.
+            return match event.get("tool_name").present() {
+                Some(_) => Err(format!("it cannot guard a tool at the event `{kind}`").into()),
+                None => Ok(Self::Other),
+            };
         }
         let (session, input) = (required("session_id")?, event.get("tool_input"));
         let call = Call { tool: required("tool_name")?, args: input.to_json() };
@@ -59,8 +61,7 @@ impl Event {
             },
         };
         let step = step.json_if("latency_ms", event.get("duration_ms").present());
-        let name = required("tool_use_id").unwrap_or_else(|_| random_name());
-        let name = hex::encode(Sha256::digest(name));
+        let name = required("tool_use_id").map_or_else(|_| random_name(), |id| digest(&id));
         Ok(Self::After { session, name, step: step.to_json() })
     }
 }

@@ -1,14 +1,13 @@
 //! `checkrein hook claude-code`.
 //!
 //! The host runs a tool unless its hook denies it or exits with 2. A crash, another exit code and
-//! a late answer all let it through, so every failure here, and a deadline of our own, exit with 2.
+//! a late answer all let it through, so every denial, every failure and our own deadline exit with 2.
 
 mod event;
 mod session;
 mod settings;
 
 use std::fmt::Display;
-use std::io::Write;
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
@@ -20,7 +19,7 @@ use super::Options;
 use super::denial::Denial;
 use super::gate::{Call, Holder};
 use crate::cli::client::{self, Raw};
-use crate::cli::{Failure, Outcome, terminal};
+use crate::cli::{Outcome, terminal};
 
 const BLOCK: i32 = 2;
 
@@ -52,11 +51,7 @@ impl Hook {
             std::thread::sleep(deadline);
             block(format_args!("there was no decision within {} seconds", deadline.as_secs()));
         });
-        match client::block_on(answer(&options)) {
-            // Not through `terminal`, to which a closed pipe is no failure.
-            Ok(answer) => writeln!(std::io::stdout(), "{answer}").map_err(|error| block(error)),
-            Err(failure) => block(failure),
-        }
+        client::block_on(answer(&options)).map_err(|failure| block(failure))
     }
 }
 
@@ -73,19 +68,18 @@ fn block(cause: impl Display) -> ! {
     std::process::exit(BLOCK)
 }
 
-async fn answer(options: &Options) -> Result<Value, Failure> {
+async fn answer(options: &Options) -> Outcome {
     let open = |id| Session::new(options, id);
-    Ok(match Event::read(std::io::stdin().lock())? {
+    let halt = match Event::read(std::io::stdin().lock())? {
         Event::Before { session, call } => match before(&open(session)?, &call).await {
-            // Not "allow", which would skip the user's own permission prompt.
-            Ok(()) => json!({}),
+            Ok(()) => None,
             Err(denial) => deny(&denial),
         },
-        Event::After { session, name, step } => {
-            open(session)?.record(&name, step).await?.map_or_else(|| json!({}), |halt| stop(&halt))
-        }
-        Event::Other => json!({}),
-    })
+        Event::After { session, name, step } => open(session)?.record(&name, &step).await?,
+        Event::Other => None,
+    };
+    // Never "allow", which would skip the user's own permission prompt.
+    terminal::line(halt.as_ref().map_or_else(|| json!({}), stop))
 }
 
 /// Some versions of the host ignore a hook's `updatedInput` and run the original, so an edit goes
@@ -101,14 +95,17 @@ async fn before(session: &Session, call: &Call) -> Result<(), Denial> {
     session.gate.admit(&run, call, Some(Raw::of(&standing)), &Host).await.map(drop)
 }
 
-fn deny(denial: &Denial) -> Value {
+/// By JSON and by exit code, since the host loses the JSON if its shell prints anything first.
+fn deny(denial: &Denial) -> ! {
     let mut answer = if denial.halts { stop(denial) } else { json!({}) };
     answer["hookSpecificOutput"] = json!({
         "hookEventName": "PreToolUse",
         "permissionDecision": "deny",
         "permissionDecisionReason": denial.message,
     });
-    answer
+    let _ = terminal::line(answer); // The exit code is enough.
+    terminal::note(denial);
+    std::process::exit(BLOCK)
 }
 
 fn stop(denial: &Denial) -> Value {

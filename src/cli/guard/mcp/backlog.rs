@@ -3,15 +3,17 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::io;
 use std::rc::Rc;
 
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 use super::relay::Proxy;
-use crate::cli::client::{Object, Raw};
+use crate::cli::client::Object;
 use crate::cli::guard::denial::Denial;
 use crate::cli::guard::gate::RETRY_PAUSE;
+use crate::cli::guard::spool;
 use crate::cli::{Exit, Outcome, terminal};
 use crate::domain::json::Json;
 
@@ -20,6 +22,8 @@ pub struct Backlog {
     steps: RefCell<VecDeque<Json>>,
     /// How many have been stored, which is also the number of the oldest that has not.
     stored: Cell<usize>,
+    /// The number of the first that has not been put in the spool.
+    kept: Cell<usize>,
     /// Why the latest attempt failed.
     problem: RefCell<Option<String>>,
     added: Notify,
@@ -53,16 +57,36 @@ impl Proxy {
                 backlog.added.notified().await;
                 continue;
             };
-            let name = format!("{}:{}", self.name, backlog.stored.get());
-            let problem = self.gate.log(run, &name, Raw::of(&step)).await.err();
+            let name = step_name(backlog.stored.get());
+            let problem = self.spool.deliver(&self.gate, run, &name, &step).await.err();
             backlog.problem.replace(problem.as_ref().map(ToString::to_string));
             backlog.attempted.notify_waiters();
             if problem.is_some() {
+                let _ = self.keep_backlog(); // `drain` tries again, and reports.
                 sleep(RETRY_PAUSE).await;
             } else {
                 backlog.steps.borrow_mut().pop_front();
                 backlog.stored.update(|count| count + 1);
             }
+        }
+    }
+
+    /// So that the steps outlive this process.
+    fn keep_backlog(&self) -> io::Result<()> {
+        let Backlog { steps, stored, kept, .. } = &self.backlog;
+        for (number, step) in (stored.get()..).zip(steps.borrow().iter()) {
+            if let Some(run) = self.run.get().filter(|_| number >= kept.get()) {
+                self.spool.remember_run(run)?;
+                self.spool.keep(&step_name(number), step)?;
+                kept.set(number + 1);
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn record_leftovers(self: Rc<Self>) {
+        while spool::sweep(&self.gate).await.is_err() {
+            sleep(RETRY_PAUSE).await;
         }
     }
 
@@ -72,12 +96,23 @@ impl Proxy {
         self.backlog.settled().await.map_err(unrecorded)
     }
 
-    /// A last chance for the steps, at the end of the session.
+    /// At the end of the session. The steps are kept first, since the client may kill us.
     pub async fn drain(&self) -> Outcome {
+        let kept = self.keep_backlog();
         let all = async { while self.backlog.settled().await.is_err() {} };
-        timeout(self.gate.timeout, all).await.map_err(|_| {
-            let calls = terminal::counted(self.backlog.steps.borrow().len() as u64, "call");
-            Exit::Unavailable.because(format!("{calls} ran and could not be recorded"))
-        })
+        if timeout(self.gate.timeout, all).await.is_ok() {
+            self.spool.remove_if_empty();
+            return Ok(());
+        }
+        let calls = terminal::counted(self.backlog.steps.borrow().len() as u64, "call");
+        Err(Exit::Unavailable.because(match kept {
+            Ok(()) => format!("{calls} ran, and will be recorded by the agent's next session"),
+            Err(error) => format!("{calls} ran, and could be neither recorded nor kept: {error}"),
+        }))
     }
+}
+
+/// Names sort as their numbers do.
+fn step_name(number: usize) -> String {
+    format!("{number:016x}")
 }

@@ -72,6 +72,7 @@ impl Mcp {
         let proxy =
             Rc::new(Proxy::new(gate, format!("MCP server: {program}"), to_client, to_server));
         spawn_local(proxy.clone().record_steps());
+        spawn_local(proxy.clone().record_leftovers());
         let asking = async {
             proxy.relay_client(from_client).await?;
             proxy.stop_asking().await;

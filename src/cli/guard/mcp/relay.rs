@@ -16,6 +16,7 @@ use super::lines::{Inlet, Outlet};
 use super::message::{self, Message, Refusal, Request, RequestId, text_block};
 use crate::cli::client::{Object, Raw, array};
 use crate::cli::guard::gate::{Call, Gate, Permit};
+use crate::cli::guard::spool::Spool;
 use crate::cli::guard::{random_name, step};
 use crate::cli::{Outcome, terminal};
 use crate::domain::json::{Json, same_value};
@@ -33,6 +34,7 @@ pub struct Proxy {
     pub run: OnceCell<String>,
     pub catalog: Catalog,
     pub backlog: Backlog,
+    pub spool: Spool,
     /// Whether a call has ever been held, so that an approval may be open.
     pub has_held: Cell<bool>,
     pub has_client_left: Cell<bool>,
@@ -55,11 +57,13 @@ pub struct Forwarded {
 
 impl Proxy {
     pub fn new(gate: Gate, goal: String, to_client: Outlet, to_server: Outlet) -> Self {
+        let name = format!("mcp:{}", random_name());
         Self {
+            spool: Spool::of(&gate, &name),
             gate,
             to_client,
             to_server,
-            name: format!("mcp:{}", random_name()),
+            name,
             goal,
             run: OnceCell::new(),
             catalog: Catalog::new(),

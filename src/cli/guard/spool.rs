@@ -1,0 +1,142 @@
+//! Calls that have run, kept on this machine until Checkrein has them.
+//!
+//! Each run has a private folder, with its id and a file for each step. A step's name is its
+//! idempotency key, so any number of processes may deliver it.
+
+use std::fs::{self, DirBuilder};
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use super::denial::Denial;
+use super::digest;
+use super::gate::Gate;
+use crate::cli::client::{Problem, Raw};
+use crate::domain::json::Json;
+
+const RUN_FILE: &str = "run";
+const STEP_EXTENSION: &str = "step";
+const FORGET_AFTER: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+
+pub struct Spool {
+    /// A user with no home has none, and nothing is kept.
+    folder: Option<PathBuf>,
+}
+
+impl Spool {
+    /// For the run with this `external_id`.
+    pub fn of(gate: &Gate, run_name: &str) -> Self {
+        let name = format!("{}-{}", owner(gate), digest(run_name));
+        Self { folder: state_folder().map(|all| all.join(name)) }
+    }
+
+    pub fn run(&self) -> Option<String> {
+        fs::read_to_string(self.folder.as_ref()?.join(RUN_FILE)).ok()
+    }
+
+    pub fn remember_run(&self, run: &str) -> io::Result<()> {
+        self.write(RUN_FILE, run)
+    }
+
+    /// `name` is hexadecimal.
+    pub fn keep(&self, name: &str, step: &Json) -> io::Result<()> {
+        self.write(&step_file(name), step.text())
+    }
+
+    /// Records a step, kept or not. Gives a denial for what follows, if the run has stopped.
+    pub async fn deliver(
+        &self,
+        gate: &Gate,
+        run: &str,
+        name: &str,
+        step: &Json,
+    ) -> Result<Option<Denial>, Problem> {
+        let halt = gate.log(run, name, Raw::of(step)).await?;
+        if let Some(folder) = &self.folder {
+            let _ = fs::remove_file(folder.join(step_file(name))); // Another process may have.
+        }
+        Ok(halt)
+    }
+
+    /// Oldest first.
+    pub async fn deliver_all(&self, gate: &Gate, run: &str) -> Result<(), Problem> {
+        let mut paths = Vec::from_iter(self.step_paths());
+        paths.sort_by_cached_key(|path| (modified(path), path.clone()));
+        for (name, step) in paths.iter().filter_map(|path| read_step(path)) {
+            self.deliver(gate, run, name, &step).await?;
+        }
+        Ok(())
+    }
+
+    pub fn remove_if_empty(&self) {
+        if let (Some(folder), None) = (&self.folder, self.step_paths().next()) {
+            let _ = fs::remove_file(folder.join(RUN_FILE)).and_then(|()| fs::remove_dir(folder));
+        }
+    }
+
+    fn step_paths(&self) -> impl Iterator<Item = PathBuf> {
+        let paths = self.folder.iter().flat_map(|folder| entries(folder));
+        paths.filter(|path| path.extension().is_some_and(|end| end == STEP_EXTENSION))
+    }
+
+    /// The file appears whole, since other processes read the folder meanwhile.
+    fn write(&self, file: &str, text: &str) -> io::Result<()> {
+        let folder = self.folder.as_ref().ok_or_else(|| io::Error::other("HOME is not set"))?;
+        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+        draft.write_all(text.as_bytes())?;
+        Ok(draft.persist(folder.join(file)).map(drop)?)
+    }
+}
+
+/// Delivers what earlier sessions of this agent left behind, and forgets those long idle. It fails
+/// only if another try may help: steps that are refused stay, for a key that may record them.
+pub async fn sweep(gate: &Gate) -> Result<(), Problem> {
+    let owner = owner(gate);
+    for folder in state_folder().iter().flat_map(|all| entries(all)) {
+        let is_ours =
+            folder.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&owner));
+        let idle = modified(&folder).and_then(|used| used.elapsed().ok());
+        let spool = Spool { folder: Some(folder) };
+        if is_ours
+            && let Some(run) = spool.run()
+            && let Err(problem) = spool.deliver_all(gate, &run).await
+            && problem.may_pass()
+        {
+            return Err(problem);
+        }
+        if idle > Some(FORGET_AFTER) {
+            spool.remove_if_empty();
+        }
+    }
+    Ok(())
+}
+
+/// So that no step goes to another server than the one that allowed its call.
+fn owner(gate: &Gate) -> String {
+    digest(&gate.api.link(&gate.agent))
+}
+
+fn step_file(name: &str) -> String {
+    format!("{name}.{STEP_EXTENSION}")
+}
+
+fn read_step(path: &Path) -> Option<(&str, Json)> {
+    let name = path.file_stem()?.to_str().filter(|name| hex::decode(name).is_ok())?;
+    Some((name, Json::parse(&fs::read_to_string(path).ok()?).ok()?))
+}
+
+fn state_folder() -> Option<PathBuf> {
+    let variable = |name| std::env::var_os(name).map(PathBuf::from).filter(|it| it.is_absolute());
+    let state = variable("XDG_STATE_HOME").or_else(|| Some(variable("HOME")?.join(".local/state")));
+    Some(state?.join("checkrein/runs"))
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+fn modified(path: &Path) -> Option<SystemTime> {
+    path.metadata().and_then(|file| file.modified()).ok()
+}
