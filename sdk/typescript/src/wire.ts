@@ -286,6 +286,8 @@ export type WebhookEvent = { timestamp: string } & (
   | {
       event: 'agent.approval_requested' | 'agent.approval_resolved';
       approval: Approval;
+      /** The call's page in the dashboard. */
+      approval_url: string;
       agent: { id: string; name: string };
       run: { id: string; goal: string | null; external_id: string | null };
     }
