@@ -110,6 +110,7 @@ impl Pages {
             ("agents", "/ui/agents".into(), "agent-0"),
             ("an agent", of_agent(""), REFUND),
             ("its tool", of_agent("/tool?name=issue_refund"), "amount_usd"),
+            ("its shadow tools", of_agent("/shadow"), "shadow_tools"),
             ("its settings", of_agent("/settings"), "agent-0"),
             ("its history", of_agent("/history"), "agent-0"),
             ("a policy bundle", format!("/ui/agents/{AGENT}/bundle"), "require_approval"),
