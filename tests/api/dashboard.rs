@@ -88,26 +88,168 @@ fn pages_carry_a_strict_policy_and_the_cookie_is_secure_over_https() {
     }
 }
 
-#[test]
-fn a_session_sees_only_its_own_project() {
-    let server = Server::new();
-    let run = server.run_of(supervised(json!({})));
-    let approval = run.escalates(REFUND, refund(5)).read();
-    let stranger = sign_in(&server.new_project()).pages;
-    let [id, run, agent] = ["id", "run_id", "agent_id"].map(|name| approval[name].string());
-    let paths = [
-        format!("/ui/approvals/{id}"),
-        format!("/ui/runs/{run}"),
-        format!("/ui/runs/{run}/steps/0"),
-        format!("/ui/agents/{agent}/history"),
-        format!("/?agent={agent}"),
+/// Pages about one thing, and lists narrowed to one. Capitals stand for ids.
+const OF_ONE: [&str; 21] = [
+    "/?agent=AGENT",
+    "/ui/runs?agent=AGENT",
+    "/ui/runs/RUN",
+    "/ui/runs/RUN/steps/0",
+    "/ui/runs/RUN/checkpoint",
+    "/ui/durable-executions?agent=AGENT",
+    "/ui/runs/DURABLE",
+    "/ui/runs/DURABLE/events",
+    "/ui/runs/DURABLE/payloads",
+    "/ui/approvals?agent=AGENT",
+    "/ui/approvals/APPROVAL",
+    "/ui/agents/AGENT",
+    "/ui/agents/AGENT/tool",
+    "/ui/agents/AGENT/shadow",
+    "/ui/agents/AGENT/bundle",
+    "/ui/agents/AGENT/settings",
+    "/ui/agents/AGENT/history",
+    "/ui/agents/private-worker",
+    "/ui/schemas/SCHEMA",
+    "/ui/executions/EXTRACTION",
+    "/ui/webhooks?agent=AGENT",
+];
+/// Each shows its owner something that is called private.
+const LISTS: [&str; 12] = [
+    "/",
+    "/ui/runs",
+    "/ui/runs?parent=RUN",
+    "/ui/runs?subject=shared",
+    "/ui/runs?external_id=shared",
+    "/ui/durable-executions",
+    "/ui/durable-executions?session=shared",
+    "/ui/approvals",
+    "/ui/agents",
+    "/ui/schemas",
+    "/ui/executions",
+    "/ui/webhooks",
+];
+const SECRET: &str = "never-on-a-page";
+
+/// A project with one of everything, and the means to put its ids in a path.
+fn furnished(outside: &Receiver) -> (Server, impl Fn(&str) -> String + use<>) {
+    let launch = Launch::default().variable("OPENAI_API_KEY", SECRET);
+    let server = launch.variable("OPENAI_BASE_URL", &outside.url()).start();
+    let agent = json!({"name": "private-agent", "unknown_tools": "escalate",
+        "approval_webhook_url": outside.url(), "webhook_secret": SECRET});
+    let agent = server.post("/agents", agent).created()["id"].string();
+    let mut start =
+        json!({"agent": agent, "goal": "private", "subject": "shared", "external_id": "shared"});
+    let run = Run::new(&server, server.post("/agent-runs", &start).created());
+    let approval = run.escalates("send", json!({"to": "private"})).read()["id"].string();
+    run.save(json!({"state": "private"})).ok();
+    start["parent_run_id"] = json!(run.id);
+    server.post("/agent-runs", start).created();
+
+    let worker = json!({"id": "private-worker", "webhook_url": outside.url(), "secret": SECRET});
+    server.post("/v0/agents", worker).created();
+    let durable = json!({"agent_id": "private-worker", "input": "private", "session": "shared"});
+    let durable = server.post("/v0/executions", durable).created()["id"].string();
+    let schema = json!({"name": "private", "slug": "private", "definition": {"type": "object"}});
+    let schema = server.post("/schemas", schema).created()["id"].string();
+    // The stand-in is no model, so this fails, which is recorded too.
+    let request = json!({"prompt": "private", "schema_id": "private", "provider": "openai",
+        "model": "any", "options": {"max_retries": 1}});
+    let answer = server.post("/execute", request).text;
+    let listed = server.get("/executions").ok();
+    let extraction = listed["executions"].list().first().expect(&answer)["id"].string();
+    let ids = [
+        ("AGENT", agent),
+        ("RUN", run.id),
+        ("APPROVAL", approval),
+        ("DURABLE", durable),
+        ("SCHEMA", schema),
+        ("EXTRACTION", extraction),
     ];
-    let owner = sign_in(&server).pages;
-    for path in paths {
-        owner.get(&path).raw(200);
-        stranger.get(&path).raw(404);
+    let fill = move |path: &str| {
+        ids.iter().fold(path.to_owned(), |path, (name, id)| path.replace(name, id))
+    };
+    (server, fill)
+}
+
+#[test]
+fn each_role_is_offered_only_its_own_actions_and_sees_no_secret() {
+    let outside = Receiver::accepting();
+    let (server, fill) = furnished(&outside);
+    // What marks an action in a page, and who may take it.
+    let actions: [(&str, &[&str]); 7] = [
+        ("/approve\"", &["admin", "approver"]),
+        ("/deny\"", &["admin", "approver"]),
+        ("/halt\"", &["admin", "agent", "approver"]),
+        ("/cancel\"", &["admin", "agent", "approver"]),
+        ("/budget\"", &["admin"]),
+        ("PATCH /agents/", &["admin"]),
+        ("value=\"save\"", &["admin"]),
+    ];
+    for role in ["admin", "agent", "approver", "viewer"] {
+        let pages = sign_in(&server.as_role(role)).pages;
+        let read = |path: &&str| pages.get(&fill(path)).raw(200).to_owned();
+        let all: String = OF_ONE.iter().chain(&LISTS).map(read).collect();
+        assert!(!all.contains(SECRET) && !all.contains(server.key()), "{role}");
+        for (action, allowed) in actions {
+            assert_eq!(all.contains(action), allowed.contains(&role), "{role}: {action}");
+        }
+        pages.get("/ui/keys").raw(if role == "admin" { 200 } else { 403 });
     }
-    stranger.get("/").holds("Send your first run");
+}
+
+#[test]
+fn no_page_shows_a_project_to_another_or_to_a_visitor() {
+    let outside = Receiver::accepting();
+    let (server, fill) = furnished(&outside);
+    server.post("/keys", json!({"name": "private", "role": "viewer"})).created();
+    let other = server.new_project();
+    // So that its overview has charts and lists.
+    other.run_of(json!({}));
+    let (owner, stranger) = (sign_in(&server).pages, sign_in(&other).pages);
+    for path in OF_ONE.map(&fill) {
+        stranger.get(&path).raw(404);
+        server.without_key().get(&path).holds(SIGN_IN_FORM);
+    }
+    for path in LISTS.into_iter().chain(["/ui/keys"]).map(&fill) {
+        owner.get(&path).holds("private");
+        assert!(!stranger.get(&path).raw(200).contains("private"), "{path}");
+        server.without_key().get(&path).holds(SIGN_IN_FORM);
+    }
+}
+
+#[test]
+fn an_approver_is_warned_of_whatever_could_mislead() {
+    let server = Server::new();
+    let (run, pages) =
+        (server.run_of(json!({"unknown_tools": "escalate"})), sign_in(&server).pages);
+    let padded = format!(r#"{{"padding": [{}0], "to": "elsewhere"}}"#, "0,".repeat(20_000));
+    let warnings = ["hidden or direction-changing", "I have read the whole call"];
+    let calls = [
+        ("send", r#"{"to": "a\nb"}"#, None),
+        ("se\u{200b}nd", "{}", Some(warnings[0])),
+        ("send", r#"{"t\u202eo": 1}"#, Some(warnings[0])),
+        ("send", r#""{\"to\": \"\\u202e\"}""#, Some(warnings[0])),
+        ("send", &padded, Some(warnings[1])),
+    ];
+    for (tool, args, expected) in calls {
+        let id = run.escalates(tool, args).read()["id"].string();
+        let page = pages.get(&format!("/ui/approvals/{id}"));
+        let given = warnings.into_iter().filter(|warning| page.raw(200).contains(warning));
+        assert_eq!(Vec::from_iter(given), Vec::from_iter(expected), "{tool} {args:.40}");
+        assert!(!page.text.contains(['\u{200b}', '\u{202e}']));
+    }
+    // A call with two readings never reaches a person.
+    run.blocks("send", r#"{"to": "us", "t\u006f": "elsewhere"}"#);
+}
+
+#[test]
+fn no_position_is_too_large_to_ask_for() {
+    let outside = Receiver::accepting();
+    let (server, fill) = furnished(&outside);
+    let pages = sign_in(&server).pages;
+    for path in OF_ONE.iter().chain(&LISTS) {
+        let (joint, most) = (if path.contains('?') { '&' } else { '?' }, u64::MAX);
+        pages.get(&format!("{}{joint}page={most}&from={most}&after={most}", fill(path))).raw(200);
+    }
 }
 
 #[test]

@@ -6,7 +6,7 @@ use actix_web::http::StatusCode;
 use maud::{Markup, html};
 
 use super::frame::{Frame, Section, Theme, respond};
-use super::parts::text::text;
+use super::parts::text::message;
 use super::parts::widgets::empty;
 use super::session::Session;
 use super::sign_in;
@@ -152,10 +152,10 @@ fn failure(error: ApiError) -> Screen {
     let title = error.status.canonical_reason().unwrap_or("Error");
     let draw = move |_: &Visit| {
         let explanation = html! {
-            p { (text(&error.message, 400)) }
+            p { (message(&error.message)) }
             a.button href="/" { "Back to the overview" }
         };
-        html! { .card { (empty(title, explanation)) } }
+        html! { .card id="failure" { (empty(title, explanation)) } }
     };
     Screen { section: None, title: title.into(), draw: Box::new(draw) }
 }

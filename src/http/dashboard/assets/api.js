@@ -5,6 +5,11 @@ const PROOF = 'checkrein.proof';
 /** The half of the session that only this origin can read. */
 export const proof = () => localStorage.getItem(PROOF);
 
+const SIGNED_OUT = 'You are signed out. To keep what you typed, sign in in another tab.';
+
+/** Whether the page has something typed into it that leaving would lose. */
+export const hasUnsavedWork = () => document.querySelector('main [data-typed]') !== null;
+
 export function askToSignIn() {
   const next = encodeURIComponent(location.pathname + location.search);
   location.replace(`/sign-in?next=${next}${location.hash}`);
@@ -26,7 +31,9 @@ export async function call(route, body) {
   try {
     return await send(method, path, { 'X-Checkrein-Proof': proof() }, body);
   } catch (error) {
-    if (error.status === 401) askToSignIn();
+    if (error.status !== 401) throw error;
+    if (hasUnsavedWork() && path !== '/sign-out') throw new Error(SIGNED_OUT, { cause: error });
+    askToSignIn();
     throw error;
   }
 }
@@ -53,9 +60,9 @@ export function load(path) {
     request.onerror = request.ontimeout = () => reject(new Error('The server did not answer.'));
     request.onload = () => {
       const isSignedOut = new URL(request.responseURL).pathname === '/sign-in';
-      if (isSignedOut) askToSignIn();
+      if (isSignedOut && !hasUnsavedWork()) askToSignIn();
       if (request.status < 500 && request.response && !isSignedOut) resolve(request.response);
-      else reject(new Error('The page could not be loaded.'));
+      else reject(new Error(isSignedOut ? SIGNED_OUT : 'The page could not be loaded.'));
     };
     request.send();
   });

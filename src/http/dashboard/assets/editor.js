@@ -1,7 +1,7 @@
 // The editors of a tool, of shadow tools and of a policy bundle, and the replay of what they hold.
 
 import { call } from './api.js';
-import { confirmed, jsonOf, leaveFor, valuesOf } from './forms.js';
+import { confirmed, jsonOf, leaveFor, refuseToOverwrite, valuesOf } from './forms.js';
 import { array, members, object, pieces } from './json.js';
 
 const DAY_MS = 86_400_000;
@@ -175,7 +175,9 @@ const ACTIONS = {
 };
 
 export async function edit(form, button) {
-  if (await confirmed(button)) await ACTIONS[form.dataset.editor][button.value](form);
+  if (!(await confirmed(button))) return;
+  if (button.value === 'save') await refuseToOverwrite(form);
+  await ACTIONS[form.dataset.editor][button.value](form);
 }
 
 /** A report says nothing about what has been typed since. */
@@ -201,5 +203,5 @@ export function addRule(menu) {
   field.value = `{\n${lines.join(',\n')}\n}`;
   field.rows = Math.max(field.rows, field.value.split('\n').length + 1);
   field.focus();
-  outdateReport();
+  field.dispatchEvent(new Event('input'));
 }

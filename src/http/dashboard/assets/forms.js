@@ -3,10 +3,11 @@
 //   data-call        the method and path        data-json        the field holds JSON, not text
 //   data-body        a button's whole body      data-if-changed  send its fields only if changed
 //   data-confirm     a question to ask first    data-never-null  its fields may not be emptied
-//   data-then        a page to go to after      data-omit        a field that this button leaves out
+//   data-then        a page to go to after      data-omit        a field that it leaves out
 //   data-shows       a member of the answer to show
+//   data-shared      others may edit the same fields meanwhile
 
-import { call } from './api.js';
+import { call, load } from './api.js';
 import { checked, object } from './json.js';
 import { refresh } from './live.js';
 
@@ -21,15 +22,15 @@ export function toast(message, tone = 'bad') {
 }
 
 /** Goes to another page, which then tells `news`. */
-export function leaveFor(path, news) {
-  sessionStorage.setItem(NEWS, news);
+export function leaveFor(path, news, tone = 'good') {
+  sessionStorage.setItem(NEWS, JSON.stringify([news, tone]));
   location.assign(path);
 }
 
 export function tellNews() {
   const news = sessionStorage.getItem(NEWS);
   sessionStorage.removeItem(NEWS);
-  if (news) toast(news, 'good');
+  if (news) toast(...JSON.parse(news));
 }
 
 export function confirmed(button) {
@@ -79,6 +80,26 @@ export function valuesOf(form, omitted) {
   );
 }
 
+const servedValue = (field) =>
+  field.options ? field.querySelector('[selected]')?.value : field.defaultValue;
+
+/** Others' values that have been shown, and so may be replaced. */
+const known = new WeakMap();
+
+/** Throws if someone else has changed a field that this form changes too. */
+export async function refuseToOverwrite(form) {
+  const page = await load(location.href);
+  for (const field of fieldsOf(form).filter(isChanged)) {
+    const fresh = page.querySelector(`main [name="${field.name}"]`);
+    if (!fresh) throw new Error('Someone has removed or renamed this since you opened it.');
+    const theirs = servedValue(fresh);
+    if (theirs === (known.get(field) ?? servedValue(field))) continue;
+    known.set(field, theirs);
+    const warning = 'Someone has changed this since you opened it. Saving again replaces theirs:';
+    throw Object.assign(new Error(warning), { field, theirs: theirs || '(empty)' });
+  }
+}
+
 /** The field that a message names first, as in `tools[2].policy.max_value` or `args`. */
 function culprit(form, message) {
   const place = ({ name }) => message.search(new RegExp(`([\`.]|: )${name}[\`.[ ]`));
@@ -100,6 +121,9 @@ function showProblem(form, error) {
   const piece = (text, at) =>
     at % 2 ? Object.assign(document.createElement('code'), { textContent: text }) : text;
   note.replaceChildren(...error.message.split('`').map(piece));
+  if (error.theirs) {
+    note.append(Object.assign(document.createElement('pre'), { textContent: error.theirs }));
+  }
   note.scrollIntoView({ block: 'center' });
 }
 
@@ -123,11 +147,16 @@ export async function attempt(form, work) {
 
 export async function submit(form, button) {
   const { call: route, omit, then, shows } = { ...form.dataset, ...button?.dataset };
-  const response = await call(route, object(valuesOf(form, omit)));
+  const body = object(valuesOf(form, omit));
+  if ('shared' in form.dataset) await refuseToOverwrite(form);
+  const answer = await (await call(route, body)).json();
+  if (then && answer.status === 'halted') {
+    return leaveFor(then, 'Saved, but the run is still at a cap and has not resumed.', 'warn');
+  }
   if (then) return leaveFor(then, 'Saved.');
   if (shows) {
     const place = form.querySelector('[data-shown]');
-    place.textContent = (await response.json())[shows];
+    place.textContent = answer[shows];
     place.parentElement.hidden = false;
     form.reset();
   }

@@ -1,23 +1,30 @@
 // Keeps the page current. The server says that something changed; the page is fetched again, and
 // only what differs is touched, so focus, selection and opened rows stay as they are.
 
-import { load, proof } from './api.js';
+import { hasUnsavedWork, load, proof } from './api.js';
 import { localize } from './time.js';
 
 const REST_MS = 1000;
 const IDLE_MS = 30_000;
 const RECONNECT_MS = 2000;
+const HOLD_MS = 3000;
 
 let shownMark = document.body.dataset.mark;
 let latestMark = shownMark;
 let isCatchingUp = false;
 let lastAsked = 0;
+/** The list that the pointer is moving over: `{ rows, timer, isBehind }`. */
+let held;
 
 const kind = (node) => `${node.nodeName}#${node.id ?? ''}`;
 
 function morph(node, fresh) {
   if (node.nodeType !== Node.ELEMENT_NODE) {
     if (node.nodeValue !== fresh.nodeValue) node.nodeValue = fresh.nodeValue;
+    return;
+  }
+  if (node === held?.rows) {
+    held.isBehind = true;
     return;
   }
   if (node.hasAttribute('data-keep') && fresh.hasAttribute('data-keep')) return;
@@ -45,12 +52,32 @@ function morph(node, fresh) {
   }
 }
 
+/** Keeps a list still while the pointer moves over it, so that a click meets its row. */
+export function hold(rows) {
+  clearTimeout(held?.timer);
+  if (held?.rows !== rows) {
+    if (held?.isBehind) refresh().catch(() => {});
+    held = rows && { rows };
+  }
+  if (held) held.timer = setTimeout(hold, HOLD_MS, null);
+}
+
+/** A long run's timeline stops following its end while a step is being read. */
+function address() {
+  const url = new URL(location.href);
+  const first = document.querySelector('.timeline:has([data-load][open]) > li');
+  if (first) url.searchParams.set('from', first.id.replace('step-', ''));
+  return url;
+}
+
 export async function refresh() {
   const asked = ++lastAsked;
-  const page = await load(location.href);
+  const page = await load(address());
   if (asked !== lastAsked) return;
   localize(page);
-  for (const id of ['main', 'sections']) {
+  // An edit outlasts the removal or renaming of what it is about.
+  const keepsEdit = hasUnsavedWork() && page.getElementById('failure');
+  for (const id of keepsEdit ? ['sections'] : ['main', 'sections']) {
     morph(document.getElementById(id), page.getElementById(id));
   }
   shownMark = page.body.dataset.mark;

@@ -4,8 +4,11 @@ import { askToSignIn, download, proof, signIn, signOut } from './api.js';
 import { addRule, edit, outdateReport } from './editor.js';
 import { attempt, isChanged, press, submit, tellNews, toast } from './forms.js';
 import { onKey } from './keyboard.js';
-import { fill, stayLive } from './live.js';
+import { fill, hold, stayLive } from './live.js';
 import { format, localize } from './time.js';
+
+/** Long enough that the second half of a double click, begun on another page, approves nothing. */
+const ARMING_MS = 500;
 
 function on(type, selector, handle) {
   const listener = async (event) => {
@@ -75,6 +78,7 @@ function openApp() {
   document
     .querySelector('#sections [aria-current]')
     ?.scrollIntoView({ block: 'nearest', inline: 'center' });
+  setTimeout(() => document.querySelector('[data-arms]')?.removeAttribute('disabled'), ARMING_MS);
   document.addEventListener('keydown', onKey);
   on('submit', 'form[data-editor]', (form, event) => {
     event.preventDefault();
@@ -92,10 +96,13 @@ function openApp() {
   on('click', '#show-shortcuts', () => document.getElementById('shortcuts').showModal());
   on('change', '.filters select', (menu) => menu.form.requestSubmit());
   on('change', '#add-rule', addRule);
+  on('input', '[data-keep]:not(.filters)', (kept) => (kept.dataset.typed = ''));
+  on('reset', '[data-typed]', (form) => delete form.dataset.typed);
   on('input', '[data-editor]', outdateReport);
   on('input', '[name=args]', (field) => field.form.classList.toggle('edited', isChanged(field)));
   on('toggle', 'details[data-load][open]', fill);
   on('pointerover', 'body', showTip);
+  on('pointermove', 'body', (_, { target }) => hold(target.closest('tbody:has([data-row])')));
 }
 
 const door = document.getElementById('sign-in');

@@ -93,6 +93,11 @@ pub fn may_edit(visit: &Visit, agent: &Agent) -> bool {
     visit.may::<Administer>() && !agent.settings.deleted
 }
 
+pub fn shadowed_tools(agent: &Agent) -> HashSet<&str> {
+    let patches = agent.settings.shadow.iter().flat_map(|shadow| &shadow.patches);
+    patches.map(|patch| patch.name.as_str()).collect()
+}
+
 fn kill_switch(Agent { id, settings, .. }: &Agent) -> Markup {
     let (call, name) = (format!("PATCH /agents/{id}"), plain(&settings.name, 60));
     html! {
@@ -144,9 +149,7 @@ fn tools(agent: &Agent, json: &str) -> Markup {
     if tools.is_empty() {
         return empty("No tools yet", "Register one to check its arguments and give it rules.");
     }
-    let editor = path(agent.id) + "/tool";
-    let patches = agent.settings.shadow.iter().flat_map(|shadow| &shadow.patches);
-    let shadowed = HashSet::<&str>::from_iter(patches.map(|patch| patch.name.as_str()));
+    let (editor, shadowed) = (path(agent.id) + "/tool", shadowed_tools(agent));
     html! {
         table { tbody {
             @for tool in tools {
@@ -215,7 +218,12 @@ fn violation(name: &str, rule: &str) -> String {
             format!("if {subject} totals over {} {period}{by}", part("limit"))
         }
         "max_repeats" => format!("past {rule} equal calls"),
-        "requires_prior" => format!("unless `{}` came first", part("tool")),
+        "requires_prior" if matches!(&*part("same"), "" | "[]") => {
+            format!("unless `{}` came first", part("tool"))
+        }
+        "requires_prior" => {
+            format!("unless `{}` came first with the same {}", part("tool"), part("same"))
+        }
         _ => format!("by {name}"),
     }
 }

@@ -12,9 +12,9 @@ use crate::http::dashboard::frame::Section;
 use crate::http::dashboard::parts::format::{ago, time};
 use crate::http::dashboard::parts::forms::{Field, problem};
 use crate::http::dashboard::parts::icons::Icon;
-use crate::http::dashboard::parts::json::{exact, hides_something};
+use crate::http::dashboard::parts::json::{exact, hides_something, is_cut};
 use crate::http::dashboard::parts::steps::Steps;
-use crate::http::dashboard::parts::text::{message, plain, prose, text};
+use crate::http::dashboard::parts::text::{message, misleads, plain, prose, text};
 use crate::http::dashboard::parts::widgets::{agent_link, badge, card, part, subject_heading};
 use crate::http::dashboard::visit::{Shown, Visit, screen};
 
@@ -34,7 +34,7 @@ pub async fn show(visit: Visit) -> Shown {
         false => engine.approvals(caller, pending, Window { skip: 0, take: 1 }).await?.items.pop(),
     };
     screen(Section::Approvals, approval.tool_name.clone(), move |visit| {
-        let title = html! { span.mono { (text(&approval.tool_name, 1000)) } };
+        let title = html! { span.mono.whole { (text(&approval.tool_name, 1000)) } };
         let about = html! {
             (badge(approval.status().name()))
             (agent_link(visit, approval.agent))
@@ -43,7 +43,11 @@ pub async fn show(visit: Visit) -> Shown {
         };
         let whole_run = html! { a href=(runs::path(run)) { "Open the run" } };
         let lead_up = html! {
-            .padded { (part("Run", html! { p { (runs::title(&trace.run)) } })) }
+            .padded {
+                (part("Run", html! {
+                    p { (runs::status(&trace.run.run)) " " (runs::title(&trace.run)) }
+                }))
+            }
             (steps.list())
         };
         html! {
@@ -83,12 +87,12 @@ fn call(approval: &Approval) -> Markup {
                 p { code.rule { (text(&approval.rule, 200)) } (message(&approval.reason)) }
                 @if let Some(said) = &approval.message { p { (prose(said, 2000)) } }
             }))
-            @if hides_something(approval.args.text()) {
+            @if misleads(&approval.tool_name) || hides_something(approval.args.text()) {
                 p.notice.bad {
                     (Icon::Alert)
                     span {
                         "This call holds hidden or direction-changing characters. They are spelt \
-                            out and marked below."
+                            out and marked."
                     }
                 }
             }
@@ -107,8 +111,10 @@ fn decision_form(visit: &Visit, approval: &Approval) -> Markup {
     let call = |verb| format!("POST /agent-approvals/{}/{verb}", approval.id);
     let hint = "The edit must still pass the tool's schema and its blocking rules.";
     let args = Field { name: "args", label: "Arguments", hint, json: Some(approval.args.text()) };
+    let is_partly_shown = is_cut(approval.args.text());
     html! {
-        form.card.padded id="decision" data-keep {
+        // A browser that refilled the fields on a reload would bring back an edit unseen.
+        form.card.padded id="decision" method="dialog" autocomplete="off" data-keep {
             // Enter in a field presses a form's first button, and must decide nothing.
             button disabled hidden {}
             h2 { "Your decision" }
@@ -135,12 +141,20 @@ fn decision_form(visit: &Visit, approval: &Approval) -> Markup {
                     }
                 }
             }
+            @if is_partly_shown {
+                label.field.flag {
+                    input type="checkbox" required;
+                    span { "I have read the whole call" }
+                    small { "This page shows only its start. Download it to see the rest." }
+                }
+            }
             (problem())
             .actions.even {
-                button.button.danger data-call=(call("deny")) data-omit="args" {
+                button.button.danger data-call=(call("deny")) data-omit="args"
+                    formnovalidate[is_partly_shown] {
                     (Icon::Blocked) "Deny"
                 }
-                button.button.primary data-call=(call("approve")) {
+                button.button.primary data-call=(call("approve")) disabled data-arms {
                     (Icon::Check) span { "Approve" span.if-edited { " as edited" } }
                 }
             }

@@ -2,8 +2,9 @@
 
 use maud::{Markup, html};
 
+use super::{agent, runs};
 use crate::domain::access::Administer;
-use crate::domain::budget::{Budget, Cost, HaltReason};
+use crate::domain::budget::{Budget, Cost, HaltReason, Scope};
 use crate::domain::money::Money;
 use crate::domain::run::Run;
 use crate::domain::spending::{SharedBudget, Standing};
@@ -84,8 +85,8 @@ pub fn of_run(visit: &Visit, run: &Run) -> Markup {
 }
 
 fn top_up(visit: &Visit, run: &Run) -> Markup {
-    let is_at_cap = run.status.halt_reason().is_some_and(HaltReason::is_cap);
-    let resumes = is_at_cap && run.execution.is_none();
+    let reason = run.status.halt_reason();
+    let resumes = reason.is_some_and(HaltReason::is_cap) && run.execution.is_none();
     let caps = [
         ("max_steps", "Steps", run.budget.steps.map(|cap| cap.to_string())),
         ("max_tokens", "Tokens", run.budget.tokens.map(|cap| cap.to_string())),
@@ -93,16 +94,39 @@ fn top_up(visit: &Visit, run: &Run) -> Markup {
     ];
     html! {
         @if run.is_running() || resumes {
-            details.edit id=(if resumes { "resume" } else { "top-up" }) data-keep {
+            details.edit id="top-up" {
                 summary { @if resumes { "Top up and resume" } @else { "Change the caps" } }
                 form.stack data-call={ "POST /agent-runs/" (run.id.to_string()) "/budget" }
-                    data-then=(visit.path) data-if-changed {
-                    @for (name, label, cap) in &caps {
-                        (Field { name, label, hint: "", json: cap.as_deref() }.number("No cap"))
+                    method="dialog" data-then=(visit.path) data-if-changed data-shared {
+                    @if let Some(scope) = reason.and_then(HaltReason::scope) {
+                        p.hint { (lift_first(run, scope)) }
                     }
-                    (problem())
+                    // What is being typed outlasts the run reaching its cap.
+                    .stack data-keep {
+                        @for (name, label, cap) in &caps {
+                            (Field { name, label, hint: "", json: cap.as_deref() }.number("No cap"))
+                        }
+                        (problem())
+                    }
                     button.button.primary { @if resumes { "Save and resume" } @else { "Save" } }
                 }
+            }
+        }
+    }
+}
+
+/// For a run that met a cap which is not its own.
+fn lift_first(run: &Run, scope: Scope) -> Markup {
+    html! {
+        "Its own caps did not stop it. "
+        @match (scope, run.parent()) {
+            (Scope::Ancestor, Some(parent)) => {
+                "First top up the runs above it, from " (runs::link(parent)) "."
+            }
+            _ => {
+                "First raise "
+                a href={ (agent::path(run.agent)) "/settings" } { "the shared budget" }
+                ", or wait until it renews."
             }
         }
     }

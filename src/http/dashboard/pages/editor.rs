@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::agent::{AgentPage, may_edit, path};
+use super::agent::{AgentPage, may_edit, path, shadowed_tools};
 use crate::domain::Error;
 use crate::domain::agent::Agent;
 use crate::engine::ExecutionFilter;
@@ -48,6 +48,7 @@ pub async fn tool(visit: Visit) -> Shown {
         let (tool, is_editable) = (stored.unwrap_or(NEW_TOOL), may_edit(visit, agent));
         let input = |name, label, hint| Field { name, label, hint, json: field(tool, name) };
         let actions = [("block", "Block the call"), ("escalate", "Ask a person")];
+        let replaces = name.as_deref().is_some_and(|name| shadowed_tools(agent).contains(name));
         html! {
             .pair.editor id="editor" data-keep {
                 form.card.padded id="tool" data-editor="tool" data-agent=(agent.id.to_string())
@@ -98,7 +99,11 @@ pub async fn tool(visit: Visit) -> Shown {
                                         "Remove"
                                     }
                             }
-                            button.button value="shadow" { "Try in shadow" }
+                            button.button value="shadow"
+                                data-confirm=[replaces.then_some("Replace this tool's shadow?")]
+                                data-consequence="What is being tried now gives way to your edit." {
+                                "Try in shadow"
+                            }
                         }))
                     }
                 }

@@ -79,7 +79,7 @@ pub async fn show(visit: Visit) -> Shown {
                 ))
             }
             (trends.charts(visit))
-            .pair {
+            .pair.now {
                 (card("Awaiting approval", html! { a href=(inbox) { "Open the inbox" } }, waiting))
                 (card(
                     "Live runs",

@@ -15,6 +15,7 @@ use crate::http::ApiError;
 use crate::http::dashboard::approval_path;
 use crate::http::dashboard::frame::Section;
 use crate::http::dashboard::parts::format::{ago, count, counted, time};
+use crate::http::dashboard::parts::forms::{filters, search};
 use crate::http::dashboard::parts::icons::Icon;
 use crate::http::dashboard::parts::steps::Steps;
 use crate::http::dashboard::parts::text::{prose, text};
@@ -52,7 +53,13 @@ pub async fn timeline(visit: Visit) -> Shown {
         ];
         let summary = format!("Steps {}–{} of {}", count(start), count(end - 1), count(length));
         let pager = html! { @if end - start < length { (steppers(&summary, &links)) } };
-        html! { (pager) (steps.list()) (pager) }
+        html! {
+            @if end - start < length {
+                .jump { (filters(visit, &[], search(visit, "from", "Go to step"))) (pager) }
+            }
+            (steps.list())
+            (pager)
+        }
     })
 }
 
@@ -87,7 +94,10 @@ impl RunPage {
                 (runs::status(run))
                 (agent_link(visit, run.agent))
                 span { "Started " (ago(run.started_at)) }
-                span { (runs::duration(visit, run)) }
+                span {
+                    @if run.is_running() { "Running for " } @else { "Took " }
+                    (runs::duration(visit, run))
+                }
             };
             html! {
                 (subject_heading(list, runs::title(labelled), about, halt_button(visit, run)))

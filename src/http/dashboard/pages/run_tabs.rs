@@ -124,7 +124,7 @@ fn event_line(execution: &LabelledRun, event: &Event) -> Markup {
         _ => "plain",
     };
     let elapsed = event.at.since(execution.run.started_at);
-    let said =
+    let [target, rule, said @ ..] =
         ["target", "rule_id", "reason", "decided_by"].map(|name| string_field(payload, name));
     html! {
         li id={ "event-" (event.seq) } {
@@ -135,6 +135,8 @@ fn event_line(execution: &LabelledRun, event: &Event) -> Markup {
                     span.what {
                         span.title {
                             strong.mono { (kind) }
+                            @if let Some(target) = &target { code { (text(target, 80)) } }
+                            @if let Some(rule) = &rule { code.rule { (text(rule, 60)) } }
                             @for said in said.iter().flatten() { span.faint { (text(said, 80)) } }
                         }
                         span.figures { span.offset { "+" (span(elapsed)) } }

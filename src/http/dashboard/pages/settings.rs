@@ -24,8 +24,8 @@ pub async fn show(visit: Visit) -> Shown {
             None => "Signs each webhook. None is set.",
         };
         html! {
-            form.card.padded.narrow id="settings" data-keep data-call=[call]
-                data-then=(visit.path) {
+            form.card.padded.narrow id="settings" method="dialog" data-keep data-shared
+                data-call=[call] data-then=(visit.path) {
                 fieldset disabled[!may_edit(visit, agent)] data-if-changed {
                     (input("description", "Description", "").text())
                     h2 { "Each run" }

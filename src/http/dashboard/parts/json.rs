@@ -10,9 +10,9 @@ use serde::de::{MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::format::bytes;
-use super::text::{LAYOUT, Revealed, prose};
+use super::text::{Revealed, misleads, prose};
 use crate::domain::json::{member, string_lossy};
-use crate::domain::visible::{Unseen, escaped};
+use crate::domain::visible::escaped;
 
 /// Of one value's markup. Past this the page offers a download.
 const SHOWN_BYTES: usize = 256 << 10;
@@ -157,6 +157,11 @@ pub fn exact(json: &str, source: &str) -> Markup {
     }
 }
 
+/// Whether `exact` shows only its start.
+pub fn is_cut(json: &str) -> bool {
+    !highlighted(json, SHOWN_BYTES, false).1
+}
+
 /// Text that keeps its line breaks.
 pub fn writing(text: &str, source: &str) -> Markup {
     html! {
@@ -211,6 +216,9 @@ fn asked_for(json: &str) -> Option<String> {
 /// The start of what `readable` would show.
 pub fn gist(json: &str, max_bytes: usize) -> Markup {
     match speech(prefix(json, GIST_READ_BYTES)) {
+        Some(said) if said.starts_with("{\"") || said.starts_with("[{") => {
+            html! { code.json { (prose(&said, max_bytes)) } }
+        }
         Some(said) => prose(&said, max_bytes),
         None => match asked_for(json) {
             Some(tools) => html! { "Asks for " code { (prose(&tools, max_bytes)) } },
@@ -221,8 +229,7 @@ pub fn gist(json: &str, max_bytes: usize) -> Markup {
 
 /// Whether a key or a string has a character that could mislead its reader.
 pub fn hides_something(json: &str) -> bool {
-    let misleads = |c| !LAYOUT.contains(&c) && Unseen::of(c).is_some();
-    Tokens(json).filter_map(string_lossy).any(|value| value.chars().any(misleads))
+    Tokens(json).filter_map(string_lossy).any(|value| misleads(&value))
 }
 
 /// Whether they differ in nothing but white space.

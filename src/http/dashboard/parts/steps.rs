@@ -140,6 +140,7 @@ impl Steps {
                     span.gist.answer[report.input.is_some()] { (gist(output.text(), 200)) }
                 }
                 span.figures {
+                    @if let Some(latency) = latency(step) { span { "took " (span(latency)) } }
                     @if report.tokens > 0 { span { (counted(report.tokens, "token")) } }
                     @if report.cost != Money::default() { span { (usd(report.cost)) } }
                     span.offset { "+" (span(step.at.since(self.started_at))) }
@@ -160,7 +161,6 @@ impl Steps {
             ("Retries", &report.retry_log),
             ("Usage", &report.usage().cloned()),
         ];
-        let latency = report.latency_ms.and_then(|ms| Duration::try_from_secs_f64(ms / 1e3).ok());
         html! {
             @if let Some(ruling) = step.ruling() {
                 @if let Cause::InvalidArgs(errors) = &ruling.objection.cause {
@@ -185,7 +185,7 @@ impl Steps {
             p.meta {
                 span { (kind_name(report.kind)) }
                 (time(step.at, "full"))
-                @if let Some(latency) = latency { span { "Took " (span(latency)) } }
+                @if let Some(latency) = latency(step) { span { "Took " (span(latency)) } }
                 @if let Some(ruling) = step.ruling() {
                     span { "Judged by version " (count(ruling.agent_version)) }
                 }
@@ -194,6 +194,10 @@ impl Steps {
             }
         }
     }
+}
+
+fn latency(step: &Step) -> Option<Duration> {
+    Duration::try_from_secs_f64(step.report.latency_ms? / 1e3).ok()
 }
 
 fn why(rule: Option<&str>, reason: &str) -> Markup {

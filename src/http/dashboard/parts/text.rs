@@ -6,9 +6,14 @@ use crate::domain::json::shorten;
 use crate::domain::visible::{Unseen, escaped};
 
 /// Spelt out in a value, but no cause for alarm.
-pub const LAYOUT: [char; 3] = ['\n', '\r', '\t'];
+const LAYOUT: [char; 3] = ['\n', '\r', '\t'];
 /// Layout, and what ordinary writing and emoji are full of.
 const USUAL_IN_PROSE: [char; 6] = ['\n', '\r', '\t', '\u{a0}', '\u{200d}', '\u{fe0f}'];
+
+/// Whether it has a character that could mislead its reader.
+pub fn misleads(text: &str) -> bool {
+    text.chars().any(|c| !LAYOUT.contains(&c) && Unseen::of(c).is_some())
+}
 
 /// A name or a value, where every character counts.
 pub fn text(text: &str, max_chars: usize) -> Markup {
