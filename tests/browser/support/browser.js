@@ -1,12 +1,13 @@
-// One browser for a file's tests, and a server and a clean profile for each test.
+// One browser for all tests, and a server and a clean profile for each test.
 
 import assert from 'node:assert/strict';
-import { after, test } from 'node:test';
+import { after, before, describe, test } from 'node:test';
 import { chromium } from 'playwright-core';
 import { ADMIN_KEY, Server } from './server.js';
 
 export const launch = () => chromium.launch({ executablePath: process.env.CHROMIUM });
 
+const SCENARIOS = [];
 let browser;
 
 export async function signIn(page, key = ADMIN_KEY) {
@@ -27,22 +28,30 @@ export async function confirm(page, name) {
 }
 
 /** A scenario fails if a page throws, opens an alert or breaks the content policy. */
-export function scenarios() {
-  after(() => browser?.close());
-  return (name, play, options = {}) =>
-    test(name, async (t) => {
-      browser ??= await launch();
-      const server = await new Server().start();
-      const context = await browser.newContext({ baseURL: server.url, ...options });
-      t.after(() => context.close().finally(() => server.stop()));
-      context.setDefaultTimeout(20_000);
-      const [page, troubles] = [await context.newPage(), []];
-      page.on('pageerror', (error) => troubles.push(error.message));
-      page.on('dialog', (dialog) => troubles.push('an alert') && dialog.dismiss());
-      page.on('console', (line) => {
-        if (/Content.Security.Policy|Trusted/i.test(line.text())) troubles.push(line.text());
-      });
-      await play({ server, page, context });
-      assert.deepEqual(troubles, []);
-    });
+export function scenario(name, play, options = {}) {
+  SCENARIOS.push([name, (t) => playAlone(t, play, options)]);
+}
+
+/** Scenarios mostly wait for live updates, so several share one browser at a time. */
+export function playAll() {
+  describe('the dashboard', { concurrency: 4 }, () => {
+    before(async () => (browser = await launch()));
+    after(() => browser?.close());
+    for (const [name, body] of SCENARIOS) test(name, body);
+  });
+}
+
+async function playAlone(t, play, options) {
+  const server = await new Server().start();
+  const context = await browser.newContext({ baseURL: server.url, ...options });
+  t.after(() => context.close().finally(() => server.stop()));
+  context.setDefaultTimeout(60_000);
+  const [page, troubles] = [await context.newPage(), []];
+  page.on('pageerror', (error) => troubles.push(error.message));
+  page.on('dialog', (dialog) => troubles.push('an alert') && dialog.dismiss());
+  page.on('console', (line) => {
+    if (/Content.Security.Policy|Trusted/i.test(line.text())) troubles.push(line.text());
+  });
+  await play({ server, page, context });
+  assert.deepEqual(troubles, []);
 }

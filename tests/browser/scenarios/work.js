@@ -1,11 +1,10 @@
 // What people come to the dashboard to do.
 
 import assert from 'node:assert/strict';
-import { button, confirm, scenarios, sees, signIn } from './support/browser.js';
-import { populate } from './support/sample.js';
-import { until } from './support/server.js';
+import { button, confirm, scenario, sees, signIn } from '../support/browser.js';
+import { populate } from '../support/sample.js';
+import { until } from '../support/server.js';
 
-const scenario = scenarios();
 const PHONE = { viewport: { width: 375, height: 740 }, isMobile: true, hasTouch: true };
 const BIG = '9007199254740993';
 

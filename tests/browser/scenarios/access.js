@@ -1,11 +1,9 @@
 // Who gets in, what they may do, and what hostile text and other sites cannot.
 
 import assert from 'node:assert/strict';
-import { button, confirm, scenarios, sees, signIn } from './support/browser.js';
-import { populate } from './support/sample.js';
-import { ADMIN_KEY } from './support/server.js';
-
-const scenario = scenarios();
+import { button, confirm, scenario, sees, signIn } from '../support/browser.js';
+import { populate } from '../support/sample.js';
+import { ADMIN_KEY } from '../support/server.js';
 
 scenario('signing in leads back to the page that was asked for', async ({ page, context }) => {
   await page.goto('/ui/runs?status=halted');

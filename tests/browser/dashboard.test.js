@@ -1,0 +1,6 @@
+import './scenarios/access.js';
+import './scenarios/races.js';
+import './scenarios/work.js';
+import { playAll } from './support/browser.js';
+
+playAll();
