@@ -1,11 +1,8 @@
 //! A request before anything is known of its sender: its path, and its body within the limits.
 
-use std::future::poll_fn;
-use std::mem;
 use std::rc::Rc;
 use std::str::FromStr;
 use std::sync::Arc;
-use std::task::Poll;
 
 use actix_web::HttpRequest;
 use actix_web::dev::Payload;
@@ -13,7 +10,7 @@ use actix_web::error::PayloadError;
 use actix_web::http::StatusCode;
 use actix_web::http::header::CONTENT_LENGTH;
 use bytes::{Bytes, BytesMut};
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Duration, Instant, timeout, timeout_at};
 
@@ -137,7 +134,7 @@ impl Incoming {
         // Nearly every body has arrived with its headers, and so needs no timer and no copy.
         let mut first = None;
         if declared.is_some_and(|length| length <= SMALL_BODY.min(self.limits().body_bytes)) {
-            first = self.first_chunk().await;
+            first = self.payload.next().now_or_never().flatten();
             if let Some(Ok(whole)) =
                 first.take_if(|first| first.as_ref().ok().map(Bytes::len) == declared)
             {
@@ -146,21 +143,6 @@ impl Incoming {
         }
         self.waited = true;
         Box::pin(waiting_for(self.request.clone(), self.read_slowly(declared, first))).await
-    }
-
-    /// Actix calls a handler once before it hands over the bytes that came with the headers, and
-    /// again straight after. So this looks twice, and does not wait.
-    async fn first_chunk(&mut self) -> Option<Result<Bytes, PayloadError>> {
-        let mut looked = false;
-        poll_fn(|context| match self.payload.poll_next_unpin(context) {
-            Poll::Pending if mem::replace(&mut looked, true) => Poll::Ready(None),
-            Poll::Pending => {
-                context.waker().wake_by_ref();
-                Poll::Pending
-            }
-            ready => ready,
-        })
-        .await
     }
 
     pub fn waited_for_body(&self) -> bool {
@@ -172,15 +154,19 @@ impl Incoming {
         declared: Option<usize>,
         mut next: Option<Result<Bytes, PayloadError>>,
     ) -> Result<Bytes, ApiError> {
-        // Memory is charged as bytes arrive, so that a mere promise of a large body holds none.
         self.refuse_if_too_large(declared.unwrap_or(0))?;
-        let mut body = BytesMut::with_capacity(declared.unwrap_or(0));
+        let mut body = BytesMut::new();
         let (started, patience) = (Instant::now(), self.shared.options.client_timeout);
         loop {
             if let Some(chunk) = next {
                 let chunk = chunk
                     .map_err(|why| ApiError::invalid(format!("the body is cut short: {why}")))?;
-                self.make_room(body.len() + chunk.len()).await?;
+                // A mere promise of a large body holds no memory. One that is really coming takes all
+                // of its share at once, or many could each hold a part and wait for the rest.
+                let arrived = body.len() + chunk.len();
+                let needed = declared.filter(|_| arrived > SMALL_BODY).unwrap_or(0).max(arrived);
+                self.make_room(needed).await?;
+                body.reserve(needed - body.len());
                 body.extend_from_slice(&chunk);
             }
             let earned = Duration::from_secs((body.len() / SLOWEST_BYTES_PER_SECOND) as u64);
