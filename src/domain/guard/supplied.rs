@@ -16,40 +16,94 @@ pub struct ToolSchema {
     pub schema: Json,
 }
 
+/// A compiled schema can take fifty times its text, and any agent may give one to every run. So
+/// past this much text, a schema is compiled afresh for each call.
+const MOST_BYTES_KEPT_COMPILED: usize = 256 << 10;
+
 /// By the tool's exact name.
 #[derive(Debug)]
-pub struct SuppliedSchemas(HashMap<String, Result<Schema, String>>);
+pub struct SuppliedSchemas(HashMap<String, Supplied>);
+
+#[derive(Debug)]
+enum Supplied {
+    Compiled(Box<Schema>),
+    Text(Json),
+    Unusable(String),
+}
+
+impl Supplied {
+    fn compile(schema: &Json) -> Self {
+        match Schema::compile(schema) {
+            Ok(schema) => Self::Compiled(Box::new(schema)),
+            Err(problem) => Self::Unusable(format!("schema {problem}")),
+        }
+    }
+
+    fn check(&self, name: &str, args: &Json) -> Result<(), Objection> {
+        match self {
+            Self::Unusable(why) => Err(unusable_tool(name, why)),
+            Self::Text(schema) => Self::compile(schema).check(name, args),
+            Self::Compiled(schema) => {
+                let args = Args::new(Some(args));
+                let args = args.read_object().map_err(|error| invalid_args(name, vec![error]))?;
+                schema.validate_document(&args).map_err(|errors| invalid_args(name, errors))
+            }
+        }
+    }
+}
 
 impl SuppliedSchemas {
     /// A schema that does not compile blocks every call of its tool, as does a name given twice.
     pub fn compile(schemas: &[ToolSchema]) -> Self {
-        let mut compiled = HashMap::default();
+        let (mut all, mut room) = (HashMap::default(), MOST_BYTES_KEPT_COMPILED);
         for ToolSchema { name, schema } in schemas {
-            let schema = match compiled.contains_key(name) {
-                true => Err("the name is given twice".into()),
-                false => Schema::compile(schema).map_err(|problem| format!("schema {problem}")),
+            let supplied = match (Supplied::compile(schema), room.checked_sub(schema.text().len()))
+            {
+                _ if all.contains_key(name) => Supplied::Unusable("the name is given twice".into()),
+                (Supplied::Compiled(_), None) => Supplied::Text(schema.clone()),
+                (supplied, left) => {
+                    room = left.unwrap_or(room);
+                    supplied
+                }
             };
-            compiled.insert(name.clone(), schema);
+            all.insert(name.clone(), supplied);
         }
-        Self(compiled)
+        Self(all)
     }
 
     /// Why the schema of this name is unusable, if it is.
     pub fn problem(&self, name: &str) -> Option<&str> {
-        self.0.get(name)?.as_ref().err().map(String::as_str)
+        if let Supplied::Unusable(why) = self.0.get(name)? { Some(why) } else { None }
     }
 
     pub fn is_slow(&self, name: &str, args: &Json) -> bool {
         let bytes = args.text().len();
-        matches!(self.0.get(name), Some(Ok(schema)) if bytes > QUICK_BYTES || schema.is_slow(bytes))
+        match self.0.get(name) {
+            Some(Supplied::Compiled(schema)) => bytes > QUICK_BYTES || schema.is_slow(bytes),
+            Some(Supplied::Text(_)) => true,
+            Some(Supplied::Unusable(_)) | None => false,
+        }
     }
 
     /// `None` if there is no schema of this name.
     pub fn check(&self, name: &str, args: &Json) -> Option<Result<(), Objection>> {
-        let (schema, args) = (self.0.get(name)?, Args::new(Some(args)));
-        Some(schema.as_ref().map_err(|why| unusable_tool(name, why)).and_then(|schema| {
-            let args = args.read_object().map_err(|error| invalid_args(name, vec![error]))?;
-            schema.validate_document(&args).map_err(|errors| invalid_args(name, errors))
-        }))
+        Some(self.0.get(name)?.check(name, args))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_schema_too_large_to_keep_compiled_is_still_enforced() {
+        let schema =
+            json!({"required": ["n"], "description": "x".repeat(MOST_BYTES_KEPT_COMPILED)}).into();
+        let schemas = SuppliedSchemas::compile(&[ToolSchema { name: "big".into(), schema }]);
+        assert!(matches!(schemas.0["big"], Supplied::Text(_)));
+        assert_eq!(schemas.check("big", &json!({"n": 1}).into()), Some(Ok(())));
+        assert!(schemas.check("big", &Json::empty_object()).unwrap().is_err());
     }
 }
