@@ -32,8 +32,8 @@ use std::sync::Arc;
 
 pub use api::{Analytics, Begun, Extracted, NewExtraction, Recording, SavedSchema};
 pub use api::{
-    Announcement, BatchAnswer, BatchItem, Claim, Export, NewKey, Outgoing, Resumed, SavedAgent,
-    Signer, Trace, Viewer,
+    Announcement, BatchAnswer, BatchItem, Claim, Export, Listing, NewKey, Outgoing, Resumed,
+    SavedAgent, Signer, Trace, Viewer,
 };
 pub use deltas::{Delta, Listening};
 pub use error::{Error, Result};

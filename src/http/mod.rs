@@ -10,6 +10,7 @@ mod error;
 mod execute;
 mod fields;
 mod incoming;
+mod listing;
 mod metrics;
 mod openapi;
 mod operations;

@@ -27,7 +27,7 @@ impl ExecutionFilter {
 }
 
 impl View {
-    fn execution_ordinals(
+    pub fn execution_ordinals(
         &self,
         project: ProjectId,
         filter: &ExecutionFilter,

@@ -241,7 +241,11 @@ impl View {
 /// Approvals and webhooks.
 impl View {
     pub fn approval(&self, id: ApprovalId) -> Result<Option<Approval>, Error> {
-        Ok(self.get(APPROVALS, &Key::of(id))?.filter(|approval| approval.id == id))
+        Ok(self.approval_at(id.ordinal())?.filter(|approval| approval.id == id))
+    }
+
+    pub fn approval_at(&self, ordinal: u64) -> Result<Option<Approval>, Error> {
+        self.get(APPROVALS, &Key::number(ordinal))
     }
 
     pub fn open_approvals(&self, run: RunId) -> Result<Vec<Approval>, Error> {
@@ -255,6 +259,15 @@ impl View {
         filter: ApprovalFilter,
         window: Window,
     ) -> Result<Page<Approval>, Error> {
+        self.approval_ordinals(project, filter, window)?.load(|key| self.require(APPROVALS, &key))
+    }
+
+    pub fn approval_ordinals(
+        &self,
+        project: ProjectId,
+        filter: ApprovalFilter,
+        window: Window,
+    ) -> Result<Page<u64>, Error> {
         let tags = [
             filter.run.map(|run| Tag::ApprovalOfRun(run.ordinal())),
             filter.status.map(Tag::ApprovalIn),
@@ -263,7 +276,7 @@ impl View {
             Some(Tag::ApprovalOfProject(project.ordinal())),
         ];
         let tags: Vec<_> = tags.into_iter().flatten().collect();
-        select(self, &tags, window)?.load(|key| self.require(APPROVALS, &key))
+        select(self, &tags, window)
     }
 
     pub fn due_approvals(&self) -> Result<Vec<DueApproval>, Error> {

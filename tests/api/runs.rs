@@ -168,3 +168,20 @@ fn a_search_stops_counting_at_ten_thousand() {
     }
     server.get("/agent-runs").ok()["pagination"].has(json!({"total": 10_020}));
 }
+
+#[test]
+fn a_list_of_large_items_arrives_whole_and_in_order() {
+    let server = Server::new();
+    server.agent(supervised(json!({})));
+    let texts = ["a", "b", "c", "d", "e"].map(|letter| letter.repeat(600_000));
+    for text in &texts {
+        server
+            .start(json!({"goal": text}))
+            .escalates(REFUND, json!({"order_id": text, "amount_usd": 1}));
+    }
+    let newest_first = Value::from_iter(texts.into_iter().rev());
+    let (runs, approvals) = (server.get("/agent-runs").ok(), server.get("/agent-approvals").ok());
+    assert!(runs["runs"].each("goal") == newest_first);
+    assert!(approvals["approvals"].each("args").each("order_id") == newest_first);
+    runs["pagination"].has(json!({"total": 5}));
+}

@@ -56,7 +56,7 @@ async fn time(options: &Options, engine: &Engine) -> [Timing; 3] {
     let runs = join_all((0..LIVE_RUNS).map(start)).await;
 
     let [allowed, too_much] =
-        [GUARD, &GUARD.replace("120", "900")].map(|text| parse_guard(text).ok().expect("a call"));
+        [GUARD, &GUARD.replace("120", "900")].map(|text| parse_guard(text).expect("a call"));
     let decide = async |run, call| {
         engine.guard(driver, run, call, None).await.expect("a verdict").decision()
     };

@@ -11,12 +11,13 @@ use crate::domain::record::Idempotency;
 use crate::domain::run::{Choice, Review};
 use crate::engine::admission::{Lane, Ticket};
 use crate::engine::{ApprovalFilter, Engine, Page, Result, Window};
+use crate::store::{self, View};
 
 impl Engine {
     /// The run that an approval belongs to.
     pub async fn run_of_approval(&self, caller: May<Read>, id: ApprovalId) -> Result<RunId> {
         let _ticket = self.admit(Lane::Read).await?;
-        let find = move |view: &crate::store::View| {
+        let find = move |view: &View| {
             Ok(view.approval(id)?.filter(|found| found.project == caller.project).map(|a| a.run))
         };
         // An approval never moves, so a stale answer will do, and is quicker.
@@ -60,13 +61,26 @@ impl Engine {
         filter: ApprovalFilter,
         window: Window,
     ) -> Result<Page<Approval>> {
+        self.query_approvals(caller, filter, move |view| {
+            view.approvals(caller.project, filter, window)
+        })
+        .await
+    }
+
+    /// Reads the store once it shows every overdue approval as expired.
+    pub(super) async fn query_approvals<T: Send + 'static>(
+        &self,
+        caller: May<Read>,
+        filter: ApprovalFilter,
+        query: impl FnOnce(&View) -> Result<T, store::Error> + Send + 'static,
+    ) -> Result<T> {
         if let Some(run) = filter.run {
             self.run(caller, run).await?;
         }
         let _ticket = self.admit(Lane::Read).await?;
         self.expire_approvals(Some(caller.project)).await?;
         // The timer may have expired one a moment ago, and that record may not be synced yet.
-        self.query_all_appended(move |view| view.approvals(caller.project, filter, window)).await
+        self.query_all_appended(query).await
     }
 
     /// The first decision wins, and repeating it changes nothing.

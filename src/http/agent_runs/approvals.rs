@@ -15,9 +15,10 @@ use crate::domain::run::Review;
 use crate::engine::ApprovalFilter;
 use crate::http::ApiError;
 use crate::http::call::Call;
+use crate::http::listing;
 use crate::http::openapi::{Member, kind, optional};
 use crate::http::query::{LARGEST_PAGE, LIMIT, PAGE, Paging, params};
-use crate::http::respond::{Answer, List, encode, ok};
+use crate::http::respond::{Answer, List, encode_onto, ok};
 
 const LONGEST_WAIT_SECONDS: f64 = 60.0;
 
@@ -101,10 +102,10 @@ pub(super) async fn inbox(call: Call<Read>) -> Answer {
 }
 
 async fn list(call: Call<Read>, filter: ApprovalFilter, paging: Paging) -> Answer {
-    let page = call.engine().approvals(call.caller, filter, paging.window()).await?;
-    call.render(move || {
-        let approvals = page.items.iter().map(ApprovalView::from);
-        encode(&List::of("approvals", approvals).paged(paging, page.total))
+    let found = call.engine().list_approvals(call.caller, filter, paging.window(), false).await?;
+    let envelope = List::of("approvals", [(); 0]).paged(paging, found.total);
+    listing::answer(call, &envelope, found, |out, one, _| {
+        encode_onto(out, &ApprovalView::from(one))
     })
     .await
 }

@@ -14,9 +14,10 @@ use crate::engine::{Engine, RunFilter, Trace};
 use crate::http::ApiError;
 use crate::http::call::Call;
 use crate::http::incoming::LARGE_BODY;
+use crate::http::listing;
 use crate::http::openapi::{Member, kind, optional, view};
 use crate::http::query::{LIMIT, PAGE, Paging, Param, params};
-use crate::http::respond::{Answer, List, encode, encode_onto, encoded};
+use crate::http::respond::{Answer, List, encode_onto, encoded};
 
 /// With an id or a time in the filter, `total` stops here.
 const COUNT_CAP: u64 = 10_000;
@@ -56,12 +57,11 @@ pub(super) async fn list(call: Call<Read>) -> Answer {
     let [filter @ .., page, limit] = params(&call.request, &LIST)?;
     let (filter, paging) = (read_filter(&call, filter).await?, Paging::read(&page, &limit, 20)?);
     let capped = filter.external_id.is_some() || filter.since.or(filter.until).is_some();
-    let page = call.engine().runs(call.caller, filter, paging.window()).await?;
-    call.render(move || {
-        let runs = List::of("runs", page.items.iter().map(RunView::from));
-        encode(&runs.paged_up_to(paging, page.total, if capped { COUNT_CAP } else { u64::MAX }))
-    })
-    .await
+    let runs = call.engine().list_runs(call.caller, filter, paging.window()).await?;
+    let cap = if capped { COUNT_CAP } else { u64::MAX };
+    let envelope = List::of("runs", [(); 0]).paged_up_to(paging, runs.total, cap);
+    listing::answer(call, &envelope, runs, |out, run, _| encode_onto(out, &RunView::from(run)))
+        .await
 }
 
 pub(super) async fn inspect(call: Call<Read>) -> Answer {

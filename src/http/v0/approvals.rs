@@ -14,8 +14,9 @@ use crate::engine::{ApprovalFilter, Window};
 use crate::http::ApiError;
 use crate::http::call::Call;
 use crate::http::fields::Shape;
+use crate::http::listing;
 use crate::http::openapi::{kind, optional};
-use crate::http::respond::{Answer, encode, ok};
+use crate::http::respond::{Answer, encode_onto, ok};
 
 pub(super) const REVIEW: Shape<2> =
     Shape::of([optional("decided_by", kind::text), optional("rationale", kind::text)]);
@@ -24,8 +25,8 @@ pub(super) const REVIEW: Shape<2> =
 pub(super) async fn list(call: Call<Read>) -> Answer {
     let status = Some(ApprovalStatus::Pending);
     let filter = ApprovalFilter { status, of_executions: true, ..ApprovalFilter::default() };
-    let page = call.engine().approvals(call.caller, filter, Window::ALL).await?;
-    call.render(move || encode(&Vec::from_iter(page.items.iter().rev().map(ApprovalView::from))))
+    let found = call.engine().list_approvals(call.caller, filter, Window::ALL, true).await?;
+    listing::answer(call, &[(); 0], found, |out, one, _| encode_onto(out, &ApprovalView::from(one)))
         .await
 }
 

@@ -19,6 +19,7 @@ use crate::engine::ExecutionFilter;
 use crate::http::ApiError;
 use crate::http::agent_runs::agent_filter;
 use crate::http::call::Call;
+use crate::http::listing;
 use crate::http::openapi::{Member, kind, optional};
 
 use crate::http::query::{Param, params};
@@ -89,12 +90,11 @@ pub(super) async fn list(call: Call<Read>) -> Answer {
         previous: id(previous)?,
         before: id(cursor)?,
     };
-    let page = call.engine().executions(call.caller, filter, limit(&most, 50, 200)?).await?;
-    let engine = call.engine().clone();
-    call.render(move || {
-        let next_cursor = page.items.last().filter(|_| page.total > page.items.len() as u64);
-        let executions = page.items.iter().map(|one| ExecutionView::new(one, &engine)).collect();
-        encode(&Listed { executions, next_cursor: next_cursor.map(|last| last.run.id) })
+    let (found, next_cursor) =
+        call.engine().list_executions(call.caller, filter, limit(&most, 50, 200)?).await?;
+    let envelope = Listed { executions: Vec::new(), next_cursor };
+    listing::answer(call, &envelope, found, |out, one, engine| {
+        encode_onto(out, &ExecutionView::new(one, engine))
     })
     .await
 }
