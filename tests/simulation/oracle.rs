@@ -49,6 +49,13 @@ impl World {
         Self { state, answers: BTreeMap::new(), landings }
     }
 
+    /// Any real answer rules this world out.
+    fn without(&self, id: EffectId) -> Self {
+        let mut next = self.clone();
+        next.answers.insert(id, (Err("store_failed"), false));
+        next
+    }
+
     fn after(&self, id: EffectId, (effect, now): &(Effect, Millis)) -> Self {
         let (mut next, mut state) = (self.clone(), State::clone(&self.state));
         let answer = effect(&mut state, *now);
@@ -105,8 +112,9 @@ impl Oracle {
         self.next_id
     }
 
-    /// The effects of each chain happened in order, and the chains interleaved in any way.
-    pub fn interleave(&mut self, chains: &[Vec<EffectId>]) {
+    /// The effects of each chain happened in order, and the chains interleaved in any way. If the
+    /// disk has failed, any of them may have been stopped by a read, and be waiting to say so.
+    pub fn interleave(&mut self, chains: &[Vec<EffectId>], disk_has_failed: bool) {
         let mut frontier = BTreeMap::from([(vec![0; chains.len()], self.worlds.clone())]);
         // Progress only grows, so each entry is complete by the time it is the least.
         while let Some((progress, worlds)) = frontier.pop_first() {
@@ -116,7 +124,9 @@ impl Oracle {
                 let mut further = progress.clone();
                 further[index] += 1;
                 let next = self.worlds.iter().map(|world| world.after(*id, &self.unanswered[id]));
-                frontier.entry(further).or_default().extend(next);
+                let stopped =
+                    self.worlds.iter().filter(|_| disk_has_failed).map(|world| world.without(*id));
+                frontier.entry(further).or_default().extend(next.chain(stopped));
             }
         }
     }

@@ -269,7 +269,7 @@ impl<'a> Simulation<'a> {
             Ok(String::new())
         };
         let halting = self.oracle.register(Rc::new(halt_orphans), self.machine.now());
-        self.oracle.interleave(&[vec![halting]]);
+        self.oracle.interleave(&[vec![halting]], false);
         let seen = self.look(life).await.map_err(|error| self.blame(&error))?;
         self.check(&seen)?;
         self.note("an audit");
@@ -296,9 +296,11 @@ impl<'a> Simulation<'a> {
     async fn send_together(&mut self, life: &mut Life, burst: Vec<Request>) -> Result<(), End> {
         self.story.extend(burst.iter().map(|it| format!("> {} #{}", it.name, it.ticket)));
         let waits_for_fold = burst.iter().any(|request| request.waits_for_fold);
-        let (now, may_be_full) = (self.machine.now(), self.machine.is_tight());
-        let refused =
-            life.traffic.send(burst, &life.client, &mut self.oracle, &mut self.random, now).await;
+        let may_be_full = self.machine.is_tight();
+        let refused = life
+            .traffic
+            .send(burst, &life.client, &mut self.oracle, &mut self.random, &self.machine)
+            .await;
         if waits_for_fold {
             self.flush(life).await?;
         }

@@ -7,7 +7,7 @@ use tokio::task::JoinHandle;
 use super::Tally;
 use crate::client::Client;
 use crate::commands::{Answers, Request};
-use crate::model::Millis;
+use crate::machine::Machine;
 use crate::oracle::{EffectId, Oracle};
 use crate::stepping::{FAILURES, give_way, settle};
 
@@ -48,8 +48,9 @@ impl Traffic {
         client: &Client,
         oracle: &mut Oracle,
         random: &mut Rng,
-        now: Millis,
+        machine: &Machine,
     ) -> usize {
+        let now = machine.now();
         let mut sent = Vec::new();
         for request in burst {
             let (delay, sending) = (random.usize(..6), (request.send)(client.clone()));
@@ -65,7 +66,7 @@ impl Traffic {
             let length = if request.in_order { effects.len().max(1) } else { 1 };
             chains.extend(effects.chunks(length).map(<[_]>::to_vec));
         }
-        oracle.interleave(&chains);
+        oracle.interleave(&chains, machine.fault().is_some());
         self.0.extend(sent);
         refused
     }
