@@ -167,6 +167,12 @@ impl Approval {
     /// Roughly the bytes of memory that it holds.
     pub fn weight(&self) -> usize {
         let approved = self.approved_args().map_or(0, |args| args.text().len());
-        size_of::<Self>() + self.args.text().len() + approved + self.reason.len()
+        let by = self.resolution().and_then(|how| match how {
+            Resolution::Approved { by, .. } | Resolution::Denied { by } => Some(by),
+            Resolution::Expired(_) => None,
+        });
+        let said = by.into_iter().flat_map(|by| [&by.name, &by.note]).chain([&self.message]);
+        let texts = said.flatten().chain([&self.reason]).map(String::len).sum::<usize>();
+        size_of::<Self>() + self.args.text().len() + approved + texts
     }
 }

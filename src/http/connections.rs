@@ -19,7 +19,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use rustix::net::{Shutdown, connect_unspec, shutdown};
 use tokio::net::TcpStream;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
 /// Time enough to send a request, or to be answered.
 const GRACE: Duration = Duration::from_secs(1);
@@ -31,6 +31,8 @@ const SERVING: u64 = 1 << 63;
 
 pub(super) struct Connections {
     capacity: usize,
+    /// For the connections that get no second descriptor, and so cannot be cut.
+    uncut_places: Arc<Semaphore>,
     opened_at: Instant,
     next_number: AtomicU64,
     open: Mutex<HashMap<u64, Open>>,
@@ -39,7 +41,8 @@ pub(super) struct Connections {
 }
 
 struct Open {
-    /// A second descriptor, since Actix offers no way to end a connection. `None` once it is cut.
+    /// A second descriptor, since Actix offers no way to end a connection. `None` if it has none
+    /// or has been cut.
     socket: Option<OwnedFd>,
     /// `SERVING` or not, and the millisecond since which that is so. The lowest is cut first.
     rank: Arc<AtomicU64>,
@@ -50,20 +53,32 @@ struct Place {
     among: Arc<Connections>,
     number: u64,
     rank: Arc<AtomicU64>,
+    _uncut: Option<OwnedSemaphorePermit>,
 }
 
 impl Connections {
-    pub fn new(capacity: usize) -> Arc<Self> {
+    /// With fewer spare descriptors than places, only the last places to fill can be freed.
+    pub fn new(capacity: usize, spare_descriptors: usize) -> Arc<Self> {
+        let uncut_places = Arc::new(Semaphore::new(capacity.saturating_sub(spare_descriptors)));
         let (next_number, open, is_full, filled) = Default::default();
-        Arc::new(Self { capacity, opened_at: Instant::now(), next_number, open, is_full, filled })
+        Arc::new(Self {
+            capacity,
+            uncut_places,
+            opened_at: Instant::now(),
+            next_number,
+            open,
+            is_full,
+            filled,
+        })
     }
 
     pub fn admit(self: &Arc<Self>, stream: &dyn Any, data: &mut Extensions) {
-        let stream = stream.downcast_ref::<TcpStream>();
+        let uncut = self.uncut_places.clone().try_acquire_owned().ok();
+        let stream = stream.downcast_ref::<TcpStream>().filter(|_| uncut.is_none());
         let socket = stream.and_then(|stream| stream.as_fd().try_clone_to_owned().ok());
         let (number, rank) = (self.next_number.fetch_add(1, Relaxed), Arc::new(self.now().into()));
         self.change(|open| open.insert(number, Open { socket, rank: Arc::clone(&rank) }));
-        data.insert(Place { among: self.clone(), number, rank });
+        data.insert(Place { among: self.clone(), number, rank, _uncut: uncut });
     }
 
     pub async fn keep_room(&self) {

@@ -161,10 +161,11 @@ impl Incoming {
             if let Some(chunk) = next {
                 let chunk = chunk
                     .map_err(|why| ApiError::invalid(format!("the body is cut short: {why}")))?;
-                // A mere promise of a large body holds no memory. One that is really coming takes all
-                // of its share at once, or many could each hold a part and wait for the rest.
+                // A mere promise of a large body holds no memory. A known sender's takes its whole
+                // declared length at once, or many could each hold a part and wait for the rest.
                 let arrived = body.len() + chunk.len();
-                let needed = declared.filter(|_| arrived > SMALL_BODY).unwrap_or(0).max(arrived);
+                let promised = declared.filter(|_| self.has_key && arrived > SMALL_BODY);
+                let needed = promised.unwrap_or(0).max(arrived);
                 self.make_room(needed).await?;
                 body.reserve(needed - body.len());
                 body.extend_from_slice(&chunk);

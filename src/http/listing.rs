@@ -1,4 +1,4 @@
-//! Answering with a list. One that does not fit in a piece is streamed, so its size costs no memory.
+//! Answering with a list. A long one is streamed, so only a piece is in memory at a time.
 
 use actix_web::HttpResponse;
 use actix_web::http::StatusCode;

@@ -158,8 +158,8 @@ impl Router {
 }
 
 /// A handler in a task of its own. A busy worker then reads many requests, handles them all and
-/// writes them all, and each stage's code stays in the processor's cache: a quarter more guard
-/// calls. The task also starts after Actix has passed on a body that came with its headers.
+/// writes them all, and each stage's code stays in the processor's cache. The task also starts
+/// after Actix has passed on a body that came with its headers.
 struct Staged(JoinHandle<Answer>);
 
 impl Staged {

@@ -48,6 +48,8 @@ impl Limits {
 pub struct ServerOptions {
     pub workers: usize,
     pub max_connections: usize,
+    /// Beyond one for each connection. Cutting a connection takes a second.
+    pub spare_descriptors: usize,
     pub client_timeout: Duration,
     /// For all the large request bodies that are in memory at once.
     pub body_memory_bytes: usize,
@@ -109,7 +111,7 @@ pub fn serve(
         }))
     });
     let per_worker = (options.max_connections / options.workers).max(1);
-    let connections = Connections::new(per_worker * options.workers);
+    let connections = Connections::new(per_worker * options.workers, options.spare_descriptors);
     let admitting = connections.clone();
     let server = server
         .workers(options.workers)

@@ -51,7 +51,8 @@ impl<T: Send + 'static> Listing<T> {
         self.unread.len() == 0
     }
 
-    /// Moves on to the next piece. Items that have been erased meanwhile are left out.
+    /// Moves on to the next piece. Its items are as they are now, so they may no longer match the
+    /// filter. Those that have been erased are left out.
     pub async fn next(mut self, engine: &Engine) -> Result<Self> {
         self.piece.clear();
         engine.read(move |view| self.read_on(view)).await

@@ -21,7 +21,6 @@ use crate::http::agent_runs::agent_filter;
 use crate::http::call::Call;
 use crate::http::listing;
 use crate::http::openapi::{Member, kind, optional};
-
 use crate::http::query::{Param, params};
 use crate::http::respond::{Answer, created, encode, encode_onto, ok};
 
