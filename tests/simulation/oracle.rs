@@ -113,8 +113,8 @@ impl Oracle {
     }
 
     /// The effects of each chain happened in order, and the chains interleaved in any way. If the
-    /// disk has failed, any of them may have been stopped by a read, and be waiting to say so.
-    pub fn interleave(&mut self, chains: &[Vec<EffectId>], disk_has_failed: bool) {
+    /// disk is down, any of them may have been stopped by a read, and be waiting to say so.
+    pub fn interleave(&mut self, chains: &[Vec<EffectId>], disk_is_down: bool) {
         let mut frontier = BTreeMap::from([(vec![0; chains.len()], self.worlds.clone())]);
         // Progress only grows, so each entry is complete by the time it is the least.
         while let Some((progress, worlds)) = frontier.pop_first() {
@@ -125,7 +125,7 @@ impl Oracle {
                 further[index] += 1;
                 let next = self.worlds.iter().map(|world| world.after(*id, &self.unanswered[id]));
                 let stopped =
-                    self.worlds.iter().filter(|_| disk_has_failed).map(|world| world.without(*id));
+                    self.worlds.iter().filter(|_| disk_is_down).map(|world| world.without(*id));
                 frontier.entry(further).or_default().extend(next.chain(stopped));
             }
         }

@@ -66,7 +66,10 @@ impl Traffic {
             let length = if request.in_order { effects.len().max(1) } else { 1 };
             chains.extend(effects.chunks(length).map(<[_]>::to_vec));
         }
-        oracle.interleave(&chains, machine.fault().is_some());
+        // Each effect that may have been stopped doubles the worlds, so batches and sweeps get no such
+        // allowance.
+        let is_small = sent.iter().all(|it| it.effects.len() == 1);
+        oracle.interleave(&chains, machine.is_down() && is_small);
         self.0.extend(sent);
         refused
     }
