@@ -9,6 +9,7 @@ import {
   Schemas,
   sendExecute,
 } from './execute.js';
+import type { StartedRun } from './generated.js';
 import type { Outcome } from './outcome.js';
 import {
   type BudgetParams,
@@ -20,7 +21,7 @@ import {
   type ToolPatch,
   toWire,
 } from './params.js';
-import { AgentRun, type RunStart } from './run.js';
+import { AgentRun } from './run.js';
 import { streamEvents, type StreamOptions } from './stream.js';
 import { type ClientOptions, type RequestOptions, Transport } from './transport.js';
 import type * as wire from './wire.js';
@@ -208,7 +209,7 @@ export class Checkrein {
     return this.#transport.close();
   }
 
-  #handle(start: RunStart): AgentRun {
+  #handle(start: StartedRun): AgentRun {
     return new AgentRun(this.#transport, this.#approvals, start);
   }
 }

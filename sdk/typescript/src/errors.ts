@@ -1,11 +1,8 @@
+import type * as api from './generated.js';
 import type { Halt } from './wire.js';
 
 /** The body of any failure. */
-export interface ErrorBody extends Partial<Halt> {
-  error?: string;
-  message?: string;
-  code?: string;
-}
+export type ErrorBody = Partial<api.Error>;
 
 /** A refusal by the server, or a failure to hear from it. */
 export class CheckreinError extends Error {

@@ -1,8 +1,8 @@
 // The execute API: output schemas, and LLM calls that are held to them.
+import type * as api from './generated.js';
 import { path, toWire } from './params.js';
 import { type Schema, toJsonSchema } from './tool-schemas.js';
 import type { RequestOptions, Transport } from './transport.js';
-import type { HaltReason, HaltScope } from './wire.js';
 
 export interface ExecuteParams {
   prompt: string;
@@ -28,54 +28,20 @@ export interface ExecuteBatchParams extends Omit<ExecuteParams, 'prompt' | 'opti
   options?: ExecuteParams['options'] & { concurrency?: number };
 }
 
-export interface ExecuteResult<Output = unknown> {
-  success: boolean;
-  status: 'SUCCESS' | 'SUCCESS_OPTIMIZED' | 'FALLBACK' | 'FAILED';
+export type ExecuteResult<Output = unknown> = Omit<api.ExecuteResult, 'output'> & {
   output: Output | null;
-  fallback_used: boolean;
-  error_message?: string;
-  halt?: boolean;
-  halt_reason?: HaltReason | null;
-  halt_scope?: HaltScope | null;
-  metadata: {
-    execution_id: string;
-    schema_version: number;
-    attempts: number;
-    latency_ms: number;
-    tokens_used: number;
-    cost_usd: number | null;
-    provider: string;
-    model: string;
-    original_provider: string;
-    original_model: string;
-    cost_optimized: boolean;
-  };
-}
+};
 
 /** An item of a batch that was refused before any attempt. */
-interface RefusedItem {
+type RefusedItem = Extract<api.ExecuteBatchItem, { code: string }> & {
   success: false;
   status: 'FAILED';
   output: null;
-  error: string;
-  code: string;
-  metadata: { provider: string; model: string };
-}
+};
 
-export interface ExecuteBatchResult<Output = unknown> {
-  success: boolean;
-  total: number;
-  summary: {
-    success: number;
-    fallback: number;
-    failed: number;
-    success_rate: number;
-    total_tokens: number;
-    total_latency_ms: number;
-    avg_latency_ms: number;
-  };
+export type ExecuteBatchResult<Output = unknown> = Omit<api.ExecuteBatch, 'results'> & {
   results: ({ index: number } & (ExecuteResult<Output> | RefusedItem))[];
-}
+};
 
 export interface OutputSchemaParams {
   name: string;
@@ -87,20 +53,7 @@ export interface OutputSchemaParams {
   fallbackProviders?: string[];
 }
 
-export interface OutputSchema {
-  id: string;
-  name: string;
-  slug: string;
-  version: number;
-  description: string | null;
-  definition: unknown;
-  safe_fallback: unknown;
-  system_prompt: string | null;
-  fallback_providers: string[];
-  is_active: boolean;
-  created_at: string;
-  warnings?: string[];
-}
+export type OutputSchema = api.OutputSchema;
 
 /** Models are slow, and the server enforces a deadline of its own. */
 const EXECUTE_TIMEOUT_MS = 600_000;

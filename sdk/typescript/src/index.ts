@@ -34,7 +34,6 @@ export type {
   ToolParams,
   ToolPatch,
 } from './params.js';
-export type * from './policy.js';
 export type { AgentRun, Ending } from './run.js';
 export type { StreamOptions } from './stream.js';
 export type { Schema, ToolRules } from './tool-schemas.js';

@@ -2,6 +2,7 @@ import type { ApprovalVerdict, ApprovalWaiter, WaitOptions } from './approvals.j
 import { Backlog } from './backlog.js';
 import { type Dispatch, dispatchApproved } from './dispatch.js';
 import { type CheckreinError, hasCode, refusal } from './errors.js';
+import type { StartedRun } from './generated.js';
 import { HaltState } from './halt-state.js';
 import type { Outcome } from './outcome.js';
 import {
@@ -20,24 +21,15 @@ import type {
   Approval,
   Budget,
   Checkpoint,
-  Halt,
   HaltReason,
   HaltScope,
   Reservation,
   Resumption,
-  RunStatus,
   RunSummary,
   SchemaReceipt,
   StepReceipt,
   Verdict,
 } from './wire.js';
-
-export interface RunStart extends Halt {
-  run_id: string;
-  agent_id: string;
-  budget: Budget;
-  status: RunStatus;
-}
 
 export interface Ending {
   status?: 'completed' | 'failed';
@@ -55,7 +47,7 @@ export class AgentRun {
   readonly #halt = new HaltState();
   #budget: Budget;
 
-  constructor(transport: Transport, approvals: ApprovalWaiter, start: RunStart) {
+  constructor(transport: Transport, approvals: ApprovalWaiter, start: StartedRun) {
     this.id = start.run_id;
     this.agentId = start.agent_id;
     this.#budget = start.budget;

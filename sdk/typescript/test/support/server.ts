@@ -30,7 +30,9 @@ export class Server {
     const args = ['serve', '--data-dir', 'data', '--listen', new URL(this.url).host];
     // None of the caller's environment, where a real provider's key may be.
     const env = { CHECKREIN_ADMIN_KEY: KEY, CHECKREIN_MIN_FREE_BYTES: '0', ...this.env };
-    const child = spawn(resolve(process.env.CHECKREIN_BIN), args, { env, cwd: this.#folder });
+    // npm runs a script in the package's folder, and says where it was called from.
+    const binary = resolve(process.env.INIT_CWD ?? '', process.env.CHECKREIN_BIN);
+    const child = spawn(binary, args, { env, cwd: this.#folder });
     this.#child = child;
     const reap = () => child.kill('SIGKILL');
     process.once('exit', reap);

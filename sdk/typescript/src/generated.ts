@@ -1,0 +1,650 @@
+// Generated from the server's OpenAPI document by `npm run generate`. Do not edit.
+import type * as wire from './wire.js';
+
+export type paths = Record<string, never>;
+export type webhooks = Record<string, never>;
+export interface components {
+  schemas: {
+    /** Agent */
+    Agent: {
+      approval_timeout_seconds: number | null;
+      approval_webhook_url: string | null;
+      budgets: components['schemas']['SharedBudget'][];
+      /** Format: date-time */
+      created_at: string;
+      description: string | null;
+      has_webhook_secret: boolean;
+      /** Format: uuid */
+      id: string;
+      idle_timeout_seconds: number | null;
+      kill_switch: boolean;
+      /** Format: int64 */
+      max_repeats: number | null;
+      /** Format: int64 */
+      max_steps: number | null;
+      /** Format: int64 */
+      max_tokens: number | null;
+      max_usd: number | null;
+      name: string;
+      notify_resolved: boolean;
+      shadow_tools: Partial<Tool>[] | null;
+      timezone: string | null;
+      tools: components['schemas']['Tool'][];
+      unknown_tools: wire.Decision;
+      /** Format: date-time */
+      updated_at: string;
+      /** Format: int64 */
+      version: number;
+      warnings?: string[];
+    };
+    /** AgentReplay */
+    AgentReplay: {
+      /** Format: uuid */
+      agent_id: string;
+      report: components['schemas']['ReplayReport'];
+    };
+    /**
+     * Amounts
+     * @description What is left of a budget, or what has been spent.
+     */
+    Amounts: {
+      /** Format: int64 */
+      steps: number | null;
+      /** Format: int64 */
+      tokens: number | null;
+      usd: number | null;
+    };
+    /** Approval */
+    Approval: {
+      /** Format: uuid */
+      agent_id: string;
+      approvers: string[];
+      args: wire.Args;
+      claimed_at: string | null;
+      closed_reason: 'timeout' | 'run_halted' | 'run_failed' | null;
+      /** Format: date-time */
+      created_at: string;
+      decided_at: string | null;
+      decided_by: string | null;
+      decided_by_key: string | null;
+      edited: boolean;
+      expires_at: string | null;
+      /** Format: uuid */
+      id: string;
+      message?: string | null;
+      note: string | null;
+      outcome_unknown: boolean;
+      policy_rule: string;
+      reason: string;
+      /** Format: uuid */
+      run_id: string;
+      /** @enum {string} */
+      status: 'pending' | 'approved' | 'denied' | 'expired';
+      step_id?: string | null;
+      /** Format: int64 */
+      step_index: number;
+      tool_name: string;
+      validated_args?: wire.Args;
+    };
+    /** Budget */
+    Budget: {
+      /** Format: int64 */
+      max_steps: number | null;
+      /** Format: int64 */
+      max_tokens: number | null;
+      max_usd: number | null;
+    };
+    /** Checkpoint */
+    Checkpoint: {
+      /** Format: int64 */
+      cursor: number | null;
+      state: unknown;
+      /** Format: date-time */
+      updated_at: string;
+    };
+    /** Cost */
+    Cost: {
+      /** Format: int64 */
+      tokens: number;
+      usd: number;
+    };
+    /** Error */
+    Error: {
+      code: string;
+      error: string;
+      halt?: boolean;
+      /** @enum {string|null} */
+      halt_reason?:
+        | 'kill_switch'
+        | 'budget_steps'
+        | 'budget_tokens'
+        | 'budget_usd'
+        | 'manual'
+        | 'unpriced_usage'
+        | 'deadline_exceeded'
+        | 'parent'
+        | null;
+      halt_scope?: wire.HaltScope | null;
+      message: string;
+    };
+    /** ExecuteBatch */
+    ExecuteBatch: {
+      results: components['schemas']['ExecuteBatchItem'][];
+      success: boolean;
+      summary: components['schemas']['ExecuteBatchSummary'];
+      /** Format: int64 */
+      total: number;
+    };
+    /** ExecuteBatchItem */
+    ExecuteBatchItem:
+      | {
+          error_message?: string | null;
+          fallback_used: boolean;
+          halt?: boolean;
+          /** @enum {string|null} */
+          halt_reason?:
+            | 'kill_switch'
+            | 'budget_steps'
+            | 'budget_tokens'
+            | 'budget_usd'
+            | 'manual'
+            | 'unpriced_usage'
+            | 'deadline_exceeded'
+            | 'parent'
+            | null;
+          halt_scope?: string | null;
+          index: number;
+          metadata: components['schemas']['ExecuteMetadata'];
+          output?: unknown;
+          status: string;
+          success: boolean;
+        }
+      | {
+          code: string;
+          error: string;
+          index: number;
+          metadata: components['schemas']['RequestedModel'];
+          output?: unknown;
+          status: string;
+          success: boolean;
+        };
+    /** ExecuteBatchSummary */
+    ExecuteBatchSummary: {
+      avg_latency_ms: number;
+      /** Format: int64 */
+      failed: number;
+      /** Format: int64 */
+      fallback: number;
+      /** Format: int64 */
+      success: number;
+      success_rate: number;
+      /** Format: int64 */
+      total_latency_ms: number;
+      /** Format: int64 */
+      total_tokens: number;
+    };
+    /** ExecuteMetadata */
+    ExecuteMetadata: {
+      /** Format: int32 */
+      attempts: number;
+      cost_optimized: boolean;
+      cost_usd: number | null;
+      /** Format: uuid */
+      execution_id: string;
+      /** Format: int64 */
+      latency_ms: number;
+      model: string;
+      original_model: string;
+      original_provider: string;
+      provider: string;
+      /** Format: int64 */
+      schema_version: number;
+      /** Format: int64 */
+      tokens_used: number;
+    };
+    /** ExecuteResult */
+    ExecuteResult: {
+      error_message?: string;
+      fallback_used: boolean;
+      halt?: boolean;
+      /** @enum {string|null} */
+      halt_reason?:
+        | 'kill_switch'
+        | 'budget_steps'
+        | 'budget_tokens'
+        | 'budget_usd'
+        | 'manual'
+        | 'unpriced_usage'
+        | 'deadline_exceeded'
+        | 'parent'
+        | null;
+      halt_scope?: wire.HaltScope | null;
+      metadata: components['schemas']['ExecuteMetadata'];
+      output?: unknown;
+      status: 'SUCCESS' | 'SUCCESS_OPTIMIZED' | 'FALLBACK' | 'FAILED';
+      success: boolean;
+    };
+    /** Key */
+    Key: {
+      /** Format: date-time */
+      created_at: string;
+      /** Format: uuid */
+      id: string;
+      key?: string | null;
+      name: string;
+      role: string;
+    };
+    /** OutputSchema */
+    OutputSchema: {
+      /** Format: date-time */
+      created_at: string;
+      definition: unknown;
+      description: string | null;
+      fallback_providers: string[];
+      /** Format: uuid */
+      id: string;
+      is_active: boolean;
+      name: string;
+      safe_fallback: unknown;
+      slug: string;
+      system_prompt: string | null;
+      /** Format: int64 */
+      version: number;
+      warnings?: string[];
+    };
+    /** Pagination */
+    Pagination: {
+      /** Format: int64 */
+      limit: number;
+      /** Format: int64 */
+      page: number;
+      /** Format: int64 */
+      pages: number;
+      /** Format: int64 */
+      total: number;
+      total_capped?: boolean;
+    };
+    /** RejectedSchema */
+    RejectedSchema: {
+      name: string;
+      reason: string;
+    };
+    /** Replay */
+    Replay: {
+      /** Format: uuid */
+      agent_id: string;
+      /** Format: date-time */
+      created_at: string;
+      /** Format: uuid */
+      id: string;
+      report: components['schemas']['ReplayReport'];
+      /** Format: uuid */
+      run_id: string;
+    };
+    /** ReplayChange */
+    ReplayChange: {
+      after: wire.Decision;
+      before: wire.Decision;
+      reason: string;
+      run_id?: string | null;
+      /** Format: int64 */
+      step_index: number;
+      tool_name: string;
+    };
+    /** ReplayReport */
+    ReplayReport: {
+      changes: components['schemas']['ReplayChange'][];
+      /** Format: int64 */
+      escalation_changes: number;
+      /** Format: int64 */
+      newly_allowed: number;
+      /** Format: int64 */
+      newly_blocked: number;
+      /** Format: int64 */
+      runs?: number | null;
+      /** Format: int64 */
+      skipped: number;
+      /** Format: int64 */
+      tool_calls_evaluated: number;
+      /** Format: int64 */
+      total_steps: number;
+      /** Format: int64 */
+      unchanged: number;
+      /** Format: int64 */
+      validation_now_failing: number;
+    };
+    /** RequestedModel */
+    RequestedModel: {
+      model: string;
+      provider: string;
+    };
+    /** Reservation */
+    Reservation: {
+      cost_usd: number;
+      /** Format: date-time */
+      expires_at: string;
+      /** Format: uuid */
+      id: string;
+      status: 'held' | 'presumed';
+      /** Format: int64 */
+      tokens: number;
+    };
+    /** Resume */
+    Resume: {
+      approvals: components['schemas']['Approval'][];
+      budget_remaining: components['schemas']['Amounts'];
+      checkpoint: components['schemas']['Checkpoint'] | null;
+      /** @enum {string|null} */
+      halt_reason:
+        | 'kill_switch'
+        | 'budget_steps'
+        | 'budget_tokens'
+        | 'budget_usd'
+        | 'manual'
+        | 'unpriced_usage'
+        | 'deadline_exceeded'
+        | 'parent'
+        | null;
+      halt_scope?: wire.HaltScope | null;
+      pending_approval: components['schemas']['Approval'] | null;
+      reservations: components['schemas']['Reservation'][];
+      run: components['schemas']['Run'];
+      /** @enum {string} */
+      status: 'running' | 'completed' | 'failed' | 'halted';
+    };
+    /** Run */
+    Run: {
+      /** Format: uuid */
+      agent_id: string;
+      budget: components['schemas']['Budget'];
+      ended_at: string | null;
+      external_id: string | null;
+      goal: string | null;
+      /** @enum {string|null} */
+      halt_reason:
+        | 'kill_switch'
+        | 'budget_steps'
+        | 'budget_tokens'
+        | 'budget_usd'
+        | 'manual'
+        | 'unpriced_usage'
+        | 'deadline_exceeded'
+        | 'parent'
+        | null;
+      halt_scope?: wire.HaltScope | null;
+      /** Format: uuid */
+      id: string;
+      late: components['schemas']['Amounts'];
+      parent_run_id: string | null;
+      presumed: components['schemas']['Cost'];
+      reserved: components['schemas']['Cost'];
+      /** Format: date-time */
+      started_at: string;
+      /** @enum {string} */
+      status: 'running' | 'completed' | 'failed' | 'halted';
+      /** Format: int64 */
+      step_count: number;
+      /** Format: int64 */
+      steps: number;
+      subject: string | null;
+      summary: string | null;
+      /** Format: int64 */
+      tokens: number;
+      usd: number;
+    };
+    /** RunSummary */
+    RunSummary: {
+      ended_at: string | null;
+      /** @enum {string|null} */
+      halt_reason:
+        | 'kill_switch'
+        | 'budget_steps'
+        | 'budget_tokens'
+        | 'budget_usd'
+        | 'manual'
+        | 'unpriced_usage'
+        | 'deadline_exceeded'
+        | 'parent'
+        | null;
+      halt_scope?: wire.HaltScope | null;
+      /** Format: uuid */
+      id: string;
+      /** Format: date-time */
+      started_at: string;
+      /** @enum {string} */
+      status: 'running' | 'completed' | 'failed' | 'halted';
+      /** Format: int64 */
+      steps: number;
+      /** Format: int64 */
+      tokens: number;
+      usd: number;
+    };
+    /** SharedBudget */
+    SharedBudget: {
+      /** Format: int64 */
+      max_tokens: number | null;
+      max_usd: number | null;
+      per: 'agent' | 'subject';
+      period: wire.Period;
+    };
+    /** SpendBucket */
+    SpendBucket: {
+      /** Format: date-time */
+      ends_at: string;
+      /** Format: int64 */
+      max_tokens: number | null;
+      max_usd: number | null;
+      per: 'agent' | 'subject';
+      period: wire.Period;
+      reserved: components['schemas']['Cost'];
+      spent: components['schemas']['Cost'];
+      /** Format: date-time */
+      starts_at: string;
+      subject: string | null;
+    };
+    /** StartedRun */
+    StartedRun: {
+      /** Format: uuid */
+      agent_id: string;
+      budget: components['schemas']['Budget'];
+      /** @enum {string|null} */
+      halt_reason:
+        | 'kill_switch'
+        | 'budget_steps'
+        | 'budget_tokens'
+        | 'budget_usd'
+        | 'manual'
+        | 'unpriced_usage'
+        | 'deadline_exceeded'
+        | 'parent'
+        | null;
+      halt_scope?: wire.HaltScope | null;
+      /** Format: uuid */
+      run_id: string;
+      /** @enum {string} */
+      status: 'running' | 'completed' | 'failed' | 'halted';
+    };
+    /** Step */
+    Step: {
+      /** Format: int64 */
+      agent_version: number | null;
+      approval_id: string | null;
+      context: unknown;
+      cost_usd: number;
+      /** Format: date-time */
+      created_at: string;
+      error: unknown;
+      /** Format: int64 */
+      index: number;
+      input: unknown;
+      late: boolean;
+      latency_ms: number | null;
+      model?: string | null;
+      output: unknown;
+      policy_decision: wire.Decision | null;
+      policy_reason: string | null;
+      policy_rule: string | null;
+      reservation_id?: string | null;
+      retry_log: unknown;
+      source: 'client' | 'guard';
+      /** Format: int64 */
+      tokens: number;
+      tool_name: string | null;
+      type: wire.StepType | 'shadow_decision';
+      unpriced?: boolean;
+      usage?: unknown;
+      validation_errors: unknown;
+    };
+    /** StepReceipt */
+    StepReceipt: {
+      budget_remaining: components['schemas']['Amounts'];
+      halt: boolean;
+      /** @enum {string|null} */
+      halt_reason:
+        | 'kill_switch'
+        | 'budget_steps'
+        | 'budget_tokens'
+        | 'budget_usd'
+        | 'manual'
+        | 'unpriced_usage'
+        | 'deadline_exceeded'
+        | 'parent'
+        | null;
+      halt_scope?: wire.HaltScope | null;
+      ok: boolean;
+    };
+    /** SuppliedSchemas */
+    SuppliedSchemas: {
+      rejected: components['schemas']['RejectedSchema'][];
+      tools: number;
+    };
+    /** Tool */
+    Tool: {
+      args_schema: unknown;
+      description?: string | null;
+      name: string;
+      on_violation: wire.Action;
+      policy: wire.Policy;
+      requires_approval: boolean;
+    };
+    /** Trace */
+    Trace: {
+      /** Format: uuid */
+      agent_id: string;
+      budget: components['schemas']['Budget'];
+      ended_at: string | null;
+      external_id: string | null;
+      goal: string | null;
+      /** @enum {string|null} */
+      halt_reason:
+        | 'kill_switch'
+        | 'budget_steps'
+        | 'budget_tokens'
+        | 'budget_usd'
+        | 'manual'
+        | 'unpriced_usage'
+        | 'deadline_exceeded'
+        | 'parent'
+        | null;
+      halt_scope?: wire.HaltScope | null;
+      /** Format: uuid */
+      id: string;
+      late: components['schemas']['Amounts'];
+      parent_run_id: string | null;
+      presumed: components['schemas']['Cost'];
+      reserved: components['schemas']['Cost'];
+      /** Format: date-time */
+      started_at: string;
+      /** @enum {string} */
+      status: 'running' | 'completed' | 'failed' | 'halted';
+      /** Format: int64 */
+      step_count: number;
+      steps: components['schemas']['Step'][];
+      subject: string | null;
+      summary: string | null;
+      /** Format: int64 */
+      tokens: number;
+      usd: number;
+    };
+    /** ValidationError */
+    ValidationError: {
+      keyword: string;
+      message: string;
+      params: unknown;
+      path: string;
+    };
+    /** Verdict */
+    Verdict: {
+      approval_id?: string;
+      budget_remaining: components['schemas']['Amounts'];
+      /** @enum {string} */
+      decision: 'allow' | 'block' | 'escalate';
+      halt: boolean;
+      /** @enum {string|null} */
+      halt_reason:
+        | 'kill_switch'
+        | 'budget_steps'
+        | 'budget_tokens'
+        | 'budget_usd'
+        | 'manual'
+        | 'unpriced_usage'
+        | 'deadline_exceeded'
+        | 'parent'
+        | null;
+      halt_scope?: wire.HaltScope | null;
+      policy_reason?: string;
+      policy_rule?: string;
+      retry_guidance?: string;
+      safe_result?: unknown;
+      shadow_decision?: wire.Decision;
+      /** Format: int64 */
+      step_index?: number;
+      tool_registered: boolean;
+      validated: boolean;
+      validated_args?: wire.Args;
+      validation_errors?: components['schemas']['ValidationError'][];
+    };
+  };
+  responses: never;
+  parameters: never;
+  requestBodies: never;
+  headers: never;
+  pathItems: never;
+}
+export type Agent = components['schemas']['Agent'];
+export type AgentReplay = components['schemas']['AgentReplay'];
+export type Amounts = components['schemas']['Amounts'];
+export type Approval = components['schemas']['Approval'];
+export type Budget = components['schemas']['Budget'];
+export type Checkpoint = components['schemas']['Checkpoint'];
+export type Cost = components['schemas']['Cost'];
+export type Error = components['schemas']['Error'];
+export type ExecuteBatch = components['schemas']['ExecuteBatch'];
+export type ExecuteBatchItem = components['schemas']['ExecuteBatchItem'];
+export type ExecuteBatchSummary = components['schemas']['ExecuteBatchSummary'];
+export type ExecuteMetadata = components['schemas']['ExecuteMetadata'];
+export type ExecuteResult = components['schemas']['ExecuteResult'];
+export type Key = components['schemas']['Key'];
+export type OutputSchema = components['schemas']['OutputSchema'];
+export type Pagination = components['schemas']['Pagination'];
+export type RejectedSchema = components['schemas']['RejectedSchema'];
+export type Replay = components['schemas']['Replay'];
+export type ReplayChange = components['schemas']['ReplayChange'];
+export type ReplayReport = components['schemas']['ReplayReport'];
+export type RequestedModel = components['schemas']['RequestedModel'];
+export type Reservation = components['schemas']['Reservation'];
+export type Resume = components['schemas']['Resume'];
+export type Run = components['schemas']['Run'];
+export type RunSummary = components['schemas']['RunSummary'];
+export type SharedBudget = components['schemas']['SharedBudget'];
+export type SpendBucket = components['schemas']['SpendBucket'];
+export type StartedRun = components['schemas']['StartedRun'];
+export type Step = components['schemas']['Step'];
+export type StepReceipt = components['schemas']['StepReceipt'];
+export type SuppliedSchemas = components['schemas']['SuppliedSchemas'];
+export type Tool = components['schemas']['Tool'];
+export type Trace = components['schemas']['Trace'];
+export type ValidationError = components['schemas']['ValidationError'];
+export type Verdict = components['schemas']['Verdict'];
+export type $defs = Record<string, never>;
+export type operations = Record<string, never>;
