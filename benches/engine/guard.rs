@@ -6,6 +6,7 @@ use std::path::Path;
 use checkrein::domain::guard::{Objection, Setting, Toolbox};
 use checkrein::domain::json::JsonStr;
 use checkrein::domain::run::Assessment;
+use checkrein::domain::zone::Zone;
 use checkrein::http::Limits;
 use checkrein::http::agent_runs::{parse_edit, parse_guard};
 use criterion::Criterion;
@@ -46,7 +47,7 @@ fn decide(request: &str, toolbox: &Toolbox) -> Option<Objection> {
         panic!("{request} does not parse")
     };
     let setting =
-        Setting { unknown_tools: None, max_repeats: None, timezone: chrono_tz::UTC, now: *NOW };
+        Setting { unknown_tools: None, max_repeats: None, timezone: Zone::UTC, now: *NOW };
     Assessment::from(toolbox.judge(&call, setting)).objection(&call.tool_name)
 }
 

@@ -4,7 +4,6 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 
 use super::Error;
@@ -20,6 +19,7 @@ use super::spending::SharedBudget;
 use super::time::Timestamp;
 use super::tool::{Action, Tool};
 use super::tool_patch::Shadow;
+use super::zone::Zone;
 
 /// One version of an agent. Its tools are kept apart, so that flipping the kill switch does not
 /// write a thousand schemas again.
@@ -52,7 +52,7 @@ pub struct Settings {
     pub notify_resolved: bool,
     pub approval_timeout: Option<Duration>,
     pub idle_timeout: Option<Duration>,
-    pub timezone: Option<Tz>,
+    pub timezone: Option<Zone>,
     /// `None` lets unregistered tools pass.
     pub unknown_tools: Option<Action>,
     /// For tools that set none of their own, and unregistered ones.
@@ -122,7 +122,7 @@ pub struct Edit {
     pub notify_resolved: Option<bool>,
     pub approval_timeout: Option<Option<Duration>>,
     pub idle_timeout: Option<Option<Duration>>,
-    pub timezone: Option<Option<Tz>>,
+    pub timezone: Option<Option<Zone>>,
     pub unknown_tools: Option<Option<Action>>,
     pub budgets: Option<Vec<SharedBudget>>,
     pub max_repeats: Option<Option<u64>>,
@@ -251,13 +251,13 @@ impl AgentConfig {
 
 impl Agent {
     /// What the guard needs to know besides the tools.
-    pub fn setting(&self, server_timezone: Tz, now: Timestamp) -> Setting {
+    pub fn setting(&self, server_timezone: Zone, now: Timestamp) -> Setting {
         let timezone = self.timezone(server_timezone);
         let Settings { unknown_tools, max_repeats, .. } = self.settings;
         Setting { unknown_tools, max_repeats, timezone, now }
     }
 
-    pub fn timezone(&self, servers: Tz) -> Tz {
+    pub fn timezone(&self, servers: Zone) -> Zone {
         self.settings.timezone.unwrap_or(servers)
     }
 

@@ -5,7 +5,6 @@ use std::hash::Hash;
 use std::time::Duration;
 
 use chrono::{Datelike, Months, NaiveTime, Timelike};
-use chrono_tz::Tz;
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
@@ -14,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::record::Fingerprint;
 use super::time::Timestamp;
 use super::tool::Period;
-use super::zone::{local_time, start_of_day};
+use super::zone::Zone;
 
 const DAY: Duration = Duration::from_hours(24);
 
@@ -27,13 +26,13 @@ pub struct Bucket {
 }
 
 impl Bucket {
-    pub fn containing(now: Timestamp, period: Period, timezone: Tz) -> Self {
+    pub fn containing(now: Timestamp, period: Period, timezone: Zone) -> Self {
         Self::all(now, timezone)[period as usize]
     }
 
     /// Counting in all three means that editing a limit's period does not start it afresh.
-    pub fn all(now: Timestamp, timezone: Tz) -> [Self; 3] {
-        let local = local_time(now, timezone);
+    pub fn all(now: Timestamp, timezone: Zone) -> [Self; 3] {
+        let local = timezone.local_time(now);
         let seconds = u64::from(local.minute() * 60 + local.second());
         let hour = now.minus(Duration::from_millis(seconds * 1000 + now.millis() % 1000));
         let day = Timestamp::from(local.date().and_time(NaiveTime::MIN).and_utc());
@@ -42,8 +41,8 @@ impl Bucket {
     }
 
     /// The instants at which it opens and closes.
-    pub fn span(self, timezone: Tz) -> (Timestamp, Timestamp) {
-        let opening = |day| start_of_day(day, timezone).unwrap_or(Timestamp::MAX);
+    pub fn span(self, timezone: Zone) -> (Timestamp, Timestamp) {
+        let opening = |day| timezone.start_of_day(day).unwrap_or(Timestamp::MAX);
         let first = self.start.utc().date_naive();
         let next = match self.period {
             Period::Hourly => return (self.start, self.start.plus(Duration::from_hours(1))),
@@ -179,7 +178,6 @@ impl Counters {
 #[cfg(test)]
 mod tests {
     use chrono::DateTime;
-    use chrono_tz::{Asia::Kolkata, Europe::Lisbon};
 
     use super::*;
 
@@ -187,7 +185,11 @@ mod tests {
         DateTime::parse_from_rfc3339(time).unwrap().into()
     }
 
-    fn minutes_in_bucket(time: &str, period: Period, timezone: Tz) -> usize {
+    fn lisbon() -> Zone {
+        Zone::named("Europe/Lisbon").unwrap()
+    }
+
+    fn minutes_in_bucket(time: &str, period: Period, timezone: Zone) -> usize {
         let bucket = Bucket::containing(at(time), period, timezone);
         let minutes = (0..6 * 24 * 60).map(|n| at(time).minus(DAY * 3).plus(DAY * n / 1440));
         minutes.filter(|now| Bucket::containing(*now, period, timezone) == bucket).count()
@@ -195,19 +197,20 @@ mod tests {
 
     #[test]
     fn a_day_lasts_23_or_25_hours_when_the_clocks_change() {
-        assert_eq!(minutes_in_bucket("2026-03-29T12:00:00Z", Period::Daily, Lisbon), 23 * 60);
-        assert_eq!(minutes_in_bucket("2026-10-25T12:00:00Z", Period::Daily, Lisbon), 25 * 60);
+        assert_eq!(minutes_in_bucket("2026-03-29T12:00:00Z", Period::Daily, lisbon()), 23 * 60);
+        assert_eq!(minutes_in_bucket("2026-10-25T12:00:00Z", Period::Daily, lisbon()), 25 * 60);
     }
 
     #[test]
     fn the_hour_that_the_clocks_repeat_is_two_buckets() {
-        assert_eq!(minutes_in_bucket("2026-10-25T00:30:00Z", Period::Hourly, Lisbon), 60);
+        assert_eq!(minutes_in_bucket("2026-10-25T00:30:00Z", Period::Hourly, lisbon()), 60);
     }
 
     #[test]
     fn hours_and_months_turn_where_the_agent_lives() {
         for period in [Period::Hourly, Period::Daily, Period::Monthly] {
-            let bucket = |time| Bucket::containing(at(time), period, Kolkata);
+            let bucket =
+                |time| Bucket::containing(at(time), period, Zone::named("Asia/Kolkata").unwrap());
             assert_eq!(bucket("2026-05-31T17:30:00Z"), bucket("2026-05-31T18:29:59.999Z"));
             assert_ne!(bucket("2026-05-31T18:29:59.999Z"), bucket("2026-05-31T18:30:00Z"));
         }
@@ -218,7 +221,7 @@ mod tests {
         let slot = |now| Slot {
             counts: Counted::Calls,
             counter: [0; 16],
-            buckets: Some(Bucket::all(now, Lisbon)),
+            buckets: Some(Bucket::all(now, lisbon())),
             amount: 1,
         };
         let (monday, tuesday) = (at("2026-05-04T12:00:00Z"), at("2026-05-05T12:00:00Z"));

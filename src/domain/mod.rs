@@ -34,6 +34,6 @@ pub mod tool;
 pub mod tool_patch;
 pub mod usage;
 pub mod visible;
-mod zone;
+pub mod zone;
 
 pub use error::Error;

@@ -3,7 +3,6 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 
 use super::budget::{Budget, Cost, Spend};
@@ -11,6 +10,7 @@ use super::counter::{Bucket, Bucketed};
 use super::id::AgentId;
 use super::time::Timestamp;
 use super::tool::Period;
+use super::zone::Zone;
 
 const SUBJECTS_SHOWN: usize = 1_000;
 const PAGE: usize = 512;
@@ -105,7 +105,7 @@ pub fn standings<Loan: Deref<Target = Books>>(
     lend: impl Fn() -> Loan,
     budgets: &[SharedBudget],
     only: Option<Subject>,
-    timezone: Tz,
+    timezone: Zone,
     now: Timestamp,
 ) -> Vec<Standing> {
     let mut standings = Vec::new();
@@ -173,7 +173,7 @@ mod tests {
     fn runs_go_on_spending_while_the_biggest_spenders_are_found() {
         let (now, books, loans) = (Timestamp::default(), RefCell::<Books>::default(), Cell::new(0));
         let spend = |subject: Option<String>, tokens| {
-            let (subject, buckets) = (subject.map(Into::into), Bucket::all(now, Tz::UTC));
+            let (subject, buckets) = (subject.map(Into::into), Bucket::all(now, Zone::UTC));
             let movement =
                 Movement { spent: Spend { tokens, ..Spend::default() }, ..Movement::default() };
             books.borrow_mut().enter(
@@ -193,7 +193,7 @@ mod tests {
         };
         let budget =
             SharedBudget { period: Period::Daily, per_subject: true, caps: Budget::default() };
-        let shown = standings(lend, &[budget], None, Tz::UTC, now);
+        let shown = standings(lend, &[budget], None, Zone::UTC, now);
         assert!(shown.iter().map(|one| one.balance.spent.tokens).eq((9_001..=10_000).rev()));
         assert!(loans.get() > 10_000 / PAGE);
     }

@@ -4,7 +4,6 @@ use std::fmt;
 use std::time::Duration;
 
 use chrono::{DateTime, SecondsFormat, Utc};
-use chrono_tz::{TZ_VARIANTS, Tz};
 use serde::{Deserialize, Serialize, Serializer};
 
 /// Milliseconds since the Unix epoch.
@@ -67,9 +66,4 @@ impl Serialize for Timestamp {
 /// Minutes after midnight, as in `09:30`.
 pub fn clock_time(minutes: u16) -> String {
     format!("{:02}:{:02}", minutes / 60, minutes % 60)
-}
-
-/// An IANA zone, by its name in any case.
-pub fn timezone_named(name: &str) -> Option<Tz> {
-    TZ_VARIANTS.iter().copied().find(|zone| zone.name().eq_ignore_ascii_case(name))
 }

@@ -3,11 +3,10 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use chrono_tz::Tz;
-
 use crate::domain::execution::Terms;
 use crate::domain::prices::Prices;
 use crate::domain::time::Timestamp;
+use crate::domain::zone::Zone;
 
 pub type Clock = Arc<dyn Fn() -> Timestamp + Send + Sync>;
 
@@ -15,7 +14,7 @@ pub type Clock = Arc<dyn Fn() -> Timestamp + Send + Sync>;
 #[derive(Clone)]
 pub struct Options {
     pub clock: Clock,
-    pub timezone: Tz,
+    pub timezone: Zone,
     pub terms: Terms,
     pub log: wal::Options,
     pub max_requests_in_flight: usize,
@@ -34,7 +33,7 @@ impl Default for Options {
             || Timestamp::default().plus(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
         Self {
             clock: Arc::new(system_clock),
-            timezone: Tz::UTC,
+            timezone: Zone::UTC,
             terms: Terms::default(),
             log: wal::Options::default(),
             max_requests_in_flight: 4096,

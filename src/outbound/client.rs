@@ -53,11 +53,11 @@ impl Caller {
 }
 
 /// For URLs with the scheme of `url`. A redirect would carry a key or a signature elsewhere.
-pub(super) fn builder_for(url: &Url) -> ClientBuilder {
+pub fn builder_for(url: &Url) -> ClientBuilder {
     let builder = Client::builder()
         .user_agent(concat!("checkrein/", env!("CARGO_PKG_VERSION")))
         .redirect(reqwest::redirect::Policy::none());
-    // A client that looks for root certificates cannot be built on a system that has none.
+    // Loading root certificates is slow, and fails on a system that has none.
     if url.scheme() == "http" { builder.tls_certs_only([]) } else { builder }
 }
 

@@ -92,7 +92,8 @@ fn buckets_follow_the_calendar_where_the_agent_lives() {
     for bucket in buckets.list() {
         assert!(bucket["starts_at"].time() <= after && before < bucket["ends_at"].time());
     }
-    let start = |n: usize| buckets[n]["starts_at"].time().with_timezone(&chrono_tz::Asia::Kolkata);
+    let kolkata = chrono::FixedOffset::east_opt(5 * 3600 + 1800).unwrap();
+    let start = |n: usize| buckets[n]["starts_at"].time().with_timezone(&kolkata);
     assert_eq!(
         (start(0).minute(), start(1).hour(), start(1).minute(), start(2).day()),
         (0, 0, 0, 1)

@@ -7,22 +7,22 @@ use checkrein::domain::delivery::{DeliveryStatus, Outcome};
 use checkrein::domain::id::RunId;
 use checkrein::domain::run::{Choice, Status};
 use checkrein::domain::step::Decision::{Allow, Block};
+use checkrein::domain::zone::Zone;
 use checkrein::engine::{Options, Window};
-use chrono_tz::{Asia::Kolkata, Europe::Lisbon};
 
 use crate::world::{DAY, HOUR, MINUTE, World, at};
 
 #[test]
 fn a_daily_limit_turns_at_midnight_where_the_agent_lives() {
     let cases = [
-        (Kolkata, ["2026-05-04T18:28:00Z", "2026-05-04T18:29:00Z", "2026-05-04T18:30:00Z"]),
+        ("Asia/Kolkata", ["2026-05-04T18:28:00Z", "2026-05-04T18:29:00Z", "2026-05-04T18:30:00Z"]),
         // Days of 23 and of 25 hours.
-        (Lisbon, ["2026-03-29T00:00:00Z", "2026-03-29T22:59:59Z", "2026-03-29T23:00:00Z"]),
-        (Lisbon, ["2026-10-24T23:00:00Z", "2026-10-25T23:59:59Z", "2026-10-26T00:00:00Z"]),
+        ("Europe/Lisbon", ["2026-03-29T00:00:00Z", "2026-03-29T22:59:59Z", "2026-03-29T23:00:00Z"]),
+        ("Europe/Lisbon", ["2026-10-24T23:00:00Z", "2026-10-25T23:59:59Z", "2026-10-26T00:00:00Z"]),
     ];
     for (zone, times) in cases {
         let mut world = World::new();
-        world.edit(Edit { timezone: Some(Some(zone)), ..Edit::default() });
+        world.edit(Edit { timezone: Some(Zone::named(zone)), ..Edit::default() });
         let run = world.start();
         for (time, decision) in times.into_iter().zip([Allow, Block, Allow]) {
             world.set_clock(at(time));

@@ -7,7 +7,7 @@ use checkrein::domain::spending::SharedBudget;
 use checkrein::domain::step::{Billing, Decision, Report, StepKind};
 use checkrein::domain::time::Timestamp;
 use checkrein::domain::tool::Period;
-use chrono_tz::{Asia::Tokyo, UTC};
+use checkrein::domain::zone::Zone;
 
 use crate::world::{AGENT, HOUR, World, at, call};
 
@@ -40,7 +40,7 @@ fn a_hold_settled_after_its_period_reaches_only_the_budgets_that_it_counts_in() 
 #[test]
 fn a_replay_in_another_timezone_allows_a_call_that_falls_on_the_next_day_there() {
     let world = World::new();
-    world.edit(Edit { timezone: Some(Some(UTC)), ..Edit::default() });
+    world.edit(Edit { timezone: Some(Some(Zone::UTC)), ..Edit::default() });
     let (engine, run) = (&world.engine, world.start());
     world.set_clock(at("2026-05-04T14:00:00Z"));
     assert_eq!(world.guard(run, "pay").decision(), Decision::Allow);
@@ -50,7 +50,7 @@ fn a_replay_in_another_timezone_allows_a_call_that_falls_on_the_next_day_there()
     world.pass(2 * HOUR);
     assert_eq!(world.guard(run, "pay").decision(), Decision::Block);
 
-    for (zone, newly_allowed) in [(UTC, 0), (Tokyo, 1)] {
+    for (zone, newly_allowed) in [(Zone::UTC, 0), (Zone::named("Asia/Tokyo").unwrap(), 1)] {
         let mut config = world.wait(engine.agent(world.may(), AGENT)).unwrap();
         config.agent.settings.timezone = Some(zone);
         let always = Timestamp::default()..Timestamp::MAX;

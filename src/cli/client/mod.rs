@@ -13,6 +13,7 @@ pub use self::json::{Object, Raw, array};
 pub use self::remote::{Remote, parse_url, url_of};
 use super::{Exit, Failure};
 use crate::domain::json::Json;
+use crate::outbound::client::builder_for;
 use crate::outbound::client::root_cause;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -80,16 +81,14 @@ impl Api {
     pub fn new(url: Url, key: &str) -> Result<Self, Failure> {
         let mut bearer = HeaderValue::try_from(format!("Bearer {key}"))?;
         bearer.set_sensitive(true);
-        let mut http = Client::builder()
+        let mut http = builder_for(&url)
             .default_headers(HeaderMap::from_iter([(AUTHORIZATION, bearer)]))
-            .redirect(reqwest::redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
             .read_timeout(SILENCE_TIMEOUT)
             .pool_idle_timeout(IDLE_CONNECTION_LIFE);
         if url.scheme() == "http" {
-            // Loading the root certificates takes longer than a whole command. And a proxy would
-            // be handed the key in the clear.
-            http = http.tls_certs_only([]).no_proxy();
+            // A proxy would be handed the key in the clear.
+            http = http.no_proxy();
         }
         Ok(Self { http: http.build()?, url, timeout: None })
     }

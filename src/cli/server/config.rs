@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use chrono_tz::Tz;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use toml::{Table, Value};
@@ -17,7 +16,7 @@ use crate::domain::bundle::parse_duration;
 use crate::domain::execution::Terms;
 use crate::domain::prices::{Price, Prices};
 use crate::domain::suggestion::suggest;
-use crate::domain::time::timezone_named;
+use crate::domain::zone::Zone;
 use crate::engine::Options;
 use crate::http::{Limits, ServerOptions};
 use crate::outbound::extractor::ExtractorOptions;
@@ -202,20 +201,20 @@ impl Config {
         }
     }
 
-    fn timezone(&self) -> Result<Tz, Failure> {
+    fn timezone(&self) -> Result<Zone, Failure> {
         if self.timezone != "local" {
             let wrong =
                 || format!("`timezone` must be `local` or an IANA zone, not `{}`", self.timezone);
-            return Ok(timezone_named(&self.timezone).ok_or_else(wrong)?);
+            return Ok(Zone::named(&self.timezone).ok_or_else(wrong)?);
         }
         // A machine that names no zone keeps UTC.
         let name =
             std::env::var("TZ").ok().filter(|name| !name.is_empty() && !name.contains("localtime"));
         let Some(name) = name.or_else(|| iana_time_zone::get_timezone().ok()) else {
-            return Ok(Tz::UTC);
+            return Ok(Zone::UTC);
         };
         let wrong = || format!("the machine's timezone `{name}` is no IANA zone; set `timezone`");
-        Ok(timezone_named(name.trim_start_matches(':')).ok_or_else(wrong)?)
+        Ok(Zone::named(name.trim_start_matches(':')).ok_or_else(wrong)?)
     }
 }
 

@@ -6,7 +6,6 @@ use super::guidance::Violation;
 use super::{Rule, Setting};
 use crate::domain::time::clock_time;
 use crate::domain::tool::ActiveHours;
-use crate::domain::zone::local_time;
 
 const DAY: u16 = 24 * 60;
 const DAY_NAMES: [&str; 7] = ["Sun", "Mon", "Tue", "Wed", "Thu", "Fri", "Sat"];
@@ -35,7 +34,7 @@ impl Window {
     }
 
     pub fn check(&self, setting: Setting) -> Result<(), Violation> {
-        let now = local_time(setting.now, setting.timezone);
+        let now = setting.timezone.local_time(setting.now);
         let minute = (now.hour() * 60 + now.minute()) as u16;
         let today = now.weekday().num_days_from_sunday() as usize;
         let open = if self.start < self.end {

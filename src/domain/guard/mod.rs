@@ -17,8 +17,6 @@ mod supplied;
 mod tests;
 mod toolbox;
 
-use chrono_tz::Tz;
-
 pub use self::args::Args;
 pub use self::compiled::InvalidTool;
 pub use self::guidance::block_guidance;
@@ -30,6 +28,7 @@ pub use self::toolbox::Toolbox;
 use super::json::Json;
 use super::time::Timestamp;
 use super::tool::{Action, Tool};
+use crate::domain::zone::Zone;
 
 #[derive(Clone, Debug)]
 pub struct ToolCall {
@@ -45,7 +44,7 @@ pub struct Setting {
     pub unknown_tools: Option<Action>,
     /// For tools that set none of their own.
     pub max_repeats: Option<u64>,
-    pub timezone: Tz,
+    pub timezone: Zone,
     pub now: Timestamp,
 }
 

@@ -1,15 +1,15 @@
 use std::sync::Arc;
 
 use chrono::DateTime;
-use chrono_tz::Tz;
 use serde_json::json;
 
 use super::*;
 use crate::domain::run::Assessment;
 use crate::domain::tool::{ActiveHours, Enforced, MaxValue, Policy, ValueList};
+use crate::domain::zone::Zone;
 
 const ANY_TIME: Setting =
-    Setting { unknown_tools: None, max_repeats: None, timezone: Tz::UTC, now: Timestamp::MAX };
+    Setting { unknown_tools: None, max_repeats: None, timezone: Zone::UTC, now: Timestamp::MAX };
 
 fn text(json: impl ToString) -> Json {
     Json::parse(&json.to_string()).unwrap()
@@ -228,12 +228,16 @@ fn active_hours_follow_the_local_clock_across_midnight() {
         ("2026-09-12T06:00:00+05:30", false),
         ("2026-09-12T22:00:00+05:30", false),
     ] {
-        assert_eq!(is_open(&friday_night, Tz::Asia__Kolkata, time), open, "{time}");
+        assert_eq!(
+            is_open(&friday_night, Zone::named("Asia/Kolkata").unwrap(), time),
+            open,
+            "{time}"
+        );
     }
     let office = hours(9 * 60, 17 * 60, None);
-    assert!(is_open(&office, Tz::Europe__Lisbon, "2026-07-01T08:00:00Z"));
-    assert!(!is_open(&office, Tz::Europe__Lisbon, "2026-01-01T08:00:00Z"));
-    assert!(!is_open(&office, Tz::Europe__Lisbon, "2026-01-01T17:00:00Z"));
+    assert!(is_open(&office, Zone::named("Europe/Lisbon").unwrap(), "2026-07-01T08:00:00Z"));
+    assert!(!is_open(&office, Zone::named("Europe/Lisbon").unwrap(), "2026-01-01T08:00:00Z"));
+    assert!(!is_open(&office, Zone::named("Europe/Lisbon").unwrap(), "2026-01-01T17:00:00Z"));
 }
 
 #[test]

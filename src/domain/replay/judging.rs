@@ -4,8 +4,6 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use chrono_tz::Tz;
-
 use super::counts::{Counts, Side, key};
 use super::{ChangedCall, ReplayReport, decision};
 use crate::domain::approval::{Approval, Resolution};
@@ -16,6 +14,7 @@ use crate::domain::run::{Assessment, Run};
 use crate::domain::step::{Ruling, Source, Step, StepKind};
 use crate::domain::time::Timestamp;
 use crate::domain::tool::Action;
+use crate::domain::zone::Zone;
 
 const CHANGES_OF_ALL_RUNS: usize = 100;
 
@@ -31,7 +30,7 @@ pub struct Replayer<'a> {
     /// Its `now` is replaced by the time of each call.
     setting: Setting,
     /// The zone by whose calendar the calls were counted at the time.
-    recorded_in: Tz,
+    recorded_in: Zone,
     reach: Reach,
     report: ReplayReport,
     /// What waits until no run that is still to come could have done something earlier.
@@ -97,7 +96,7 @@ impl<'a> Replayer<'a> {
     }
 
     /// For trying another timezone than the one that was in force.
-    pub fn recorded_in(self, recorded_in: Tz) -> Self {
+    pub fn recorded_in(self, recorded_in: Zone) -> Self {
         Self { recorded_in, ..self }
     }
 

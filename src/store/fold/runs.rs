@@ -2,13 +2,12 @@
 
 use std::collections::hash_map::Entry;
 
-use chrono_tz::Tz;
-
 use super::Round;
 use crate::domain::approval::Approval;
 use crate::domain::counter::Bucket;
 use crate::domain::execution::Fact;
 use crate::domain::id::{AgentId, Id, RunId};
+use crate::domain::zone::Zone;
 
 use crate::domain::run::{Checkpoint, Labels, Run, RunEvent};
 use crate::domain::throttle::TokenBucket;
@@ -177,7 +176,7 @@ impl Round<'_> {
 
     /// A bucket has a row for each day, so that each row can be forgotten when its day is over.
     fn save_bucket(&mut self, agent: AgentId, bucket: TokenBucket) -> Result<(), Error> {
-        let day = Bucket::containing(bucket.full_by(), Period::Daily, Tz::UTC);
+        let day = Bucket::containing(bucket.full_by(), Period::Daily, Zone::UTC);
         let key = Key::of(agent).and_bytes(&bucket.key).and(day.start.millis());
         match self.writer.get(TOKEN_BUCKETS, &key)? {
             // Runs take tokens in one order and may reach the log in another.

@@ -22,6 +22,7 @@ use checkrein::domain::tool::{
     Action, ActiveHours, Enforced, MaxTotal, MaxValue, Patterns, Period, RateLimit, RequiresPrior,
     Tool, ValueList,
 };
+use checkrein::domain::zone::Zone;
 use checkrein::engine::{ApprovalFilter, Options, RunFilter, SavedAgent, Window};
 use wal::fake::FakeDisk;
 
@@ -105,7 +106,7 @@ fn save_agent(world: &World, name: &str) -> SavedAgent {
         webhook_secret: Some(Some(Secret("hush".into()))),
         approval_timeout: Some(Some(HOUR)),
         idle_timeout: Some(Some(DAY)),
-        timezone: Some(Some(chrono_tz::Asia::Kolkata)),
+        timezone: Some(Zone::named("Asia/Kolkata")),
         tools: Some(tools_with_every_rule()),
         ..Edit::default()
     };

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use chrono_tz::Tz;
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -16,9 +15,10 @@ use crate::domain::agent::{AgentConfig, Edit};
 use crate::domain::id::{AgentId, KeyId};
 use crate::domain::json::{Json, string_lossy};
 use crate::domain::step::Decision;
-use crate::domain::time::{Timestamp, timezone_named};
+use crate::domain::time::Timestamp;
 use crate::domain::tool::Action;
 use crate::domain::tool_patch::Shadow;
+use crate::domain::zone::Zone;
 use crate::engine::SavedAgent;
 use crate::http::fields::{Field, Shape};
 use crate::http::openapi::{Member, kind, never_null, optional};
@@ -114,10 +114,8 @@ fn read_shadow(field: Field, limits: Limits) -> Result<Option<Arc<Shadow>>, ApiE
     Ok(patches.zip(field.json()?).map(|(patches, written)| Arc::new(Shadow { patches, written })))
 }
 
-fn read_timezone(field: Field) -> Result<Option<Tz>, ApiError> {
-    field.expect("an IANA zone such as \"Europe/Lisbon\"", |text| {
-        timezone_named(&string_lossy(text)?)
-    })
+fn read_timezone(field: Field) -> Result<Option<Zone>, ApiError> {
+    field.expect("an IANA zone such as \"Europe/Lisbon\"", |text| Zone::named(&string_lossy(text)?))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -160,7 +158,7 @@ impl<'a> From<&'a AgentConfig> for AgentView<'a> {
             notify_resolved: settings.notify_resolved,
             approval_timeout_seconds: settings.approval_timeout.map(seconds),
             idle_timeout_seconds: settings.idle_timeout.map(seconds),
-            timezone: settings.timezone.map(Tz::name),
+            timezone: settings.timezone.map(Zone::name),
             unknown_tools: action_name(settings.unknown_tools),
             tools: tools.iter().map(ToolView::from).collect(),
             budgets: settings.budgets.iter().map(SharedBudgetView::from).collect(),
