@@ -8,7 +8,7 @@ use checkrein::domain::execution::Terms;
 use checkrein::domain::id::Ordinals;
 use checkrein::domain::money::Money;
 use checkrein::domain::record::{Change, Record};
-use checkrein::domain::run::{Above, Context, Labels, NewRun, Run, RunEvent};
+use checkrein::domain::run::{Context, Labels, NewRun, Run, RunEvent, SharedCaps};
 use checkrein::domain::step::{Report, Source, Step, StepKind};
 use checkrein::domain::time::Timestamp;
 use checkrein::store::codec;
@@ -28,8 +28,9 @@ impl Records {
     pub fn of(live_runs: usize) -> Self {
         let (ids, now) = (Ordinals::default(), *NOW);
         let agent = AgentConfig::unsaved(ids.mint(now), ids.mint(now), ids.mint(now), now).agent;
-        let (terms, above) = (Terms::default(), Above::default());
-        let context = Context { now, agent: &agent, ids: &ids, terms: &terms, above: &above };
+        let (terms, shared_caps) = (Terms::default(), SharedCaps::default());
+        let context =
+            Context { now, agent: &agent, ids: &ids, terms: &terms, shared_caps: &shared_caps };
         let start = |_| NewRun::default().start(Role::Admin, None, context).unwrap().run;
         Self {
             runs: (0..live_runs).map(start).collect(),

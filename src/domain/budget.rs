@@ -207,9 +207,9 @@ impl Budget {
         }
     }
 
-    /// The first cap that is higher than the same one in `ceiling`.
-    pub fn first_above(&self, ceiling: &Self) -> Option<Cap> {
-        ceiling.first_cap(*self, Ordering::is_gt)
+    /// The first cap that is higher than the same one in `limits`.
+    pub fn first_above(&self, limits: &Self) -> Option<Cap> {
+        limits.first_cap(*self, Ordering::is_gt)
     }
 
     fn first_cap(&self, amounts: Self, is_over: fn(Ordering) -> bool) -> Option<Cap> {

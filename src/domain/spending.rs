@@ -1,4 +1,4 @@
-//! Budgets that an agent's runs share, and the books in which their spend is kept.
+//! Budgets that an agent's runs share, and what has been spent and held under them.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -84,7 +84,7 @@ impl Balance {
 
 /// One agent's balances.
 #[derive(Debug, Default)]
-pub struct Books(pub Bucketed<Option<Subject>, Balance>);
+pub struct Balances(pub Bucketed<Option<Subject>, Balance>);
 
 type Entry = (Option<Subject>, Balance);
 
@@ -100,9 +100,9 @@ pub struct Standing {
 
 /// Without `only`, a budget for each subject shows those that have spent most.
 ///
-/// Runs wait while the books are lent, so no loan from `lend` reads more than a page of them.
-pub fn standings<Loan: Deref<Target = Books>>(
-    lend: impl Fn() -> Loan,
+/// Reads one page each time it takes the agent's lock, so that runs are not held up.
+pub fn standings<Guard: Deref<Target = Balances>>(
+    lock: impl Fn() -> Guard,
     budgets: &[SharedBudget],
     only: Option<Subject>,
     timezone: Zone,
@@ -112,8 +112,8 @@ pub fn standings<Loan: Deref<Target = Books>>(
     for &budget in budgets {
         let bucket = Bucket::containing(now, budget.period, timezone);
         let balances = match only.clone().filter(|_| budget.per_subject) {
-            None if budget.per_subject => biggest_spenders(&lend, bucket),
-            subject => vec![(subject.clone(), lend().0.get(bucket, &subject))],
+            None if budget.per_subject => biggest_spenders(&lock, bucket),
+            subject => vec![(subject.clone(), lock().0.get(bucket, &subject))],
         };
         let (starts_at, ends_at) = bucket.span(timezone);
         let standing =
@@ -123,8 +123,8 @@ pub fn standings<Loan: Deref<Target = Books>>(
     standings
 }
 
-fn biggest_spenders<Loan: Deref<Target = Books>>(
-    lend: impl Fn() -> Loan,
+fn biggest_spenders<Guard: Deref<Target = Balances>>(
+    lock: impl Fn() -> Guard,
     bucket: Bucket,
 ) -> Vec<Entry> {
     let order = |(a, of_a): &Entry, (b, of_b): &Entry| {
@@ -133,7 +133,7 @@ fn biggest_spenders<Loan: Deref<Target = Books>>(
     };
     let mut biggest = Vec::new();
     for from in (0..).step_by(PAGE) {
-        let page = lend().page(bucket, from);
+        let page = lock().page(bucket, from);
         if page.is_empty() {
             break;
         }
@@ -147,7 +147,7 @@ fn biggest_spenders<Loan: Deref<Target = Books>>(
     biggest
 }
 
-impl Books {
+impl Balances {
     fn page(&self, bucket: Bucket, from: usize) -> Vec<Entry> {
         let entries = self.0.within(bucket, from).take(PAGE);
         entries.map(|(subject, balance)| (subject.clone(), *balance)).collect()
@@ -171,12 +171,13 @@ mod tests {
 
     #[test]
     fn runs_go_on_spending_while_the_biggest_spenders_are_found() {
-        let (now, books, loans) = (Timestamp::default(), RefCell::<Books>::default(), Cell::new(0));
+        let (now, balances, locks) =
+            (Timestamp::default(), RefCell::<Balances>::default(), Cell::new(0));
         let spend = |subject: Option<String>, tokens| {
             let (subject, buckets) = (subject.map(Into::into), Bucket::all(now, Zone::UTC));
             let movement =
                 Movement { spent: Spend { tokens, ..Spend::default() }, ..Movement::default() };
-            books.borrow_mut().enter(
+            balances.borrow_mut().enter(
                 &Account { agent: Id::none(), subject, buckets },
                 movement,
                 now,
@@ -187,14 +188,14 @@ mod tests {
         amounts.into_iter().for_each(|tokens| spend(Some(tokens.to_string()), tokens));
         spend(None, u64::MAX);
 
-        let lend = || {
-            spend(Some(format!("newcomer {}", loans.replace(loans.get() + 1))), 1);
-            books.borrow()
+        let lock = || {
+            spend(Some(format!("newcomer {}", locks.replace(locks.get() + 1))), 1);
+            balances.borrow()
         };
         let budget =
             SharedBudget { period: Period::Daily, per_subject: true, caps: Budget::default() };
-        let shown = standings(lend, &[budget], None, Zone::UTC, now);
+        let shown = standings(lock, &[budget], None, Zone::UTC, now);
         assert!(shown.iter().map(|one| one.balance.spent.tokens).eq((9_001..=10_000).rev()));
-        assert!(loans.get() > 10_000 / PAGE);
+        assert!(locks.get() > 10_000 / PAGE);
     }
 }

@@ -1,7 +1,7 @@
-//! The agent actor: it owns the config, the kill switch, the rate-limit counters and the books.
+//! The agent actor: it owns the config, the kill switch, the rate-limit counters and the balances.
 //!
 //! It publishes each version as an immutable snapshot. Runs judge calls against that without a
-//! message, so one busy agent can use every core. It lends its counters and books under a lock,
+//! message, so one busy agent can use every core. It lends its counters and balances under a lock,
 //! which a run holds from reading them until its record is appended.
 
 use std::sync::{Arc, OnceLock};
@@ -24,9 +24,9 @@ use crate::domain::guard::{Setting, ToolCall, Toolbox};
 use crate::domain::id::AgentId;
 use crate::domain::json::Json;
 use crate::domain::record::{Fingerprint, Scope};
-use crate::domain::run::{Above, Assessment, Context, RunEvent};
+use crate::domain::run::{Assessment, Context, RunEvent, SharedCaps};
 use crate::domain::schema::{InvalidSchema, Schema};
-use crate::domain::spending::Books;
+use crate::domain::spending::Balances;
 use crate::domain::throttle::{TokenBucket, TokenBuckets};
 use crate::domain::time::Timestamp;
 use crate::domain::tool_patch::patch;
@@ -34,7 +34,7 @@ use crate::domain::tool_patch::patch;
 pub(super) struct AgentHandle {
     published: Arc<ArcSwap<Published>>,
     mailbox: Mailbox<AgentActor>,
-    shared: Mutex<Shared>,
+    totals: Mutex<AgentTotals>,
     idle_checked_at: Mutex<Timestamp>,
 }
 
@@ -58,20 +58,20 @@ pub(super) struct Published {
 
 /// What all of an agent's runs count in.
 #[derive(Default)]
-pub(super) struct Shared {
+pub(super) struct AgentTotals {
     pub counters: Counters,
-    pub books: Books,
+    pub balances: Balances,
     /// The latest record that changed them.
     pub seq: Seq,
 }
 
-impl Shared {
+impl AgentTotals {
     /// Takes an event that record `seq` holds.
     pub fn apply(&mut self, event: &RunEvent, seq: Seq, now: Timestamp) {
         match event {
             RunEvent::SlotTaken(slot) => self.counters.take(slot, now),
             RunEvent::SlotReturned(slot) => self.counters.give_back(slot),
-            RunEvent::Booked(entry) => self.books.enter(&entry.0, entry.1, now),
+            RunEvent::Booked(entry) => self.balances.enter(&entry.0, entry.1, now),
             _ => return,
         }
         self.seq = self.seq.max(seq);
@@ -79,7 +79,7 @@ impl Shared {
 }
 
 impl AgentHandle {
-    pub fn new(config: AgentConfig, shared: Shared, buckets: TokenBuckets) -> Arc<Self> {
+    pub fn new(config: AgentConfig, totals: AgentTotals, buckets: TokenBuckets) -> Arc<Self> {
         let journal = Journal::reopened(Scope::Agent(config.agent.id));
         let published = Published::new(config, 0, Arc::default());
         let published = Arc::new(ArcSwap::from_pointee(published));
@@ -87,7 +87,7 @@ impl AgentHandle {
         Arc::new(Self {
             published,
             mailbox: Mailbox::new(actor),
-            shared: Mutex::new(shared),
+            totals: Mutex::new(totals),
             idle_checked_at: Mutex::default(),
         })
     }
@@ -130,8 +130,8 @@ impl AgentHandle {
         })
     }
 
-    pub fn shared(&self) -> MutexGuard<'_, Shared> {
-        self.shared.lock()
+    pub fn totals(&self) -> MutexGuard<'_, AgentTotals> {
+        self.totals.lock()
     }
 
     /// The error is the wait for a token. One that is taken is never given back.
@@ -208,7 +208,7 @@ impl Published {
             agent: &self.config.agent,
             ids: &engine.core.ids,
             terms: &engine.core.options.terms,
-            above: Above::NOTHING,
+            shared_caps: SharedCaps::NONE,
         }
     }
 

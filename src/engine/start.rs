@@ -9,7 +9,7 @@ use wal::Disk;
 
 use super::admission::Admission;
 use super::agenda::Agenda;
-use super::agent::{AgentHandle, Shared};
+use super::agent::{AgentHandle, AgentTotals};
 use super::api::Turns;
 use super::folding::Backlog;
 
@@ -129,9 +129,10 @@ impl Engine {
         }
         for config in view.agents()? {
             let id = config.agent.id;
-            let shared = Shared { counters: view.counters(id)?, books: view.books(id)?, seq: 0 };
+            let totals =
+                AgentTotals { counters: view.counters(id)?, balances: view.balances(id)?, seq: 0 };
             directory
-                .publish_agent(&AgentHandle::new(config, shared, view.token_buckets(id)?), None);
+                .publish_agent(&AgentHandle::new(config, totals, view.token_buckets(id)?), None);
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Reading what runs share: counters, books, holds and families.
+//! Reading what runs share: counters, balances, holds and families.
 
 use std::ops::Range;
 
@@ -9,7 +9,7 @@ use crate::domain::counter::{Counters, Tallies};
 use crate::domain::guard::ToolSchema;
 use crate::domain::id::{AgentId, Id, RunId};
 use crate::domain::run::{Hold, Phase, Reservation};
-use crate::domain::spending::Books;
+use crate::domain::spending::Balances;
 use crate::domain::time::Timestamp;
 
 impl View {
@@ -21,12 +21,12 @@ impl View {
         Ok(counters)
     }
 
-    pub fn books(&self, agent: AgentId) -> Result<Books, Error> {
-        let mut books = Books::default();
+    pub fn balances(&self, agent: AgentId) -> Result<Balances, Error> {
+        let mut balances = Balances::default();
         for (bucket, subject, balance) in self.all(BOOKS, Key::of(agent))? {
-            *books.0.entry(bucket, subject) = balance;
+            *balances.0.entry(bucket, subject) = balance;
         }
-        Ok(books)
+        Ok(balances)
     }
 
     pub fn run_tallies(&self, run: RunId) -> Result<Tallies, Error> {

@@ -28,9 +28,9 @@ pub(super) fn sharing<T>(json: &Json, write: impl FnOnce() -> T) -> T {
     written
 }
 
-struct Shared(Json);
+struct JsonBytes(Json);
 
-impl AsRef<[u8]> for Shared {
+impl AsRef<[u8]> for JsonBytes {
     fn as_ref(&self) -> &[u8] {
         self.0.text().as_bytes()
     }
@@ -65,7 +65,7 @@ impl Rope {
     fn push_long(&mut self, mut bytes: &[u8]) {
         let is_owner = |json: &Json| std::ptr::eq(json.text().as_bytes(), bytes);
         if let Some(json) = BEING_WRITTEN.take().filter(is_owner) {
-            return self.push_shared(Bytes::from_owner(Shared(json)));
+            return self.push_shared(Bytes::from_owner(JsonBytes(json)));
         }
         while let Some(fitting) = bytes.split_off(..SEGMENT_BYTES - self.open.len()) {
             self.open.extend_from_slice(fitting);

@@ -112,7 +112,7 @@ impl LiveRun {
         context.agent.refuse_if_killed()?;
         match self.run.status {
             status if status.is_aborted() => Err(Error::RunStopped(status)),
-            _ => context.above.refuse_if_orphaned(),
+            _ => context.shared_caps.refuse_if_orphaned(),
         }
     }
 

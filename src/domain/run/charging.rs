@@ -1,6 +1,6 @@
-//! What a run's spend means for its own caps, for its ancestors and for its agent's books.
+//! What a run's spend means for its own caps, for its ancestors and for its agent's balances.
 
-use super::above::Ceiling;
+use super::shared_caps::BudgetState;
 use super::{Context, Decided, LiveRun, Run, RunEvent, Status};
 use crate::domain::Error;
 use crate::domain::budget::{BudgetEdit, HaltReason, Spend};
@@ -8,12 +8,12 @@ use crate::domain::execution::Fact;
 use crate::domain::spending::{Account, Movement};
 
 impl Run {
-    pub(super) fn ceiling(&self) -> Ceiling {
+    pub(super) fn budget_state(&self) -> BudgetState {
         // What a completed run spends late is no longer there for its children.
         let spent = self.spent.plus(self.late.cost().into());
         let (caps, shares) = (self.budget, self.shares());
         let held = shares.held.plus(shares.held_below);
-        Ceiling { scope: None, halts_ancestor: false, caps, spent, held }
+        BudgetState { scope: None, halts_ancestor: false, caps, spent, held }
     }
 
     /// Why the run must halt once it has spent this much more.
@@ -33,14 +33,14 @@ impl Run {
         context: Context,
     ) -> Option<HaltReason> {
         (context.agent.brake())
-            .or_else(|| self.ceiling().halt_after(more))
-            .or_else(|| context.above.halt_after(more, held_in))
+            .or_else(|| self.budget_state().halt_after(more))
+            .or_else(|| context.shared_caps.halt_after(more, held_in))
     }
 }
 
 impl LiveRun {
-    pub(super) fn ceilings(&self, context: Context) -> impl Iterator<Item = Ceiling> {
-        [self.run.ceiling()].into_iter().chain(context.above.ceilings())
+    pub(super) fn budgets(&self, context: Context) -> impl Iterator<Item = BudgetState> {
+        [self.run.budget_state()].into_iter().chain(context.shared_caps.budgets())
     }
 
     /// Why the run must halt now, if it must: a kill switch, an ancestor or a shared budget.
@@ -50,8 +50,8 @@ impl LiveRun {
 
     /// The same, leaving out its own caps: an execution's last step may be the one that met them.
     pub fn outer_brake(&self, context: Context) -> Option<HaltReason> {
-        let above = || context.above.halt_after(Spend::default(), &[]);
-        context.agent.brake().or_else(above).filter(|_| self.run.is_running())
+        let shared = || context.shared_caps.halt_after(Spend::default(), &[]);
+        context.agent.brake().or_else(shared).filter(|_| self.run.is_running())
     }
 
     /// Whether what was granted earlier may still go ahead. A used-up budget halts the run first.
@@ -63,11 +63,11 @@ impl LiveRun {
     }
 
     pub fn caps_dollars(&self, context: Context) -> bool {
-        self.ceilings(context).any(|ceiling| ceiling.caps.usd.is_some())
+        self.budgets(context).any(|state| state.caps.usd.is_some())
     }
 
     pub fn caps_tokens(&self, context: Context) -> bool {
-        self.ceilings(context).any(|ceiling| ceiling.caps.tokens.is_some())
+        self.budgets(context).any(|state| state.caps.tokens.is_some())
     }
 
     /// Changes the caps, and resumes the run if a cap was all that stopped it.
@@ -95,7 +95,7 @@ impl LiveRun {
         by_subagent: bool,
         context: Context,
     ) -> Vec<RunEvent> {
-        let halt = self.run.ceiling().halt_after(movement.spent);
+        let halt = self.run.budget_state().halt_after(movement.spent);
         let mut events = vec![RunEvent::ChargedBelow(Box::new(movement))];
         if by_subagent && movement.spent.tokens > 0 {
             events.push(RunEvent::Execution(Fact::SubagentSpent(movement.spent.tokens)));
@@ -110,23 +110,23 @@ impl LiveRun {
         self.ledger.as_ref().map_or(tokens, |ledger| ledger.own_part_of(tokens))
     }
 
-    /// The entries in agents' books that a command's events call for. A step that settles a hold
+    /// The entries in agents' balances that a command's events call for. A step that settles a hold
     /// is entered where the hold was, so that midnight cannot fall between the two.
-    pub fn bookings(&self, events: &[RunEvent], context: Context) -> Vec<RunEvent> {
+    pub fn account_charges(&self, events: &[RunEvent], context: Context) -> Vec<RunEvent> {
         let held_in = events.iter().find_map(|event| match event {
             RunEvent::Reserved(hold) => Some(&hold.accounts),
             RunEvent::Unreserved(own) => self.holds.get(&own.id).map(|hold| &hold.accounts),
             _ => None,
         });
         let held_in = held_in.map_or(&[][..], Vec::as_slice);
-        if held_in.is_empty() && context.above.accounts.is_empty() {
+        if held_in.is_empty() && context.shared_caps.accounts.is_empty() {
             return Vec::new();
         }
         let mut whole = movement(events);
         whole.spent.steps = 0;
         let has_hold = |account: &Account| held_in.iter().any(|held| held.has_owner_of(account));
         let spent_only = Movement { spent: whole.spent, ..Movement::default() };
-        let others = context.above.accounts.iter().filter(|account| !has_hold(account));
+        let others = context.shared_caps.accounts.iter().filter(|account| !has_hold(account));
         (held_in.iter().map(|account| (account, whole)))
             .chain(others.map(|account| (account, spent_only)))
             .filter(|(_, movement)| *movement != Movement::default())

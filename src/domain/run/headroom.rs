@@ -21,15 +21,16 @@ pub struct Headroom {
 
 impl LiveRun {
     /// An account comes once for each of its budgets.
-    pub fn headroom(&self, Context { above, .. }: Context) -> Vec<Headroom> {
+    pub fn headroom(&self, Context { shared_caps, .. }: Context) -> Vec<Headroom> {
         let mut runs = [&self.run.id].into_iter().chain(&self.run.shares().ancestors);
-        let ceilings = [(self.run.ceiling(), None)].into_iter().chain(above.ceilings.clone());
-        let capped = ceilings.filter_map(|(ceiling, shared)| {
-            let purse = match shared.map(|(place, _)| &above.accounts[place]) {
+        let budgets =
+            [(self.run.budget_state(), None)].into_iter().chain(shared_caps.budgets.clone());
+        let capped = budgets.filter_map(|(state, shared)| {
+            let purse = match shared.map(|(place, _)| &shared_caps.accounts[place]) {
                 Some(account) => Purse::Account(account.agent, account.subject.clone()),
                 None => Purse::Run(*runs.next()?),
             };
-            let left = ceiling.caps.left_after(ceiling.spent);
+            let left = state.caps.left_after(state.spent);
             (left != Budget::default()).then_some(Headroom { purse, left })
         });
         capped.collect()

@@ -38,7 +38,7 @@ impl NewRun {
         parent: Option<&Run>,
         context: Context,
     ) -> Result<LabelledRun, Error> {
-        let Context { now, agent, ids, above, .. } = context;
+        let Context { now, agent, ids, shared_caps, .. } = context;
         if agent.settings.deleted {
             return Err(Error::not_found("agent", &agent.settings.name));
         }
@@ -52,8 +52,8 @@ impl NewRun {
             )));
         }
         let shares = self.shares(parent, agent)?;
-        above.refuse_if_orphaned()?;
-        above.ceilings().try_for_each(|ceiling| ceiling.refuse_if_reached())?;
+        shared_caps.refuse_if_orphaned()?;
+        shared_caps.budgets().try_for_each(|state| state.refuse_if_reached())?;
         let budget = self.budget.or(agent.settings.budget);
         let halt = budget.reached_by(Spend::default()).map(|cap| cap.halt(None));
         let run = Run {

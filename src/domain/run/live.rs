@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use super::logging::{AllowedCall, Permit};
-use super::{Above, Hold, Labels, Run, RunEvent};
+use super::{Hold, Labels, Run, RunEvent, SharedCaps};
 use crate::domain::Error;
 use crate::domain::agent::Agent;
 use crate::domain::approval::Approval;
@@ -21,7 +21,7 @@ pub struct Context<'a> {
     pub agent: &'a Agent,
     pub ids: &'a Ordinals,
     pub terms: &'a Terms,
-    pub above: &'a Above,
+    pub shared_caps: &'a SharedCaps,
 }
 
 #[derive(Debug)]

@@ -1,6 +1,5 @@
 //! A run: its state and events here, and a file for each family of commands.
 
-mod above;
 mod approving;
 mod assessment;
 mod charging;
@@ -13,13 +12,13 @@ mod logging;
 mod matching;
 mod reserving;
 mod shadowing;
+mod shared_caps;
 mod shares;
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub use above::Above;
 pub use approving::{Choice, Edited, Review};
 pub use assessment::{Assessment, Bundled};
 pub use charging::movement;
@@ -31,6 +30,7 @@ pub use live::{Context, LiveRun};
 pub use logging::{Permit, StepAnswer};
 pub use matching::Matches;
 pub use reserving::{Hold, Reservation};
+pub use shared_caps::SharedCaps;
 pub use shares::Shares;
 
 use super::approval::{Approval, ApprovalEvent};
@@ -183,7 +183,7 @@ pub enum RunEvent {
     Lapsed(Reservation),
     /// Settled or released.
     Unreserved(Reservation),
-    /// An entry in an agent's books.
+    /// An entry in an agent's balances.
     Booked(Box<(Account, Movement)>),
     BudgetChanged(Budget),
     Resumed,

@@ -56,7 +56,7 @@ impl LiveRun {
         if let Some(reason) = self.brake(context) {
             return Ok((self.halt(reason, context), Err(Status::Halted(reason))));
         }
-        self.ceilings(context).try_for_each(|ceiling| ceiling.make_room_for(cost))?;
+        self.budgets(context).try_for_each(|state| state.make_room_for(cost))?;
         if self.holds.len() >= MOST_OPEN {
             let why = format!("this run has {MOST_OPEN} open reservations; settle or release some");
             return Err(Error::Conflict(why));
@@ -64,7 +64,7 @@ impl LiveRun {
         let expires_at = context.now.plus(ttl.unwrap_or(USUAL_TTL));
         let reservation =
             Reservation { id: context.ids.mint(context.now), cost, expires_at, lapsed: false };
-        let hold = Hold { reservation, accounts: context.above.accounts.clone() };
+        let hold = Hold { reservation, accounts: context.shared_caps.accounts.clone() };
         Ok((vec![RunEvent::Reserved(Arc::new(hold))], Ok(reservation)))
     }
 

@@ -84,10 +84,10 @@ impl Engine {
         let reading = self.compute(move || {
             let published = handle.published();
             let agent = &published.config.agent;
-            let lend = || MutexGuard::map(handle.shared(), |shared| &mut shared.books);
+            let lock = || MutexGuard::map(handle.totals(), |totals| &mut totals.balances);
             let found =
-                standings(lend, &agent.settings.budgets, subject, agent.timezone(timezone), now);
-            (found, published.seq.max(handle.shared().seq))
+                standings(lock, &agent.settings.budgets, subject, agent.timezone(timezone), now);
+            (found, published.seq.max(handle.totals().seq))
         });
         let (found, seq) = reading.await?;
         self.core.log.wait(seq).await?;

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use crate::domain::access::{Drive, May, Role};
 use crate::domain::record::{Change, Idempotency, Scope};
-use crate::domain::run::{Above, Context, LabelledRun, NewRun, Run};
+use crate::domain::run::{Context, LabelledRun, NewRun, Run, SharedCaps};
 use crate::engine::admission::{Lane, Ticket};
 use crate::engine::agent::{AgentActor, AgentHandle};
 use crate::engine::journal::Journal;
 use crate::engine::mailbox::Reply;
 use crate::engine::panics::deciding;
-use crate::engine::run::{Locked, Payer, RunActor};
+use crate::engine::run::{BudgetOwner, Locked, RunActor};
 use crate::engine::{Engine, Result};
 
 struct Start {
@@ -19,8 +19,8 @@ struct Start {
     new: NewRun,
     idempotency: Option<Idempotency>,
     parent: Option<Run>,
-    above: Above,
-    payers: Vec<Payer>,
+    shared_caps: SharedCaps,
+    owners: Vec<BudgetOwner>,
 }
 
 impl Engine {
@@ -33,9 +33,9 @@ impl Engine {
         idempotency: Option<Idempotency>,
     ) -> Result<LabelledRun> {
         let handle = self.core.directory.find_agent(caller.project, agent)?;
-        let (parent, above, payers) = Default::default();
+        let (parent, shared_caps, owners) = Default::default();
         let mut start =
-            Start { handle, role: caller.role, new, idempotency, parent, above, payers };
+            Start { handle, role: caller.role, new, idempotency, parent, shared_caps, owners };
         let Some(parent) = start.new.parent else {
             return start.ask(self, self.admit(Lane::Write).await?).durable(self).await;
         };
@@ -43,7 +43,7 @@ impl Engine {
         self.on_run(caller.project, parent, Lane::Write, async move |parent, engine| {
             parent.refuse_if_ancestor_erased()?;
             parent.act(engine, |run, _| Ok(Vec::from_iter(run.run.adoption())))?;
-            (start.above, start.payers) = parent.above_child();
+            (start.shared_caps, start.owners) = parent.caps_for_child();
             start.parent = Some(parent.live.run.clone());
             let (started, seq) = start.ask(engine, Ticket::EXEMPT).early().await;
             parent.rest_on(seq);
@@ -66,14 +66,14 @@ impl Start {
     }
 
     fn commit(self, agent: &mut AgentActor, engine: &Engine) -> Result<LabelledRun> {
-        let Self { handle, role, new, idempotency, parent, mut above, mut payers } = self;
+        let Self { handle, role, new, idempotency, parent, mut shared_caps, mut owners } = self;
         let (published, now) = (agent.published.load_full(), engine.now());
         if published.has_budgets() {
-            payers.push(Payer::new(&handle, published.clone(), new.subject(parent.as_ref())));
+            owners.push(BudgetOwner::new(&handle, published.clone(), new.subject(parent.as_ref())));
         }
-        let read = Locked::new(engine, &mut payers, &mut above, now).seq();
+        let read = Locked::new(engine, &mut owners, &mut shared_caps, now).seq();
         agent.journal.last = agent.journal.last.max(read);
-        let context = Context { above: &above, ..published.context(engine, now) };
+        let context = Context { shared_caps: &shared_caps, ..published.context(engine, now) };
         let started = deciding(|| new.start(role, parent.as_ref(), context))??;
         let LabelledRun { run, labels } = started.clone();
         engine.core.runs.add(engine, run.id, || {

@@ -189,7 +189,7 @@ impl RunActor {
                 core.feed.publish(run, seq, now, || Happening::RunResumed(self.labelled()))
             }
             // After its record, so that whoever takes the slot next is later in the log.
-            RunEvent::SlotReturned(_) => self.agent.shared().apply(&event, seq, now),
+            RunEvent::SlotReturned(_) => self.agent.totals().apply(&event, seq, now),
             RunEvent::Reserved(hold) => {
                 core.lapses.add(hold.reservation.expires_at, hold.reservation.id, run.id)
             }

@@ -6,11 +6,11 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::family::Borrowed;
-use super::{Locked, Payer, RunActor};
+use super::{BudgetOwner, Locked, RunActor};
 use crate::domain;
 use crate::domain::counter::Counters;
 use crate::domain::record::{Change, Idempotency};
-use crate::domain::run::{Above, Context, Decided, LiveRun, RunEvent, movement};
+use crate::domain::run::{Context, Decided, LiveRun, RunEvent, SharedCaps, movement};
 use crate::domain::spending::Movement;
 use crate::domain::time::Timestamp;
 use crate::engine::agent::Published;
@@ -70,24 +70,24 @@ impl RunActor {
             Option<&Counters>,
         ) -> Result<Decided<Answer>, domain::Error>,
     ) -> Result<Answer> {
-        let (mut above, mut payers) = (Above::default(), Vec::new());
+        let (mut shared_caps, mut owners) = (SharedCaps::default(), Vec::new());
         let own_agent = agent.config.agent.id;
         if counts || agent.has_budgets() {
             let subject = self.live.run.shares().subject.as_ref();
-            payers.push(Payer::new(&self.agent, agent.clone(), subject));
+            owners.push(BudgetOwner::new(&self.agent, agent.clone(), subject));
         }
-        self.look_up(&mut above, &mut payers);
-        let mut locked = Locked::new(engine, &mut payers, &mut above, now);
+        self.add_ancestors(&mut shared_caps, &mut owners);
+        let mut locked = Locked::new(engine, &mut owners, &mut shared_caps, now);
         self.rest_on(locked.seq());
         let now = if counts { time_under_lock(engine, now) } else { now };
 
-        let context = Context { above: &above, ..agent.context(engine, now) };
-        let counters = locked.of(own_agent).map(|shared| &shared.counters);
+        let context = Context { shared_caps: &shared_caps, ..agent.context(engine, now) };
+        let counters = locked.of(own_agent).map(|totals| &totals.counters);
         let (mut events, answer) = deciding(|| decide(&self.live, context, counters))??;
         if events.is_empty() {
             return Ok(answer);
         }
-        events.extend(self.live.bookings(&events, context));
+        events.extend(self.live.account_charges(&events, context));
         let charges = self.charge_ancestors(engine, &events, now);
         let own = Change::Run { run: self.live.run.id, events };
         let change = match charges.is_empty() {

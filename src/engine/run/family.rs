@@ -9,9 +9,9 @@ use std::sync::Arc;
 use tokio::sync::OwnedMutexGuard;
 
 use super::registry::Entry;
-use super::{Payer, RunActor};
+use super::{BudgetOwner, RunActor};
 use crate::domain::Error;
-use crate::domain::run::{Above, Run};
+use crate::domain::run::{Run, SharedCaps};
 use crate::engine::{Engine, Result};
 
 pub(super) struct Borrowed {
@@ -57,28 +57,36 @@ impl RunActor {
         self.ancestors.iter().flat_map(|ancestor| &*ancestor.turn).map(|actor| &actor.live.run)
     }
 
-    /// Adds its ancestors to `above`, and those of their agents that have budgets to `payers`.
-    pub(super) fn look_up(&mut self, above: &mut Above, payers: &mut Vec<Payer>) {
+    /// Adds its ancestors to `shared_caps`, and those of their agents that have budgets to `owners`.
+    pub(super) fn add_ancestors(
+        &mut self,
+        shared_caps: &mut SharedCaps,
+        owners: &mut Vec<BudgetOwner>,
+    ) {
         let ancestors = self.ancestors.iter_mut().filter_map(Borrowed::actor);
-        let seq = ancestors.map(|ancestor| ancestor.stand_above(above, payers)).max();
+        let seq = ancestors.map(|ancestor| ancestor.share_caps(shared_caps, owners)).max();
         self.rest_on(seq.unwrap_or(0));
     }
 
-    /// What a new child of this run would have above it.
-    pub(in crate::engine) fn above_child(&mut self) -> (Above, Vec<Payer>) {
-        let (mut above, mut payers) = Default::default();
-        let seq = self.stand_above(&mut above, &mut payers);
+    /// What a new child of this run would share with its ancestors.
+    pub(in crate::engine) fn caps_for_child(&mut self) -> (SharedCaps, Vec<BudgetOwner>) {
+        let (mut shared_caps, mut owners) = Default::default();
+        let seq = self.share_caps(&mut shared_caps, &mut owners);
         self.rest_on(seq);
-        self.look_up(&mut above, &mut payers);
-        (above, payers)
+        self.add_ancestors(&mut shared_caps, &mut owners);
+        (shared_caps, owners)
     }
 
     /// Adds this run to what a descendant sees. Gives the record of its agent's version.
-    fn stand_above(&self, above: &mut Above, payers: &mut Vec<Payer>) -> wal::Seq {
+    fn share_caps(&self, shared_caps: &mut SharedCaps, owners: &mut Vec<BudgetOwner>) -> wal::Seq {
         let (agent, run) = (self.agent.published(), &self.live.run);
-        above.add_ancestor(run, &agent.config.agent);
+        shared_caps.add_ancestor(run, &agent.config.agent);
         if agent.has_budgets() {
-            payers.push(Payer::new(&self.agent, agent.clone(), run.shares().subject.as_ref()));
+            owners.push(BudgetOwner::new(
+                &self.agent,
+                agent.clone(),
+                run.shares().subject.as_ref(),
+            ));
         }
         agent.seq
     }

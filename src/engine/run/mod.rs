@@ -16,4 +16,4 @@ mod sharing;
 pub(super) use actor::RunActor;
 pub(super) use memory::RecentSteps;
 pub(super) use registry::Registry;
-pub(super) use sharing::{Locked, Payer};
+pub(super) use sharing::{BudgetOwner, Locked};

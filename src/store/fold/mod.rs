@@ -11,7 +11,7 @@ use wal::Seq;
 
 use self::extractions::OpenExtractions;
 use self::runs::OpenRun;
-use self::sharing::Shared;
+use self::sharing::PendingTotals;
 use super::index::{Retagging, Tag};
 use super::pace::give_way;
 use super::tables::{
@@ -92,7 +92,7 @@ struct Round<'t> {
     /// The time of the latest record: the fold has no clock of its own.
     now: Timestamp,
     runs: HashMap<RunId, Box<OpenRun>>,
-    shared: Shared,
+    shared: PendingTotals,
     tags: Retagging,
     erased: Vec<RunId>,
     records: usize,

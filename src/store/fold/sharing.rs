@@ -1,4 +1,4 @@
-//! Folding counters, books and holds. They change often, so a round writes each row once.
+//! Folding counters, balances and holds. They change often, so a round writes each row once.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use crate::store::Error;
 use crate::store::tables::{BOOKS, COUNTERS, HOLDS, Key, Rows, TALLIES_OF_RUNS};
 
 #[derive(Default)]
-pub(super) struct Shared {
+pub(super) struct PendingTotals {
     counts: HashMap<(Owner, Fingerprint), Counting>,
     movements: HashMap<Account, Movement>,
     /// `None` for one that has closed.
@@ -40,7 +40,7 @@ impl Counting {
     }
 }
 
-impl Shared {
+impl PendingTotals {
     pub fn count(&mut self, run: RunId, agent: AgentId, slot: &Slot) -> &mut Counting {
         let owner = slot.buckets.map_or(Owner::Run(run), |buckets| Owner::Agent(agent, buckets));
         self.counts.entry((owner, slot.counter)).or_default()
@@ -76,7 +76,7 @@ impl Round<'_> {
 
     /// In the order of their keys, which is quicker and the same every time.
     pub(super) fn close_shared(&mut self) -> Result<(), Error> {
-        let Shared { counts, movements, holds } = std::mem::take(&mut self.shared);
+        let PendingTotals { counts, movements, holds } = std::mem::take(&mut self.shared);
         for ((owner, counter), change) in BTreeMap::from_iter(counts) {
             self.save_count(owner, counter, change)?;
         }

@@ -13,7 +13,7 @@ use crate::domain::run::{Context, LabelledRun, LiveRun, RunEvent, Status};
 use crate::engine::admission::{Lane, Ticket};
 use crate::engine::agent::AgentHandle;
 use crate::engine::journal::Journal;
-use crate::engine::run::{Locked, Payer, RunActor};
+use crate::engine::run::{BudgetOwner, Locked, RunActor};
 use crate::engine::{Engine, Result};
 use crate::store::ExecutionFilter;
 
@@ -145,13 +145,13 @@ impl Engine {
         mut parent: Option<(&mut RunActor, u32)>,
     ) -> Result<LabelledRun> {
         let (published, now) = (agent.published(), self.now());
-        let (mut above, mut payers) =
-            parent.as_mut().map(|(parent, _)| parent.above_child()).unwrap_or_default();
+        let (mut shared_caps, mut owners) =
+            parent.as_mut().map(|(parent, _)| parent.caps_for_child()).unwrap_or_default();
         let parent_run = parent.as_ref().map(|(parent, _)| &parent.live.run);
         let subject = new.subject.as_ref().or_else(|| parent_run?.shares().subject.as_ref());
-        payers.push(Payer::new(&agent, published.clone(), subject));
-        drop(Locked::new(self, &mut payers, &mut above, now));
-        let context = Context { above: &above, ..published.context(self, now) };
+        owners.push(BudgetOwner::new(&agent, published.clone(), subject));
+        drop(Locked::new(self, &mut owners, &mut shared_caps, now));
+        let context = Context { shared_caps: &shared_caps, ..published.context(self, now) };
         let mut created = new.create(&caller, parent_run, context)?;
         let LabelledRun { run, labels } = created.clone();
         let mut events = vec![RunEvent::Execution(Fact::Created)];

@@ -1,29 +1,29 @@
-//! What stands above a run: its ancestors, and the budgets that it shares with other runs.
+//! The caps that a run shares with other runs: its ancestors', and its agent's budgets.
 
 use super::{Run, Status};
 use crate::domain::Error;
 use crate::domain::agent::Agent;
 use crate::domain::budget::{Budget, Cap, Cost, HaltReason, Scope, Spend};
 use crate::domain::counter::Bucket;
-use crate::domain::spending::{Account, Books, Subject};
+use crate::domain::spending::{Account, Balances, Subject};
 use crate::domain::tool::Period;
 
 /// As it is at one instant. The engine keeps it from changing until the command is committed.
 #[derive(Debug, Default)]
-pub struct Above {
+pub struct SharedCaps {
     /// The agent of an ancestor, if its kill switch is on.
     killed: Option<String>,
     /// Why the run must halt, if an ancestor has halted or failed.
     orphaned: Option<HaltReason>,
     /// A shared budget comes with its place in `accounts`, and its period.
-    pub(super) ceilings: Vec<(Ceiling, Option<(usize, Period)>)>,
+    pub(super) budgets: Vec<(BudgetState, Option<(usize, Period)>)>,
     /// Where its spend is entered.
     pub(super) accounts: Vec<Account>,
 }
 
 /// A budget, and how much of it is gone.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Ceiling {
+pub(super) struct BudgetState {
     /// `None` for the run's own.
     pub scope: Option<Scope>,
     /// Whether it belongs to an ancestor that reaching it would halt.
@@ -33,10 +33,10 @@ pub(super) struct Ceiling {
     pub held: Cost,
 }
 
-impl Above {
+impl SharedCaps {
     /// For a run with no parent, whose agent has no shared budget.
-    pub const NOTHING: &Self =
-        &Self { killed: None, orphaned: None, ceilings: Vec::new(), accounts: Vec::new() };
+    pub const NONE: &Self =
+        &Self { killed: None, orphaned: None, budgets: Vec::new(), accounts: Vec::new() };
 
     pub fn add_ancestor(&mut self, ancestor: &Run, agent: &Agent) {
         if agent.settings.kill_switch {
@@ -44,9 +44,9 @@ impl Above {
         }
         self.orphaned = self.orphaned.or(ancestor.status.passed_down());
         let halts_ancestor = ancestor.is_running();
-        let ceiling =
-            Ceiling { scope: Some(Scope::Ancestor), halts_ancestor, ..ancestor.ceiling() };
-        self.ceilings.push((ceiling, None));
+        let state =
+            BudgetState { scope: Some(Scope::Ancestor), halts_ancestor, ..ancestor.budget_state() };
+        self.budgets.push((state, None));
     }
 
     /// For the run's agent and for each ancestor's. An account is entered once, however many of
@@ -55,7 +55,7 @@ impl Above {
         &mut self,
         agent: &Agent,
         subject: Option<&Subject>,
-        books: &Books,
+        balances: &Balances,
         buckets: [Bucket; 3],
     ) {
         for budget in &agent.settings.budgets {
@@ -65,8 +65,8 @@ impl Above {
                 // The run began before the agent had this budget.
                 (true, None) => continue,
             };
-            let balance = books.0.get(buckets[budget.period as usize], &subject);
-            let ceiling = Ceiling {
+            let balance = balances.0.get(buckets[budget.period as usize], &subject);
+            let state = BudgetState {
                 scope: Some(scope),
                 halts_ancestor: false,
                 caps: budget.caps,
@@ -75,8 +75,7 @@ impl Above {
             };
             let account = Account { agent: agent.id, subject, buckets };
             let known = self.accounts.iter().position(|known| known.has_owner_of(&account));
-            self.ceilings
-                .push((ceiling, Some((known.unwrap_or(self.accounts.len()), budget.period))));
+            self.budgets.push((state, Some((known.unwrap_or(self.accounts.len()), budget.period))));
             self.accounts.extend(known.is_none().then_some(account));
         }
     }
@@ -87,11 +86,11 @@ impl Above {
         let has_turned = |(place, period): (usize, Period)| {
             held_in.iter().any(|held| held.is_another_period_of(&self.accounts[place], period))
         };
-        let reached = |(ceiling, budget): &(Ceiling, Option<_>)| {
-            ceiling.halt_after(if budget.is_some_and(has_turned) { Spend::default() } else { more })
+        let reached = |(state, budget): &(BudgetState, Option<_>)| {
+            state.halt_after(if budget.is_some_and(has_turned) { Spend::default() } else { more })
         };
         let killed = self.killed.as_ref().map(|_| HaltReason::Parent);
-        killed.or(self.orphaned).or_else(|| self.ceilings.iter().find_map(reached))
+        killed.or(self.orphaned).or_else(|| self.budgets.iter().find_map(reached))
     }
 
     /// Refuses while an ancestor is stopped, or about to be.
@@ -102,12 +101,12 @@ impl Above {
         self.orphaned.map_or(Ok(()), |reason| Err(Error::RunStopped(Status::Halted(reason))))
     }
 
-    pub(super) fn ceilings(&self) -> impl Iterator<Item = Ceiling> {
-        self.ceilings.iter().map(|(ceiling, _)| *ceiling)
+    pub(super) fn budgets(&self) -> impl Iterator<Item = BudgetState> {
+        self.budgets.iter().map(|(state, _)| *state)
     }
 }
 
-impl Ceiling {
+impl BudgetState {
     pub fn halt_after(&self, more: Spend) -> Option<HaltReason> {
         let cap = self.caps.reached_by(self.spent.plus(more))?;
         Some(if self.halts_ancestor { HaltReason::ParentAtCap } else { cap.halt(self.scope) })
