@@ -3,8 +3,8 @@
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::call::Call;
-use super::fields::{Field, Shape};
+use super::authorized::Authorized;
+use super::fields::{Field, fields};
 use super::openapi::{kind, required};
 use super::query::no_params;
 use super::respond::{Answer, Deleted, List, created, deleted, ok};
@@ -13,11 +13,15 @@ use crate::domain::access::{Administer, Key, Operate, Role};
 use crate::domain::id::{KeyId, ProjectId};
 use crate::domain::time::Timestamp;
 
-const NEW_KEY: Shape<2> = Shape::of([
-    required("name", kind::name),
-    required("role", || kind::one_of(&Role::ALL, Role::name)),
-]);
-const NEW_PROJECT: Shape<1> = Shape::of([required("name", kind::name)]);
+fields! {
+    const NEW_KEY: KeyFields = {
+        name: required(kind::name),
+        role: required(|| kind::one_of(&Role::ALL, Role::name)),
+    };
+    const NEW_PROJECT: NewProjectFields = {
+        name: required(kind::name),
+    };
+}
 
 pub(super) fn routes(routes: &mut Routes) {
     routes.post("/keys", create_key, "Create a key, whose secret is shown once", |op| {
@@ -59,9 +63,9 @@ struct ProjectView {
     message: &'static str,
 }
 
-async fn create_key(mut call: Call<Administer>) -> Answer {
+async fn create_key(mut call: Authorized<Administer>) -> Answer {
     let parse = |text: &str| {
-        let [name, role] = NEW_KEY.read(text)?;
+        let KeyFields { name, role } = NEW_KEY.read(text)?;
         let role = role.required(|role| role.one_of(&Role::ALL, Role::name))?;
         Ok((name.required(Field::name)?, role))
     };
@@ -70,21 +74,21 @@ async fn create_key(mut call: Call<Administer>) -> Answer {
     created(KeyView { key: new.secret.map(|secret| secret.0), ..(&new.key).into() })
 }
 
-async fn list_keys(call: Call<Administer>) -> Answer {
+async fn list_keys(call: Authorized<Administer>) -> Answer {
     no_params(&call.request)?;
     let keys = call.engine().keys(call.caller).await?;
     ok(List::of("keys", keys.iter().map(KeyView::from)))
 }
 
-async fn delete_key(mut call: Call<Administer>) -> Answer {
+async fn delete_key(mut call: Authorized<Administer>) -> Answer {
     let id = call.id("key")?;
     let once = call.no_body(format!("delete key {id}")).await?;
     call.engine().revoke_key(call.caller, id, once).await?;
     deleted()
 }
 
-async fn create_project(mut call: Call<Operate>) -> Answer {
-    let parse = |text: &str| NEW_PROJECT.read(text)?[0].required(Field::name);
+async fn create_project(mut call: Authorized<Operate>) -> Answer {
+    let parse = |text: &str| NEW_PROJECT.read(text)?.name.required(Field::name);
     let (name, once) = call.body("create project", parse).await?;
     let (project, new) = call.engine().create_project(call.caller, name, once).await?;
     created(ProjectView {

@@ -18,7 +18,7 @@ use super::connections::waiting_for;
 use super::openapi::Operation;
 use super::respond::Answer;
 use super::router::Admit;
-use super::server::Shared;
+use super::server::Services;
 use super::{ApiError, Limits, sending};
 use crate::domain;
 use crate::domain::json::{Rope, nests_deeper_than};
@@ -38,7 +38,7 @@ pub(super) struct Incoming {
     pub request: HttpRequest,
     /// The route that it matched.
     pattern: &'static str,
-    pub shared: Rc<Shared>,
+    pub services: Rc<Services>,
     pub payload: Payload,
     /// Held until the answer is ready, since what was parsed from the body lives as long.
     memory: Option<OwnedSemaphorePermit>,
@@ -62,21 +62,21 @@ impl Incoming {
         request: HttpRequest,
         pattern: &'static str,
         payload: Payload,
-        shared: Rc<Shared>,
+        services: Rc<Services>,
     ) -> Self {
-        Self { request, pattern, shared, payload, memory: None, waited: false, has_key: false }
+        Self { request, pattern, services, payload, memory: None, waited: false, has_key: false }
     }
 
     pub fn engine(&self) -> &Engine {
-        &self.shared.engine
+        &self.services.engine
     }
 
     pub fn extractor(&self) -> &Arc<Extractor> {
-        &self.shared.outbound.extractor
+        &self.services.outbound.extractor
     }
 
     pub fn sender(&self) -> &Arc<Sender> {
-        &self.shared.outbound.sender
+        &self.services.outbound.sender
     }
 
     /// For a long request whose body is counted elsewhere from here on.
@@ -85,7 +85,7 @@ impl Incoming {
     }
 
     pub fn limits(&self) -> Limits {
-        self.shared.options.limits
+        self.services.options.limits
     }
 
     /// What stands in the path for the route's `{name}`, still escaped.
@@ -145,7 +145,7 @@ impl Incoming {
     ) -> Result<Bytes, ApiError> {
         self.refuse_if_too_large(declared.unwrap_or(0))?;
         let mut body = BytesMut::new();
-        let (started, patience) = (Instant::now(), self.shared.options.client_timeout);
+        let (started, patience) = (Instant::now(), self.services.options.client_timeout);
         loop {
             if let Some(chunk) = next {
                 let chunk = chunk
@@ -186,7 +186,7 @@ impl Incoming {
         let held = self.memory.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
         if bytes > held.max(SMALL_BODY) {
             let more = u32::try_from(bytes - held).unwrap_or(u32::MAX);
-            let Shared { body_memory, unverified_body_memory, .. } = &*self.shared;
+            let Services { body_memory, unverified_body_memory, .. } = &*self.services;
             let memory = if self.has_key { body_memory } else { unverified_body_memory };
             let asking = memory.clone().acquire_many_owned(more);
             let Ok(Ok(mut more)) = timeout(WAIT_FOR_MEMORY, asking).await else {

@@ -21,13 +21,13 @@ struct RouteAndStatus {
 }
 
 pub(super) async fn metrics(call: Incoming) -> Answer {
-    let (shared, mut registry) = (&call.shared, Registry::default());
-    let (latencies, help) = (shared.latencies.clone(), "Time to answer a request");
+    let (services, mut registry) = (&call.services, Registry::default());
+    let (latencies, help) = (services.latencies.clone(), "Time to answer a request");
     let own = registry.sub_registry_with_prefix("checkrein");
-    shared.engine.register_metrics(own);
+    services.engine.register_metrics(own);
     own.register("request_duration_seconds", help, latencies.family);
     let v0 = registry.sub_registry_with_prefix("rebuno");
-    shared.engine.register_execution_metrics(v0);
+    services.engine.register_execution_metrics(v0);
     v0.register("http_requests", "Requests under /v0", latencies.v0_counts);
     v0.register("http_request_duration_seconds", help, latencies.v0_seconds);
 

@@ -2,7 +2,7 @@
 
 mod access;
 pub mod agent_runs;
-mod call;
+mod authorized;
 mod chunked;
 mod connections;
 mod dashboard;

@@ -9,7 +9,7 @@ use serde::Serialize;
 use tokio::sync::mpsc;
 use utoipa::ToSchema;
 
-use super::call::Call;
+use super::authorized::Authorized;
 use super::incoming::Incoming;
 use super::openapi::{self, kind};
 use super::respond::{self, Answer, ok};
@@ -63,7 +63,7 @@ pub(super) async fn ready(call: Incoming) -> Answer {
 }
 
 /// A failure on the way cuts the response off, and the backup then lacks its closing checksum.
-async fn backup(call: Call<Operate>) -> Answer {
+async fn backup(call: Authorized<Operate>) -> Answer {
     let (sender, mut pieces) = mpsc::channel(4);
     let (engine, caller) = (call.engine().clone(), call.caller);
     actix_web::rt::spawn(async move {

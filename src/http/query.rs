@@ -7,17 +7,20 @@ use actix_web::HttpRequest;
 use chrono::{DateTime, NaiveDate, NaiveTime};
 
 use super::ApiError;
-use super::fields::{choices, unknown};
-use super::openapi::{Member, kind, optional};
+use super::fields::{Fields, Shape, choices, fields, unknown};
+use super::openapi::{kind, optional};
 use crate::domain::json::shorten;
 use crate::domain::time::Timestamp;
 use crate::engine::Window;
 
 pub(super) const LARGEST_PAGE: u64 = 1000;
 
-pub(super) const PAGE: Member = optional("page", kind::positive);
-pub(super) const LIMIT: Member = optional("limit", kind::positive);
-pub(super) const PAGING: [Member; 2] = [PAGE, LIMIT];
+fields! {
+    pub(super) const PAGING: PagingParams = {
+        page: optional(kind::positive),
+        limit: optional(kind::positive),
+    };
+}
 
 /// One parameter. An empty one is absent.
 pub(super) struct Param {
@@ -25,29 +28,51 @@ pub(super) struct Param {
     pub value: Option<String>,
 }
 
-pub(super) fn params<const N: usize>(
+pub(super) fn params<F: Fields>(
     request: &HttpRequest,
-    known: &[Member; N],
-) -> Result<[Param; N], ApiError> {
-    let mut params = known.map(|member| Param { name: member.name, value: None });
+    _: &Shape<F>,
+) -> Result<F::Of<Param>, ApiError> {
+    F::bind(Param::absent, |params| fill(request, params, &mut []))
+}
+
+/// The parameters of the shape, beside those of `PAGING`.
+pub(super) fn paged_params<F: Fields>(
+    request: &HttpRequest,
+    _: &Shape<F>,
+    default_limit: u64,
+) -> Result<(F::Of<Param>, Paging), ApiError> {
+    let mut paging = PagingParams::bind(Param::absent, |_| Ok(()))?;
+    let given = F::bind(Param::absent, |own| {
+        fill(request, own, &mut [&mut paging.page, &mut paging.limit])
+    })?;
+    Ok((given, Paging::read(&paging.page, &paging.limit, default_limit)?))
+}
+
+/// For a list that is always given whole.
+pub(super) fn no_params(request: &HttpRequest) -> Result<(), ApiError> {
+    fill(request, &mut [], &mut [])
+}
+
+fn fill(request: &HttpRequest, own: &mut [Param], more: &mut [&mut Param]) -> Result<(), ApiError> {
+    let mut params = Vec::from_iter(own.iter_mut().chain(more.iter_mut().map(|more| &mut **more)));
     for (name, value) in form_urlencoded::parse(request.query_string().as_bytes()) {
-        let param = params.iter_mut().find(|param| param.name == name);
-        let param =
-            param.ok_or_else(|| ApiError::invalid(unknown("parameter", "", &name, known)))?;
+        let Some(param) = params.iter_mut().find(|param| param.name == name) else {
+            let known = params.iter().map(|param| param.name);
+            return Err(ApiError::invalid(unknown("parameter", "", &name, known)));
+        };
         if param.value.is_some() {
             return Err(ApiError::invalid(format!("`{name}` is given twice; keep one")));
         }
         param.value = Some(value).filter(|value| !value.is_empty()).map(Cow::into_owned);
     }
-    Ok(params)
-}
-
-/// For a list that is always given whole.
-pub(super) fn no_params(request: &HttpRequest) -> Result<(), ApiError> {
-    params(request, &[]).map(drop)
+    Ok(())
 }
 
 impl Param {
+    fn absent(name: &'static str) -> Self {
+        Self { name, value: None }
+    }
+
     pub fn expect<T>(
         &self,
         expected: impl Display,
@@ -106,7 +131,7 @@ impl Paging {
 
     /// For a list that has no filters.
     pub fn of(request: &HttpRequest, default_limit: u64) -> Result<Self, ApiError> {
-        let [page, limit] = params(request, &PAGING)?;
+        let PagingParams { page, limit } = params(request, &PAGING)?;
         Self::read(&page, &limit, default_limit)
     }
 

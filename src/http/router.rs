@@ -19,7 +19,7 @@ use super::incoming::Incoming;
 use super::metrics::Timer;
 use super::openapi::Operation;
 use super::respond::Answer;
-use super::server::Shared;
+use super::server::Services;
 use super::{ApiError, v0};
 use crate::domain::json::shorten;
 use crate::engine;
@@ -100,19 +100,19 @@ struct Resource {
 pub(super) struct Router {
     tree: matchit::Router<Resource>,
     unrouted: Rc<Timer>,
-    shared: Rc<Shared>,
+    services: Rc<Services>,
 }
 
 impl Router {
-    pub fn new(routes: Routes, shared: Shared) -> Self {
+    pub fn new(routes: Routes, services: Services) -> Self {
         let mut tree = matchit::Router::new();
         for (pattern, routes) in routes.by_path {
             let handlers = routes.into_iter().map(|route| (route.method, route.handler)).collect();
-            let timer = Rc::new(shared.latencies.timer(pattern));
+            let timer = Rc::new(services.latencies.timer(pattern));
             tree.insert(pattern, Resource { pattern, handlers, timer })
                 .expect("our routes do not clash");
         }
-        Self { tree, unrouted: Rc::new(shared.latencies.timer("")), shared: Rc::new(shared) }
+        Self { tree, unrouted: Rc::new(services.latencies.timer("")), services: Rc::new(services) }
     }
 
     pub fn serve(
@@ -131,7 +131,7 @@ impl Router {
                 request.clone(),
                 resource.pattern,
                 payload,
-                self.shared.clone(),
+                self.services.clone(),
             )),
             None => {
                 let methods: Vec<_> = handlers.iter().map(|(method, _)| method.as_str()).collect();

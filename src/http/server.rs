@@ -65,7 +65,7 @@ pub struct Outbound {
 
 /// What every handler can reach.
 #[derive(Clone)]
-pub(super) struct Shared {
+pub(super) struct Services {
     pub engine: Engine,
     pub outbound: Outbound,
     pub options: ServerOptions,
@@ -91,7 +91,7 @@ pub fn serve(
         options.client_timeout.as_millis().min(i32::MAX as u128) as u32,
     )?;
     let body_memory = options.body_memory_bytes.max(options.limits.body_bytes);
-    let shared = Shared {
+    let services = Services {
         engine: engine.clone(),
         outbound,
         options,
@@ -101,10 +101,10 @@ pub fn serve(
         sessions: Arc::default(),
     };
     let server = HttpServer::new(move || {
-        shared.engine.adopt_current_arbiter();
+        services.engine.adopt_current_arbiter();
         let mut routes = routes();
         dashboard::routes(&mut routes);
-        let router = Rc::new(Router::new(routes, shared.clone()));
+        let router = Rc::new(Router::new(routes, services.clone()));
         App::new().default_service(fn_service(move |request: ServiceRequest| {
             connections::serving(request.request());
             router.serve(request).map_ok(connections::answered)

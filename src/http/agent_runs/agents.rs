@@ -8,12 +8,12 @@ use crate::domain::agent::AgentConfig;
 use crate::domain::id::{AgentId, Id};
 use crate::engine::Listing;
 use crate::http::ApiError;
-use crate::http::call::Call;
+use crate::http::authorized::Authorized;
 use crate::http::listing::{self, array};
 use crate::http::query::{Paging, Param, no_params};
 use crate::http::respond::{Answer, List, deleted, encode, encode_onto, json, ok};
 
-pub(super) async fn save(mut call: Call<Administer>) -> Answer {
+pub(super) async fn save(mut call: Authorized<Administer>) -> Answer {
     let limits = call.limits();
     let ((name, edit), once) = call.body("save", move |text| parse_new_agent(text, limits)).await?;
     let saved = call.engine().save_agent(call.caller, name, edit, once).await?;
@@ -21,24 +21,24 @@ pub(super) async fn save(mut call: Call<Administer>) -> Answer {
     Ok(json(status, &AgentView::from(&saved)))
 }
 
-pub(super) async fn edit(mut call: Call<Administer>) -> Answer {
+pub(super) async fn edit(mut call: Authorized<Administer>) -> Answer {
     let limits = call.limits();
     let (edit, once) = call.body("edit", move |text| parse_edit(text, limits)).await?;
     let saved = call.engine().edit_agent(call.caller, &call.name(), edit, once).await?;
     ok(AgentView::from(&saved))
 }
 
-pub(super) async fn delete(mut call: Call<Administer>) -> Answer {
+pub(super) async fn delete(mut call: Authorized<Administer>) -> Answer {
     let once = call.no_body("delete").await?;
     call.engine().delete_agent(call.caller, &call.name(), once).await?;
     deleted()
 }
 
-pub(super) async fn show(call: Call<Read>) -> Answer {
+pub(super) async fn show(call: Authorized<Read>) -> Answer {
     ok(AgentView::from(&call.engine().agent(call.caller, &call.name()).await?))
 }
 
-pub(super) async fn list(call: Call<Read>) -> Answer {
+pub(super) async fn list(call: Authorized<Read>) -> Answer {
     no_params(&call.request)?;
     let agents = call.engine().agents(call.caller).await?;
     let format = array(List::of("agents", [(); 0]), |out, one: &AgentConfig| {
@@ -47,7 +47,7 @@ pub(super) async fn list(call: Call<Read>) -> Answer {
     listing::answer(call.caller, Listing::of(call.engine(), agents), format).await
 }
 
-pub(super) async fn versions(call: Call<Read>) -> Answer {
+pub(super) async fn versions(call: Authorized<Read>) -> Answer {
     let paging = Paging::of(&call.request, 100)?;
     let page = call.engine().agent_versions(call.caller, &call.name(), paging.window()).await?;
     let envelope = List::of("versions", [(); 0]).paged(paging, page.total);
@@ -61,7 +61,7 @@ pub fn as_json(config: &AgentConfig) -> String {
 }
 
 /// Reads an `agent_id` filter, which may be a name. An unknown agent matches nothing.
-pub async fn filter(call: &Call<Read>, param: Param) -> Result<Option<AgentId>, ApiError> {
+pub async fn filter(call: &Authorized<Read>, param: Param) -> Result<Option<AgentId>, ApiError> {
     let Some(agent) = param.value else { return Ok(None) };
     match call.engine().agent_even_if_deleted(call.caller, &agent).await {
         Ok(config) => Ok(Some(config.agent.id)),

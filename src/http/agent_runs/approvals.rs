@@ -15,21 +15,30 @@ use crate::domain::json::Json;
 use crate::domain::run::Review;
 use crate::engine::{ApprovalFilter, Engine};
 use crate::http::ApiError;
-use crate::http::call::Call;
+use crate::http::authorized::Authorized;
+use crate::http::fields::fields;
 use crate::http::listing::{self, array};
-use crate::http::openapi::{Member, kind, optional};
-use crate::http::query::{LARGEST_PAGE, LIMIT, PAGE, Paging, params};
+use crate::http::openapi::{Unnamed, kind, optional};
+use crate::http::query::{LARGEST_PAGE, Paging, paged_params, params};
 use crate::http::respond::{Answer, List, encode_onto, ok, written};
 use crate::http::sending;
 
 const LONGEST_WAIT_SECONDS: f64 = 60.0;
 
-const STATUS: Member =
-    optional("status", || kind::one_of(&ApprovalStatus::ALL, ApprovalStatus::name));
-pub(super) const OF_RUN: [Member; 3] = [STATUS, PAGE, LIMIT];
-pub(super) const INBOX: [Member; 4] = [STATUS, optional("agent_id", kind::agent), PAGE, LIMIT];
-pub(super) const SHOW: [Member; 1] =
-    [optional("wait", || kind::described(kind::amount(), "Seconds to wait while it is pending."))];
+const STATUS: Unnamed = optional(|| kind::one_of(&ApprovalStatus::ALL, ApprovalStatus::name));
+
+fields! {
+    pub(super) const OF_RUN: OfRunParams = {
+        status: STATUS,
+    };
+    pub(super) const INBOX: InboxParams = {
+        status: STATUS,
+        agent_id: optional(kind::agent),
+    };
+    pub(super) const SHOW: ShowParams = {
+        wait: optional(|| kind::described(kind::amount(), "Seconds to wait while it is pending.")),
+    };
+}
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct Claimed {
@@ -42,7 +51,7 @@ pub(super) struct Swept {
 }
 
 /// The approval in the path, and its run whether or not the path names it.
-async fn locate<P: Permission>(call: &Call<P>) -> Result<(RunId, ApprovalId), ApiError> {
+async fn locate<P: Permission>(call: &Authorized<P>) -> Result<(RunId, ApprovalId), ApiError> {
     let id = call.id("approval")?;
     match call.segment("run") {
         Some(run) => Ok((run.parse()?, id)),
@@ -50,9 +59,8 @@ async fn locate<P: Permission>(call: &Call<P>) -> Result<(RunId, ApprovalId), Ap
     }
 }
 
-pub(super) async fn show(call: Call<Read>) -> Answer {
-    let [wait] = params(&call.request, &SHOW)?;
-    let wait = wait.expect("a number of seconds", |text| {
+pub(super) async fn show(call: Authorized<Read>) -> Answer {
+    let wait = params(&call.request, &SHOW)?.wait.expect("a number of seconds", |text| {
         let seconds = text.parse::<f64>().ok().filter(|seconds| *seconds >= 0.0)?;
         Some(Duration::from_secs_f64(seconds.min(LONGEST_WAIT_SECONDS)))
     })?;
@@ -67,16 +75,16 @@ async fn answer(engine: &Engine, approval: Arc<Approval>) -> Answer {
         .await
 }
 
-pub(super) async fn approve(call: Call<Decide>) -> Answer {
+pub(super) async fn approve(call: Authorized<Decide>) -> Answer {
     decide(call, "approve", parse_approve).await
 }
 
-pub(super) async fn deny(call: Call<Decide>) -> Answer {
+pub(super) async fn deny(call: Authorized<Decide>) -> Answer {
     decide(call, "deny", parse_deny).await
 }
 
 async fn decide(
-    mut call: Call<Decide>,
+    mut call: Authorized<Decide>,
     verb: &str,
     parse: fn(&str) -> Result<Review, ApiError>,
 ) -> Answer {
@@ -86,36 +94,36 @@ async fn decide(
     answer(call.engine(), decided).await
 }
 
-pub(super) async fn claim(mut call: Call<Drive>) -> Answer {
+pub(super) async fn claim(mut call: Authorized<Drive>) -> Answer {
     let (run, id) = locate(&call).await?;
     let once = call.no_body(format!("claim {id}")).await?;
     let validated_args = call.engine().claim(call.caller, run, id, once).await?;
     ok(Claimed { validated_args })
 }
 
-pub(super) async fn list_for_run(call: Call<Read>) -> Answer {
-    let [status, page, limit] = params(&call.request, &OF_RUN)?;
-    let status = status.one_of(&ApprovalStatus::ALL, ApprovalStatus::name)?;
+pub(super) async fn list_for_run(call: Authorized<Read>) -> Answer {
+    let (given, paging) = paged_params(&call.request, &OF_RUN, LARGEST_PAGE)?;
+    let status = given.status.one_of(&ApprovalStatus::ALL, ApprovalStatus::name)?;
     let filter = ApprovalFilter { run: Some(call.id("run")?), status, ..ApprovalFilter::default() };
-    list(call, filter, Paging::read(&page, &limit, LARGEST_PAGE)?).await
+    list(call, filter, paging).await
 }
 
-pub(super) async fn inbox(call: Call<Read>) -> Answer {
-    let [status, agent, page, limit] = params(&call.request, &INBOX)?;
-    let status = status.one_of(&ApprovalStatus::ALL, ApprovalStatus::name)?;
-    let agent = agents::filter(&call, agent).await?;
+pub(super) async fn inbox(call: Authorized<Read>) -> Answer {
+    let (given, paging) = paged_params(&call.request, &INBOX, 50)?;
+    let status = given.status.one_of(&ApprovalStatus::ALL, ApprovalStatus::name)?;
+    let agent = agents::filter(&call, given.agent_id).await?;
     let filter = ApprovalFilter { agent, status, ..ApprovalFilter::default() };
-    list(call, filter, Paging::read(&page, &limit, 50)?).await
+    list(call, filter, paging).await
 }
 
-async fn list(call: Call<Read>, filter: ApprovalFilter, paging: Paging) -> Answer {
+async fn list(call: Authorized<Read>, filter: ApprovalFilter, paging: Paging) -> Answer {
     let found = call.engine().approvals(call.caller, filter, paging.window()).await?;
     let envelope = List::of("approvals", [(); 0]).paged(paging, found.total);
     let format = array(envelope, |out, one| encode_onto(out, &ApprovalView::from(one)));
     listing::answer(call.caller, found, format).await
 }
 
-pub(super) async fn sweep(mut call: Call<Decide>) -> Answer {
+pub(super) async fn sweep(mut call: Authorized<Decide>) -> Answer {
     call.no_body("sweep").await?;
     ok(Swept { expired: call.engine().sweep_approvals(call.caller).await? })
 }

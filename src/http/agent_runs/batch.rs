@@ -12,8 +12,8 @@ use crate::domain::access::Drive;
 use crate::domain::id::RunId;
 use crate::domain::json::{JsonStr, Rope, string_lossy};
 use crate::engine::{BatchAnswer, BatchItem};
-use crate::http::call::Call;
-use crate::http::fields::Shape;
+use crate::http::authorized::Authorized;
+use crate::http::fields::fields;
 use crate::http::openapi::{kind, optional, required, view};
 use crate::http::respond::{Answer, encode_onto};
 use crate::http::{ApiError, sending};
@@ -22,20 +22,24 @@ const USUAL_RESULT_BYTES: usize = 256;
 
 type Item = Result<(RunId, BatchItem), ApiError>;
 
-pub(super) const BATCH: Shape<1> = Shape::of([required("items", || {
-    kind::list(kind::described(
-        ITEM.schema(),
-        "Has exactly one of `step`, `guard` and `checkpoint`.",
-    ))
-})]);
-const ITEM: Shape<4> = Shape::of([
-    required("run_id", kind::id),
-    optional("step", || STEP.schema()),
-    optional("guard", || GUARD.schema()),
-    optional("checkpoint", || CHECKPOINT.schema()),
-]);
+fields! {
+    pub(super) const BATCH: BatchFields = {
+        items: required(|| {
+            kind::list(kind::described(
+                ITEM.schema(),
+                "Has exactly one of `step`, `guard` and `checkpoint`.",
+            ))
+        }),
+    };
+    const ITEM: ItemFields = {
+        run_id: required(kind::id),
+        step: optional(|| STEP.schema()),
+        guard: optional(|| GUARD.schema()),
+        checkpoint: optional(|| CHECKPOINT.schema()),
+    };
+}
 
-pub(super) async fn batch(mut call: Call<Drive>) -> Answer {
+pub(super) async fn batch(mut call: Authorized<Drive>) -> Answer {
     let max_items = call.limits().batch_items;
     let (items, once) = call.body("batch", move |text| parse(text, max_items)).await?;
     let (mut valid, mut refusals) = (Vec::new(), Vec::new());
@@ -54,14 +58,13 @@ pub(super) async fn batch(mut call: Call<Drive>) -> Answer {
 }
 
 fn parse(text: &str, max_items: usize) -> Result<Vec<Item>, ApiError> {
-    let [items] = BATCH.read(text)?;
-    let items = items.required(|items| items.list(max_items))?;
+    let items = BATCH.read(text)?.items.required(|items| items.list(max_items))?;
     Ok(items.into_iter().map(parse_item).collect())
 }
 
 fn parse_item(item: JsonStr) -> Item {
-    let [run, step, guard, checkpoint] = ITEM.split(item)?;
-    let run = run.required(|run| run.expect("a string", string_lossy))?.parse()?;
+    let ItemFields { run_id, step, guard, checkpoint } = ITEM.split(item)?;
+    let run = run_id.required(|run| run.expect("a string", string_lossy))?.parse()?;
     let item = match (step.raw(), guard.raw(), checkpoint.raw()) {
         (Some(step), None, None) => BatchItem::Step(parse_step(step)?),
         (None, Some(guard), None) => BatchItem::Guard(parse_guard(guard)?),

@@ -4,35 +4,40 @@ use super::wire::{
     BucketView, ReleasedView, ReservationView, RunView, parse_reservation, parse_top_up,
 };
 use crate::domain::access::{Administer, Drive, Read};
-use crate::http::call::Call;
-use crate::http::openapi::{Member, kind, optional};
+use crate::http::authorized::Authorized;
+use crate::http::fields::fields;
+use crate::http::openapi::{kind, optional};
 use crate::http::query::params;
 use crate::http::respond::{Answer, List, created, ok};
 
-pub(super) const SPEND: [Member; 1] = [optional("subject", kind::text)];
+fields! {
+    pub(super) const SPEND: SpendParams = {
+        subject: optional(kind::text),
+    };
+}
 
-pub(super) async fn reserve(mut call: Call<Drive>) -> Answer {
+pub(super) async fn reserve(mut call: Authorized<Drive>) -> Answer {
     let run = call.id("run")?;
     let ((cost, ttl), once) = call.body("reserve", parse_reservation).await?;
     let reservation = call.engine().reserve(call.caller, run, cost, ttl, once).await?;
     created(ReservationView::new(reservation, false))
 }
 
-pub(super) async fn release(mut call: Call<Drive>) -> Answer {
+pub(super) async fn release(mut call: Authorized<Drive>) -> Answer {
     let (run, id) = (call.id("run")?, call.id("reservation")?);
     let once = call.no_body(format!("release {id}")).await?;
     call.engine().release(call.caller, run, id, once).await?;
     ok(ReleasedView { id, released: true })
 }
 
-pub(super) async fn top_up(mut call: Call<Administer>) -> Answer {
+pub(super) async fn top_up(mut call: Authorized<Administer>) -> Answer {
     let run = call.id("run")?;
     let (edit, once) = call.body("top up", parse_top_up).await?;
     ok(RunView::from(&call.engine().top_up(call.caller, run, edit, once).await?))
 }
 
-pub(super) async fn spend(call: Call<Read>) -> Answer {
-    let [subject] = params(&call.request, &SPEND)?;
+pub(super) async fn spend(call: Authorized<Read>) -> Answer {
+    let subject = params(&call.request, &SPEND)?.subject;
     let standings =
         call.engine().spend(call.caller, &call.name(), subject.value.map(Into::into)).await?;
     ok(List::of("buckets", standings.iter().map(BucketView::from)))

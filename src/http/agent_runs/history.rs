@@ -13,47 +13,52 @@ use crate::domain::json::Rope;
 use crate::domain::run::Phase;
 use crate::engine::{Listing, RunFilter, TracePart};
 use crate::http::ApiError;
-use crate::http::call::Call;
+use crate::http::authorized::Authorized;
+use crate::http::fields::fields;
 use crate::http::listing::{self, Array, Format, array};
-use crate::http::openapi::{Member, kind, optional, view};
-use crate::http::query::{LIMIT, PAGE, Paging, Param, params};
+use crate::http::openapi::{kind, optional, view};
+use crate::http::query::{Param, paged_params, params};
 use crate::http::respond::{Answer, List, encode, encode_onto, ok};
 
 /// With an id or a time in the filter, `total` stops here.
 const COUNT_CAP: u64 = 10_000;
 
-pub(super) const FILTER: [Member; 7] = [
-    optional("agent_id", kind::agent),
-    optional("status", || kind::one_of(&Phase::ALL, Phase::name)),
-    optional("external_id", kind::text),
-    optional("subject", kind::text),
-    optional("parent_run_id", kind::id),
-    optional("since", kind::time),
-    optional("until", kind::time),
-];
-pub(super) const LIST: [Member; 9] = {
-    let [agent, status, external_id, subject, parent, since, until] = FILTER;
-    [agent, status, external_id, subject, parent, since, until, PAGE, LIMIT]
-};
-pub(super) const INSPECT: [Member; 2] =
-    [optional("after", || kind::between(-1, u64::MAX)), optional("limit", kind::whole)];
+fields! {
+    pub(super) const FILTER: FilterParams = {
+        agent_id: optional(kind::agent),
+        status: optional(|| kind::one_of(&Phase::ALL, Phase::name)),
+        external_id: optional(kind::text),
+        subject: optional(kind::text),
+        parent_run_id: optional(kind::id),
+        since: optional(kind::time),
+        until: optional(kind::time),
+    };
+    pub(super) const INSPECT: InspectParams = {
+        after: optional(|| kind::between(-1, u64::MAX)),
+        limit: optional(kind::whole),
+    };
+}
 
-async fn read_filter(call: &Call<Read>, params: [Param; 7]) -> Result<RunFilter, ApiError> {
-    let [agent, status, external_id, subject, parent, since, until] = params;
+async fn read_filter(
+    call: &Authorized<Read>,
+    given: FilterParams<Param>,
+) -> Result<RunFilter, ApiError> {
+    let FilterParams { agent_id, status, external_id, subject, parent_run_id, since, until } =
+        given;
     Ok(RunFilter {
-        agent: agents::filter(call, agent).await?,
+        agent: agents::filter(call, agent_id).await?,
         phase: status.one_of(&Phase::ALL, Phase::name)?,
         external_id: external_id.value,
         subject: subject.value,
-        parent: parent.expect("a run's id", |text| text.parse().ok())?,
+        parent: parent_run_id.expect("a run's id", |text| text.parse().ok())?,
         since: since.time()?,
         until: until.time()?,
     })
 }
 
-pub(super) async fn list(call: Call<Read>) -> Answer {
-    let [filter @ .., page, limit] = params(&call.request, &LIST)?;
-    let (filter, paging) = (read_filter(&call, filter).await?, Paging::read(&page, &limit, 20)?);
+pub(super) async fn list(call: Authorized<Read>) -> Answer {
+    let (given, paging) = paged_params(&call.request, &FILTER, 20)?;
+    let filter = read_filter(&call, given).await?;
     let capped = filter.external_id.is_some() || filter.since.or(filter.until).is_some();
     let runs = call.engine().runs(call.caller, filter, paging.window()).await?;
     let cap = if capped { COUNT_CAP } else { u64::MAX };
@@ -62,8 +67,8 @@ pub(super) async fn list(call: Call<Read>) -> Answer {
     listing::answer(call.caller, runs, format).await
 }
 
-pub(super) async fn inspect(call: Call<Read>) -> Answer {
-    let [after, limit] = params(&call.request, &INSPECT)?;
+pub(super) async fn inspect(call: Authorized<Read>) -> Answer {
+    let InspectParams { after, limit } = params(&call.request, &INSPECT)?;
     let from = after.expect("a step's index", |text| match text {
         "-1" => Some(0),
         index => index.parse::<u64>().ok().map(|index| index.saturating_add(1)),
@@ -75,18 +80,18 @@ pub(super) async fn inspect(call: Call<Read>) -> Answer {
 }
 
 /// Each run as `inspect` gives it, one to a line, oldest first.
-pub(super) async fn export(call: Call<Read>) -> Answer {
+pub(super) async fn export(call: Authorized<Read>) -> Answer {
     let filter = read_filter(&call, params(&call.request, &FILTER)?).await?;
     let parts = call.engine().export(call.caller, filter).await?;
     listing::answer(call.caller, parts, Lines::default()).await
 }
 
-pub(super) async fn checkpoint(call: Call<Read>) -> Answer {
+pub(super) async fn checkpoint(call: Authorized<Read>) -> Answer {
     let saved = call.engine().checkpoint(call.caller, call.id("run")?).await?;
     ok(CheckpointView::from(&saved))
 }
 
-pub(super) async fn resume(call: Call<Read>) -> Answer {
+pub(super) async fn resume(call: Authorized<Read>) -> Answer {
     let resumed = call.engine().resume(call.caller, call.id("run")?).await?;
     let approvals = Listing::of(call.engine(), resumed.approvals.clone());
     let format = Array::within(

@@ -141,7 +141,7 @@ fn budget_routes(routes: &mut Routes) {
 
 fn history_routes(routes: &mut Routes) {
     routes.get("/agent-runs", history::list, "List runs", |op| {
-        op.query(&history::LIST).gives_page::<RunView>("runs")
+        op.query(&history::FILTER).query(&PAGING).gives_page::<RunView>("runs")
     });
     routes.get("/agent-runs/{run}", history::inspect, "Get a run with its steps", |op| {
         op.query(&history::INSPECT).gives_json(200, history::trace_schema())
@@ -205,15 +205,15 @@ fn approval_routes(routes: &mut Routes) {
         "/agent-runs/{run}/approvals",
         approvals::list_for_run,
         "List a run's approvals",
-        |op| op.query(&approvals::OF_RUN).gives_page::<ApprovalView>("approvals"),
+        |op| op.query(&approvals::OF_RUN).query(&PAGING).gives_page::<ApprovalView>("approvals"),
     );
     routes.get("/agent-approvals", approvals::inbox, "List the project's approvals", |op| {
-        op.query(&approvals::INBOX).gives_page::<ApprovalView>("approvals")
+        op.query(&approvals::INBOX).query(&PAGING).gives_page::<ApprovalView>("approvals")
     });
     routes.post("/agent-approvals/sweep", approvals::sweep, "Expire overdue approvals", |op| {
         op.gives::<approvals::Swept>(200)
     });
     routes.get("/webhook-deliveries", deliveries::list, "List webhook deliveries", |op| {
-        op.query(&deliveries::LIST).gives_page::<DeliveryView>("deliveries")
+        op.query(&deliveries::LIST).query(&PAGING).gives_page::<DeliveryView>("deliveries")
     });
 }

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use super::wire::{AgentReplay, AgentReplayView, ReplayView, parse_agent_replay, parse_replay};
 use crate::domain::access::{Administer, Read};
-use crate::http::call::Call;
+use crate::http::authorized::Authorized;
 use crate::http::listing::{self, array};
 use crate::http::query::Paging;
 use crate::http::respond::{Answer, List, as_created, encode_onto, ok, written};
 
-pub(super) async fn replay(mut call: Call<Administer>) -> Answer {
+pub(super) async fn replay(mut call: Authorized<Administer>) -> Answer {
     let (run, limits, reader) = (call.id("run")?, call.limits(), call.caller.read());
     let ((agent, patches), once) =
         call.body("replay", move |text| parse_replay(text, limits)).await?;
@@ -20,7 +20,7 @@ pub(super) async fn replay(mut call: Call<Administer>) -> Answer {
     as_created(call.render(move || written(&ReplayView::from(&*replay))).await)
 }
 
-pub(super) async fn replay_agent(mut call: Call<Administer>) -> Answer {
+pub(super) async fn replay_agent(mut call: Authorized<Administer>) -> Answer {
     let limits = call.limits();
     let (AgentReplay { patches, replace, settings, span }, _) =
         call.body("replay", move |text| parse_agent_replay(text, limits)).await?;
@@ -34,12 +34,12 @@ pub(super) async fn replay_agent(mut call: Call<Administer>) -> Answer {
     ok(AgentReplayView::new(agent, &report))
 }
 
-pub(super) async fn show(call: Call<Read>) -> Answer {
+pub(super) async fn show(call: Authorized<Read>) -> Answer {
     let replay = call.engine().saved_replay(call.caller, call.id("replay")?).await?;
     call.render(move || written(&ReplayView::from(&replay))).await
 }
 
-pub(super) async fn list(call: Call<Read>) -> Answer {
+pub(super) async fn list(call: Authorized<Read>) -> Answer {
     let paging = Paging::of(&call.request, 100)?;
     let page = call.engine().replays(call.caller, call.id("run")?, paging.window()).await?;
     let envelope = List::of("replays", [(); 0]).paged(paging, page.total);

@@ -11,9 +11,10 @@ use super::wire::{connected_message, stream_message};
 use crate::domain::access::{May, Read};
 use crate::engine::{Closed, Subscription};
 use crate::http::ApiError;
-use crate::http::call::{authenticate, key_in_headers};
+use crate::http::authorized::{authenticate, key_in_headers};
+use crate::http::fields::fields;
 use crate::http::incoming::Incoming;
-use crate::http::openapi::{Member, Operation, Proof, kind, optional};
+use crate::http::openapi::{Operation, Proof, kind, optional};
 use crate::http::query::params;
 use crate::http::respond::Answer;
 use crate::http::router::Admit;
@@ -21,8 +22,12 @@ use crate::http::router::Admit;
 /// Keeps proxies from closing a quiet stream, and finds readers that have vanished.
 const PING_INTERVAL: Duration = Duration::from_secs(20);
 
-const KEY: Member = optional("key", kind::text);
-const AGENT: Member = optional("agent_id", kind::agent);
+fields! {
+    const STREAM: StreamParams = {
+        key: optional(kind::text),
+        agent_id: optional(kind::agent),
+    };
+}
 
 /// Browsers cannot set headers on a WebSocket, so this one route takes the key in its URL.
 pub(super) struct Watcher {
@@ -33,14 +38,16 @@ pub(super) struct Watcher {
 
 impl Admit for Watcher {
     fn admit(call: Incoming) -> Result<Self, ApiError> {
-        let [key, agent] = params(&call.request, &[KEY, AGENT])?;
+        let StreamParams { key, agent_id } = params(&call.request, &STREAM)?;
         let key = key.value.as_deref().map(str::as_bytes).or_else(|| key_in_headers(&call.request));
         let caller = authenticate(call.engine(), key)?;
-        Ok(Self { call, caller, agent: agent.value })
+        Ok(Self { call, caller, agent: agent_id.value })
     }
 
     fn describe(operation: Operation) -> Operation {
-        operation.keyed::<Read>().proved_by(Proof::KeyInUrl).query(&[AGENT])
+        // The document lists `key` among the security schemes instead.
+        let filters = Vec::from_iter(STREAM.iter().copied().filter(|member| member.name != "key"));
+        operation.keyed::<Read>().proved_by(Proof::KeyInUrl).query(&filters)
     }
 }
 

@@ -44,7 +44,7 @@ impl Session {
     pub fn open(call: &Incoming, caller: Caller, key_name: String) -> Opened {
         let ((token_text, token), (proof_text, proof)) = (new_secret(), new_secret());
         let expires_at = call.engine().now().plus(LIFETIME);
-        let mut all = call.shared.sessions.0.write();
+        let mut all = call.services.sessions.0.write();
         all.retain(|_, session| session.is_current(call));
         let of_key = || all.values().filter(|session| session.caller.key == caller.key);
         if of_key().count() >= MOST_PER_KEY
@@ -61,7 +61,7 @@ impl Session {
 
     /// The one that the request's cookie names, if it has not ended.
     pub fn of(call: &Incoming) -> Option<Self> {
-        let (name, all) = (cookie_name(&call.request), call.shared.sessions.0.read());
+        let (name, all) = (cookie_name(&call.request), call.services.sessions.0.read());
         cookies(&call.request, &name)
             .filter_map(|token| all.get(&KeyHash::of(token.as_bytes())))
             .find(|session| session.is_current(call))
@@ -83,7 +83,7 @@ impl Session {
 
     /// Gives the header that takes its cookie away.
     pub fn close(self, call: &Incoming) -> String {
-        call.shared.sessions.0.write().remove(&self.token);
+        call.services.sessions.0.write().remove(&self.token);
         set_cookie(&call.request, "", Duration::ZERO)
     }
 }

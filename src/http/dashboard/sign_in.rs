@@ -10,7 +10,7 @@ use super::frame::{Theme, brand, document, respond};
 use super::session::{Opened, Session};
 use super::visit::with_query;
 use crate::domain::access::Read;
-use crate::http::call::{authenticate, key_in_headers};
+use crate::http::authorized::{authenticate, key_in_headers};
 use crate::http::incoming::Incoming;
 use crate::http::respond::{Answer, encode};
 

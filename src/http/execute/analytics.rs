@@ -13,8 +13,9 @@ use crate::domain::json::Rope;
 use crate::domain::money::Money;
 use crate::engine::Analytics;
 use crate::http::ApiError;
-use crate::http::call::Call;
-use crate::http::openapi::{Member, kind, optional};
+use crate::http::authorized::Authorized;
+use crate::http::fields::fields;
+use crate::http::openapi::{kind, optional};
 use crate::http::query::params;
 use crate::http::respond::{Answer, Measure, ok, written};
 
@@ -22,7 +23,11 @@ const MOST_METRICS_DAYS: u64 = 90;
 const MOST_ANALYTICS_DAYS: u64 = 3660;
 const COST_PLACES: u32 = 4;
 
-pub(super) const DAYS: [Member; 1] = [optional("days", kind::integer)];
+fields! {
+    pub(super) const DAYS: DaysParams = {
+        days: optional(kind::integer),
+    };
+}
 
 #[derive(Serialize, ToSchema)]
 struct Figures {
@@ -114,9 +119,8 @@ pub(super) struct SchemaFigures<'a> {
     figures: Figures,
 }
 
-async fn over_days(call: &Call<Read>, most: u64) -> Result<(u64, Analytics), ApiError> {
-    let [days] = params(&call.request, &DAYS)?;
-    let days = clamped(&days, 30, most)?;
+async fn over_days(call: &Authorized<Read>, most: u64) -> Result<(u64, Analytics), ApiError> {
+    let days = clamped(&params(&call.request, &DAYS)?.days, 30, most)?;
     Ok((days, call.engine().analytics(call.caller, days).await?))
 }
 
@@ -134,20 +138,20 @@ fn summarise(period_days: u64, days: impl IntoIterator<Item = (Day, Tally)>) -> 
 }
 
 /// Idle days are left out.
-pub(super) async fn metrics(call: Call<Read>) -> Answer {
+pub(super) async fn metrics(call: Authorized<Read>) -> Answer {
     let (days, analytics) = over_days(&call, MOST_METRICS_DAYS).await?;
     call.render(move || summarise(days, analytics.by_day)).await
 }
 
 /// Idle days are shown as zeros.
-pub(super) async fn summary(call: Call<Read>) -> Answer {
+pub(super) async fn summary(call: Authorized<Read>) -> Answer {
     let (days, Analytics { period, by_day, .. }) = over_days(&call, MOST_ANALYTICS_DAYS).await?;
     let every_day = (period.start().0..=period.end().0).map(Day);
     let filled = every_day.map(move |day| (day, by_day.get(&day).copied().unwrap_or_default()));
     call.render(move || summarise(days, filled)).await
 }
 
-pub(super) async fn by_schema(call: Call<Read>) -> Answer {
+pub(super) async fn by_schema(call: Authorized<Read>) -> Answer {
     let (period_days, analytics) = over_days(&call, MOST_ANALYTICS_DAYS).await?;
     call.render(move || {
         let rows = analytics.by_schema.values().map(|(schema, tally)| SchemaRow {
@@ -162,7 +166,7 @@ pub(super) async fn by_schema(call: Call<Read>) -> Answer {
     .await
 }
 
-pub(super) async fn by_provider(call: Call<Read>) -> Answer {
+pub(super) async fn by_provider(call: Authorized<Read>) -> Answer {
     let (period_days, analytics) = over_days(&call, MOST_ANALYTICS_DAYS).await?;
     let rows = analytics.by_provider.iter().map(|(provider, (models, tally))| ProviderRow {
         provider,
@@ -178,7 +182,7 @@ fn busiest_first<Row>(rows: impl Iterator<Item = Row>, figures: fn(&Row) -> &Fig
     rows
 }
 
-pub(super) async fn of_schema(call: Call<Read>) -> Answer {
+pub(super) async fn of_schema(call: Authorized<Read>) -> Answer {
     let (schema, tally) = call.engine().schema_tally(call.caller, &call.name()).await?;
     ok(SchemaFigures {
         schema_id: schema.id,

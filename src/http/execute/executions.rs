@@ -12,27 +12,30 @@ use crate::domain::money::Money;
 use crate::domain::time::Timestamp;
 use crate::domain::usage::Usage;
 use crate::engine::ExtractionFilter;
-use crate::http::call::Call;
+use crate::http::authorized::Authorized;
+use crate::http::fields::fields;
 use crate::http::listing::{self, array};
-use crate::http::openapi::{Member, kind, optional};
+use crate::http::openapi::{kind, optional};
 use crate::http::query::{Paging, params};
 use crate::http::respond::{Answer, List, Measure, deleted, encode_onto, written};
 
-pub(super) const LIST: [Member; 5] = [
-    optional("status", || kind::one_of(&Status::ALL, Status::name)),
-    optional("schema_id", kind::text),
-    optional("run_id", kind::text),
-    optional("page", kind::integer),
-    optional("limit", kind::integer),
-];
+fields! {
+    pub(super) const LIST: ListParams = {
+        status: optional(|| kind::one_of(&Status::ALL, Status::name)),
+        schema_id: optional(kind::text),
+        run_id: optional(kind::text),
+        page: optional(kind::integer),
+        limit: optional(kind::integer),
+    };
+}
 
-pub(super) async fn list(call: Call<Read>) -> Answer {
-    let [status, schema, run, page, limit] = params(&call.request, &LIST)?;
+pub(super) async fn list(call: Authorized<Read>) -> Answer {
+    let ListParams { status, schema_id, run_id, page, limit } = params(&call.request, &LIST)?;
     let paging = Paging { page: clamped(&page, 1, u64::MAX)?, limit: clamped(&limit, 20, 100)? };
     let filter = ExtractionFilter {
         status: status.one_of(&Status::ALL, Status::name)?,
-        schema: schema.value,
-        run: run.value.map(|run| run.parse().unwrap_or_else(|_| RunId::none())),
+        schema: schema_id.value,
+        run: run_id.value.map(|run| run.parse().unwrap_or_else(|_| RunId::none())),
     };
     let found = call.engine().transcripts(call.caller, filter, paging.window()).await?;
     let envelope = List::of("executions", [(); 0]).paged(paging, found.total);
@@ -40,12 +43,12 @@ pub(super) async fn list(call: Call<Read>) -> Answer {
     listing::answer(call.caller, found, format).await
 }
 
-pub(super) async fn show(call: Call<Read>) -> Answer {
+pub(super) async fn show(call: Authorized<Read>) -> Answer {
     let transcript = call.engine().transcript(call.caller, call.id("id")?).await?;
     call.render(move || written(&ExecutionView::from(&transcript))).await
 }
 
-pub(super) async fn erase(call: Call<Administer>) -> Answer {
+pub(super) async fn erase(call: Authorized<Administer>) -> Answer {
     call.engine().erase_extraction(call.caller, call.id("id")?).await?;
     deleted()
 }

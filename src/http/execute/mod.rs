@@ -25,13 +25,16 @@ use super::router::Routes;
 pub(super) fn routes(routes: &mut Routes) {
     routes.post("/execute", running::execute, "Ask a model for output that fits a schema", |op| {
         op.once()
-            .takes(&running::ONE)
+            .body(running::body_schema(&running::ONE))
             .gives::<ResultView>(200)
             .gives::<ResultView>(207)
             .fails(&[402, 404, 409, 423])
     });
     routes.post("/execute-batch", running::execute_batch, "Execute many prompts", |op| {
-        op.once().takes(&running::MANY).gives::<BatchView>(200).fails(&[404, 409, 423])
+        op.once()
+            .body(running::body_schema(&running::MANY))
+            .gives::<BatchView>(200)
+            .fails(&[404, 409, 423])
     });
     routes.get("/executions", executions::list, "List executions", |op| {
         op.query(&executions::LIST).gives_page::<ExecutionView>("executions")

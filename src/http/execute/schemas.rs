@@ -12,8 +12,8 @@ use crate::domain::record::Idempotency;
 use crate::domain::time::Timestamp;
 use crate::engine::{Listing, SavedSchema, Window};
 use crate::http::ApiError;
-use crate::http::call::Call;
-use crate::http::fields::{Field, Shape};
+use crate::http::authorized::Authorized;
+use crate::http::fields::{Field, fields};
 use crate::http::listing::{self, array};
 use crate::http::openapi::{kind, optional};
 use crate::http::query::no_params;
@@ -21,40 +21,43 @@ use crate::http::respond::{Answer, List, as_created, encode_onto, ok, written};
 
 const MAX_FALLBACKS: usize = 8;
 
-pub(super) const SCHEMA: Shape<7> = Shape::of([
-    optional("name", kind::name),
-    optional("slug", || kind::matching("^[a-z0-9_-]{1,256}$")),
-    optional("description", kind::text),
-    optional("definition", kind::json_schema),
-    optional("safe_fallback", kind::json),
-    optional("system_prompt", kind::text),
-    optional("fallback_providers", || kind::list_up_to(MAX_FALLBACKS, kind::text())),
-])
-.loosely();
+fields! {
+    pub(super) const SCHEMA: SchemaFields = {
+        name: optional(kind::name),
+        slug: optional(|| kind::matching("^[a-z0-9_-]{1,256}$")),
+        description: optional(kind::text),
+        definition: optional(kind::json_schema),
+        safe_fallback: optional(kind::json),
+        system_prompt: optional(kind::text),
+        fallback_providers: optional(|| kind::list_up_to(MAX_FALLBACKS, kind::text())),
+    }.loosely();
+}
 
 /// Gives the slug too, if there is one.
 fn parse(text: &str, max_bytes: usize) -> Result<(Option<String>, SchemaDraft), ApiError> {
-    let [name, slug, description, definition, safe_fallback, system_prompt, fallbacks] =
-        SCHEMA.read(text)?;
-    for field in [description, definition, safe_fallback, system_prompt] {
+    let given = SCHEMA.read(text)?;
+    for field in [given.description, given.definition, given.safe_fallback, given.system_prompt] {
         if field.raw().is_some_and(|raw| raw.text().len() > max_bytes) {
             let message = format!("`{}` is over the limit of {max_bytes} bytes", field.path());
             return Err(Error::InvalidSchema(message).into());
         }
     }
-    let given_slug = slug.name()?;
-    if given_slug.as_deref().is_some_and(|slug| !SchemaDraft::is_slug(slug)) {
-        return Err(slug.invalid("may hold only a-z, 0-9, `_` and `-`"));
+    let slug = given.slug.name()?;
+    if slug.as_deref().is_some_and(|slug| !SchemaDraft::is_slug(slug)) {
+        return Err(given.slug.invalid("may hold only a-z, 0-9, `_` and `-`"));
     }
     let draft = SchemaDraft {
-        name: name.name()?,
-        description: description.change(Field::text)?,
-        definition: definition.json()?,
-        safe_fallback: safe_fallback.change(Field::json)?,
-        system_prompt: system_prompt.change(Field::text)?,
-        fallback_providers: fallbacks.change(read_names)?.map(Option::unwrap_or_default),
+        name: given.name.name()?,
+        description: given.description.change(Field::text)?,
+        definition: given.definition.json()?,
+        safe_fallback: given.safe_fallback.change(Field::json)?,
+        system_prompt: given.system_prompt.change(Field::text)?,
+        fallback_providers: given
+            .fallback_providers
+            .change(read_names)?
+            .map(Option::unwrap_or_default),
     };
-    Ok((given_slug, draft))
+    Ok((slug, draft))
 }
 
 fn read_names(field: Field) -> Result<Option<Vec<String>>, ApiError> {
@@ -65,7 +68,7 @@ fn read_names(field: Field) -> Result<Option<Vec<String>>, ApiError> {
 }
 
 async fn read_draft(
-    call: &mut Call<Administer>,
+    call: &mut Authorized<Administer>,
     command: String,
 ) -> Result<(Option<String>, SchemaDraft, Option<Idempotency>), ApiError> {
     let max_bytes = call.limits().schema_bytes;
@@ -76,7 +79,7 @@ async fn read_draft(
     Ok((slug, draft, once))
 }
 
-pub(super) async fn create(mut call: Call<Administer>) -> Answer {
+pub(super) async fn create(mut call: Authorized<Administer>) -> Answer {
     let (slug, draft, once) = read_draft(&mut call, "create schema".into()).await?;
     let name =
         draft.name.as_deref().ok_or_else(|| ApiError::invalid("`name` is required".into()))?;
@@ -88,13 +91,13 @@ pub(super) async fn create(mut call: Call<Administer>) -> Answer {
     as_created(render_saved(&call, saved).await)
 }
 
-pub(super) async fn revise(mut call: Call<Administer>) -> Answer {
+pub(super) async fn revise(mut call: Authorized<Administer>) -> Answer {
     let name = call.name();
     let (_, draft, once) = read_draft(&mut call, format!("revise schema {name}")).await?;
     render_saved(&call, call.engine().revise_schema(call.caller, &name, draft, once).await?).await
 }
 
-async fn render_saved(call: &Call<Administer>, saved: SavedSchema) -> Answer {
+async fn render_saved(call: &Authorized<Administer>, saved: SavedSchema) -> Answer {
     let SavedSchema { version, warnings } = saved;
     call.render(move || written(&SchemaView { warnings, ..(&version).into() })).await
 }
@@ -105,7 +108,7 @@ pub(super) struct Deactivated {
     message: &'static str,
 }
 
-pub(super) async fn delete(mut call: Call<Administer>) -> Answer {
+pub(super) async fn delete(mut call: Authorized<Administer>) -> Answer {
     let name = call.name();
     let once = call.no_body(format!("delete schema {name}")).await?;
     call.engine().delete_schema(call.caller, &name, once).await?;
@@ -113,23 +116,27 @@ pub(super) async fn delete(mut call: Call<Administer>) -> Answer {
     ok(Deactivated { success: true, message })
 }
 
-pub(super) async fn show(call: Call<Read>) -> Answer {
+pub(super) async fn show(call: Authorized<Read>) -> Answer {
     let version = call.engine().schema(call.caller, &call.name()).await?;
     call.render(move || written(&SchemaView::from(&version))).await
 }
 
-pub(super) async fn list(call: Call<Read>) -> Answer {
+pub(super) async fn list(call: Authorized<Read>) -> Answer {
     no_params(&call.request)?;
     answer_list(&call, "schemas", call.engine().schemas(call.caller, Window::ALL).await?).await
 }
 
-pub(super) async fn versions(call: Call<Read>) -> Answer {
+pub(super) async fn versions(call: Authorized<Read>) -> Answer {
     no_params(&call.request)?;
     let all = call.engine().schema_versions(call.caller, &call.name(), Window::ALL).await?;
     answer_list(&call, "versions", all).await
 }
 
-async fn answer_list(call: &Call<Read>, name: &'static str, all: Listing<SchemaVersion>) -> Answer {
+async fn answer_list(
+    call: &Authorized<Read>,
+    name: &'static str,
+    all: Listing<SchemaVersion>,
+) -> Answer {
     let envelope = List::of(name, [(); 0]);
     let format = array(envelope, |out, one| encode_onto(out, &SchemaView::from(one)));
     listing::answer(call.caller, all, format).await

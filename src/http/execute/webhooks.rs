@@ -12,27 +12,30 @@ use crate::domain::id::WebhookId;
 use crate::domain::json::string_lossy;
 use crate::domain::time::Timestamp;
 use crate::http::ApiError;
-use crate::http::call::Call;
-use crate::http::fields::{Field, Shape, choices};
-use crate::http::openapi::{Member, kind, optional};
+use crate::http::authorized::Authorized;
+use crate::http::fields::{Field, choices, fields};
+use crate::http::openapi::{kind, optional};
 use crate::http::query::params;
 use crate::http::respond::{Answer, List, created, encode, ok};
 
 const LONGEST_TEXT: usize = 4096;
 const MOST_EVENTS: usize = 100;
 
-pub(super) const WEBHOOK: Shape<6> = Shape::of([
-    optional("name", kind::name),
-    optional("url", kind::url),
-    optional("secret", kind::secret),
-    optional("user_id", kind::name),
-    optional("events", || {
-        kind::list_up_to(MOST_EVENTS, kind::one_of(&Status::FINAL, Status::event))
-    }),
-    optional("is_active", kind::flag),
-])
-.loosely();
-pub(super) const LIST: [Member; 1] = [optional("user_id", kind::text)];
+fields! {
+    pub(super) const WEBHOOK: WebhookFields = {
+        name: optional(kind::name),
+        url: optional(kind::url),
+        secret: optional(kind::secret),
+        user_id: optional(kind::name),
+        events: optional(|| {
+            kind::list_up_to(MOST_EVENTS, kind::one_of(&Status::FINAL, Status::event))
+        }),
+        is_active: optional(kind::flag),
+    }.loosely();
+    pub(super) const LIST: ListParams = {
+        user_id: optional(kind::text),
+    };
+}
 
 /// What a request says of a webhook. `Some(None)` clears.
 struct Edit {
@@ -46,7 +49,7 @@ struct Edit {
 
 impl Edit {
     fn parse(text: &str) -> Result<Self, ApiError> {
-        let [name, url, secret, user, events, is_active] = WEBHOOK.read(text)?;
+        let WebhookFields { name, url, secret, user_id, events, is_active } = WEBHOOK.read(text)?;
         let is_long =
             |field: &Field| field.raw().is_some_and(|raw| raw.text().len() > LONGEST_TEXT);
         if let Some(field) = [url, secret].into_iter().find(is_long) {
@@ -56,7 +59,7 @@ impl Edit {
             name: name.name()?,
             url: url.url()?,
             secret: secret.change(Field::secret)?,
-            user: user.change(Field::name)?,
+            user: user_id.change(Field::name)?,
             statuses: read_events(events)?,
             is_active: is_active.flag()?,
         })
@@ -83,7 +86,7 @@ fn read_events(field: Field) -> Result<Option<Vec<Status>>, ApiError> {
     statuses.collect::<Option<_>>().map(Some).ok_or_else(wrong)
 }
 
-pub(super) async fn create(mut call: Call<Administer>) -> Answer {
+pub(super) async fn create(mut call: Authorized<Administer>) -> Answer {
     let (mut edit, once) = call.body("create webhook", Edit::parse).await?;
     let required = |field| ApiError::invalid(format!("`{field}` is required"));
     let defaults = WebhookSettings {
@@ -98,22 +101,22 @@ pub(super) async fn create(mut call: Call<Administer>) -> Answer {
     created(WebhookView::from(&webhook))
 }
 
-pub(super) async fn edit(mut call: Call<Administer>) -> Answer {
+pub(super) async fn edit(mut call: Authorized<Administer>) -> Answer {
     let id = call.id("id")?;
     let (edit, once) = call.body(format!("edit webhook {id}"), Edit::parse).await?;
     let webhook = call.engine().edit_webhook(call.caller, id, |old| edit.over(old), once).await?;
     ok(WebhookView::from(&webhook))
 }
 
-pub(super) async fn delete(mut call: Call<Administer>) -> Answer {
+pub(super) async fn delete(mut call: Authorized<Administer>) -> Answer {
     let id = call.id("id")?;
     let once = call.no_body(format!("delete webhook {id}")).await?;
     call.engine().delete_webhook(call.caller, id, once).await?;
     Ok(HttpResponse::NoContent().finish())
 }
 
-pub(super) async fn list(call: Call<Administer>) -> Answer {
-    let [user] = params(&call.request, &LIST)?;
+pub(super) async fn list(call: Authorized<Administer>) -> Answer {
+    let user = params(&call.request, &LIST)?.user_id;
     let all = call.engine().webhooks(call.caller).await?;
     let listed =
         all.iter().rev().filter(|hook| user.value.is_none() || hook.settings.user == user.value);
@@ -121,7 +124,7 @@ pub(super) async fn list(call: Call<Administer>) -> Answer {
 }
 
 /// The receiver's body is never shown: that would let a caller read any server that we can reach.
-pub(super) async fn test(call: Call<Administer>) -> Answer {
+pub(super) async fn test(call: Authorized<Administer>) -> Answer {
     let webhook = call.engine().webhook(call.caller, call.id("id")?).await?;
     let payload = json!({
         "event": Status::Failed.event(),

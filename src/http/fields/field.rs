@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{Parsed, Shape};
+use super::{Fields, Parsed, Shape};
 use crate::domain::agent::Secret;
 use crate::domain::json::{Json, JsonStr, Number, shorten, string_lossy};
 use crate::domain::money::Money;
@@ -46,10 +46,6 @@ impl<'a> Field<'a> {
         read: impl FnOnce(Self) -> Parsed<Option<T>>,
     ) -> Parsed<Option<Option<T>>> {
         self.raw.map(|_| read(self)).transpose()
-    }
-
-    pub fn without_null(self) -> Self {
-        Self { raw: self.raw(), ..self }
     }
 
     /// Reads the value with `read`, which gives `None` for anything but what is `expected`.
@@ -147,20 +143,20 @@ impl<'a> Field<'a> {
         }
     }
 
-    pub fn object<const N: usize, T>(
+    pub fn object<F: Fields, T>(
         self,
-        shape: &Shape<N>,
-        read: impl FnOnce([Field; N]) -> Parsed<T>,
+        shape: &Shape<F>,
+        read: impl FnOnce(F::Of<Field>) -> Parsed<T>,
     ) -> Parsed<Option<T>> {
         let Some(raw) = self.raw() else { return Ok(None) };
         read(shape.split_within(raw, &format!("{}.", self.path()))?).map(Some)
     }
 
-    pub fn objects<const N: usize, T>(
+    pub fn objects<F: Fields, T>(
         self,
         max_items: usize,
-        shape: &Shape<N>,
-        read: impl Fn([Field; N]) -> Parsed<T>,
+        shape: &Shape<F>,
+        read: impl Fn(F::Of<Field>) -> Parsed<T>,
     ) -> Parsed<Option<Vec<T>>> {
         let Some(items) = self.list(max_items)? else { return Ok(None) };
         let one = |(index, item): (usize, _)| {

@@ -8,7 +8,7 @@ mod shape;
 
 pub use self::field::Field;
 pub(super) use self::field::{LONGEST_NAME, choices};
-pub use self::shape::Shape;
-pub(super) use self::shape::{unknown, well_formed};
+pub use self::shape::{Fields, Shape};
+pub(super) use self::shape::{fields, no_fields, unknown, well_formed};
 
 pub type Parsed<T> = Result<T, super::ApiError>;

@@ -4,7 +4,7 @@
 use serde_json::{Map, Value, json};
 
 use super::kind;
-use crate::http::fields::Shape;
+use crate::http::fields::{Fields, Shape};
 
 #[derive(Clone, Copy)]
 pub struct Member {
@@ -20,21 +20,32 @@ pub(super) enum Presence {
     NeverNull,
 }
 
-pub const fn required(name: &'static str, kind: fn() -> Value) -> Member {
-    Member { name, presence: Presence::Required, kind }
+/// A member that `fields!` has yet to name, so that several shapes can share it.
+pub struct Unnamed(Presence, fn() -> Value);
+
+impl Unnamed {
+    /// `name` is a Rust identifier, so `type` comes as `r#type`.
+    pub const fn named(self, name: &'static str) -> Member {
+        let name = if let [b'r', b'#', ..] = name.as_bytes() { name.split_at(2).1 } else { name };
+        Member { name, presence: self.0, kind: self.1 }
+    }
+}
+
+pub const fn required(kind: fn() -> Value) -> Unnamed {
+    Unnamed(Presence::Required, kind)
 }
 
 /// In a body it may also be `null`.
-pub const fn optional(name: &'static str, kind: fn() -> Value) -> Member {
-    Member { name, presence: Presence::Optional, kind }
+pub const fn optional(kind: fn() -> Value) -> Unnamed {
+    Unnamed(Presence::Optional, kind)
 }
 
 /// May be left out, but not cleared.
-pub const fn never_null(name: &'static str, kind: fn() -> Value) -> Member {
-    Member { name, presence: Presence::NeverNull, kind }
+pub const fn never_null(kind: fn() -> Value) -> Unnamed {
+    Unnamed(Presence::NeverNull, kind)
 }
 
-impl<const N: usize> Shape<N> {
+impl<F: Fields> Shape<F> {
     pub fn schema(&self) -> Value {
         self.schema_requiring(&[])
     }
@@ -42,7 +53,7 @@ impl<const N: usize> Shape<N> {
     /// For a shape that creates and edits alike, where creating needs more.
     pub fn schema_requiring(&self, names: &[&str]) -> Value {
         let (mut properties, mut required) = (Map::new(), Vec::new());
-        for &Member { name, presence, kind } in &self.known {
+        for &Member { name, presence, kind } in F::MEMBERS {
             let is_required = presence == Presence::Required || names.contains(&name);
             let is_nullable = presence == Presence::Optional && !is_required;
             properties

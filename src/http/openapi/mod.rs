@@ -14,7 +14,7 @@ use actix_web::HttpResponse;
 use bytes::Bytes;
 use serde_json::{Map, Value, json};
 
-pub(super) use member::{Member, never_null, optional, required};
+pub(super) use member::{Member, Unnamed, never_null, optional, required};
 pub(super) use operation::{Operation, Proof};
 
 use super::incoming::Incoming;

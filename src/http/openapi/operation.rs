@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 use super::member::{Member, Presence};
 use super::{kind, view};
 use crate::domain::access::{Permission, Role};
-use crate::http::fields::Shape;
+use crate::http::fields::{Fields, Shape};
 use crate::http::respond::Pagination;
 use crate::http::{ApiError, v0};
 
@@ -119,7 +119,7 @@ impl Operation {
         self.header("Idempotency-Key", false, schema).fails(&[422])
     }
 
-    pub fn takes<const N: usize>(self, shape: &Shape<N>) -> Self {
+    pub fn takes(self, shape: &Shape<impl Fields>) -> Self {
         self.body(shape.schema())
     }
 

@@ -11,31 +11,35 @@ use crate::domain::approval::Approval;
 use crate::domain::id::{ApprovalId, Id};
 use crate::domain::run::{Choice, Review};
 use crate::http::ApiError;
-use crate::http::call::Call;
-use crate::http::fields::Shape;
+use crate::http::authorized::Authorized;
+use crate::http::fields::fields;
 use crate::http::listing::{self, array};
 use crate::http::openapi::{kind, optional};
 use crate::http::respond::{Answer, encode_onto, written};
 use crate::http::sending;
 
-pub(super) const REVIEW: Shape<2> =
-    Shape::of([optional("decided_by", kind::text), optional("rationale", kind::text)]);
+fields! {
+    pub(super) const REVIEW: ReviewFields = {
+        decided_by: optional(kind::text),
+        rationale: optional(kind::text),
+    };
+}
 
 /// The pending ones, oldest first.
-pub(super) async fn list(call: Call<Read>) -> Answer {
+pub(super) async fn list(call: Authorized<Read>) -> Answer {
     let found = call.engine().approvals_of_steps(call.caller).await?;
     let format = array([(); 0], |out, one| encode_onto(out, &ApprovalView::from(one)));
     listing::answer(call.caller, found, format).await
 }
 
-async fn find<P: Permission>(call: &Call<P>) -> Result<Arc<Approval>, ApiError> {
+async fn find<P: Permission>(call: &Authorized<P>) -> Result<Arc<Approval>, ApiError> {
     let (id, caller): (ApprovalId, _) = (path_id(call, "approval")?, call.caller.read());
     let run = call.engine().run_of_approval(caller, id).await?;
     let approval = call.engine().approval(caller, run, id, Duration::ZERO).await?;
     if approval.step.is_some() { Ok(approval) } else { Err(id.not_found().into()) }
 }
 
-pub(super) async fn show(call: Call<Read>) -> Answer {
+pub(super) async fn show(call: Authorized<Read>) -> Answer {
     let approval = find(&call).await?;
     sending::render(call.engine(), approval.weight(), move || {
         written(&ApprovalView::from(&*approval))
@@ -43,18 +47,18 @@ pub(super) async fn show(call: Call<Read>) -> Answer {
     .await
 }
 
-pub(super) async fn grant(call: Call<Decide>) -> Answer {
+pub(super) async fn grant(call: Authorized<Decide>) -> Answer {
     decide(call, Choice::Approve { edited_args: None }).await
 }
 
-pub(super) async fn deny(call: Call<Decide>) -> Answer {
+pub(super) async fn deny(call: Authorized<Decide>) -> Answer {
     decide(call, Choice::Deny).await
 }
 
-async fn decide(mut call: Call<Decide>, choice: Choice) -> Answer {
+async fn decide(mut call: Authorized<Decide>, choice: Choice) -> Answer {
     let parse = |text: &str| {
-        let [name, rationale] = REVIEW.read(text)?;
-        Ok([name.text()?, rationale.text()?].map(|text| text.filter(|text| !text.is_empty())))
+        let ReviewFields { decided_by, rationale } = REVIEW.read(text)?;
+        Ok([decided_by.text()?, rationale.text()?].map(|text| text.filter(|text| !text.is_empty())))
     };
     let ([name, note], _) = call.body("decide", parse).await?;
     let decided_by = name.or_else(|| Some(super::wire::principal(call.caller.key)));

@@ -4,7 +4,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::no_content;
-use super::signed::{WithLease, WithOrWithoutLease, agent_name, nothing, path_id};
+use super::signed::{WithLease, WithOrWithoutLease, agent_name, path_id};
 use super::wire::{
     DecisionView, parse_completion, parse_delta, parse_failure, parse_profile, parse_step_error,
     parse_step_result, parse_submission,
@@ -15,6 +15,7 @@ use crate::domain::json::Json;
 use crate::engine::Delta;
 use crate::http::ApiError;
 
+use crate::http::fields::no_fields;
 use crate::http::respond::{Answer, ok};
 
 type Parser<T> = fn(&str) -> Result<T, ApiError>;
@@ -48,7 +49,7 @@ pub(super) async fn publish(mut call: WithOrWithoutLease) -> Answer {
 }
 
 pub(super) async fn heartbeat(mut call: WithLease) -> Answer {
-    let (signer, ()) = call.signed(nothing).await?;
+    let (signer, ()) = call.signed(no_fields).await?;
     call.engine().heartbeat(signer, path_id(&call, "execution")?).await?;
     no_content()
 }
@@ -60,7 +61,7 @@ pub(super) struct Suspension {
 }
 
 pub(super) async fn suspend(mut call: WithLease) -> Answer {
-    let (signer, ()) = call.signed(nothing).await?;
+    let (signer, ()) = call.signed(no_fields).await?;
     ok(Suspension { suspended: call.engine().suspend(signer, path_id(&call, "execution")?).await? })
 }
 

@@ -19,30 +19,37 @@ use crate::domain::run::LabelledRun;
 use crate::engine::{Engine, ExecutionFilter, Listing, StepChoice, Viewer};
 use crate::http::ApiError;
 use crate::http::agent_runs::agent_filter;
-use crate::http::call::Call;
+use crate::http::authorized::Authorized;
+use crate::http::fields::fields;
 use crate::http::listing::{self, array};
-use crate::http::openapi::{Member, kind, optional};
+use crate::http::openapi::{kind, optional};
 use crate::http::query::{Param, params};
 use crate::http::respond::{Answer, as_created, encode_onto, ok, written};
 use crate::http::sending;
 
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
-pub(super) const LIST: [Member; 8] = [
-    optional("agent_id", kind::agent),
-    optional("status", || kind::one_of(&ExecutionStatus::ALL, ExecutionStatus::name)),
-    optional("session", kind::text),
-    optional("limit", kind::whole),
-    optional("cursor", kind::id),
-    optional("spawned_by", kind::id),
-    optional("parent_execution_id", kind::id),
-    optional("forked_from", || kind::described(kind::matching("^$"), "Not supported.")),
-];
-pub(super) const EVENTS: [Member; 2] =
-    [optional("after_seq", kind::whole), optional("limit", kind::whole)];
-pub(super) const STEPS: [Member; 1] = [optional("status", || {
-    kind::described(kind::text(), "`terminal` leaves out the steps that are not.")
-})];
+fields! {
+    pub(super) const LIST: ListParams = {
+        agent_id: optional(kind::agent),
+        status: optional(|| kind::one_of(&ExecutionStatus::ALL, ExecutionStatus::name)),
+        session: optional(kind::text),
+        limit: optional(kind::whole),
+        cursor: optional(kind::id),
+        spawned_by: optional(kind::id),
+        parent_execution_id: optional(kind::id),
+        forked_from: optional(|| kind::described(kind::matching("^$"), "Not supported.")),
+    };
+    pub(super) const EVENTS: EventsParams = {
+        after_seq: optional(kind::whole),
+        limit: optional(kind::whole),
+    };
+    pub(super) const STEPS: StepsParams = {
+        status: optional(|| {
+            kind::described(kind::text(), "`terminal` leaves out the steps that are not.")
+        }),
+    };
+}
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = V0Executions)]
@@ -58,7 +65,7 @@ pub(super) struct Previous {
     state: Option<Json>,
 }
 
-pub(super) async fn create(mut call: Call<Drive>) -> Answer {
+pub(super) async fn create(mut call: Authorized<Drive>) -> Answer {
     let ((agent, new), _) = call.body("create", parse_new_execution).await?;
     let execution = call.engine().create_execution(call.caller, &agent, new).await?;
     as_created(answer(call.engine(), execution).await)
@@ -81,24 +88,23 @@ fn limit(param: &Param, default: u64, most: u64) -> Result<u64, ApiError> {
     Ok(param.whole()?.filter(|limit| *limit > 0).unwrap_or(default).min(most))
 }
 
-pub(super) async fn list(call: Call<Read>) -> Answer {
-    let [agent, status, session, most, cursor, spawned_by, previous, forked_from] =
-        params(&call.request, &LIST)?;
-    if forked_from.value.is_some() {
+pub(super) async fn list(call: Authorized<Read>) -> Answer {
+    let given = params(&call.request, &LIST)?;
+    if given.forked_from.value.is_some() {
         return Err(super::not_supported("forks"));
     }
     let id = |param: Param| param.value.map(|text| uuid(param.name, &text)).transpose();
     let filter = ExecutionFilter {
-        agent: agent_filter(&call, agent).await?,
-        status: status.one_of(&ExecutionStatus::ALL, ExecutionStatus::name)?,
-        session: session.value,
+        agent: agent_filter(&call, given.agent_id).await?,
+        status: given.status.one_of(&ExecutionStatus::ALL, ExecutionStatus::name)?,
+        session: given.session.value,
         idempotency_key: None,
-        spawned_by: id(spawned_by)?,
-        previous: id(previous)?,
-        before: id(cursor)?,
+        spawned_by: id(given.spawned_by)?,
+        previous: id(given.parent_execution_id)?,
+        before: id(given.cursor)?,
     };
     let (found, next_cursor) =
-        call.engine().executions(call.caller, filter, limit(&most, 50, 200)?).await?;
+        call.engine().executions(call.caller, filter, limit(&given.limit, 50, 200)?).await?;
     let (envelope, engine) =
         (Listed { executions: Vec::new(), next_cursor }, call.engine().clone());
     let format =
@@ -106,9 +112,10 @@ pub(super) async fn list(call: Call<Read>) -> Answer {
     listing::answer(call.caller, found, format).await
 }
 
-pub(super) async fn events(call: Call<Read>) -> Answer {
-    let [after, most] = params(&call.request, &EVENTS)?;
-    let (after, most) = (after.whole()?.unwrap_or(0), limit(&most, 100, 1000)? as usize);
+pub(super) async fn events(call: Authorized<Read>) -> Answer {
+    let given = params(&call.request, &EVENTS)?;
+    let (after, most) =
+        (given.after_seq.whole()?.unwrap_or(0), limit(&given.limit, 100, 1000)? as usize);
     let id = path_id(&call, "execution")?;
     let (execution, events) = call.engine().execution_events(call.caller, id, after, most).await?;
     let format =
@@ -118,7 +125,7 @@ pub(super) async fn events(call: Call<Read>) -> Answer {
 
 pub(super) async fn steps(mut call: FromViewer) -> Answer {
     let viewer = call.viewer().await?;
-    let [status] = params(&call.request, &STEPS)?;
+    let status = params(&call.request, &STEPS)?.status;
     let id = path_id(&call, "execution")?;
     let choice =
         StepChoice { only_terminal: status.value.as_deref() == Some("terminal"), by_id: true };
@@ -144,14 +151,14 @@ pub(super) async fn previous(mut call: FromViewer) -> Answer {
     ok(Previous { state })
 }
 
-pub(super) async fn cancel(mut call: Call<Halt>) -> Answer {
+pub(super) async fn cancel(mut call: Authorized<Halt>) -> Answer {
     call.no_body("cancel").await?;
     call.engine().cancel_execution(call.caller, path_id(&call, "execution")?).await?;
     no_content()
 }
 
 /// Server-sent events. The stream stays open after the execution has ended.
-pub(super) async fn stream(call: Call<Read>) -> Answer {
+pub(super) async fn stream(call: Authorized<Read>) -> Answer {
     let listening = call.engine().listen(call.caller, path_id(&call, "execution")?).await?;
     let frames = stream::unfold(listening, async |mut listening| {
         let Ok(delta) = tokio::time::timeout(KEEP_ALIVE, listening.next()).await else {

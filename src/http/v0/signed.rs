@@ -12,8 +12,8 @@ use crate::domain::execution::Lease;
 use crate::domain::json::shorten;
 use crate::engine::{Engine, Signer, Viewer};
 use crate::http::ApiError;
-use crate::http::call::{authenticate, key_in_headers};
-use crate::http::fields::Shape;
+use crate::http::authorized::{authenticate, key_in_headers};
+use crate::http::fields::no_fields;
 use crate::http::incoming::{Incoming, LARGE_BODY, text_of};
 use crate::http::openapi::{Operation, Proof, kind};
 use crate::http::router::Admit;
@@ -51,10 +51,6 @@ pub(super) fn path_id<I: FromStr<Err = domain::Error>>(
 
 pub(super) fn agent_name(headers: &HeaderMap) -> &str {
     headers.get(AGENT).and_then(|name| str::from_utf8(name.as_bytes()).ok()).unwrap_or_default()
-}
-
-pub(super) fn nothing(text: &str) -> Result<(), ApiError> {
-    Shape::of([]).read(text).map(drop)
 }
 
 fn refused(why: &str) -> ApiError {
@@ -168,7 +164,7 @@ impl<const NEEDS_LEASE: bool> FromAgent<NEEDS_LEASE> {
 impl FromViewer {
     pub(super) async fn viewer(&mut self) -> Result<Viewer, ApiError> {
         if [AGENT, SIGNATURE].iter().any(|name| self.request.headers().contains_key(name)) {
-            return Ok(Viewer::Agent(self.0.signed(nothing).await?.0));
+            return Ok(Viewer::Agent(self.0.signed(no_fields).await?.0));
         }
         Ok(Viewer::Key(authenticate(self.engine(), key_in_headers(&self.request))?))
     }

@@ -20,40 +20,41 @@ use crate::domain::tool::Action;
 use crate::domain::tool_patch::Shadow;
 use crate::domain::zone::Zone;
 use crate::engine::SavedAgent;
-use crate::http::fields::{Field, Shape};
-use crate::http::openapi::{Member, kind, never_null, optional};
+use crate::http::fields::{Field, fields};
+use crate::http::openapi::{Unnamed, kind, never_null, optional};
 use crate::http::{ApiError, Limits};
 
-pub const TIMEZONE: Member =
-    optional("timezone", || kind::described(kind::text(), "An IANA zone."));
-pub const UNKNOWN_TOOLS: Member = optional("unknown_tools", || kind::one_of(&ACTIONS, action_name));
-pub const MAX_REPEATS: Member = optional("max_repeats", kind::positive_count);
+pub const TIMEZONE: Unnamed = optional(|| kind::described(kind::text(), "An IANA zone."));
+pub const UNKNOWN_TOOLS: Unnamed = optional(|| kind::one_of(&ACTIONS, action_name));
+pub const MAX_REPEATS: Unnamed = optional(kind::positive_count);
 
-pub const AGENT: Shape<18> = Shape::of([
-    never_null("name", kind::name),
-    optional("description", kind::text),
-    optional("max_steps", kind::count),
-    optional("max_tokens", kind::count),
-    optional("max_usd", kind::money),
-    optional("kill_switch", kind::flag),
-    optional("approval_webhook_url", kind::url),
-    optional("webhook_secret", kind::secret),
-    optional("notify_resolved", kind::flag),
-    optional("approval_timeout_seconds", kind::seconds),
-    optional("idle_timeout_seconds", kind::seconds),
-    TIMEZONE,
-    UNKNOWN_TOOLS,
-    MAX_REPEATS,
-    optional("budgets", budgets_schema),
-    optional("shadow_tools", patches_schema),
-    optional("tools", || {
-        kind::list(kind::titled("NewTool", TOOL.schema_requiring(&["args_schema"])))
-    }),
-    optional("if_version", || {
-        kind::described(kind::count(), "409 unless the agent is at this version; 0 is no agent.")
-    }),
-])
-.ignoring(&["id", "version", "created_at", "updated_at", "has_webhook_secret", "warnings"]);
+fields! {
+    pub const AGENT: AgentFields = {
+        name: never_null(kind::name),
+        description: optional(kind::text),
+        max_steps: optional(kind::count),
+        max_tokens: optional(kind::count),
+        max_usd: optional(kind::money),
+        kill_switch: optional(kind::flag),
+        approval_webhook_url: optional(kind::url),
+        webhook_secret: optional(kind::secret),
+        notify_resolved: optional(kind::flag),
+        approval_timeout_seconds: optional(kind::seconds),
+        idle_timeout_seconds: optional(kind::seconds),
+        timezone: TIMEZONE,
+        unknown_tools: UNKNOWN_TOOLS,
+        max_repeats: MAX_REPEATS,
+        budgets: optional(budgets_schema),
+        shadow_tools: optional(patches_schema),
+        tools: optional(|| {
+            kind::list(kind::titled("NewTool", TOOL.schema_requiring(&["args_schema"])))
+        }),
+        if_version: optional(|| {
+            let meaning = "409 unless the agent is at this version; 0 is no agent.";
+            kind::described(kind::count(), meaning)
+        }),
+    }.ignoring(&["id", "version", "created_at", "updated_at", "has_webhook_secret", "warnings"]);
+}
 
 const ACTIONS: [Option<Action>; 3] = [None, Some(Action::Block), Some(Action::Escalate)];
 
@@ -68,37 +69,44 @@ pub fn parse_edit(text: &str, limits: Limits) -> Result<Edit, ApiError> {
 
 /// For POST, where `null` means absent.
 pub fn parse_new_agent(text: &str, limits: Limits) -> Result<(String, Edit), ApiError> {
-    let fields = AGENT.read(text)?.map(Field::without_null);
-    Ok((fields[0].required(Field::name)?, read_edit(fields, limits)?))
+    let given = AGENT.read_without_nulls(text)?;
+    Ok((given.name.required(Field::name)?, read_edit(given, limits)?))
 }
 
-fn read_edit(fields: [Field; 18], limits: Limits) -> Result<Edit, ApiError> {
-    let [name, description, max_steps, max_tokens, max_usd, kill_switch, rest @ ..] = fields;
-    let [url, secret, notify_resolved, approval_timeout, idle_timeout, rest @ ..] = rest;
-    let [timezone, unknown_tools, max_repeats, budgets, shadow, tools, if_version] = rest;
+fn read_edit(given: AgentFields<Field>, limits: Limits) -> Result<Edit, ApiError> {
+    let AgentFields { timezone, unknown_tools, max_repeats, .. } = given;
     Ok(Edit {
-        name: name.change(|name| name.required(Field::name).map(Some))?.flatten(),
-        description: description.change(Field::text)?,
-        max_steps: max_steps.change(Field::count)?,
-        max_tokens: max_tokens.change(Field::count)?,
-        max_usd: max_usd.change(Field::money)?,
-        kill_switch: kill_switch.change(Field::flag)?.map(Option::unwrap_or_default),
-        webhook_url: url.change(Field::url)?,
-        webhook_secret: secret.change(Field::secret)?,
-        notify_resolved: notify_resolved.change(Field::flag)?.map(Option::unwrap_or_default),
-        approval_timeout: approval_timeout.change(Field::seconds)?,
-        idle_timeout: idle_timeout.change(Field::seconds)?,
-        budgets: budgets.change(read_budgets)?.map(Option::unwrap_or_default),
-        shadow: shadow.change(|shadow| read_shadow(shadow, limits))?,
-        tools: tools.change(|tools| read_tools(tools, limits))?.map(Option::unwrap_or_default),
-        if_version: if_version.count()?,
-        ..read_guard_settings([timezone, unknown_tools, max_repeats])?
+        name: given.name.change(|name| name.required(Field::name).map(Some))?.flatten(),
+        description: given.description.change(Field::text)?,
+        max_steps: given.max_steps.change(Field::count)?,
+        max_tokens: given.max_tokens.change(Field::count)?,
+        max_usd: given.max_usd.change(Field::money)?,
+        kill_switch: given.kill_switch.change(Field::flag)?.map(Option::unwrap_or_default),
+        webhook_url: given.approval_webhook_url.change(Field::url)?,
+        webhook_secret: given.webhook_secret.change(Field::secret)?,
+        notify_resolved: given.notify_resolved.change(Field::flag)?.map(Option::unwrap_or_default),
+        approval_timeout: given.approval_timeout_seconds.change(Field::seconds)?,
+        idle_timeout: given.idle_timeout_seconds.change(Field::seconds)?,
+        budgets: given.budgets.change(read_budgets)?.map(Option::unwrap_or_default),
+        shadow: given.shadow_tools.change(|shadow| read_shadow(shadow, limits))?,
+        tools: given
+            .tools
+            .change(|tools| read_tools(tools, limits))?
+            .map(Option::unwrap_or_default),
+        if_version: given.if_version.count()?,
+        ..read_guard_settings(GuardSettings { timezone, unknown_tools, max_repeats })?
     })
 }
 
 /// The settings that bear on a decision, which a replay can try too.
+pub struct GuardSettings<'a> {
+    pub timezone: Field<'a>,
+    pub unknown_tools: Field<'a>,
+    pub max_repeats: Field<'a>,
+}
+
 pub fn read_guard_settings(
-    [timezone, unknown_tools, max_repeats]: [Field; 3],
+    GuardSettings { timezone, unknown_tools, max_repeats }: GuardSettings,
 ) -> Result<Edit, ApiError> {
     let action = |field: Field| Ok(field.one_of(&ACTIONS, action_name)?.flatten());
     Ok(Edit {

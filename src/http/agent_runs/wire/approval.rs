@@ -10,28 +10,32 @@ use crate::domain::json::Json;
 use crate::domain::run::{Choice, Review};
 use crate::domain::time::Timestamp;
 use crate::http::ApiError;
-use crate::http::fields::Shape;
+use crate::http::fields::fields;
 use crate::http::openapi::{kind, optional, view};
 
-pub const APPROVE: Shape<3> = Shape::of([
-    optional("decided_by", kind::text),
-    optional("note", kind::text),
-    optional("args", kind::json),
-]);
-pub const DENY: Shape<2> =
-    Shape::of([optional("decided_by", kind::text), optional("note", kind::text)]);
+fields! {
+    pub const APPROVE: ApproveFields = {
+        decided_by: optional(kind::text),
+        note: optional(kind::text),
+        args: optional(kind::json),
+    };
+    pub const DENY: DenyFields = {
+        decided_by: optional(kind::text),
+        note: optional(kind::text),
+    };
+}
 
 pub fn parse_approve(text: &str) -> Result<Review, ApiError> {
-    let [name, note, args] = APPROVE.read(text)?;
+    let ApproveFields { decided_by, note, args } = APPROVE.read(text)?;
     let choice = Choice::Approve { edited_args: args.json()? };
-    Ok(Review { choice, decided_by: name.text()?, note: note.text()?, first_only: false })
+    Ok(Review { choice, decided_by: decided_by.text()?, note: note.text()?, first_only: false })
 }
 
 pub fn parse_deny(text: &str) -> Result<Review, ApiError> {
-    let [name, note] = DENY.read(text)?;
+    let DenyFields { decided_by, note } = DENY.read(text)?;
     Ok(Review {
         choice: Choice::Deny,
-        decided_by: name.text()?,
+        decided_by: decided_by.text()?,
         note: note.text()?,
         first_only: false,
     })

@@ -15,22 +15,24 @@ use crate::domain::spending::{SharedBudget, Standing};
 use crate::domain::time::Timestamp;
 use crate::domain::tool::Period;
 use crate::http::ApiError;
-use crate::http::fields::{Field, Shape};
+use crate::http::fields::{Field, fields};
 use crate::http::openapi::{kind, optional, required};
 
 const MOST_BUDGETS: usize = 16;
 
-const RESERVATION: Shape<3> = Shape::of([
-    optional("tokens", kind::count),
-    optional("cost_usd", kind::money),
-    optional("ttl_seconds", kind::seconds),
-]);
-const SHARED_BUDGET: Shape<4> = Shape::of([
-    required("period", || kind::one_of(&Period::ALL, Period::name)),
-    optional("per", || kind::one_of(&[false, true], per_name)),
-    optional("max_tokens", kind::count),
-    optional("max_usd", kind::money),
-]);
+fields! {
+    const RESERVATION: ReservationFields = {
+        tokens: optional(kind::count),
+        cost_usd: optional(kind::money),
+        ttl_seconds: optional(kind::seconds),
+    };
+    const SHARED_BUDGET: SharedBudgetFields = {
+        period: required(|| kind::one_of(&Period::ALL, Period::name)),
+        per: optional(|| kind::one_of(&[false, true], per_name)),
+        max_tokens: optional(kind::count),
+        max_usd: optional(kind::money),
+    };
+}
 
 fn per_name(per_subject: bool) -> &'static str {
     if per_subject { Scope::Subject.name() } else { Scope::Agent.name() }
@@ -41,13 +43,14 @@ pub(super) fn budgets_schema() -> Value {
 }
 
 pub(super) fn read_budgets(budgets: Field) -> Result<Option<Vec<SharedBudget>>, ApiError> {
-    budgets.objects(MOST_BUDGETS, &SHARED_BUDGET, |[period, per, tokens, usd]| {
-        let period = period.required(|period| period.one_of(&Period::ALL, Period::name))?;
-        let caps = Budget { steps: None, tokens: tokens.count()?, usd: usd.money()? };
+    budgets.objects(MOST_BUDGETS, &SHARED_BUDGET, |given| {
+        let period = given.period.required(|period| period.one_of(&Period::ALL, Period::name))?;
+        let caps =
+            Budget { steps: None, tokens: given.max_tokens.count()?, usd: given.max_usd.money()? };
         if caps == Budget::default() {
-            return Err(usd.invalid("or `max_tokens` is required"));
+            return Err(given.max_usd.invalid("or `max_tokens` is required"));
         }
-        let per_subject = per.one_of(&[false, true], per_name)?.unwrap_or_default();
+        let per_subject = given.per.one_of(&[false, true], per_name)?.unwrap_or_default();
         Ok(SharedBudget { period, per_subject, caps })
     })
 }
@@ -60,21 +63,21 @@ pub fn reservation_schema() -> Value {
 }
 
 pub fn parse_reservation(text: &str) -> Result<(Cost, Option<Duration>), ApiError> {
-    let [tokens, usd, ttl] = RESERVATION.read(text)?;
-    let cost = match (tokens.count()?, usd.money()?) {
-        (None, None) => return Err(usd.invalid("or `tokens` is required")),
+    let given = RESERVATION.read(text)?;
+    let cost = match (given.tokens.count()?, given.cost_usd.money()?) {
+        (None, None) => return Err(given.cost_usd.invalid("or `tokens` is required")),
         (tokens, usd) => Cost { tokens: tokens.unwrap_or(0), usd: usd.unwrap_or_default() },
     };
-    Ok((cost, ttl.seconds()?))
+    Ok((cost, given.ttl_seconds.seconds()?))
 }
 
 /// `null` removes a cap.
 pub fn parse_top_up(text: &str) -> Result<BudgetEdit, ApiError> {
-    let [steps, tokens, usd] = BUDGET.read(text)?;
+    let given = BUDGET.read(text)?;
     Ok(BudgetEdit {
-        steps: steps.change(Field::count)?,
-        tokens: tokens.change(Field::count)?,
-        usd: usd.change(Field::money)?,
+        steps: given.max_steps.change(Field::count)?,
+        tokens: given.max_tokens.change(Field::count)?,
+        usd: given.max_usd.change(Field::money)?,
     })
 }
 

@@ -10,17 +10,19 @@ use crate::domain::json::{Json, JsonStr};
 use crate::domain::run::Verdict;
 use crate::domain::step::Decision;
 use crate::http::ApiError;
-use crate::http::fields::{Field, Shape};
+use crate::http::fields::{Field, fields};
 use crate::http::openapi::{kind, optional, required, view};
 
-pub const GUARD: Shape<3> = Shape::of([
-    required("tool_name", kind::name),
-    optional("args", kind::json),
-    optional("context", kind::json),
-]);
+fields! {
+    pub const GUARD: GuardFields = {
+        tool_name: required(kind::name),
+        args: optional(kind::json),
+        context: optional(kind::json),
+    };
+}
 
 pub fn parse_guard(body: JsonStr) -> Result<ToolCall, ApiError> {
-    let [tool_name, args, context] = GUARD.split(body)?;
+    let GuardFields { tool_name, args, context } = GUARD.split(body)?;
     let tool_name = tool_name.required(Field::name)?;
     Ok(ToolCall { tool_name, args: args.json()?, context: context.json()? })
 }

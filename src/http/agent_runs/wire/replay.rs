@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::agent::{MAX_REPEATS, TIMEZONE, UNKNOWN_TOOLS, read_guard_settings};
+use super::agent::{GuardSettings, MAX_REPEATS, TIMEZONE, UNKNOWN_TOOLS, read_guard_settings};
 use super::tool::{patches_schema, read_patches};
 use crate::domain::agent::Edit;
 use crate::domain::id::{AgentId, ReplayId, RunId};
@@ -13,30 +13,36 @@ use crate::domain::json::string_lossy;
 use crate::domain::replay::{Replay, ReplayReport};
 use crate::domain::time::Timestamp;
 use crate::domain::tool_patch::ToolPatch;
-use crate::http::fields::{Field, Shape};
+use crate::http::fields::{Field, fields};
 use crate::http::openapi::{kind, optional};
 use crate::http::query::{A_TIME, read_time};
 use crate::http::{ApiError, Limits};
 
-pub const REPLAY: Shape<2> =
-    Shape::of([optional("agent_id", kind::agent), optional("tools", patches_schema)]);
-pub const AGENT_REPLAY: Shape<7> = Shape::of([
-    optional("tools", patches_schema),
-    optional("replace", || kind::described(kind::flag(), "Whether `tools` is the whole new list.")),
-    optional("since", kind::time),
-    optional("until", kind::time),
-    TIMEZONE,
-    UNKNOWN_TOOLS,
-    MAX_REPEATS,
-]);
+fields! {
+    pub const REPLAY: ReplayFields = {
+        agent_id: optional(kind::agent),
+        tools: optional(patches_schema),
+    };
+    pub const AGENT_REPLAY: AgentReplayFields = {
+        tools: optional(patches_schema),
+        replace: optional(|| {
+            kind::described(kind::flag(), "Whether `tools` is the whole new list.")
+        }),
+        since: optional(kind::time),
+        until: optional(kind::time),
+        timezone: TIMEZONE,
+        unknown_tools: UNKNOWN_TOOLS,
+        max_repeats: MAX_REPEATS,
+    };
+}
 
 /// The agent to start from, if not the run's own, and the patches to its tools.
 pub fn parse_replay(
     text: &str,
     limits: Limits,
 ) -> Result<(Option<String>, Vec<ToolPatch>), ApiError> {
-    let [agent, tools] = REPLAY.read(text)?;
-    Ok((agent.text()?, read_patches(tools, limits)?.unwrap_or_default()))
+    let ReplayFields { agent_id, tools } = REPLAY.read(text)?;
+    Ok((agent_id.text()?, read_patches(tools, limits)?.unwrap_or_default()))
 }
 
 pub struct AgentReplay {
@@ -47,13 +53,14 @@ pub struct AgentReplay {
 }
 
 pub fn parse_agent_replay(text: &str, limits: Limits) -> Result<AgentReplay, ApiError> {
-    let [tools, replace, since, until, settings @ ..] = AGENT_REPLAY.read(text)?;
+    let given = AGENT_REPLAY.read(text)?;
+    let AgentReplayFields { timezone, unknown_tools, max_repeats, .. } = given;
     let time = |field: Field| field.expect(A_TIME, |text| read_time(&string_lossy(text)?));
     Ok(AgentReplay {
-        patches: read_patches(tools, limits)?.unwrap_or_default(),
-        replace: replace.flag()?.unwrap_or_default(),
-        settings: read_guard_settings(settings)?,
-        span: time(since)?.unwrap_or_default()..time(until)?.unwrap_or(Timestamp::MAX),
+        patches: read_patches(given.tools, limits)?.unwrap_or_default(),
+        replace: given.replace.flag()?.unwrap_or_default(),
+        settings: read_guard_settings(GuardSettings { timezone, unknown_tools, max_repeats })?,
+        span: time(given.since)?.unwrap_or_default()..time(given.until)?.unwrap_or(Timestamp::MAX),
     })
 }
 

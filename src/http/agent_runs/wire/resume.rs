@@ -11,15 +11,18 @@ use crate::domain::run::{Checkpoint, CheckpointMark};
 use crate::domain::time::Timestamp;
 use crate::engine::Resumed;
 use crate::http::ApiError;
-use crate::http::fields::{Field, Shape};
+use crate::http::fields::{Field, fields};
 use crate::http::openapi::{kind, optional, required};
 
-pub const CHECKPOINT: Shape<2> =
-    Shape::of([required("state", kind::json_but_null), optional("cursor", kind::count)])
-        .ignoring(&["updated_at"]);
+fields! {
+    pub const CHECKPOINT: CheckpointFields = {
+        state: required(kind::json_but_null),
+        cursor: optional(kind::count),
+    }.ignoring(&["updated_at"]);
+}
 
 pub fn parse_checkpoint(body: JsonStr) -> Result<(Json, Option<u64>), ApiError> {
-    let [state, cursor] = CHECKPOINT.split(body)?;
+    let CheckpointFields { state, cursor } = CHECKPOINT.split(body)?;
     Ok((state.required(Field::json)?, cursor.count()?))
 }
 

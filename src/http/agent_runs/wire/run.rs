@@ -12,48 +12,53 @@ use crate::domain::run::{Ending, LabelledRun, NewRun, Phase, Run, Standing};
 use crate::domain::time::Timestamp;
 use crate::http::ApiError;
 use crate::http::error::HaltView;
-use crate::http::fields::{Field, Shape};
+use crate::http::fields::{Field, fields};
 use crate::http::openapi::{kind, optional, view};
 
-pub const BUDGET: Shape<3> = Shape::of([
-    optional("max_steps", kind::count),
-    optional("max_tokens", kind::count),
-    optional("max_usd", kind::money),
-]);
-const NEW_RUN: Shape<10> = Shape::of([
-    optional("agent", kind::agent),
-    optional("agent_id", kind::agent),
-    optional("goal", kind::text),
-    optional("external_id", kind::text),
-    optional("subject", kind::name),
-    optional("parent_run_id", kind::id),
-    optional("budget", || BUDGET.schema()),
-    optional("max_steps", kind::count),
-    optional("max_tokens", kind::count),
-    optional("max_usd", kind::money),
-])
-.ignoring(&[
-    "id",
-    "run_id",
-    "status",
-    "halt_reason",
-    "halt_scope",
-    "reserved",
-    "presumed",
-    "steps",
-    "step_count",
-    "tokens",
-    "usd",
-    "late",
-    "summary",
-    "started_at",
-    "ended_at",
-]);
+fields! {
+    pub const BUDGET: BudgetFields = {
+        max_steps: optional(kind::count),
+        max_tokens: optional(kind::count),
+        max_usd: optional(kind::money),
+    };
+    const NEW_RUN: NewRunFields = {
+        agent: optional(kind::agent),
+        agent_id: optional(kind::agent),
+        goal: optional(kind::text),
+        external_id: optional(kind::text),
+        subject: optional(kind::name),
+        parent_run_id: optional(kind::id),
+        budget: optional(|| BUDGET.schema()),
+        max_steps: optional(kind::count),
+        max_tokens: optional(kind::count),
+        max_usd: optional(kind::money),
+    }.ignoring(&[
+        "id",
+        "run_id",
+        "status",
+        "halt_reason",
+        "halt_scope",
+        "reserved",
+        "presumed",
+        "steps",
+        "step_count",
+        "tokens",
+        "usd",
+        "late",
+        "summary",
+        "started_at",
+        "ended_at",
+    ]);
+}
+
 const ENDINGS: [Phase; 2] = [Phase::Completed, Phase::Failed];
-pub const ENDING: Shape<2> = Shape::of([
-    optional("status", || kind::one_of(&ENDINGS, Phase::name)),
-    optional("summary", kind::text),
-]);
+
+fields! {
+    pub const ENDING: EndingFields = {
+        status: optional(|| kind::one_of(&ENDINGS, Phase::name)),
+        summary: optional(kind::text),
+    };
+}
 
 pub fn new_run_schema() -> Value {
     let mut schema = NEW_RUN.schema();
@@ -64,23 +69,28 @@ pub fn new_run_schema() -> Value {
 /// A run that was read can be posted back, so `agent_id` and `budget` are honoured too: ignoring
 /// a `budget` would leave the run uncapped.
 pub fn parse_new_run(text: &str) -> Result<(String, NewRun), ApiError> {
-    let [agent, agent_id, goal, external_id, subject, parent, budget, caps @ ..] =
-        NEW_RUN.read(text)?;
-    let agent = agent.required(|agent| Ok(agent.text()?.or(agent_id.text()?)))?;
-    let nested = budget.object(&BUDGET, read_budget)?;
-    let budget = read_budget(caps)?.or(nested.unwrap_or_default());
+    let given = NEW_RUN.read(text)?;
+    let NewRunFields { max_steps, max_tokens, max_usd, .. } = given;
+    let agent = given.agent.required(|agent| Ok(agent.text()?.or(given.agent_id.text()?)))?;
+    let nested = given.budget.object(&BUDGET, read_budget)?;
+    let budget = read_budget(BudgetFields { max_steps, max_tokens, max_usd })?
+        .or(nested.unwrap_or_default());
     let (goal, external_id, subject) =
-        (goal.text()?, external_id.text()?, subject.name()?.map(Into::into));
-    let parent = parent.text()?.map(|id| id.parse()).transpose()?;
+        (given.goal.text()?, given.external_id.text()?, given.subject.name()?.map(Into::into));
+    let parent = given.parent_run_id.text()?.map(|id| id.parse()).transpose()?;
     Ok((agent, NewRun { goal, external_id, budget, subject, parent }))
 }
 
-fn read_budget([steps, tokens, usd]: [Field; 3]) -> Result<Budget, ApiError> {
-    Ok(Budget { steps: steps.count()?, tokens: tokens.count()?, usd: usd.money()? })
+fn read_budget(given: BudgetFields<Field>) -> Result<Budget, ApiError> {
+    Ok(Budget {
+        steps: given.max_steps.count()?,
+        tokens: given.max_tokens.count()?,
+        usd: given.max_usd.money()?,
+    })
 }
 
 pub fn parse_ending(text: &str) -> Result<Ending, ApiError> {
-    let [status, summary] = ENDING.read(text)?;
+    let EndingFields { status, summary } = ENDING.read(text)?;
     let status = status.one_of(&ENDINGS, Phase::name)?;
     Ok(Ending { failed: status == Some(Phase::Failed), summary: summary.text()? })
 }

@@ -14,66 +14,71 @@ use crate::domain::run::StepAnswer;
 use crate::domain::step::{Billing, Decision, Report, Source, Step, StepKind};
 use crate::domain::time::Timestamp;
 use crate::http::ApiError;
-use crate::http::fields::Shape;
+use crate::http::fields::fields;
 use crate::http::openapi::{kind, optional, required};
 
-pub const STEP: Shape<15> = Shape::of([
-    required("type", || kind::one_of(&StepKind::LOGGED, StepKind::name)),
-    optional("output", kind::json),
-    optional("tokens", kind::count),
-    optional("cost_usd", kind::money),
-    optional("latency_ms", kind::measure),
-    optional("tool_name", kind::text),
-    optional("input", kind::json),
-    optional("error", kind::json),
-    optional("context", kind::json),
-    optional("approval_id", kind::id),
-    optional("validation_errors", kind::json),
-    optional("retry_log", kind::json),
-    optional("model", kind::text),
-    optional("usage", kind::json),
-    optional("reservation_id", kind::id),
-])
-.ignoring(&[
-    "index",
-    "source",
-    "late",
-    "unpriced",
-    "policy_decision",
-    "policy_rule",
-    "policy_reason",
-    "agent_version",
-    "created_at",
-]);
+fields! {
+    pub const STEP: StepFields = {
+        r#type: required(|| kind::one_of(&StepKind::LOGGED, StepKind::name)),
+        output: optional(kind::json),
+        tokens: optional(kind::count),
+        cost_usd: optional(kind::money),
+        latency_ms: optional(kind::measure),
+        tool_name: optional(kind::text),
+        input: optional(kind::json),
+        error: optional(kind::json),
+        context: optional(kind::json),
+        approval_id: optional(kind::id),
+        validation_errors: optional(kind::json),
+        retry_log: optional(kind::json),
+        model: optional(kind::text),
+        usage: optional(kind::json),
+        reservation_id: optional(kind::id),
+    }.ignoring(&[
+        "index",
+        "source",
+        "late",
+        "unpriced",
+        "policy_decision",
+        "policy_rule",
+        "policy_reason",
+        "agent_version",
+        "created_at",
+    ]);
+}
 
 pub fn parse_step(body: JsonStr) -> Result<Report, ApiError> {
-    let [kind, output, tokens, cost, latency_ms, tool_name, rest @ ..] = STEP.split(body)?;
-    let [input, error, context, approval, validation_errors, retry_log, rest @ ..] = rest;
-    let ([model, usage, reservation], tokens, cost) = (rest, tokens.count()?, cost.money()?);
+    let given = STEP.split(body)?;
+    let (tokens, cost) = (given.tokens.count()?, given.cost_usd.money()?);
+    let is_billed =
+        [given.model, given.usage, given.reservation_id].iter().any(|field| field.raw().is_some());
     let read_billing = || {
         Ok::<_, ApiError>(Box::new(Billing {
-            model: model.text()?,
-            usage: usage.json()?,
-            reservation: reservation
+            model: given.model.text()?,
+            usage: given.usage.json()?,
+            reservation: given
+                .reservation_id
                 .expect("a reservation's id", |text| string_lossy(text)?.parse().ok())?,
             counted: tokens.is_some(),
             priced: cost.is_some(),
         }))
     };
     Ok(Report {
-        kind: kind.required(|kind| kind.one_of(&StepKind::LOGGED, StepKind::name))?,
-        tool_name: tool_name.text()?,
-        input: input.json()?,
-        output: output.json()?,
-        error: error.json()?,
-        context: context.json()?,
-        validation_errors: validation_errors.json()?,
-        retry_log: retry_log.json()?,
-        approval: approval.expect("an approval's id", |text| string_lossy(text)?.parse().ok())?,
+        kind: given.r#type.required(|kind| kind.one_of(&StepKind::LOGGED, StepKind::name))?,
+        tool_name: given.tool_name.text()?,
+        input: given.input.json()?,
+        output: given.output.json()?,
+        error: given.error.json()?,
+        context: given.context.json()?,
+        validation_errors: given.validation_errors.json()?,
+        retry_log: given.retry_log.json()?,
+        approval: given
+            .approval_id
+            .expect("an approval's id", |text| string_lossy(text)?.parse().ok())?,
         tokens: tokens.unwrap_or_default(),
         cost: cost.unwrap_or_default(),
-        billing: rest.iter().any(|field| field.raw().is_some()).then(read_billing).transpose()?,
-        latency_ms: latency_ms.measure()?,
+        billing: is_billed.then(read_billing).transpose()?,
+        latency_ms: given.latency_ms.measure()?,
     })
 }
 

@@ -14,21 +14,26 @@ use crate::domain::json::Json;
 use crate::domain::tool::Tool;
 use crate::domain::tool_patch::{ToolPatch, lacks_schema};
 use crate::http::Limits;
-use crate::http::fields::{Field, Parsed, Shape};
+use crate::http::fields::{Field, Parsed, fields};
 use crate::http::openapi::{kind, optional, required};
 
-pub(super) const TOOL: Shape<6> = Shape::of([
-    required("name", kind::name),
-    optional("description", kind::text),
-    optional("args_schema", kind::json_schema),
-    optional("requires_approval", kind::flag),
-    ON_VIOLATION,
-    optional("policy", || kind::titled("PolicyPatch", POLICY.schema())),
-]);
-const TOOL_SCHEMA: Shape<2> =
-    Shape::of([required("name", kind::name), required("schema", kind::json_but_null)]);
-pub const TOOL_SCHEMAS: Shape<1> =
-    Shape::of([required("tools", || kind::list(TOOL_SCHEMA.schema()))]);
+fields! {
+    pub(super) const TOOL: ToolFields = {
+        name: required(kind::name),
+        description: optional(kind::text),
+        args_schema: optional(kind::json_schema),
+        requires_approval: optional(kind::flag),
+        on_violation: ON_VIOLATION,
+        policy: optional(|| kind::titled("PolicyPatch", POLICY.schema())),
+    };
+    const TOOL_SCHEMA: ToolSchemaFields = {
+        name: required(kind::name),
+        schema: required(kind::json_but_null),
+    };
+    pub const TOOL_SCHEMAS: ToolSchemasFields = {
+        tools: required(|| kind::list(TOOL_SCHEMA.schema())),
+    };
+}
 
 pub(super) fn patches_schema() -> Value {
     kind::list(kind::titled("ToolPatch", TOOL.schema()))
@@ -43,18 +48,18 @@ pub(super) fn read_tools(tools: Field, limits: Limits) -> Parsed<Option<Arc<[Too
 }
 
 pub(super) fn read_patches(tools: Field, limits: Limits) -> Parsed<Option<Vec<ToolPatch>>> {
-    tools.objects(limits.tools, &TOOL, |fields| {
-        let [name, description, schema, requires_approval, on_violation, policy] = fields;
-        let name = name.required(Field::name)?;
-        let policy = policy.change(|policy| policy.object(&POLICY, read_policy))?;
+    tools.objects(limits.tools, &TOOL, |given| {
+        let name = given.name.required(Field::name)?;
+        let policy = given.policy.change(|policy| policy.object(&POLICY, read_policy))?;
         Ok(ToolPatch {
             name,
-            description: description.change(Field::text)?,
-            args_schema: read_schema(schema, limits)?,
-            requires_approval: requires_approval
+            description: given.description.change(Field::text)?,
+            args_schema: read_schema(given.args_schema, limits)?,
+            requires_approval: given
+                .requires_approval
                 .change(Field::flag)?
                 .map(Option::unwrap_or_default),
-            on_violation: on_violation.change(read_action)?.map(Option::unwrap_or_default),
+            on_violation: given.on_violation.change(read_action)?.map(Option::unwrap_or_default),
             clears_policy: policy == Some(None),
             policy: policy.flatten().unwrap_or_default(),
         })
@@ -71,8 +76,8 @@ pub fn read_schema(field: Field, limits: Limits) -> Parsed<Option<Json>> {
 }
 
 pub fn parse_tool_schemas(text: &str, limits: Limits) -> Parsed<Arc<[ToolSchema]>> {
-    let [tools] = TOOL_SCHEMAS.read(text)?;
-    let read = |[name, schema]: [Field; 2]| {
+    let tools = TOOL_SCHEMAS.read(text)?.tools;
+    let read = |ToolSchemaFields { name, schema }: ToolSchemaFields<Field>| {
         let name = name.required(Field::name)?;
         Ok(ToolSchema { name, schema: schema.required(|schema| read_schema(schema, limits))? })
     };

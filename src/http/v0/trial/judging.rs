@@ -35,7 +35,7 @@ pub struct Recorded {
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = V0PolicyOutcome)]
-struct Outcome {
+struct CaseResult {
     #[serde(flatten)]
     case: Shown,
     decision: &'static str,
@@ -50,7 +50,7 @@ struct Outcome {
 #[derive(Serialize, ToSchema)]
 #[schema(as = V0PolicyReport)]
 pub struct Report {
-    results: Vec<Outcome>,
+    results: Vec<CaseResult>,
     failed: usize,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     unexercised_rules: Vec<String>,
@@ -78,7 +78,7 @@ impl Trial {
             let agent = shown.agent_id.as_deref().unwrap_or(&self.agent);
             let finding =
                 self.judge(agent, *kind, &shown.target, shown.args.as_ref(), now, &history);
-            Outcome::new(Shown { agent_id: Some(agent.into()), ..shown.clone() }, finding)
+            CaseResult::new(Shown { agent_id: Some(agent.into()), ..shown.clone() }, finding)
         };
         Report::new(&self.bundle, cases.iter().map(run).collect())
     }
@@ -104,7 +104,7 @@ impl Trial {
                 was_rule: step.was_rule.clone(),
                 ..Shown::default()
             };
-            Outcome::new(shown, finding)
+            CaseResult::new(shown, finding)
         };
         Report::new(&self.bundle, steps.iter().map(run).collect())
     }
@@ -134,7 +134,7 @@ fn as_guarded(kind: CallKind, args: Option<&Json>) -> Option<Json> {
     if kind == CallKind::Llm { args.cloned() } else { Some(Args::new(args).json) }
 }
 
-impl Outcome {
+impl CaseResult {
     fn new(case: Shown, Finding { action, rule_id, reason, .. }: Finding) -> Self {
         let decision = decision_name(action.into());
         let failure = match (case.expect, &case.expect_rule) {
@@ -150,7 +150,7 @@ impl Outcome {
 }
 
 impl Report {
-    fn new(bundle: &Bundle, results: Vec<Outcome>) -> Self {
+    fn new(bundle: &Bundle, results: Vec<CaseResult>) -> Self {
         let reached: HashSet<_> = results.iter().map(|outcome| &*outcome.rule_id).collect();
         let unexercised = bundle.rule_ids().filter(|id| !reached.contains(id));
         Self {

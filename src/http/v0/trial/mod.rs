@@ -14,11 +14,11 @@ use crate::domain::bundle::Bundle;
 use crate::domain::guard::Toolbox;
 use crate::engine::Viewer;
 use crate::http::ApiError;
-use crate::http::call::Call;
+use crate::http::authorized::Authorized;
 use crate::http::respond::{Answer, written};
 use crate::http::sending::{JSON, whole};
 
-pub(super) async fn test_policy(mut call: Call<Administer>) -> Answer {
+pub(super) async fn test_policy(mut call: Authorized<Administer>) -> Answer {
     let (Request { bundle, execution_id, cases }, _) = call.body("test", request::parse).await?;
     let (engine, reader) = (call.engine(), call.caller.read());
     let AgentConfig { agent, tools } = engine.agent(reader, &call.name()).await?;

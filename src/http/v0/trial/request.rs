@@ -9,43 +9,45 @@ use crate::domain::bundle::{CallKind, PastCall, parse_duration};
 use crate::domain::json::{Json, string_lossy};
 use crate::domain::step::Decision;
 use crate::domain::time::Timestamp;
-use crate::http::fields::{Field, Parsed, Shape};
+use crate::http::fields::{Field, Parsed, fields};
 use crate::http::openapi::{kind, optional, required};
 
 /// Of cases, and of each case's history.
 const MAX_ITEMS: usize = 10_000;
 const DECISIONS: [Decision; 3] = [Decision::Allow, Decision::Block, Decision::Escalate];
 
-pub const REQUEST: Shape<4> = Shape::of([
-    optional("bundle", kind::text),
-    optional("execution_id", kind::text),
-    optional("cases", || kind::list_up_to(MAX_ITEMS, CASE.schema())),
-    optional("executions", kind::unsupported),
-]);
-const CASE: Shape<10> = Shape::of([
-    optional("name", kind::text),
-    optional("agent_id", kind::text),
-    optional("kind", || kind::one_of(&CallKind::ALL, CallKind::name)),
-    required("target", kind::filled_text),
-    optional("args", kind::json),
-    optional("expect", || kind::one_of(&DECISIONS, decision_name)),
-    optional("expect_rule", kind::text),
-    optional("history", || kind::list_up_to(MAX_ITEMS, EARLIER.schema())),
-    optional("subject", kind::unsupported),
-    optional("subject_groups", kind::unsupported),
-]);
-const EARLIER: Shape<5> = Shape::of([
-    optional("kind", || kind::one_of(&CallKind::ALL, CallKind::name)),
-    required("target", kind::filled_text),
-    optional("args", kind::json),
-    optional("result", kind::json),
-    optional("ago", || {
-        kind::described(
-            kind::any_of([kind::whole(), kind::text()]),
-            "Nanoseconds, or such as `5m`.",
-        )
-    }),
-]);
+fields! {
+    pub const REQUEST: RequestFields = {
+        bundle: optional(kind::text),
+        execution_id: optional(kind::text),
+        cases: optional(|| kind::list_up_to(MAX_ITEMS, CASE.schema())),
+        executions: optional(kind::unsupported),
+    };
+    const CASE: CaseFields = {
+        name: optional(kind::text),
+        agent_id: optional(kind::text),
+        kind: optional(|| kind::one_of(&CallKind::ALL, CallKind::name)),
+        target: required(kind::filled_text),
+        args: optional(kind::json),
+        expect: optional(|| kind::one_of(&DECISIONS, decision_name)),
+        expect_rule: optional(kind::text),
+        history: optional(|| kind::list_up_to(MAX_ITEMS, EARLIER.schema())),
+        subject: optional(kind::unsupported),
+        subject_groups: optional(kind::unsupported),
+    };
+    const EARLIER: EarlierFields = {
+        kind: optional(|| kind::one_of(&CallKind::ALL, CallKind::name)),
+        target: required(kind::filled_text),
+        args: optional(kind::json),
+        result: optional(kind::json),
+        ago: optional(|| {
+            kind::described(
+                kind::any_of([kind::whole(), kind::text()]),
+                "Nanoseconds, or such as `5m`.",
+            )
+        }),
+    };
+}
 
 pub struct Request {
     pub bundle: Option<String>,
@@ -84,7 +86,7 @@ pub struct Shown {
 }
 
 pub fn parse(text: &str) -> Parsed<Request> {
-    let [bundle, execution_id, cases, executions] = REQUEST.read(text)?;
+    let RequestFields { bundle, execution_id, cases, executions } = REQUEST.read(text)?;
     if executions.raw().is_some() {
         return Err(executions.invalid("is not supported; give one `execution_id` at a time"));
     }
@@ -95,33 +97,34 @@ pub fn parse(text: &str) -> Parsed<Request> {
     })
 }
 
-fn case(fields: [Field; 10]) -> Parsed<Case> {
-    let [name, agent_id, kind, target, args, expect, expect_rule, history, subject, groups] =
-        fields;
-    if let Some(field) = [subject, groups].iter().find(|field| field.raw().is_some()) {
+fn case(given: CaseFields<Field>) -> Parsed<Case> {
+    if let Some(field) =
+        [given.subject, given.subject_groups].iter().find(|field| field.raw().is_some())
+    {
         return Err(field.invalid("is not supported"));
     }
-    let kind = call_kind(kind)?;
+    let kind = call_kind(given.kind)?;
 
     let shown = Shown {
-        name: filled(name)?,
-        agent_id: filled(agent_id)?,
+        name: filled(given.name)?,
+        agent_id: filled(given.agent_id)?,
         kind: kind.name(),
-        target: target.required(filled)?,
-        args: args.json()?,
-        history: history.json()?,
-        expect: expect.one_of(&DECISIONS, decision_name)?.map(decision_name),
-        expect_rule: filled(expect_rule)?,
+        target: given.target.required(filled)?,
+        args: given.args.json()?,
+        history: given.history.json()?,
+        expect: given.expect.one_of(&DECISIONS, decision_name)?.map(decision_name),
+        expect_rule: filled(given.expect_rule)?,
         ..Shown::default()
     };
     Ok(Case {
         shown,
         kind,
-        history: history.objects(MAX_ITEMS, &EARLIER, earlier)?.unwrap_or_default(),
+        history: given.history.objects(MAX_ITEMS, &EARLIER, earlier)?.unwrap_or_default(),
     })
 }
 
-fn earlier([kind, target, args, result, ago]: [Field; 5]) -> Parsed<(PastCall, Duration)> {
+fn earlier(given: EarlierFields<Field>) -> Parsed<(PastCall, Duration)> {
+    let EarlierFields { kind, target, args, result, ago } = given;
     let call = PastCall {
         guarded_as: None,
         kind: call_kind(kind)?,

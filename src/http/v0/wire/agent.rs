@@ -11,41 +11,46 @@ use crate::domain::agent::{Agent, Endpoint, Profile};
 use crate::domain::json::Json;
 use crate::domain::time::Timestamp;
 use crate::http::agent_runs::read_schema;
-use crate::http::fields::{Field, Shape};
+use crate::http::fields::{Field, fields};
 use crate::http::openapi::{kind, optional, required};
 use crate::http::respond::Measure;
 use crate::http::{ApiError, Limits};
 
-pub const REGISTRATION: Shape<4> = Shape::of([
-    required("id", kind::name),
-    required("webhook_url", kind::url),
-    required("secret", kind::secret),
-    optional("lease_timeout_seconds", || json!({ "type": "number", "maximum": 1e9 })),
-]);
-pub const BUNDLE: Shape<1> = Shape::of([required("bundle", || {
-    kind::described(kind::text(), "YAML. An empty one clears the policy.")
-})]);
-pub const PROFILE: Shape<3> = Shape::of([
-    optional("description", kind::text),
-    optional("input_schema", kind::json_schema),
-    optional("output_schema", kind::json_schema),
-]);
+fields! {
+    pub const REGISTRATION: RegistrationFields = {
+        id: required(kind::name),
+        webhook_url: required(kind::url),
+        secret: required(kind::secret),
+        lease_timeout_seconds: optional(|| json!({ "type": "number", "maximum": 1e9 })),
+    };
+    pub const BUNDLE: BundleFields = {
+        bundle: required(|| {
+            kind::described(kind::text(), "YAML. An empty one clears the policy.")
+        }),
+    };
+    pub const PROFILE: ProfileFields = {
+        description: optional(kind::text),
+        input_schema: optional(kind::json_schema),
+        output_schema: optional(kind::json_schema),
+    };
+}
 
 pub fn parse_registration(text: &str) -> Result<(String, Endpoint), ApiError> {
-    let [id, url, secret, lease] = REGISTRATION.read(text)?;
-    let lease = lease.expect("a number of seconds up to 1e9", |text| {
+    let RegistrationFields { id, webhook_url, secret, lease_timeout_seconds } =
+        REGISTRATION.read(text)?;
+    let lease = lease_timeout_seconds.expect("a number of seconds up to 1e9", |text| {
         let seconds = text.parse::<f64>().ok().filter(|seconds| *seconds <= 1e9)?;
         Duration::try_from_secs_f64(seconds.max(0.0)).ok()
     })?;
     Ok((
         id.required(Field::name)?,
-        Endpoint::new(url.required(Field::url)?, secret.required(Field::secret)?, lease),
+        Endpoint::new(webhook_url.required(Field::url)?, secret.required(Field::secret)?, lease),
     ))
 }
 
 /// Only `""` clears the bundle: a request that forgets the field must not open the gates.
 pub fn parse_bundle(text: &str, limits: Limits) -> Result<Option<Arc<str>>, ApiError> {
-    let [field] = BUNDLE.read(text)?;
+    let field = BUNDLE.read(text)?.bundle;
     let bundle = field.required(Field::text)?;
     if bundle.len() > limits.schema_bytes {
         return Err(
@@ -56,11 +61,11 @@ pub fn parse_bundle(text: &str, limits: Limits) -> Result<Option<Arc<str>>, ApiE
 }
 
 pub fn parse_profile(text: &str, limits: Limits) -> Result<Profile, ApiError> {
-    let [description, input, output] = PROFILE.read(text)?;
+    let ProfileFields { description, input_schema, output_schema } = PROFILE.read(text)?;
     Ok(Profile {
         description: description.text()?.filter(|text| !text.is_empty()),
-        input_schema: read_schema(input, limits)?,
-        output_schema: read_schema(output, limits)?,
+        input_schema: read_schema(input_schema, limits)?,
+        output_schema: read_schema(output_schema, limits)?,
     })
 }
 

@@ -12,43 +12,52 @@ use crate::domain::run::LabelledRun;
 use crate::domain::time::Timestamp;
 use crate::engine::Engine;
 use crate::http::ApiError;
-use crate::http::fields::{Field, Shape};
+use crate::http::fields::{Field, fields};
 use crate::http::openapi::{kind, optional, required, view};
 
-pub const NEW_EXECUTION: Shape<8> = Shape::of([
-    required("agent_id", kind::name),
-    optional("input", kind::json),
-    optional("session", kind::name),
-    optional("idempotency_key", kind::name),
-    optional("parent_execution_id", kind::id),
-    optional("spawned_by", || ORIGIN.schema()),
-    optional("subject", kind::name),
-    optional("on_behalf_of", empty),
-]);
-const ORIGIN: Shape<2> =
-    Shape::of([required("execution_id", kind::id), required("step_id", kind::step_id)]);
-pub const COMPLETION: Shape<2> =
-    Shape::of([optional("output", kind::json), optional("state", kind::json)]);
-pub const FAILURE: Shape<1> = Shape::of([optional("error", kind::text)]);
+fields! {
+    pub const NEW_EXECUTION: NewExecutionFields = {
+        agent_id: required(kind::name),
+        input: optional(kind::json),
+        session: optional(kind::name),
+        idempotency_key: optional(kind::name),
+        parent_execution_id: optional(kind::id),
+        spawned_by: optional(|| ORIGIN.schema()),
+        subject: optional(kind::name),
+        on_behalf_of: optional(empty),
+    };
+    const ORIGIN: OriginFields = {
+        execution_id: required(kind::id),
+        step_id: required(kind::step_id),
+    };
+    pub const COMPLETION: CompletionFields = {
+        output: optional(kind::json),
+        state: optional(kind::json),
+    };
+    pub const FAILURE: FailureFields = {
+        error: optional(kind::text),
+    };
+}
 
 pub fn parse_new_execution(text: &str) -> Result<(String, NewExecution), ApiError> {
-    let [agent, input, session, key, previous, spawned_by, subject, on_behalf_of] =
-        NEW_EXECUTION.read(text)?;
-    refuse_unless_empty(on_behalf_of, "identities")?;
-    let spawned_by = spawned_by.object(&ORIGIN, |[execution, step]| {
-        let step = step
-            .required(|step| step.expect("a step's id", |text| string_lossy(text)?.parse().ok()))?;
-        Ok(Origin { execution: execution.required(read_id)?, step })
-    })?;
+    let given = NEW_EXECUTION.read(text)?;
+    refuse_unless_empty(given.on_behalf_of, "identities")?;
+    let spawned_by =
+        given.spawned_by.object(&ORIGIN, |OriginFields { execution_id, step_id }| {
+            let step = step_id.required(|step| {
+                step.expect("a step's id", |text| string_lossy(text)?.parse().ok())
+            })?;
+            Ok(Origin { execution: execution_id.required(read_id)?, step })
+        })?;
     let new = NewExecution {
-        input: input.json()?,
-        session: read_label(session)?,
-        previous: read_id(previous)?,
-        idempotency_key: read_label(key)?,
+        input: given.input.json()?,
+        session: read_label(given.session)?,
+        previous: read_id(given.parent_execution_id)?,
+        idempotency_key: read_label(given.idempotency_key)?,
         spawned_by,
-        subject: subject.name()?.map(Into::into),
+        subject: given.subject.name()?.map(Into::into),
     };
-    Ok((agent.required(Field::name)?, new))
+    Ok((given.agent_id.required(Field::name)?, new))
 }
 
 fn read_id(field: Field) -> Result<Option<RunId>, ApiError> {
@@ -63,13 +72,12 @@ fn read_label(field: Field) -> Result<Option<String>, ApiError> {
 }
 
 pub fn parse_completion(text: &str) -> Result<Conclusion, ApiError> {
-    let [output, state] = COMPLETION.read(text)?;
+    let CompletionFields { output, state } = COMPLETION.read(text)?;
     Ok(Conclusion::Completed { output: output.json()?, state: state.json()? })
 }
 
 pub fn parse_failure(text: &str) -> Result<Conclusion, ApiError> {
-    let [error] = FAILURE.read(text)?;
-    Ok(Conclusion::Failed(error.text()?.unwrap_or_default()))
+    Ok(Conclusion::Failed(FAILURE.read(text)?.error.text()?.unwrap_or_default()))
 }
 
 #[derive(Serialize, ToSchema)]

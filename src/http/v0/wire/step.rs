@@ -12,32 +12,34 @@ use crate::domain::json::{Json, Number, string_lossy};
 use crate::domain::time::Timestamp;
 use crate::engine::Delta;
 use crate::http::ApiError;
-use crate::http::fields::{Field, Shape};
+use crate::http::fields::{Field, fields};
 use crate::http::openapi::{kind, optional, required};
 
 const LONGEST_TARGET: usize = 2048;
 const LARGEST_DELTA: usize = 7000;
 
-pub const SUBMISSION: Shape<5> = Shape::of([
-    required("kind", || kind::one_of(&CallKind::ALL, CallKind::name)),
-    optional("target", || kind::described(kind::text(), "Only an LLM call may have none.")),
-    optional("args", kind::json),
-    optional("idempotency", || kind::one_of(&[false, true], idempotency_name)),
-    optional("resources", empty),
-]);
-pub const STEP_RESULT: Shape<3> = outcome_in("result");
-pub const STEP_ERROR: Shape<3> = outcome_in("error");
-pub const DELTA: Shape<2> = Shape::of([
-    optional("seq", || kind::between(i64::MIN, i64::MAX)),
-    required("data", || json!({ "type": "string", "maxLength": LARGEST_DELTA })),
-]);
-
-const fn outcome_in(name: &'static str) -> Shape<3> {
-    Shape::of([
-        optional(name, kind::json),
-        optional("captures", empty),
-        optional("capture_failures", empty),
-    ])
+fields! {
+    pub const SUBMISSION: SubmissionFields = {
+        kind: required(|| kind::one_of(&CallKind::ALL, CallKind::name)),
+        target: optional(|| kind::described(kind::text(), "Only an LLM call may have none.")),
+        args: optional(kind::json),
+        idempotency: optional(|| kind::one_of(&[false, true], idempotency_name)),
+        resources: optional(empty),
+    };
+    pub const STEP_RESULT: StepResultFields = {
+        result: optional(kind::json),
+        captures: optional(empty),
+        capture_failures: optional(empty),
+    };
+    pub const STEP_ERROR: StepErrorFields = {
+        error: optional(kind::json),
+        captures: optional(empty),
+        capture_failures: optional(empty),
+    };
+    pub const DELTA: DeltaFields = {
+        seq: optional(|| kind::between(i64::MIN, i64::MAX)),
+        data: required(|| json!({ "type": "string", "maxLength": LARGEST_DELTA })),
+    };
 }
 
 fn idempotency_name(at_most_once: bool) -> &'static str {
@@ -45,7 +47,7 @@ fn idempotency_name(at_most_once: bool) -> &'static str {
 }
 
 pub fn parse_submission(text: &str) -> Result<Submission, ApiError> {
-    let [kind, target, args, idempotency, resources] = SUBMISSION.read(text)?;
+    let SubmissionFields { kind, target, args, idempotency, resources } = SUBMISSION.read(text)?;
     refuse_unless_empty(resources, "resources")?;
     let kind = kind.required(|kind| kind.one_of(&CallKind::ALL, CallKind::name))?;
     // An LLM call has no target when its model is named in the URL.
@@ -61,21 +63,21 @@ pub fn parse_submission(text: &str) -> Result<Submission, ApiError> {
     Ok(Submission::new(kind, name, args.json()?, at_most_once)?)
 }
 
-fn parse_outcome(text: &str, shape: &Shape<3>) -> Result<Option<Json>, ApiError> {
-    let [outcome, captures, failures] = shape.read(text)?;
-    [captures, failures]
-        .into_iter()
-        .try_for_each(|field| refuse_unless_empty(field, "resources"))?;
-    outcome.json()
+fn refuse_captures(fields: [Field; 2]) -> Result<(), ApiError> {
+    fields.into_iter().try_for_each(|field| refuse_unless_empty(field, "resources"))
 }
 
 pub fn parse_step_result(text: &str) -> Result<Option<Json>, ApiError> {
-    parse_outcome(text, &STEP_RESULT)
+    let given = STEP_RESULT.read(text)?;
+    refuse_captures([given.captures, given.capture_failures])?;
+    given.result.json()
 }
 
 /// The SDKs can only replay an error that is an object.
 pub fn parse_step_error(text: &str) -> Result<Option<Json>, ApiError> {
-    Ok(parse_outcome(text, &STEP_ERROR)?.map(|error| match error.text().starts_with('{') {
+    let given = STEP_ERROR.read(text)?;
+    refuse_captures([given.captures, given.capture_failures])?;
+    Ok(given.error.json()?.map(|error| match error.text().starts_with('{') {
         true => error,
         false => {
             json!({ "message": string_lossy(error.text()).unwrap_or(error.text().into()) }).into()
@@ -84,7 +86,7 @@ pub fn parse_step_error(text: &str) -> Result<Option<Json>, ApiError> {
 }
 
 pub fn parse_delta(text: &str) -> Result<(i64, Json), ApiError> {
-    let [seq, data] = DELTA.read(text)?;
+    let DeltaFields { seq, data } = DELTA.read(text)?;
     data.expect(format_args!("a string of up to {LARGEST_DELTA} bytes"), |text| {
         string_lossy(text).filter(|data| data.len() <= LARGEST_DELTA)
     })?;

@@ -9,8 +9,8 @@ use crate::domain::tool::{
     ValueList,
 };
 use crate::domain::tool_patch::PolicyPatch;
-use crate::http::fields::{Field, Parsed, Shape};
-use crate::http::openapi::{Member, kind, optional, required};
+use crate::http::fields::{Field, Fields, Parsed, Shape, fields};
+use crate::http::openapi::{Unnamed, kind, optional, required};
 
 const ACTIONS: [Action; 2] = [Action::Block, Action::Escalate];
 const SPANS: [Option<Period>; 4] =
@@ -18,55 +18,64 @@ const SPANS: [Option<Period>; 4] =
 /// Of one kind on one tool; and the patterns or fields in one rule.
 const MOST_RULES: usize = 100;
 
-pub const ON_VIOLATION: Member = optional("on_violation", || kind::one_of(&ACTIONS, action_name));
-const FIELD: Member = required("field", field_path);
+pub const ON_VIOLATION: Unnamed = optional(|| kind::one_of(&ACTIONS, action_name));
+const FIELD: Unnamed = required(field_path);
 
-pub const POLICY: Shape<11> = Shape::of([
-    optional("confidence_min", kind::number),
-    optional("max_value", || one_or_more(&MAX_VALUE)),
-    optional("allowed_values", || one_or_more(&VALUE_LIST)),
-    optional("blocked_values", || one_or_more(&VALUE_LIST)),
-    optional("blocked_patterns", || one_or_more(&PATTERNS)),
-    optional("active_hours", || one_or_more(&ACTIVE_HOURS)),
-    optional("rate_limit", || one_or_more(&RATE_LIMIT)),
-    optional("max_total", || one_or_more(&MAX_TOTAL)),
-    optional("max_repeats", kind::positive_count),
-    optional("requires_prior", || one_or_more(&REQUIRES_PRIOR)),
-    optional("safe_result", kind::json),
-]);
-const MAX_VALUE: Shape<3> = Shape::of([ON_VIOLATION, FIELD, required("limit", kind::number)]);
-const VALUE_LIST: Shape<3> =
-    Shape::of([ON_VIOLATION, FIELD, required("values", || kind::list(kind::json()))]);
-const PATTERNS: Shape<3> = Shape::of([
-    ON_VIOLATION,
-    FIELD,
-    required("patterns", || kind::list_up_to(MOST_RULES, kind::described(kind::text(), "RE2."))),
-]);
-const ACTIVE_HOURS: Shape<4> = Shape::of([
-    ON_VIOLATION,
-    required("start", time_of_day),
-    required("end", time_of_day),
-    optional("days", || kind::list(kind::between(0, 6))),
-]);
-const RATE_LIMIT: Shape<3> = Shape::of([
-    ON_VIOLATION,
-    required("max", kind::count),
-    required("period", || kind::one_of(&Period::ALL, Period::name)),
-]);
-const MAX_TOTAL: Shape<5> = Shape::of([
-    ON_VIOLATION,
-    FIELD,
-    required("limit", kind::number),
-    required("period", || kind::one_of(&SPANS, span_name)),
-    optional("by", field_path),
-]);
-const REQUIRES_PRIOR: Shape<3> = Shape::of([
-    ON_VIOLATION,
-    required("tool", kind::name),
-    optional("same", || kind::list_up_to(MOST_RULES, field_path())),
-]);
+fields! {
+    pub const POLICY: PolicyFields = {
+        confidence_min: optional(kind::number),
+        max_value: optional(|| one_or_more(&MAX_VALUE)),
+        allowed_values: optional(|| one_or_more(&VALUE_LIST)),
+        blocked_values: optional(|| one_or_more(&VALUE_LIST)),
+        blocked_patterns: optional(|| one_or_more(&PATTERNS)),
+        active_hours: optional(|| one_or_more(&ACTIVE_HOURS)),
+        rate_limit: optional(|| one_or_more(&RATE_LIMIT)),
+        max_total: optional(|| one_or_more(&MAX_TOTAL)),
+        max_repeats: optional(kind::positive_count),
+        requires_prior: optional(|| one_or_more(&REQUIRES_PRIOR)),
+        safe_result: optional(kind::json),
+    };
+    const MAX_VALUE: MaxValueFields = {
+        on_violation: ON_VIOLATION,
+        field: FIELD,
+        limit: required(kind::number),
+    };
+    const VALUE_LIST: ValueListFields = {
+        on_violation: ON_VIOLATION,
+        field: FIELD,
+        values: required(|| kind::list(kind::json())),
+    };
+    const PATTERNS: PatternsFields = {
+        on_violation: ON_VIOLATION,
+        field: FIELD,
+        patterns: required(|| kind::list_up_to(MOST_RULES, kind::described(kind::text(), "RE2."))),
+    };
+    const ACTIVE_HOURS: ActiveHoursFields = {
+        on_violation: ON_VIOLATION,
+        start: required(time_of_day),
+        end: required(time_of_day),
+        days: optional(|| kind::list(kind::between(0, 6))),
+    };
+    const RATE_LIMIT: RateLimitFields = {
+        on_violation: ON_VIOLATION,
+        max: required(kind::count),
+        period: required(|| kind::one_of(&Period::ALL, Period::name)),
+    };
+    const MAX_TOTAL: MaxTotalFields = {
+        on_violation: ON_VIOLATION,
+        field: FIELD,
+        limit: required(kind::number),
+        period: required(|| kind::one_of(&SPANS, span_name)),
+        by: optional(field_path),
+    };
+    const REQUIRES_PRIOR: RequiresPriorFields = {
+        on_violation: ON_VIOLATION,
+        tool: required(kind::name),
+        same: optional(|| kind::list_up_to(MOST_RULES, field_path())),
+    };
+}
 
-fn one_or_more<const N: usize>(rule: &Shape<N>) -> Value {
+fn one_or_more(rule: &Shape<impl Fields>) -> Value {
     kind::any_of([rule.schema(), kind::list_up_to(MOST_RULES, rule.schema())])
 }
 
@@ -93,61 +102,61 @@ pub fn read_repeats(field: Field) -> Parsed<Option<u64>> {
     }
 }
 
-pub fn read_policy(fields: [Field; 11]) -> Parsed<PolicyPatch> {
-    let [confidence_min, max_value, allowed, blocked, patterns, hours, rest @ ..] = fields;
-    let [rate_limit, max_total, max_repeats, requires_prior, safe_result] = rest;
+pub fn read_policy(given: PolicyFields<Field>) -> Parsed<PolicyPatch> {
     Ok(PolicyPatch {
-        confidence_min: confidence_min.change(Field::number)?,
-        max_value: rules(max_value, &MAX_VALUE, |[_, field, limit]| {
-            Ok(MaxValue {
-                field: field.required(Field::text)?,
-                limit: limit.required(Field::number)?,
-            })
+        confidence_min: given.confidence_min.change(Field::number)?,
+        max_value: rules(given.max_value, &MAX_VALUE, |rule| {
+            let field = rule.field.required(Field::text)?;
+            let limit = rule.limit.required(Field::number)?;
+            enforced(rule.on_violation, MaxValue { field, limit })
         })?,
-        allowed_values: rules(allowed, &VALUE_LIST, read_value_list)?,
-        blocked_values: rules(blocked, &VALUE_LIST, read_value_list)?,
-        blocked_patterns: rules(patterns, &PATTERNS, |[_, field, patterns]| {
-            Ok(Patterns {
-                field: field.required(Field::text)?,
-                patterns: patterns.required(texts)?,
-            })
+        allowed_values: rules(given.allowed_values, &VALUE_LIST, read_value_list)?,
+        blocked_values: rules(given.blocked_values, &VALUE_LIST, read_value_list)?,
+        blocked_patterns: rules(given.blocked_patterns, &PATTERNS, |rule| {
+            let field = rule.field.required(Field::text)?;
+            let patterns = rule.patterns.required(texts)?;
+            enforced(rule.on_violation, Patterns { field, patterns })
         })?,
-        active_hours: rules(hours, &ACTIVE_HOURS, read_active_hours)?,
-        rate_limit: rules(rate_limit, &RATE_LIMIT, |[_, max, period]| {
-            let period = period.required(|period| period.one_of(&Period::ALL, Period::name))?;
-            Ok(RateLimit { max: max.required(Field::count)?, period })
+        active_hours: rules(given.active_hours, &ACTIVE_HOURS, read_active_hours)?,
+        rate_limit: rules(given.rate_limit, &RATE_LIMIT, |rule| {
+            let period = rule.period.required(|given| given.one_of(&Period::ALL, Period::name))?;
+            let max = rule.max.required(Field::count)?;
+            enforced(rule.on_violation, RateLimit { max, period })
         })?,
-        max_total: rules(max_total, &MAX_TOTAL, |[_, field, limit, period, by]| {
-            Ok(MaxTotal {
-                field: field.required(Field::text)?,
-                limit: limit.required(Field::number)?,
-                period: period.required(|period| period.one_of(&SPANS, span_name))?,
-                by: by.text()?,
-            })
+        max_total: rules(given.max_total, &MAX_TOTAL, |rule| {
+            let total = MaxTotal {
+                field: rule.field.required(Field::text)?,
+                limit: rule.limit.required(Field::number)?,
+                period: rule.period.required(|period| period.one_of(&SPANS, span_name))?,
+                by: rule.by.text()?,
+            };
+            enforced(rule.on_violation, total)
         })?,
-        max_repeats: max_repeats.change(read_repeats)?,
-        requires_prior: rules(requires_prior, &REQUIRES_PRIOR, |[_, tool, same]| {
-            let (tool, same) = (tool.required(Field::name)?, texts(same)?.unwrap_or_default());
-            Ok(RequiresPrior { tool, same })
+        max_repeats: given.max_repeats.change(read_repeats)?,
+        requires_prior: rules(given.requires_prior, &REQUIRES_PRIOR, |rule| {
+            let tool = rule.tool.required(Field::name)?;
+            let same = texts(rule.same)?.unwrap_or_default();
+            enforced(rule.on_violation, RequiresPrior { tool, same })
         })?,
-        safe_result: safe_result.change(Field::json)?,
+        safe_result: given.safe_result.change(Field::json)?,
     })
 }
 
-/// `None` if the key is absent. `shape` begins with `on_violation`.
-fn rules<const N: usize, Rule>(
+/// One rule or a list of them. `None` if the key is absent.
+fn rules<F: Fields, Rule>(
     key: Field,
-    shape: &Shape<N>,
-    read: impl Fn([Field; N]) -> Parsed<Rule>,
-) -> Parsed<Option<Vec<Enforced<Rule>>>> {
-    let one = |fields: [Field; N]| {
-        Ok(Enforced { on_violation: read_action(fields[0])?, rule: read(fields)? })
-    };
+    shape: &Shape<F>,
+    read: impl Fn(F::Of<Field>) -> Parsed<Rule>,
+) -> Parsed<Option<Vec<Rule>>> {
     let all = key.change(|key| match key.raw().is_some_and(JsonStr::is_array) {
-        true => key.objects(MOST_RULES, shape, one),
-        false => Ok(key.object(shape, one)?.map(|rule| vec![rule])),
+        true => key.objects(MOST_RULES, shape, read),
+        false => Ok(key.object(shape, read)?.map(|rule| vec![rule])),
     });
     Ok(all?.map(Option::unwrap_or_default))
+}
+
+fn enforced<Rule>(on_violation: Field, rule: Rule) -> Parsed<Enforced<Rule>> {
+    Ok(Enforced { on_violation: read_action(on_violation)?, rule })
 }
 
 fn texts(field: Field) -> Parsed<Option<Vec<String>>> {
@@ -156,13 +165,13 @@ fn texts(field: Field) -> Parsed<Option<Vec<String>>> {
     field.expect("an array of strings", |_| texts.collect())
 }
 
-fn read_value_list([_, field, values]: [Field; 3]) -> Parsed<ValueList> {
-    let values = values.required(|values| values.list(usize::MAX))?;
+fn read_value_list(rule: ValueListFields<Field>) -> Parsed<Enforced<ValueList>> {
+    let values = rule.values.required(|values| values.list(usize::MAX))?;
     let values = values.into_iter().map(Json::from).collect();
-    Ok(ValueList { field: field.required(Field::text)?, values })
+    enforced(rule.on_violation, ValueList { field: rule.field.required(Field::text)?, values })
 }
 
-fn read_active_hours([_, start, end, days]: [Field; 4]) -> Parsed<ActiveHours> {
+fn read_active_hours(rule: ActiveHoursFields<Field>) -> Parsed<Enforced<ActiveHours>> {
     let minutes = |field: Field| {
         field.expect("a time such as \"09:30\"", |text| {
             let text = string_lossy(text)?;
@@ -173,8 +182,9 @@ fn read_active_hours([_, start, end, days]: [Field; 4]) -> Parsed<ActiveHours> {
             (minutes < 60 && total <= 24 * 60).then_some(total)
         })
     };
-    let days = days.expect("an array of days from 0 (Sunday) to 6", |text| {
+    let days = rule.days.expect("an array of days from 0 (Sunday) to 6", |text| {
         serde_json::from_str::<Vec<u8>>(text).ok()
     })?;
-    Ok(ActiveHours { start: start.required(minutes)?, end: end.required(minutes)?, days })
+    let (start, end) = (rule.start.required(minutes)?, rule.end.required(minutes)?);
+    enforced(rule.on_violation, ActiveHours { start, end, days })
 }

@@ -7,7 +7,7 @@ use actix_web::http::header::{AUTHORIZATION, HeaderName};
 
 use super::ApiError;
 use super::dashboard::caller_of_script;
-use super::fields::Shape;
+use super::fields::no_fields;
 use super::incoming::{Incoming, LARGE_BODY, text_of};
 use super::openapi::Operation;
 use super::router::Admit;
@@ -18,12 +18,12 @@ use crate::engine::Engine;
 const KEY: HeaderName = HeaderName::from_static("x-reliant-key");
 const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
-pub(super) struct Call<P> {
+pub(super) struct Authorized<P> {
     pub caller: May<P>,
     incoming: Incoming,
 }
 
-impl<P: Permission> Admit for Call<P> {
+impl<P: Permission> Admit for Authorized<P> {
     fn admit(mut incoming: Incoming) -> Result<Self, ApiError> {
         let key = key_in_headers(&incoming.request);
         let caller = match key.is_none().then(|| caller_of_script(&incoming)).flatten() {
@@ -39,7 +39,7 @@ impl<P: Permission> Admit for Call<P> {
     }
 }
 
-impl<P> Deref for Call<P> {
+impl<P> Deref for Authorized<P> {
     type Target = Incoming;
 
     fn deref(&self) -> &Incoming {
@@ -47,7 +47,7 @@ impl<P> Deref for Call<P> {
     }
 }
 
-impl<P> DerefMut for Call<P> {
+impl<P> DerefMut for Authorized<P> {
     fn deref_mut(&mut self) -> &mut Incoming {
         &mut self.incoming
     }
@@ -72,7 +72,7 @@ pub(super) fn authenticate<P: Permission>(
     Ok(engine.authenticate(key).ok_or_else(ApiError::wrong_key)?.may()?)
 }
 
-impl<P> Call<P> {
+impl<P> Authorized<P> {
     /// For a key that may have been deleted while its request waited.
     pub fn check_key_again(&self) -> Result<(), ApiError> {
         self.engine().is_still_valid(&self.caller).then_some(()).ok_or_else(ApiError::wrong_key)
@@ -107,6 +107,6 @@ impl<P> Call<P> {
         &mut self,
         command: impl AsRef<str> + Send + 'static,
     ) -> Result<Option<Idempotency>, ApiError> {
-        Ok(self.body(command, |text| Shape::of([]).read(text).map(drop)).await?.1)
+        Ok(self.body(command, no_fields).await?.1)
     }
 }
