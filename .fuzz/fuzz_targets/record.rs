@@ -6,7 +6,7 @@ use checkrein::domain::record::Record;
 use checkrein::store::codec;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    if let Ok(record) = codec::decode::<Record>(bytes) {
+    if let Ok(record) = checkrein::store::decode_record(bytes) {
         // Compared as bytes, since a number may be NaN or have come in a longer spelling.
         let written = codec::encode(&record);
         let again: Record = codec::decode(&written).expect("what we write decodes");

@@ -56,6 +56,9 @@ pub struct Receipt {
     /// The answer, encoded by the store's codec.
     #[serde(with = "serde_bytes")]
     pub answer: Vec<u8>,
+    /// The stored format that `answer` is in. Format 1 did not say.
+    #[serde(default)]
+    pub format: Option<u32>,
 }
 
 impl Receipt {

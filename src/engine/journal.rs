@@ -12,7 +12,7 @@ use crate::domain;
 use crate::domain::id::ProjectId;
 use crate::domain::record::{Change, Fingerprint, Idempotency, Receipt, Record, Scope};
 use crate::domain::time::Timestamp;
-use crate::store::codec;
+use crate::store::{self, codec};
 
 /// The set of keys is read afresh when it has doubled, which drops the expired ones.
 const FEWEST_KEYS_TO_REFRESH: usize = 1 << 16;
@@ -61,7 +61,7 @@ impl Journal {
         match Box::pin(self.find(engine, key)).await? {
             None => Ok(None),
             Some(first) if first.idempotency.request == request => {
-                Ok(Some(codec::decode(&first.answer)?))
+                Ok(Some(store::first_answer(&first)?))
             }
             Some(_) => Err(domain::Error::IdempotencyMismatch.into()),
         }
@@ -97,7 +97,8 @@ impl Journal {
         answer: &impl Serialize,
     ) -> Change {
         let receipt = idempotency.map(|idempotency| {
-            Box::new(Receipt { scope: self.scope, idempotency, answer: codec::encode(answer) })
+            let (answer, format) = (codec::encode(answer), Some(store::FORMAT));
+            Box::new(Receipt { scope: self.scope, idempotency, answer, format })
         });
         let record = Record { at, change, receipt };
         self.last = engine.append_for(project, &record);

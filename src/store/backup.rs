@@ -6,13 +6,15 @@
 //! 0xff | CRC of everything before it: u32
 //! ```
 
+use std::borrow::Cow;
 use std::io::{self, Read, Write};
 use std::sync::Arc;
 
 use wal::{Disk, Seq};
 
-use super::tables::{POSITION, Position, RUNS, RunRow, View};
-use super::{Durability, Error, FORMAT, Store, codec};
+use super::tables::{CHUNKS, POSITION, Position, RUNS, RunRow, View, check_row};
+use super::trace::Chunk;
+use super::{Durability, Error, FORMAT, Store, codec, format1, known_format};
 
 const MAGIC: &[u8; 8] = b"CKRNBKUP";
 const END: u8 = 0xff;
@@ -45,30 +47,51 @@ pub struct Contents {
     pub steps: u64,
 }
 
-/// Reads a backup through to its checksum.
+/// Reads a backup through to its checksum, and decodes its rows.
 pub fn check(input: impl Read) -> Result<Contents, Error> {
     let (mut reader, mut contents) = (Reader::new(input)?, Contents::default());
+    // Only the checksum can tell a damaged row from a newer one, so its verdict comes first.
+    let mut decoded = Ok(());
     while let Some((table, _, row)) = reader.next_row()? {
-        contents.rows += 1;
-        // A row that does not decode is left for the checksum to report.
-        if table == RUNS.number
-            && let Ok(RunRow { run, .. }) = codec::decode(&row)
-        {
-            contents.runs += 1;
-            contents.steps = contents.steps.saturating_add(run.trace_length);
-        }
+        decoded = decoded.and_then(|()| contents.add(reader.format, table, &row));
     }
-    Ok(contents)
+    decoded.map(|()| contents)
 }
 
-/// Makes a data folder out of a backup, and gives the number of its last record.
+impl Contents {
+    fn add(&mut self, format: u32, table: u8, row: &[u8]) -> Result<(), Error> {
+        let row = current(format, table, row)?;
+        self.rows += 1;
+        if table == RUNS.number {
+            let RunRow { run, .. } = codec::decode(&row)?;
+            self.runs += 1;
+            self.steps = self.steps.saturating_add(run.trace_length);
+            Ok(())
+        } else if table == CHUNKS.number && format != format1::FORMAT {
+            codec::decode::<Chunk>(&row)?.check()
+        } else {
+            check_row(table, &row)
+        }
+    }
+}
+
+/// A row as today's types read it.
+fn current(format: u32, table: u8, row: &[u8]) -> Result<Cow<'_, [u8]>, Error> {
+    match format {
+        format1::FORMAT => format1::upgrade_row(table, row).map(Cow::Owned),
+        _ => Ok(Cow::Borrowed(row)),
+    }
+}
+
+/// Makes a data folder out of a backup, and gives the number of its last record. The folder is in
+/// the backup's format until a server opens it.
 pub fn restore(input: impl Read, disk: &Arc<dyn Disk>) -> Result<Seq, Error> {
     let has_log =
         !matches!(wal::inspect(disk.clone(), Some(0)), Err(wal::Error::MissingLog { .. }));
     if has_log || disk.list()?.iter().any(|name| name == super::FILE) {
         return Err(Error::NotEmpty);
     }
-    let (mut reader, mut folded) = (Reader::new(input)?, 0);
+    let (mut reader, mut folded) = (Reader::new(input)?, None);
     Store::build(disk, CACHE_BYTES, |store| {
         while store.write(Durability::Durable, |mut writer| {
             let mut written = 0;
@@ -77,21 +100,23 @@ pub fn restore(input: impl Read, disk: &Arc<dyn Disk>) -> Result<Seq, Error> {
                 if table == POSITION.number {
                     // This row is the second. With a log in place from then on, a server refuses
                     // a restore that was cut short, and does not take its folder for a new one.
-                    wal::create(disk, codec::decode::<Position>(&row)?.folded)?;
+                    let position = current(reader.format, table, &row)?;
+                    folded = Some(codec::decode::<Position>(&position)?.folded);
+                    wal::create(disk, folded.unwrap_or_default())?;
                 }
                 writer.set_raw(table, &key, Some(&row))?;
                 written += key.len() + row.len();
             }
             Ok(true)
         })? {}
-        folded = store.folded()?;
-        Ok(())
+        folded.map(drop).ok_or_else(|| damaged("has no position"))
     })?;
-    Ok(folded)
+    Ok(folded.unwrap_or_default())
 }
 
 struct Reader<R> {
     input: R,
+    format: u32,
     crc: crc32fast::Hasher,
 }
 
@@ -99,14 +124,12 @@ type Row = (u8, Vec<u8>, Vec<u8>);
 
 impl<R: Read> Reader<R> {
     fn new(input: R) -> Result<Self, Error> {
-        let mut reader = Self { input, crc: crc32fast::Hasher::new() };
+        let mut reader = Self { input, format: FORMAT, crc: crc32fast::Hasher::new() };
         if reader.bytes(MAGIC.len() as u32).ok().as_deref() != Some(MAGIC) {
             return Err(io::Error::other("this file is not a Checkrein backup").into());
         }
-        match reader.number()? {
-            FORMAT => Ok(reader),
-            other => Err(Error::NewerFormat(other)),
-        }
+        reader.format = known_format(reader.number()?)?;
+        Ok(reader)
     }
 
     fn next_row(&mut self) -> Result<Option<Row>, Error> {

@@ -11,6 +11,7 @@ mod deliveries;
 mod executions;
 mod extractions;
 mod fold;
+mod format1;
 mod index;
 mod open;
 pub(crate) mod pace;
@@ -30,15 +31,18 @@ pub use approvals::{ApprovalFilter, DueApproval};
 pub use executions::ExecutionFilter;
 pub use extractions::ExtractionFilter;
 pub use fold::{Durability, Fold};
+pub use format1::decode_record;
 pub use index::{Page, Window};
 pub use open::{Recovered, recover};
+pub use receipts::first_answer;
 use redb::ReadableDatabase;
 pub use runs::RunFilter;
 pub use tables::View;
 pub use verify::{Verified, verify};
 
-/// The version of the stored types and of the tables' layout.
-pub const FORMAT: u32 = 1;
+/// The version of the stored types and tables. A release that adds to them raises it, so that
+/// earlier releases refuse its data at once.
+pub const FORMAT: u32 = 2;
 
 const FILE: &str = "store.redb";
 
@@ -62,12 +66,25 @@ pub enum Error {
     Damaged(String),
     #[error("the data is in format {0}, but this build reads format {FORMAT}; upgrade Checkrein")]
     NewerFormat(u32),
+    #[error("the data was written by a newer build: it has {0}; upgrade Checkrein")]
+    Newer(String),
+    #[error("the migration from format 1 stopped, and no data was lost: {0}")]
+    Migration(Box<Error>),
     #[error("the data folder is not empty; restore into a new one")]
     NotEmpty,
     #[error("the data folder has no {FILE}; check its path")]
     NoStore,
     #[error(transparent)]
     Io(#[from] std::io::Error),
+}
+
+/// Refuses a format that this build cannot read.
+fn known_format(format: u32) -> Result<u32, Error> {
+    match format {
+        0 => Err(Error::Damaged("there is no format 0".into())),
+        1..=FORMAT => Ok(format),
+        _ => Err(Error::NewerFormat(format)),
+    }
 }
 
 macro_rules! database_errors {

@@ -8,10 +8,11 @@ use wal::{Disk, Seq};
 use super::pages::CheckedPages;
 use super::scratch::Scratch;
 use super::tables::{Key, POSITION, Position, Rows, VERSION};
-use super::{Durability, Error, FILE, FORMAT, Fold, Store};
+use super::{Durability, Error, FILE, FORMAT, Fold, Store, decode_record, format1, known_format};
 
 /// A store gets its real name only once it is whole.
 const UNFINISHED_FILE: &str = "store.new";
+const PEEK_CACHE_BYTES: usize = 16 << 20;
 const ROUND_BYTES: usize = 32 << 20;
 
 pub struct Recovered {
@@ -22,23 +23,30 @@ pub struct Recovered {
 }
 
 /// Opens a data folder, empty or not. The log and the store's position are checked before
-/// anything is written. Damage that only folding meets may follow a repair of the log's tail.
+/// anything is written, migration included. Damage that only folding meets may follow a repair of the log's tail.
 pub fn recover(
     disk: &Arc<dyn Disk>,
     log_options: wal::Options,
     cache_bytes: usize,
 ) -> Result<Recovered, Error> {
-    let folded = match Store::peek(disk, cache_bytes)? {
-        Some(store) => store.folded()?,
-        None => initialise(disk, cache_bytes)?,
-    };
-    let recovery = wal::inspect(disk.clone(), Some(folded))?;
+    let stored = Store::peek(disk, cache_bytes.min(PEEK_CACHE_BYTES))?;
+    let position = stored.as_ref().map(Store::folded).transpose()?;
+    let mut recovery = wal::inspect(disk.clone(), position)?;
+    recovery.read(|_, record| decode_record(record).map(drop))?;
+    match stored {
+        Some(store) if store.format()? == format1::FORMAT => format1::migrate(&store, disk)?,
+        Some(_) => {}
+        None => {
+            initialise(disk, cache_bytes)?;
+            recovery = wal::inspect(disk.clone(), Some(0))?;
+        }
+    }
     let file = disk.open(FILE)?;
     // A killed process leaves writes that only the page cache holds; nothing may rest on those.
     file.sync()?;
     disk.sync_folder()?;
     let store = Store::open(file, cache_bytes)?;
-    let mut fold = Fold::new(store.clone(), folded);
+    let mut fold = Fold::new(store.clone(), position.unwrap_or(0));
 
     let (mut pending, mut pending_bytes) = (Vec::<(Seq, Vec<u8>)>::new(), 0);
     let mut round = |pending: Vec<(Seq, Vec<u8>)>, durability| {
@@ -59,8 +67,7 @@ pub fn recover(
 }
 
 /// Makes an empty store. The log comes first: a store without one means that the log was lost.
-fn initialise(disk: &Arc<dyn Disk>, cache_bytes: usize) -> Result<Seq, Error> {
-    wal::inspect(disk.clone(), None)?;
+fn initialise(disk: &Arc<dyn Disk>, cache_bytes: usize) -> Result<(), Error> {
     match wal::create(disk, 0) {
         // The log is whole from its first record, so folding it rebuilds the store.
         Ok(()) | Err(wal::Error::AlreadyExists { .. }) => {}
@@ -71,8 +78,7 @@ fn initialise(disk: &Arc<dyn Disk>, cache_bytes: usize) -> Result<Seq, Error> {
             writer.put(VERSION, &Key::EMPTY, &FORMAT)?;
             writer.put(POSITION, &Key::EMPTY, &Position::default())
         })
-    })?;
-    Ok(0)
+    })
 }
 
 impl Store {
@@ -94,10 +100,13 @@ impl Store {
             return Err(Error::Damaged(format!("{FILE} is empty")));
         }
         let store = Self::open(Scratch::over(file)?, cache_bytes)?;
-        match store.view()?.require(VERSION, &Key::EMPTY)? {
-            FORMAT => Ok(Some(store)),
-            other => Err(Error::NewerFormat(other)),
-        }
+        store.format()?;
+        store.view()?.stored_tables()?;
+        Ok(Some(store))
+    }
+
+    pub(super) fn format(&self) -> Result<u32, Error> {
+        known_format(self.view()?.require(VERSION, &Key::EMPTY)?)
     }
 
     /// Makes the folder's store out of whatever `fill` durably writes.
@@ -119,6 +128,11 @@ impl Store {
     }
 
     pub(super) fn folded(&self) -> Result<Seq, Error> {
-        Ok(self.view()?.require(POSITION, &Key::EMPTY)?.folded)
+        let view = self.view()?;
+        let position = match self.format()? {
+            format1::FORMAT => format1::Tables::of_steps(&view).require(POSITION, &Key::EMPTY),
+            _ => view.require(POSITION, &Key::EMPTY),
+        };
+        Ok(position?.folded)
     }
 }

@@ -1,10 +1,18 @@
 //! Reading the answers kept under idempotency keys.
 
 use redb::ReadableTable;
+use serde::de::DeserializeOwned;
 
-use super::Error;
 use super::tables::{Key, RECEIPTS, Rows, View};
+use super::{Error, codec, format1, known_format};
 use crate::domain::record::{Fingerprint, Receipt, Scope};
+
+pub fn first_answer<Answer: DeserializeOwned>(receipt: &Receipt) -> Result<Answer, Error> {
+    match receipt.format {
+        Some(format) => known_format(format).and_then(|_| codec::decode(&receipt.answer)),
+        None => format1::decode_answer(receipt),
+    }
+}
 
 impl View {
     pub fn receipt(&self, scope: Scope, key: &Fingerprint) -> Result<Option<Receipt>, Error> {

@@ -14,9 +14,9 @@ use serde::{Deserialize, Serialize};
 use super::pace::give_way;
 use super::tables::{CHUNKS, Key, MILESTONES, Rows, RunRow, Span, Writer};
 use super::{Error, codec};
-use crate::domain::execution::Ledger;
-use crate::domain::id::RunId;
+use crate::domain::execution::{Fact, Ledger};
 use crate::domain::step::Step;
+use crate::domain::time::Timestamp;
 
 /// Steps are cut into a new chunk once they fill this much, uncompressed.
 pub(super) const CHUNK_BYTES: usize = 64 << 10;
@@ -27,7 +27,7 @@ const LEAST_CHUNK_COST: u64 = 8 << 10;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Chunk {
-    previous: Option<u64>,
+    pub previous: Option<u64>,
     first_index: u64,
     #[serde(with = "serde_bytes")]
     compressed: Vec<u8>,
@@ -38,13 +38,32 @@ impl Chunk {
         Self { previous, first_index, compressed: lz4_flex::block::compress_prepend_size(encoded) }
     }
 
-    fn each<T: DeserializeOwned>(&self, run: RunId, mut each: impl FnMut(T)) -> Result<(), Error> {
+    pub fn contents(&self) -> Result<Vec<u8>, Error> {
+        let damaged = |what: &str| Error::Damaged(format!("a chunk of a trace: {what}"));
         let declared = lz4_flex::block::uncompressed_size(&self.compressed);
         if declared.is_ok_and(|(size, rest)| size / LZ4_BEST_RATIO > rest.len()) {
-            return Err(damaged(run, "a chunk claims more than it can hold"));
+            return Err(damaged("it claims more than it can hold"));
         }
-        let encoded = lz4_flex::block::decompress_size_prepended(&self.compressed)
-            .map_err(|error| damaged(run, &error.to_string()))?;
+        lz4_flex::block::decompress_size_prepended(&self.compressed)
+            .map_err(|error| damaged(&error.to_string()))
+    }
+
+    pub fn with_contents(&self, encoded: &[u8]) -> Self {
+        Self::new(self.previous, self.first_index, encoded)
+    }
+
+    /// Decodes a chunk without knowing which of its run's chains it is in.
+    pub fn check(&self) -> Result<(), Error> {
+        match self.contents()?.first() {
+            Some(&first) if codec::begins_long_number(first) => {
+                self.each(drop::<(Timestamp, Fact)>)
+            }
+            _ => self.each(drop::<Step>),
+        }
+    }
+
+    fn each<T: DeserializeOwned>(&self, mut each: impl FnMut(T)) -> Result<(), Error> {
+        let encoded = self.contents()?;
         let mut rest = encoded.as_slice();
         while !rest.is_empty() {
             give_way();
@@ -95,13 +114,13 @@ pub(super) fn read(rows: &impl Rows, row: &RunRow, from: u64) -> Result<Vec<Step
         Vec::with_capacity(end.saturating_sub(from).min(BYTES_BETWEEN_MILESTONES) as usize);
     for chunk in chain(rows, last, |chunk| chunk.first_index > from)? {
         let mut index = chunk.first_index;
-        chunk.each(row.run.id, |step| {
+        chunk.each(|step| {
             steps.extend((index >= from).then_some(step));
             index += 1;
         })?;
     }
     if steps.len() as u64 != end - from {
-        return Err(damaged(row.run.id, "steps are missing"));
+        return Err(Error::Damaged(format!("the trace of run {}: steps are missing", row.run.id)));
     }
     Ok(steps)
 }
@@ -120,7 +139,7 @@ pub(super) fn append_facts(
 pub(super) fn read_ledger(rows: &impl Rows, row: &RunRow) -> Result<Ledger, Error> {
     let mut ledger = Ledger::default();
     for chunk in chain(rows, row.facts, |_| true)? {
-        chunk.each(row.run.id, |(at, fact)| ledger.apply(&fact, at))?;
+        chunk.each(|(at, fact)| ledger.apply(&fact, at))?;
     }
     Ok(ledger)
 }
@@ -149,8 +168,4 @@ pub(super) fn erase(writer: &mut Writer, row: &RunRow) -> Result<(), Error> {
         }
     }
     writer.delete_all(MILESTONES, Key::of(row.run.id))
-}
-
-fn damaged(run: RunId, what: &str) -> Error {
-    Error::Damaged(format!("the trace of run {run}: {what}"))
 }

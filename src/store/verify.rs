@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use wal::Disk;
 
-use super::tables::{ALL, Key, RUNS, Rows};
-use super::{Error, Store, codec, trace};
-use crate::domain::record::Record;
+use super::tables::{Key, RUNS, Rows, check_row};
+use super::{Error, Store, decode_record, format1, trace};
 
 const CACHE_BYTES: usize = 16 << 20;
 
@@ -23,19 +22,33 @@ pub fn verify(disk: &Arc<dyn Disk>) -> Result<Verified, Error> {
     let mut verified = Verified::default();
     wal::inspect(disk.clone(), Some(store.folded()?))?.read(|_, record| {
         verified.unfolded_records += 1;
-        codec::decode::<Record>(record).map(drop)
+        decode_record(record).map(drop)
     })?;
 
     let view = store.view()?;
-    view.each_row(|table, _, row| ALL[usize::from(table)].1(row))?;
-    for row in view.scan(RUNS, Key::EMPTY.prefix())? {
+    if store.format()? == format1::FORMAT {
+        view.each_row(|table, _, row| check_row(table, &format1::upgrade_row(table, row)?))?;
+        read_runs(&format1::Tables::of_steps(&view), &format1::Tables::of_facts(&view), verified)
+    } else {
+        view.each_row(|table, _, row| check_row(table, row))?;
+        read_runs(&view, &view, verified)
+    }
+}
+
+fn read_runs(
+    steps: &impl Rows,
+    facts: &impl Rows,
+    mut verified: Verified,
+) -> Result<Verified, Error> {
+    for row in steps.scan(RUNS, Key::EMPTY.prefix())? {
         let (row, mut length) = (row?.1, 0);
         while length < row.run.trace_length {
-            match trace::read(&view, &row, length)?.len() {
+            match trace::read(steps, &row, length)?.len() {
                 0 => return Err(Error::Damaged(format!("run {} lacks steps", row.run.id))),
                 more => length += more as u64,
             }
         }
+        trace::read_ledger(facts, &row)?;
         verified.runs += 1;
         verified.steps += length;
     }

@@ -1,11 +1,13 @@
 //! Every build reads what every released build wrote.
 //!
-//! Each format has a folder here: `records` (the bytes of each kind of record, and what they
-//! mean), a crashed `data` folder and a `backup`, all left by `story`.
+//! Each released format has a folder here: `records` (the bytes of each kind of record, and what
+//! they mean), a crashed `data` folder and a `backup`, all left by `story`.
 //!
-//! `REGENERATE_FORMAT=1 cargo test --test formats` writes the present format's files anew. Never
-//! do that to make a released format pass: users' disks hold the old bytes.
+//! At a release, `REGENERATE_FORMAT=1 cargo test --test formats` writes the present format's
+//! folder. Never do that to make a released format pass: users' disks hold the old bytes.
 
+mod meaning;
+mod migration;
 mod story;
 #[path = "../storage/world.rs"]
 mod world;
@@ -14,28 +16,24 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use checkrein::domain::extraction::{ExtractionChange, ExtractionEvent};
-use checkrein::domain::record::{Change, Record};
-use checkrein::domain::run::RunEvent;
 use checkrein::engine::Options;
-use checkrein::store::{FORMAT, codec};
-use serde::de::DeserializeOwned;
+use checkrein::store::{self, FORMAT, codec, decode_record};
 use wal::fake::FakeDisk;
 use world::{Files, World, disk_of, restore, verify};
 
-/// The folder of each format, oldest first.
+/// The folder of each released format, oldest first.
 static FOLDERS: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
     let here = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats");
     let folders: Vec<_> = (1..=FORMAT).map(|format| here.join(format!("v{format}"))).collect();
     if std::env::var_os("REGENERATE_FORMAT").is_some() {
         regenerate(folders.last().unwrap());
     }
-    folders
+    folders.into_iter().filter(|folder| folder.join("data").exists()).collect()
 });
 
 fn regenerate(folder: &Path) {
     let story::Remains { records, data, backup } = story::play();
-    let _ = fs::remove_dir_all(folder); // A new format has none yet.
+    let _ = fs::remove_dir_all(folder.join("data")); // A new format has none yet.
     fs::create_dir_all(folder.join("data")).unwrap();
     let described = |bytes: &Vec<u8>| format!("{}\n{}\n", meaning(bytes), hex::encode(bytes));
     fs::write(folder.join("records"), records.iter().map(described).collect::<String>()).unwrap();
@@ -46,63 +44,51 @@ fn regenerate(folder: &Path) {
 }
 
 fn meaning(bytes: &[u8]) -> String {
-    serde_json::to_string(&codec::decode::<Record>(bytes).unwrap()).unwrap()
+    serde_json::to_string(&decode_record(bytes).unwrap()).unwrap()
 }
 
-fn golden_records() -> String {
-    fs::read_to_string(FOLDERS.last().unwrap().join("records")).unwrap()
-}
-
-#[test]
-fn records_keep_their_bytes_and_their_meaning() {
-    let golden = golden_records();
-    for pair in golden.lines().collect::<Vec<_>>().chunks(2) {
-        let bytes = hex::decode(pair[1]).unwrap();
-        assert_eq!(meaning(&bytes), pair[0]);
-        assert_eq!(codec::encode(&codec::decode::<Record>(&bytes).unwrap()), bytes);
-    }
-}
-
-/// Serde lists an enum's variants when it meets one that it does not know.
-fn variants<Enum: DeserializeOwned>() -> Vec<String> {
-    let complaint = serde_json::from_str::<Enum>(r#""?""#).err().unwrap().to_string();
-    complaint.split('`').skip(3).step_by(2).map(Into::into).collect()
+fn files_in(folder: &Path) -> Files {
+    let read = |entry: std::io::Result<fs::DirEntry>| {
+        let entry = entry.unwrap();
+        (entry.file_name().into_string().unwrap(), fs::read(entry.path()).unwrap())
+    };
+    folder.read_dir().unwrap().map(read).collect()
 }
 
 #[test]
-fn every_kind_of_record_has_golden_bytes() {
-    let golden = golden_records();
-    let kinds = [
-        variants::<Change>(),
-        variants::<RunEvent>(),
-        variants::<ExtractionChange>(),
-        variants::<ExtractionEvent>(),
-    ];
-    assert!(kinds.iter().all(|kinds| !kinds.is_empty()));
-    for kind in kinds.concat() {
-        assert!(golden.contains(&format!(r#""{kind}""#)), "add a {kind} to the story");
+fn the_records_of_every_format_keep_their_meaning() {
+    for folder in FOLDERS.iter() {
+        let golden = fs::read_to_string(folder.join("records")).unwrap();
+        for pair in golden.lines().collect::<Vec<_>>().chunks(2) {
+            let bytes = hex::decode(pair[1]).unwrap();
+            meaning::assert_kept(pair[0], &meaning(&bytes));
+            let written_today = codec::encode(&decode_record(&bytes).unwrap());
+            assert_eq!(meaning(&written_today), meaning(&bytes));
+        }
     }
 }
 
 #[test]
 fn the_data_folder_of_every_format_opens_with_all_that_it_held() {
-    for folder in FOLDERS.iter() {
-        let read = |entry: std::io::Result<fs::DirEntry>| {
-            let entry = entry.unwrap();
-            (entry.file_name().into_string().unwrap(), fs::read(entry.path()).unwrap())
-        };
-        let disk = disk_of(&folder.join("data").read_dir().unwrap().map(read).collect::<Files>());
+    let today = story::play().data;
+    for files in FOLDERS.iter().map(|folder| files_in(&folder.join("data"))).chain([today]) {
+        let disk = disk_of(&files);
         let verified = verify(&disk).unwrap();
         assert!(verified.runs > 0 && verified.unfolded_records > 0, "{verified:?}");
+        assert!(world::files(&disk) == files, "verifying changed the folder");
         story::check(&World::open(disk, Options::default()).unwrap());
     }
 }
 
 #[test]
 fn the_backup_of_every_format_restores_with_all_that_it_held() {
-    for folder in FOLDERS.iter() {
-        let disk = FakeDisk::new(0);
-        restore(&fs::read(folder.join("backup")).unwrap(), &disk).unwrap();
+    let today = story::play().backup;
+    let released = FOLDERS.iter().map(|folder| fs::read(folder.join("backup")).unwrap());
+    for backup in released.chain([today]) {
+        let (contents, disk) = (store::backup::check(backup.as_slice()).unwrap(), FakeDisk::new(0));
+        restore(&backup, &disk).unwrap();
+        let verified = verify(&disk).unwrap();
+        assert_eq!((verified.runs, verified.steps), (contents.runs, contents.steps));
         story::check(&World::open(disk, Options::default()).unwrap());
     }
 }

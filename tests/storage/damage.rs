@@ -225,7 +225,7 @@ fn a_store_of_a_newer_format_is_refused() {
     *crc = crc32fast::hash(rows).to_le_bytes();
     let disk = FakeDisk::new(0);
     restore(&backup, &disk).unwrap();
-    assert_refused(&disk, "the data is in format 2, but this build reads format 1; upgrade");
+    assert_refused(&disk, "the data is in format 3, but this build reads format 2; upgrade");
 }
 
 #[test]

@@ -18,7 +18,7 @@ use super::tables::{
     AGENT_VERSIONS, AGENTS, DELIVERIES, KEYS, Key, POSITION, PROJECTS, Position, RECEIPTS, Rows,
     TOOLS, Writer,
 };
-use super::{Error, Store, codec};
+use super::{Error, Store, decode_record};
 use crate::domain::agent::{Agent, Settings};
 use crate::domain::delivery::Delivery;
 use crate::domain::id::{Id, RunId};
@@ -59,7 +59,7 @@ impl Fold {
             let mut round = Round::new(writer)?;
             for (seq, record) in records {
                 give_way();
-                round.fold(seq, codec::decode(record)?)?;
+                round.fold(seq, decode_record(record)?)?;
             }
             round.finish()
         })?;

@@ -41,14 +41,14 @@ pub(super) struct Table<Row> {
     row: PhantomData<Row>,
 }
 
-/// A table's name, and a check that some bytes are one of its rows.
+/// A table's name in messages, and a check that some bytes are one of its rows.
 pub(super) type Entry = (&'static str, fn(&[u8]) -> Result<(), Error>);
 
 macro_rules! tables {
     ($($(#[$key:meta])* $name:ident = $number:literal, $row:ty;)*) => {
         $($(#[$key])* pub(super) const $name: Table<$row> =
             Table { number: $number, row: PhantomData };)*
-        /// By number. Numbers are stored, so new tables go at the end.
+        /// By number. Numbers are stored and names are not, so new tables go at the end.
         pub(super) const ALL: &[Entry] =
             &[$((stringify!($name), |row| codec::decode::<$row>(row).map(drop))),*];
     };
@@ -126,6 +126,15 @@ tables! {
     HOLDS = 38, (RunId, Hold);
     /// By run.
     RUN_SCHEMAS = 39, Vec<ToolSchema>;
+}
+
+/// Checks that `row` is a row of table `number`.
+pub(super) fn check_row(number: u8, row: &[u8]) -> Result<(), Error> {
+    ALL.get(usize::from(number)).ok_or_else(|| unknown_table(number))?.1(row)
+}
+
+fn unknown_table(name: impl std::fmt::Display) -> Error {
+    Error::Newer(format!("an unknown table, {name}"))
 }
 
 /// How much of the log the tables hold.

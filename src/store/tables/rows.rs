@@ -1,29 +1,40 @@
 //! Reading and writing a table's rows as its type.
 
 use std::cell::OnceCell;
+use std::sync::LazyLock;
 
-use redb::{ReadableTable, TableDefinition};
+use redb::{ReadableTable, ReadableTableMetadata, TableDefinition, TableHandle};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{ALL, Key, Span, Table};
+use super::{ALL, Key, Span, Table, unknown_table};
 use crate::store::pace::give_way;
-use crate::store::{Error, codec};
+use crate::store::{Error, codec, format1};
 
 type Bytes = &'static [u8];
 
+/// In the file, a table is named by its number, unless format 1 gave it a name.
+static STORED_NAMES: LazyLock<Vec<String>> = LazyLock::new(|| {
+    let name = |number| format1::table_name(number).map_or_else(|| number.to_string(), Into::into);
+    (0..ALL.len()).map(name).collect()
+});
+
 fn definition(number: usize) -> TableDefinition<'static, Bytes, Bytes> {
-    TableDefinition::new(ALL[number].0)
+    TableDefinition::new(&STORED_NAMES[number])
 }
 
 /// Reading, from a view or from inside the fold's own transaction.
 pub(in crate::store) trait Rows {
     fn table(&self, number: u8) -> Result<&impl ReadableTable<Bytes, Bytes>, Error>;
 
+    fn decode<R: DeserializeOwned>(&self, _table: u8, row: &[u8]) -> Result<R, Error> {
+        codec::decode(row)
+    }
+
     fn get<R: DeserializeOwned>(&self, table: Table<R>, key: &Key) -> Result<Option<R>, Error> {
         give_way();
         let row = self.table(table.number)?.get(key.0.as_slice())?;
-        row.map(|row| codec::decode(row.value())).transpose()
+        row.map(|row| self.decode(table.number, row.value())).transpose()
     }
 
     /// For a row that another row refers to.
@@ -40,9 +51,9 @@ pub(in crate::store) trait Rows {
     ) -> Result<impl DoubleEndedIterator<Item = Result<(Key, R), Error>>, Error> {
         let rows =
             self.table(table.number)?.range(span.start.0.as_slice()..span.end.0.as_slice())?;
-        Ok(rows.map(|row| {
+        Ok(rows.map(move |row| {
             let (key, row) = row?;
-            Ok((Key(key.value().to_vec()), codec::decode(row.value())?))
+            Ok((Key(key.value().to_vec()), self.decode(table.number, row.value())?))
         }))
     }
 
@@ -62,12 +73,28 @@ impl View {
         Self { tables: std::array::from_fn(|_| OnceCell::new()), transaction }
     }
 
+    /// The numbers of the tables in the file, in order. An older file lacks the later ones.
+    pub(in crate::store) fn stored_tables(&self) -> Result<Vec<u8>, Error> {
+        let number = |table: redb::UntypedTableHandle| {
+            let number = STORED_NAMES.iter().position(|name| name == table.name());
+            number.map(|number| number as u8).ok_or_else(|| unknown_table(table.name()))
+        };
+        let mut numbers =
+            self.transaction.list_tables()?.map(number).collect::<Result<Vec<_>, _>>()?;
+        numbers.sort_unstable();
+        Ok(numbers)
+    }
+
+    pub(in crate::store) fn row_count(&self) -> Result<u64, Error> {
+        self.stored_tables()?.into_iter().map(|number| Ok(self.table(number)?.len()?)).sum()
+    }
+
     /// Every row of every table, undecoded.
     pub(in crate::store) fn each_row(
         &self,
         mut each: impl FnMut(u8, &[u8], &[u8]) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        for number in 0..ALL.len() as u8 {
+        for number in self.stored_tables()? {
             for row in self.table(number)?.iter()? {
                 let (key, row) = row?;
                 give_way();
@@ -121,8 +148,8 @@ impl<'t> Writer<'t> {
 
     /// Writes an encoded row, or deletes one.
     pub fn set_raw(&mut self, number: u8, key: &[u8], row: Option<&[u8]>) -> Result<(), Error> {
-        let unknown = || Error::Damaged(format!("there is no table {number}"));
-        let table = self.tables.get_mut(usize::from(number)).ok_or_else(unknown)?;
+        let table =
+            self.tables.get_mut(usize::from(number)).ok_or_else(|| unknown_table(number))?;
         match row {
             Some(row) => table.insert(key, row)?,
             None => table.remove(key)?,
