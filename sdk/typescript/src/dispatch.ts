@@ -1,12 +1,15 @@
 // Guard, wait, claim, run, log: the sequence that every adapter shares. A tool is only ever
-// called with a `Clearance`, and only an allow or a claim makes one.
+// called with an `AllowedCall`, and only an allow or a claim makes one.
 import type { WaitOptions } from './approvals.js';
+import { toLogged } from './content.js';
 import { toText } from './json.js';
 import {
   deniedText,
   editNote,
   HALTED,
   notApprovedText,
+  OUT_OF_SEQUENCE,
+  REMOTE_EDIT,
   type Outcome,
   UNAVAILABLE,
   withNote,
@@ -16,7 +19,8 @@ import type { ToolCall } from './params.js';
 import type { AgentRun } from './run.js';
 import type { Args, Verdict } from './wire.js';
 
-export type Dispatch = (name: string, args: Args) => unknown;
+/** `origin` is set for a member of an OpenAI namespace or an Anthropic toolset. */
+export type Dispatch = (name: string, args: Args, origin?: { namespace: string }) => unknown;
 
 export interface GuardOptions extends WaitOptions {
   /** `block`, the default, leaves the approval to be resolved out of band. */
@@ -40,7 +44,7 @@ export interface TurnReport {
   pendingApprovals: string[];
 }
 
-export interface Clearance {
+export interface AllowedCall {
   status: 'cleared';
   name: string;
   /** As the server checked them. */
@@ -53,10 +57,27 @@ export interface Clearance {
 
 export type Answer = Verdict | Error;
 
+/** A call as an adapter has read it. */
+export interface TurnCall extends ToolCall {
+  namespace?: string;
+  /** Calls that share this build on each other, so one runs only if all before it did. */
+  sequence?: string;
+  /** The provider makes the call once it is allowed, so there is nothing to dispatch. */
+  isRemote?: boolean;
+}
+
 /** Guards a turn's calls in one request, then runs them one by one. Each gets an outcome. */
-export async function guardToolCalls(
+export function guardToolCalls(
   run: AgentRun,
   calls: readonly ToolCall[],
+  options: DispatchOptions,
+): Promise<TurnReport> {
+  return runTurn(run, calls, options);
+}
+
+export async function runTurn(
+  run: AgentRun,
+  calls: readonly TurnCall[],
   options: DispatchOptions,
 ): Promise<TurnReport> {
   const answers = await guardBatch(run, calls, options);
@@ -65,8 +86,16 @@ export async function guardToolCalls(
   // would count it twice against totals and limits.
   const waits = (index: number) => Number(decisionOf(answers[index]!) === 'escalate');
   for (const index of [...calls.keys()].sort((a, b) => waits(a) - waits(b))) {
+    const { sequence, namespace, isRemote } = calls[index]!;
+    const breaksSequence = (other: TurnCall, at: number) =>
+      at < index && other.sequence === sequence && outcomes[at]?.status !== 'ran';
     const cleared = await clear(run, calls[index]!, answers[index]!, options);
-    outcomes[index] = await runIfCleared(run, cleared, options.dispatch);
+    outcomes[index] = await runIfCleared(run, cleared, ({ name, args, editNote }) => {
+      if (sequence !== undefined && calls.some(breaksSequence)) throw new Error(OUT_OF_SEQUENCE);
+      if (isRemote && editNote) throw new Error(REMOTE_EDIT);
+      if (isRemote) return undefined;
+      return namespace ? options.dispatch(name, args, { namespace }) : options.dispatch(name, args);
+    });
   }
   const pending = outcomes.filter(({ status }) => status === 'pending');
   return {
@@ -89,7 +118,7 @@ export async function dispatchApproved(
   });
   const call = { name, args: approval.args as unknown, approvalId };
   const cleared = await claim(run, call, { ...options, timeoutMs: options.timeoutMs ?? 0 });
-  return runIfCleared(run, cleared, dispatch);
+  return runIfCleared(run, cleared, ({ args }) => dispatch(name, args));
 }
 
 /** Never throws: a failure is each call's answer. */
@@ -115,13 +144,13 @@ function decisionOf(answer: Answer) {
   return answer instanceof Error ? undefined : answer.decision;
 }
 
-/** Turns the server's answer into leave to run, or the reason why not. Never throws. */
+/** Turns the server's answer into a call that may run, or the reason why it may not. Never throws. */
 export async function clear(
   run: AgentRun,
   { name, args }: ToolCall,
   answer: Answer,
   options: GuardOptions,
-): Promise<Clearance | Outcome> {
+): Promise<AllowedCall | Outcome> {
   const verdict = answer instanceof Error ? undefined : answer;
   const call = { name, args, verdict, approvalId: verdict?.approval_id };
   try {
@@ -156,7 +185,7 @@ async function claim(
   run: AgentRun,
   call: Proposal & { approvalId: string },
   options: WaitOptions,
-): Promise<Clearance | Outcome> {
+): Promise<AllowedCall | Outcome> {
   const decided = await run.waitForApproval(call.approvalId, options);
   if (decided.status === 'approved') {
     const args: unknown = decided.validated_args;
@@ -186,7 +215,7 @@ async function claim(
 }
 
 /** Starts the clock on a cleared call, and gives the function that logs how it ended. */
-export function startStep(run: AgentRun, { name, args, approvalId }: Clearance) {
+export function startStep(run: AgentRun, { name, args, approvalId }: AllowedCall) {
   // A copy, as the tool may change its arguments.
   const step = { toolName: name, input: structuredClone(args), approvalId };
   const started = performance.now();
@@ -194,26 +223,26 @@ export function startStep(run: AgentRun, { name, args, approvalId }: Clearance) 
     run.recordStep({
       type: 'tool_call',
       ...step,
-      ...('error' in result ? { error: toText(result.error) } : result),
+      ...('error' in result ? { error: toText(result.error) } : toLogged(result.output)),
       latencyMs: Math.round(performance.now() - started),
     });
 }
 
 async function runIfCleared(
   run: AgentRun,
-  cleared: Clearance | Outcome,
-  dispatch: Dispatch,
+  cleared: AllowedCall | Outcome,
+  execute: (cleared: AllowedCall) => unknown,
 ): Promise<Outcome> {
   if (cleared.status !== 'cleared') return cleared;
-  const { editNote: note, ...call } = cleared;
+  const note = cleared.editNote;
   const finish = startStep(run, cleared);
   let output: unknown;
   try {
-    output = await dispatch(call.name, call.args);
+    output = await execute(cleared);
   } catch (error) {
     const text = withNote(note, `The tool failed: ${toText(error)}`);
-    return { ...call, status: 'failed', text, error, logged: await finish({ error }) };
+    return { ...cleared, status: 'failed', text, error, logged: await finish({ error }) };
   }
   const text = withNote(note, toText(output));
-  return { ...call, status: 'ran', text, output, logged: await finish({ output }) };
+  return { ...cleared, status: 'ran', text, output, logged: await finish({ output }) };
 }

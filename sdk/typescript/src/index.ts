@@ -1,7 +1,9 @@
-export { stopWhenHalted, ToolRefusedError, wrapAISDKTools } from './adapters/ai-sdk.js';
+export { stopWhenHalted, wrapAISDKTools } from './adapters/ai-sdk.js';
 export { logTurns, type LogTurnsOptions } from './adapters/ai-sdk-turns.js';
 export { type AnthropicToolResult, guardAnthropicToolUses } from './adapters/anthropic.js';
+export { ToolRefusedError } from './adapters/gate.js';
 export { guardOpenAIToolCalls } from './adapters/openai.js';
+export { wrapRunnerTools } from './adapters/runners.js';
 export { Checkrein } from './client.js';
 export { guardToolCalls } from './dispatch.js';
 export { BudgetExhaustedError, CheckreinError } from './errors.js';
@@ -9,7 +11,7 @@ export { parseJson, stringifyJson } from './json.js';
 export { toolsFrom } from './tool-schemas.js';
 export { parseWebhook, verifyWebhookSignature } from './webhooks.js';
 
-export type { OpenAIToolMessage, OpenAIToolOutput } from './adapters/openai.js';
+export type { OpenAIToolMessage, OpenAIToolOutput } from './adapters/openai-items.js';
 export type { TrafficReplayParams } from './agents.js';
 export type { ApprovalVerdict, TimeoutReason, WaitOptions } from './approvals.js';
 export type { ReplayParams, Resumed, Review, RunFilter } from './client.js';
@@ -34,6 +36,7 @@ export type {
   ToolParams,
   ToolPatch,
 } from './params.js';
+export type { ProviderToolOptions } from './provider-tools.js';
 export type { AgentRun, Ending } from './run.js';
 export type { StreamOptions } from './stream.js';
 export type { Schema, ToolRules } from './tool-schemas.js';

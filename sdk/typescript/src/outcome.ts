@@ -17,6 +17,8 @@ export interface Outcome {
   output?: unknown;
   /** What the tool threw, or why there is no verdict. */
   error?: unknown;
+  /** Set if a person changed the arguments. `text` begins with it. */
+  editNote?: string;
   approvalId?: string;
   verdict?: Verdict;
   /** False if the tool ran and its step is waiting for `run.flush()`. */
@@ -28,6 +30,11 @@ export const HALTED = 'The run has stopped, and this call has not run. Call no m
 export const UNAVAILABLE =
   'This call has not run, because the service that checks tool calls gave no answer. Do not ' +
   'work around it. Try again later, or tell the user.';
+
+export const OUT_OF_SEQUENCE = 'it has not run, because an earlier action of this turn did not';
+
+export const REMOTE_EDIT =
+  'it has not run, because the provider cannot apply the change; call it with the new arguments';
 
 export function deniedText(note: string | null): string {
   const why = note ? ` Their note: ${note}` : '';

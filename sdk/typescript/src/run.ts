@@ -16,7 +16,7 @@ import {
 } from './params.js';
 import { runSchema } from './tool-schemas.js';
 import { badResponse, type RequestOptions, type Transport } from './transport.js';
-import { type LlmReply, logTurn, type TurnFields } from './turns.js';
+import { type LlmReply, logTurn, noteLogged, type TurnFields } from './turns.js';
 import type {
   Approval,
   Budget,
@@ -81,11 +81,14 @@ export class AgentRun {
   }
 
   async logStep(step: StepParams, options?: RequestOptions): Promise<StepReceipt> {
-    return this.#step(toWire(step), options);
+    const receipt = await this.#step(toWire(step), options);
+    noteLogged(this, step);
+    return receipt;
   }
 
   /** Like `logStep`, but a step that cannot be sent is kept for `flush`, and this gives false. */
   recordStep(step: StepParams): Promise<boolean> {
+    noteLogged(this, step);
     return this.#backlog.record(step);
   }
 

@@ -102,6 +102,7 @@ export async function runSchema(tool: ToolParams): Promise<object> {
 
 function readDefinition(definition: object): ToolParams[] {
   const outer = definition as Record<string, unknown>;
+  if (outer.type === 'namespace') return (outer.tools as object[]).flatMap(readDefinition);
   const tool = [outer.function, outer.custom].find(isObject) ?? outer;
   const takesAnything = outer.type === 'function' || outer.type === 'custom' ? {} : undefined;
   const argsSchema = tool.inputSchema ?? tool.input_schema ?? tool.parameters ?? takesAnything;

@@ -21,12 +21,20 @@ export interface TurnOptions {
 /** A step that names no model is free. This name has no price, so a USD cap halts the run. */
 const UNKNOWN_MODEL = 'unknown';
 
-/** The run in which each response was logged. */
+/** The run in which each response was logged, by its usage object, which its copies share. */
 const logged = new WeakMap<object, string>();
+
+function identityOf(reply: LlmReply): object {
+  return [reply.usage, reply.usageMetadata].find(isObject) ?? reply;
+}
+
+export function noteLogged(run: AgentRun, { usage }: StepParams): void {
+  if (isObject(usage)) logged.set(usage, run.id);
+}
 
 export function logTurn(run: AgentRun, reply: LlmReply, fields: TurnFields): Promise<boolean> {
   const known: LlmReply = isObject(reply) ? reply : {};
-  logged.set(known, run.id);
+  logged.set(identityOf(known), run.id);
   const model = known.model || known.modelVersion;
   const usage = known.usage ?? known.usageMetadata;
   const isMeasured = isObject(usage) && Object.keys(usage).length > 0;
@@ -44,5 +52,5 @@ export async function logTurnOnce(run: AgentRun, reply: object | null | undefine
   if (!isObject(reply)) {
     throw new TypeError('pass the whole response, which has the usage, or `logTurns: false`');
   }
-  if (logged.get(reply) !== run.id) await logTurn(run, reply, {});
+  if (logged.get(identityOf(reply)) !== run.id) await logTurn(run, reply, {});
 }

@@ -27,7 +27,7 @@ async function turns(run: AgentRun) {
 const reserved = async (run: AgentRun) => (await admin.getAgentRun(run.id)).reserved;
 
 for (const [framework, loop] of Object.entries(LOOPS)) {
-  const isOnByDefault = framework.startsWith('OpenAI');
+  const isOnByDefault = !framework.startsWith('AI SDK');
   const logging = () => ({ ...recorder(), logTurns: true });
 
   describe(framework, () => {
@@ -82,6 +82,14 @@ test('a reply that settled a hold is not logged again', async () => {
   const answer = { model: 'test-model', usage: { input_tokens: 1000 }, output: [] };
   const reply = await run.withReservation({ costUsd: 0.5 }, () => answer);
   await guardOpenAIToolCalls(run, reply, recorder());
+  assert.deepEqual(await turns(run), [[1000, 0.002]]);
+});
+
+test('a reply that was logged by hand is not logged again', async () => {
+  const run = await startRun();
+  const reply = { model: 'test-model', usage: { input_tokens: 1000 }, content: [] };
+  await run.logStep({ type: 'llm_turn', model: reply.model, usage: reply.usage });
+  await guardAnthropicToolUses(run, reply, recorder());
   assert.deepEqual(await turns(run), [[1000, 0.002]]);
 });
 

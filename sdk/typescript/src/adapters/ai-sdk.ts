@@ -1,18 +1,11 @@
 // The Vercel AI SDK, versions 6 and 7. Wrapping `execute` is the one hook that both honour.
-import { setImmediate as nextTurn } from 'node:timers/promises';
-import {
-  type Answer,
-  clear,
-  type Clearance,
-  guardBatch,
-  type GuardOptions,
-  startStep,
-} from '../dispatch.js';
+import { type GuardOptions, startStep } from '../dispatch.js';
 import { toText } from '../json.js';
-import { type Outcome, withNote } from '../outcome.js';
-import type { ToolCall } from '../params.js';
+import { withNote } from '../outcome.js';
+import { kindOf, type ProviderToolOptions, requireListed } from '../provider-tools.js';
 import type { AgentRun } from '../run.js';
 import { revive } from '../tool-schemas.js';
+import { copyWith, type Gate, openGate } from './gate.js';
 
 interface CallOptions {
   toolCallId?: string;
@@ -25,82 +18,82 @@ interface ModelOutput {
 }
 
 interface Tool {
+  type?: string;
+  /** These three are on tools that a provider defines. */
+  id?: string;
+  args?: { environment?: { type?: string }; execution?: string };
+  isProviderExecuted?: boolean;
   inputSchema?: unknown;
   execute?: (input: unknown, options?: CallOptions) => unknown;
   toModelOutput?: (result: { toolCallId: string; output: unknown }) => unknown;
+  /** For a tool that calls others, the AI SDK runs what `bind` gives in place of the tool. */
+  experimental_toolCaller?: { bind?: (tools: object) => Tool };
 }
 
-/** Thrown in place of running a tool. The AI SDK gives the model its message as the result. */
-export class ToolRefusedError extends Error {
-  override readonly name = 'ToolRefusedError';
-  readonly outcome: Outcome;
-
-  constructor(outcome: Outcome) {
-    super(outcome.text, { cause: outcome.error });
-    this.outcome = outcome;
-  }
-}
+/** Marks `toolSearch()`, whose `execute` the AI SDK replaces with its own. */
+const TOOL_SEARCH = Symbol.for('vercel.ai.toolSearch');
 
 /** A condition for `stopWhen`. The AI SDK's loop goes on after a tool throws. */
 export function stopWhenHalted(run: AgentRun): () => boolean {
   return () => run.halted;
 }
 
-/** Gives tools whose `execute` guards and logs itself. One without `execute` is left as it is. */
+/** Gives tools whose `execute` guards and logs itself. Throws for one that cannot be guarded. */
 export function wrapAISDKTools<Tools extends Record<string, object>>(
   tools: Tools,
   run: AgentRun,
-  options: GuardOptions = {},
+  options: GuardOptions & ProviderToolOptions = {},
 ): Tools {
   if ('logTurns' in options && options.logTurns) {
     throw new TypeError('tools cannot see usage; give `logTurns(run)` to `wrapLanguageModel`');
   }
-  const guard = batchingGuard(run, options);
-  const wrapped = Object.entries<Tool>(tools).map(([name, tool]) => {
-    const authorize = async (args: unknown, abortSignal?: AbortSignal) => {
-      const signal = AbortSignal.any([abortSignal ?? [], options.signal ?? []].flat());
-      const call = { name, args };
-      const cleared = await clear(run, call, await guard(call), { ...options, signal });
-      if (cleared.status !== 'cleared') throw new ToolRefusedError(cleared);
-      return cleared;
-    };
-    return [name, wrapTool(tool, run, authorize, options.onEscalate === 'wait')];
-  });
+  const gate = openGate(run, options);
+
+  function wrap(name: string, tool: Tool): Tool {
+    if (runsElsewhere(tool)) {
+      requireListed(name, kindOf(tool.id ?? 'tool_search'), options);
+      return tool;
+    }
+    const caller = tool.experimental_toolCaller;
+    if (!tool.execute && !caller?.bind) {
+      throw new TypeError(
+        `\`${name}\` has no \`execute\` to guard; give it one, or leave it out of ` +
+          '`wrapAISDKTools` and pass its calls to `guardToolCalls`',
+      );
+    }
+    const bind = (callable: object) => wrap(name, caller!.bind!(callable));
+    return copyWith(tool, {
+      ...(tool.execute && guardedMembers(name, tool, run, gate, options.onEscalate === 'wait')),
+      ...(caller?.bind && { experimental_toolCaller: { ...caller, bind } }),
+    });
+  }
+
+  const wrapped = Object.entries<Tool>(tools).map(([name, tool]) => [name, wrap(name, tool)]);
   return Object.fromEntries(wrapped) as Tools;
 }
 
-/** Calls that start together, as a turn's do, share one request. */
-function batchingGuard(run: AgentRun, options: GuardOptions) {
-  let open: { calls: ToolCall[]; answers: Promise<Answer[]> } | undefined;
-  const send = async (calls: ToolCall[]) => {
-    await nextTurn();
-    open = undefined;
-    return guardBatch(run, calls, options);
-  };
-  return async (call: ToolCall): Promise<Answer> => {
-    if (!open) {
-      const calls: ToolCall[] = [];
-      open = { calls, answers: send(calls) };
-    }
-    const index = open.calls.push(call) - 1;
-    return (await open.answers)[index]!;
-  };
+function runsElsewhere(tool: Tool): boolean {
+  if (tool.type !== 'provider') return TOOL_SEARCH in tool;
+  // With these arguments OpenAI runs the tool itself, and `execute` is never called.
+  const { environment, execution = tool.id === 'openai.tool_search' && 'server' } = tool.args ?? {};
+  const isHosted = execution === 'server' || /^container/.test(environment?.type ?? '');
+  return isHosted || !tool.execute || tool.isProviderExecuted === true;
 }
 
-function wrapTool(
+function guardedMembers(
+  name: string,
   tool: Tool,
   run: AgentRun,
-  authorize: (input: unknown, signal?: AbortSignal) => Promise<Clearance>,
+  gate: Gate,
   mayBeEdited: boolean,
-): Tool {
+): Pick<Tool, 'execute' | 'toModelOutput'> {
   const { execute } = tool;
-  if (!execute) return tool;
   const editNotes = new Map<string | undefined, string | undefined>();
 
   async function* stream(input: unknown, options?: CallOptions) {
     // Some providers use the same call ids in every turn.
     editNotes.delete(options?.toolCallId);
-    const cleared = await authorize(input, options?.abortSignal);
+    const cleared = await gate({ name, args: input }, options?.abortSignal);
     const note = cleared.editNote;
     if (note) editNotes.set(options?.toolCallId, note);
     const finish = startStep(run, cleared);
@@ -133,7 +126,7 @@ function wrapTool(
 
   // The AI SDK looks for an iterable before it awaits, so the wrapper must be one from the start.
   const streams = Object.prototype.toString.call(execute) === '[object AsyncGeneratorFunction]';
-  return { ...tool, execute: streams ? stream : lastOutput, ...(mayBeEdited && { toModelOutput }) };
+  return { execute: streams ? stream : lastOutput, ...(mayBeEdited && { toModelOutput }) };
 }
 
 function isAsyncIterable(value: unknown): value is AsyncIterable<unknown> {

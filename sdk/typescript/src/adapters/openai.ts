@@ -1,36 +1,30 @@
-import { type DispatchOptions, guardToolCalls, type TurnReport } from '../dispatch.js';
+import { type DispatchOptions, runTurn, type TurnReport } from '../dispatch.js';
 import { isObject } from '../json.js';
-import type { ToolCall } from '../params.js';
 import type { AgentRun } from '../run.js';
 import { logTurnOnce, type TurnOptions } from '../turns.js';
-
-type ChatCall =
-  | { type?: 'function'; id: string; function: { name: string; arguments: string } }
-  | { type: 'custom'; id: string; custom: { name: string; input: string } };
-
-type ResponsesCall =
-  | { type: 'function_call'; call_id: string; name: string; arguments: string }
-  | { type: 'custom_tool_call'; call_id: string; name: string; input: string };
-
-export interface OpenAIToolMessage {
-  role: 'tool';
-  tool_call_id: string;
-  content: string;
-}
-
-export type OpenAIToolOutput =
-  | { type: 'function_call_output'; call_id: string; output: string }
-  | { type: 'custom_tool_call_output'; call_id: string; output: string };
+import {
+  type ChatCall,
+  type OpenAIToolMessage,
+  type OpenAIToolOutput,
+  readChatCall,
+  readItem,
+  readLegacyCall,
+  type Request,
+} from './openai-items.js';
 
 type Report<Result> = TurnReport & { toolResults: Result[] };
 
 type ChatCalls = readonly ChatCall[] | null | undefined;
-type Completion = { choices: readonly { message: { tool_calls?: ChatCalls } }[] };
+type Message = {
+  tool_calls?: ChatCalls;
+  function_call?: { name: string; arguments: string } | null;
+};
+type Completion = { choices: readonly { message: Message }[] };
 type Options = DispatchOptions & TurnOptions;
 /** Calls come without the usage of their turn. */
 type CallsOnly = DispatchOptions & { logTurns: false };
 
-/** Logs a completion, then guards, runs and logs its first choice's calls. Append `toolResults`. */
+/** Logs a completion, then guards, runs and logs its calls. Append `toolResults`. */
 export function guardOpenAIToolCalls(
   run: AgentRun,
   completion: Completion,
@@ -57,44 +51,40 @@ export async function guardOpenAIToolCalls(
   reply: Reply,
   options: Options,
 ): Promise<Report<OpenAIToolMessage | OpenAIToolOutput>> {
-  const items = itemsOf(reply);
   if (options.logTurns ?? true) await logTurnOnce(run, reply);
-  const calls = items.flatMap((item) => readCall(item as ChatCall | ResponsesCall) ?? []);
-  const dispatch = (name: string, args: unknown) => {
+  const requests = requestsOf(reply);
+  const dispatch: Options['dispatch'] = (name, args, origin) => {
     // The server passes any arguments of a tool that is not registered.
-    if (isObject(args)) return options.dispatch(name, args);
+    if (isObject(args)) return options.dispatch(name, args, origin);
     throw new Error('it has not run, as its arguments are not a JSON object; fix them and retry');
   };
-  const report = await guardToolCalls(run, calls, { ...options, dispatch });
-  const toolResults = report.outcomes.map(({ text }, index) => calls[index]!.answer(text));
+  const calls = requests.flatMap((request) => request.calls);
+  const report = await runTurn(run, calls, { ...options, dispatch });
+  const outcomes = [...report.outcomes];
+  const toolResults = requests.flatMap((one) => one.answer(outcomes.splice(0, one.calls.length)));
   return { ...report, toolResults };
 }
 
 type Reply = Completion | { output: readonly object[] } | readonly object[] | null | undefined;
 
-function itemsOf(reply: Reply): readonly object[] {
+function requestsOf(reply: Reply): Request[] {
   if (!reply) return [];
-  if ('choices' in reply) return reply.choices[0]?.message.tool_calls ?? [];
-  if ('output' in reply) return reply.output;
-  if (Array.isArray(reply)) return reply as object[];
+  if ('choices' in reply) {
+    const [first = [], ...others] = reply.choices.map(({ message }) => requestsOfMessage(message));
+    if (others.every((requests) => requests.length === 0)) return first;
+    throw new TypeError(
+      'a choice after the first has tool calls, so no tool has run; ' +
+        'pass `{ ...completion, choices: [chosen] }`',
+    );
+  }
+  const items = 'output' in reply ? reply.output : reply;
+  if (Array.isArray(items)) return items.flatMap((item: object) => readItem(item) ?? []);
   throw new TypeError('pass a chat completion or a response of the Responses API');
 }
 
-interface Answerable extends ToolCall {
-  answer(text: string): OpenAIToolMessage | OpenAIToolOutput;
-}
-
-/** Arguments go to the server as the model wrote them, so no digit or duplicate key is lost. */
-function readCall(item: ChatCall | ResponsesCall): Answerable | undefined {
-  if (item.type === 'function_call' || item.type === 'custom_tool_call') {
-    const { type, name, call_id } = item;
-    const args = type === 'function_call' ? item.arguments || {} : { input: item.input };
-    return { name, args, answer: (output) => ({ type: `${type}_output`, call_id, output }) };
-  }
-  const answer = (content: string) => ({ role: 'tool' as const, tool_call_id: item.id, content });
-  if (item.type === 'custom') {
-    return { name: item.custom.name, args: { input: item.custom.input }, answer };
-  }
-  if (!('function' in item)) return undefined;
-  return { name: item.function.name, args: item.function.arguments || {}, answer };
+function requestsOfMessage(message: Message | undefined): Request[] {
+  if (!message) throw new TypeError("pass a stream's final completion, not a chunk of it");
+  // Some servers repeat the first of `tool_calls` in `function_call`.
+  if (message.tool_calls?.length) return message.tool_calls.map(readChatCall);
+  return message.function_call ? [readLegacyCall(message.function_call)] : [];
 }

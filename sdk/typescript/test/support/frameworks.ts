@@ -57,7 +57,7 @@ function usageIn(format: 'anthropic' | 'chat' | 'responses', { name: model, coun
   return { model, usage: { ...inputs, ...outputs } };
 }
 
-function scriptedFetch<Request>(each: object, ...replies: object[]) {
+export function scriptedFetch<Request>(each: object, ...replies: object[]) {
   const requests: Request[] = [];
   const fetch = async (_url: unknown, init?: RequestInit) =>
     Response.json({ ...each, ...replies[requests.push(JSON.parse(init!.body as string)) - 1] });
