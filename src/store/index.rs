@@ -22,6 +22,7 @@ pub(super) const BLOCK: u64 = WORDS as u64 * 64;
 
 /// Numbers are the ordinals of projects, agents and runs.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[cfg_attr(test, derive(Deserialize))]
 pub(super) enum Tag {
     RunOfProject(u64),
     RunOfAgent(u64),

@@ -13,6 +13,8 @@ mod extractions;
 mod fold;
 mod format1;
 mod index;
+#[cfg(test)]
+mod layout;
 mod open;
 pub(crate) mod pace;
 mod pages;

@@ -5,6 +5,8 @@
 
 mod layout;
 mod migration;
+#[cfg(test)]
+mod tests;
 
 use redb::ReadableTable;
 use serde::de::DeserializeOwned;

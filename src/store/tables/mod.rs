@@ -51,6 +51,11 @@ macro_rules! tables {
         /// By number. Numbers are stored and names are not, so new tables go at the end.
         pub(super) const ALL: &[Entry] =
             &[$((stringify!($name), |row| codec::decode::<$row>(row).map(drop))),*];
+
+        #[cfg(test)]
+        pub(super) fn trace(tracer: &mut super::layout::Tracer) -> Vec<(String, super::layout::Words)> {
+            vec![$((stringify!($name).into(), tracer.trace::<$row>())),*]
+        }
     };
 }
 
