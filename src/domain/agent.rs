@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Error;
+use super::access::Role;
 use super::budget::{Budget, BudgetEdit, HaltReason};
 use super::bundle::Bundle;
 use super::execution::Terms;
@@ -14,6 +15,7 @@ use super::guard::Setting;
 use super::id::{AgentId, KeyId, ProjectId};
 use super::json::Json;
 use super::money::Money;
+use super::redaction::redacted_url;
 use super::schema::Schema;
 use super::spending::SharedBudget;
 use super::time::Timestamp;
@@ -134,6 +136,8 @@ pub struct Edit {
     /// The version that it was made from, or 0 for an agent that is new or deleted. It changes no
     /// other.
     pub if_version: Option<u64>,
+    /// The `version` in a config that was read and sent back. Only a current copy revives.
+    pub copied_from: Option<u64>,
 }
 
 impl Edit {
@@ -141,9 +145,8 @@ impl Edit {
         Self { kill_switch: Some(on), ..Self::default() }
     }
 
-    /// Makes this a replacement of the whole config: what it leaves out is cleared. The kill
-    /// switch and the secret are exempt, so that a restarting worker cannot revive its agent,
-    /// and so is all that belongs to executions.
+    /// Makes this a replacement of the whole config: what it leaves out is cleared, except the kill
+    /// switch, the secret and all that belongs to executions.
     pub fn replacing(mut self) -> Self {
         self.description.get_or_insert_default();
         self.max_steps.get_or_insert_default();
@@ -221,12 +224,28 @@ impl AgentConfig {
         Self { agent, tools: Arc::default() }
     }
 
+    /// Only an admin reads its URLs whole.
+    pub fn shown_to(mut self, role: Role) -> Self {
+        if role != Role::Admin {
+            let Settings { webhook_url, endpoint, .. } = &mut self.agent.settings;
+            for url in webhook_url.iter_mut().chain(endpoint.as_mut().map(|own| &mut own.url)) {
+                *url = redacted_url(url);
+            }
+        }
+        self
+    }
+
     /// The next version, or `None` if the edit changes nothing.
     pub fn edited(&self, mut edit: Edit, by: KeyId, now: Timestamp) -> Result<Option<Self>, Error> {
         let expected = edit.if_version.take();
+        let is_stale = edit.copied_from.take().is_some_and(|version| version != self.agent.version);
+        // Whatever deploys an agent says that it is not deleted, and may not know of the kill.
+        let is_deployment = edit.deleted == Some(false);
+        if is_stale || is_deployment {
+            edit.kill_switch.take_if(|on| !*on);
+        }
         // A deleted agent may still have runs, so its kill switch keeps working.
-        let revives = edit.deleted == Some(false);
-        if self.agent.settings.deleted && !revives && edit != Edit::kill_switch(true) {
+        if self.agent.settings.deleted && !is_deployment && edit != Edit::kill_switch(true) {
             return Err(Error::not_found("agent", &self.agent.settings.name));
         }
         let new_tools = edit.tools.take().filter(|tools| *tools != self.tools);

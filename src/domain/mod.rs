@@ -21,6 +21,7 @@ pub mod json;
 pub mod money;
 pub mod prices;
 pub mod record;
+pub mod redaction;
 pub mod replay;
 pub mod run;
 pub mod schema;

@@ -1,26 +1,25 @@
-//! Signed POSTs to addresses that users chose.
+//! POSTs to addresses that users chose.
 
 use std::error::Error;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use hmac::{Hmac, KeyInit, Mac};
 use reqwest::{Client, ClientBuilder, Url};
-use sha2::Sha256;
 
 use super::address::Resolver;
+use crate::domain::redaction::redacted_host;
 
 /// Shorter than receivers keep theirs, so that a call is not sent down one that is closing.
 const IDLE_CONNECTION_LIFE: Duration = Duration::from_millis(1500);
 
-pub struct Caller {
+pub struct Poster {
     timeout: Duration,
     plain: OnceLock<reqwest::Result<Client>>,
     /// Made when first needed: loading the root certificates takes time and memory.
     secure: OnceLock<reqwest::Result<Client>>,
 }
 
-impl Caller {
+impl Poster {
     pub fn new(timeout: Duration) -> Self {
         Self { timeout, plain: OnceLock::new(), secure: OnceLock::new() }
     }
@@ -34,11 +33,15 @@ impl Caller {
     ) -> Result<u16, String> {
         let client = if url.scheme() == "http" { &self.plain } else { &self.secure };
         let client = client.get_or_init(|| self.build(&url)).as_ref().map_err(|e| root_cause(e))?;
-        let request = client.post(url).header("Content-Type", "application/json").body(body);
+        let request =
+            client.post(url.clone()).header("Content-Type", "application/json").body(body);
         let request =
             headers.into_iter().fold(request, |all, (name, value)| all.header(name, value));
-        // A URL can hold a secret, so it stays out of the error.
-        let response = request.send().await.map_err(|error| root_cause(&error.without_url()))?;
+        // A URL can hold a secret, and any key may read the error. A TLS error names the host.
+        let response = request.send().await.map_err(|error| {
+            let host = url.host_str().unwrap_or_default();
+            root_cause(&error.without_url()).replace(host, &redacted_host(&url))
+        })?;
         Ok(response.status().as_u16())
     }
 
@@ -63,9 +66,4 @@ pub fn builder_for(url: &Url) -> ClientBuilder {
 
 pub fn root_cause(error: &(dyn Error + 'static)) -> String {
     std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
-}
-
-pub fn signature(secret: &str, body: &[u8]) -> String {
-    let mac = Hmac::<Sha256>::new_from_slice(secret.as_bytes()).expect("HMAC takes any key");
-    format!("sha256={}", hex::encode(mac.chain_update(body).finalize().into_bytes()))
 }

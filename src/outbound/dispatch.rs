@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 
 use super::address::parse_url;
-use super::client::{Caller, signature};
+use super::client::Poster;
 use super::lanes;
+use super::signing::{body_signature, standard_headers};
 use crate::domain::execution::Attempted;
 use crate::engine::{Claim, Engine, Outgoing};
 
@@ -15,13 +16,13 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 pub struct Dispatcher {
     engine: Engine,
-    caller: Caller,
+    poster: Poster,
     in_flight_per_agent: usize,
 }
 
 impl Dispatcher {
     pub fn new(engine: Engine, timeout: Duration, in_flight_per_agent: usize) -> Self {
-        Self { engine, caller: Caller::new(timeout), in_flight_per_agent }
+        Self { engine, poster: Poster::new(timeout), in_flight_per_agent }
     }
 
     pub async fn run(self) {
@@ -77,10 +78,14 @@ impl Dispatcher {
             "lease_timeout_seconds": seconds,
         });
         let body = body.to_string().into_bytes();
-        let headers = [
+        let own = [
             ("Rebuno-Execution-Id", claim.execution.to_string()),
-            ("Rebuno-Signature", signature(&endpoint.secret.0, &body)),
+            ("Rebuno-Signature", body_signature(&endpoint.secret, &body)),
         ];
-        self.caller.post_json(parse_url(&endpoint.url)?, headers, body).await
+        // Each attempt has a lease of its own, so a receiver must not drop it as a repeat.
+        let id = format!("{}-{}", claim.lease.dispatch, claim.lease.attempt);
+        let headers =
+            standard_headers(id, self.engine.now(), Some(&endpoint.secret), &body).chain(own);
+        self.poster.post_json(parse_url(&endpoint.url)?, headers, body).await
     }
 }

@@ -6,4 +6,5 @@ pub mod dispatch;
 pub mod extractor;
 mod lanes;
 pub mod providers;
+mod signing;
 pub mod webhooks;

@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::address::parse_url;
-use super::client::{Caller, signature};
+use super::client::Poster;
 use super::lanes;
+use super::signing::{body_signature, standard_headers};
 use crate::domain;
 use crate::domain::agent::Secret;
 use crate::domain::delivery::{Delivery, DeliveryStatus, Outcome, Topic};
@@ -17,7 +18,7 @@ const IN_FLIGHT_PER_RECEIVER: usize = 8;
 
 pub struct Sender {
     engine: Engine,
-    caller: Caller,
+    poster: Poster,
     bodies: Bodies,
     /// Where people reach the dashboard.
     public_url: String,
@@ -30,7 +31,7 @@ pub struct Bodies {
     pub extraction: fn(&Extraction) -> Vec<u8>,
 }
 
-struct Letter {
+struct Message {
     url: Option<String>,
     secret: Option<Secret>,
     body: Vec<u8>,
@@ -38,7 +39,7 @@ struct Letter {
 
 impl Sender {
     pub fn new(engine: Engine, timeout: Duration, bodies: Bodies, public_url: String) -> Arc<Self> {
-        Arc::new(Self { engine, caller: Caller::new(timeout), bodies, public_url })
+        Arc::new(Self { engine, poster: Poster::new(timeout), bodies, public_url })
     }
 
     pub async fn run(self: Arc<Self>) {
@@ -60,18 +61,18 @@ impl Sender {
         status: Status,
         body: Vec<u8>,
     ) -> engine::Result<Outcome> {
-        let (sender, letter) =
-            (self.clone(), Letter { url: Some(to.url), secret: to.secret, body });
+        let (sender, message) =
+            (self.clone(), Message { url: Some(to.url), secret: to.secret, body });
         let id = uuid::Builder::from_random_bytes(fastrand::u128(..).to_le_bytes()).into_uuid();
         self.engine
-            .detach(async move { sender.post(letter, status.event(), id.to_string()).await })
+            .detach(async move { sender.post(message, status.event(), id.to_string()).await })
             .await
     }
 
     async fn attempt(self: Arc<Self>, delivery: Delivery) {
         let (id, event) = (delivery.id, delivery.topic.name());
-        let outcome = match self.letter(&delivery).await {
-            Ok(letter) => self.post(letter, event, id.to_string()).await,
+        let outcome = match self.message(&delivery).await {
+            Ok(message) => self.post(message, event, id.to_string()).await,
             Err(engine::Error::Refused(domain::Error::NotFound { noun, .. })) => {
                 Outcome::Abandoned(format!("the {noun} has been erased"))
             }
@@ -82,7 +83,7 @@ impl Sender {
         }
     }
 
-    async fn letter(&self, delivery: &Delivery) -> engine::Result<Letter> {
+    async fn message(&self, delivery: &Delivery) -> engine::Result<Message> {
         match delivery.topic {
             Topic::ExtractionEnded { webhook, extraction, .. } => {
                 let (to, ended) = self
@@ -91,25 +92,32 @@ impl Sender {
                     .await?;
                 let WebhookSettings { url, secret, is_active, .. } = to.settings;
                 let body = (self.bodies.extraction)(&ended);
-                Ok(Letter { url: is_active.then_some(url), secret, body })
+                Ok(Message { url: is_active.then_some(url), secret, body })
             }
             Topic::ApprovalRequested(of) | Topic::ApprovalResolved(of) => {
                 let announcement = self.engine.announcement(delivery.topic, of).await?;
                 let body = (self.bodies.approval)(&announcement, &self.public_url);
                 let to = announcement.agent.settings;
-                Ok(Letter { url: to.webhook_url, secret: to.webhook_secret, body })
+                Ok(Message { url: to.webhook_url, secret: to.webhook_secret, body })
             }
         }
     }
 
-    async fn post(&self, Letter { url, secret, body }: Letter, event: &str, id: String) -> Outcome {
+    async fn post(
+        &self,
+        Message { url, secret, body }: Message,
+        event: &str,
+        id: String,
+    ) -> Outcome {
         let url = match url.as_deref().ok_or("has been removed".into()).and_then(parse_url) {
             Ok(url) => url,
             Err(why) => return Outcome::Abandoned(format!("the URL {why}")),
         };
-        let signed = secret.map(|secret| ("X-Reliant-Signature", signature(&secret.0, &body)));
-        let headers = [("X-Reliant-Event", event.into()), ("X-Reliant-Delivery", id)];
-        let answer = self.caller.post_json(url, headers.into_iter().chain(signed), body).await;
+        let secret = secret.as_ref();
+        let signed = secret.map(|secret| ("X-Reliant-Signature", body_signature(secret, &body)));
+        let own = [("X-Reliant-Event", event.into()), ("X-Reliant-Delivery", id.clone())];
+        let headers = standard_headers(id, self.engine.now(), secret, &body).chain(own);
+        let answer = self.poster.post_json(url, headers.chain(signed), body).await;
         answer.map_or_else(Outcome::Unreachable, Outcome::Answered)
     }
 }

@@ -72,7 +72,38 @@ fn posting_a_known_name_replaces_all_but_the_kill_switch_and_the_secret() {
         .ok()
         .has(json!({"kill_switch": true, "has_webhook_secret": true}));
     server.post("/agent-runs", json!({"agent": "support"})).refused(423, "kill_switch");
-    server.post("/agents", json!({"name": "support", "kill_switch": false})).ok();
+}
+
+#[test]
+fn no_redeployment_revives_a_killed_agent() {
+    let server = Server::new();
+    let seed = json!({"name": "support", "kill_switch": false, "max_steps": 9});
+    let copy = server.agent(seed.clone());
+    server.edit(json!({"kill_switch": true})).lacks("warnings");
+    let is_killed =
+        || server.post("/agent-runs", json!({"agent": "support"})).refused(423, "kill_switch");
+    let stays_killed = |answer: Reply| {
+        answer.ok().has(json!({"kill_switch": true}))["warnings"][0].mentions("stays killed");
+        is_killed();
+    };
+    let first = server.get("/agents/support/versions").ok()["versions"][1]["config"].take();
+    for body in [&seed, &copy, &first, &json!({"name": "support"})] {
+        stays_killed(server.post("/agents", body));
+    }
+    stays_killed(server.put("/agents/support", &first));
+    stays_killed(server.patch("/agents/support", &copy));
+    server.get("/agents/support").ok().has(json!({"max_steps": 9}));
+
+    server.delete("/agents/support").ok();
+    stays_killed(server.post("/agents", &seed));
+    server.delete("/agents/support").ok();
+    let endpoint = json!({"id": "support", "webhook_url": "http://localhost/", "secret": "s"});
+    server.post("/v0/agents", endpoint).created();
+    is_killed();
+
+    let current = server.get("/agents/support").ok();
+    let revived = server.put("/agents/support", merged(current, json!({"kill_switch": false})));
+    revived.ok().lacks("warnings");
     server.run();
 }
 

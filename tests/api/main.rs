@@ -34,6 +34,7 @@ mod reservations;
 mod rules;
 mod runs;
 mod schemas;
+mod secrets;
 mod shadow;
 mod shared_budgets;
 mod stream;

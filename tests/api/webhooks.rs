@@ -53,6 +53,27 @@ fn an_escalation_sends_a_signed_webhook() {
 }
 
 #[test]
+fn the_standard_signature_covers_the_id_the_time_and_the_body() {
+    let (receiver, server) = (Receiver::accepting(), Server::new());
+    let run = server.run_of(hooked(&receiver));
+    let secrets = ["whsec_c2l4dGVlbiBieXRlIGtleQ==", "whsec_not base64", "c2VjcmV0", "pässword"];
+    for (index, secret) in secrets.into_iter().enumerate() {
+        server.edit(json!({"webhook_secret": secret}));
+        run.escalates(REFUND, refund(index));
+        let hook = receiver.wait_for(index + 1).remove(index);
+        assert!(hook.is_signed_with(secret), "{secret}");
+
+        let later = (hook.headers["webhook-timestamp"].parse::<u64>().unwrap() + 1).to_string();
+        for (name, value) in [("webhook-id", "another".into()), ("webhook-timestamp", later)] {
+            let mut replayed = hook.clone();
+            replayed.headers.insert(name.into(), value);
+            assert!(!replayed.passes_standard_webhooks(secret), "{name}");
+        }
+        assert!(!Hook { body: "{}".into(), ..hook }.passes_standard_webhooks(secret));
+    }
+}
+
+#[test]
 fn the_secret_outlasts_an_upsert_and_without_one_nothing_is_signed() {
     let (receiver, server) = (Receiver::accepting(), Server::new());
     let run = server.run_of(hooked(&receiver));
@@ -65,6 +86,7 @@ fn the_secret_outlasts_an_upsert_and_without_one_nothing_is_signed() {
     run.escalates(REFUND, refund(2));
     let hooks = receiver.wait_for(2);
     assert!(!hooks[1].headers.contains_key("x-reliant-signature"));
+    assert!(!hooks[1].headers.contains_key("webhook-signature"));
     assert_ne!(hooks[0].delivery(), hooks[1].delivery());
 }
 

@@ -55,7 +55,9 @@ fn a_dry_run_shows_what_would_change_and_saves_nothing() {
 fn applying_leaves_a_killed_agent_killed_and_shows_no_secret() {
     let server = Server::new();
     apply(&server, SUPPORT, "").ok();
+    let saved = server.get("/agents/support").text;
     server.cli("agents kill support").ok();
+    apply(&server, &saved, "--json").ok().shows("stays killed").shows("unchanged");
     server.cli("agents list").ok().shows("support killed 2");
     for secret in ["hunter2", "hunter3"] {
         let printed = apply(&server, &format!("{SUPPORT}webhook_secret: {secret}"), "").ok();

@@ -11,6 +11,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use parking_lot::Mutex;
 use serde_json::Value;
 use sha2::Sha256;
+use standardwebhooks::Webhook;
 
 use super::eventually;
 
@@ -49,6 +50,15 @@ impl Hook {
         mac.update(self.body.as_bytes());
         let signature = format!("sha256={}", hex::encode(mac.finalize().into_bytes()));
         self.headers.get("x-reliant-signature") == Some(&signature)
+            && self.headers["webhook-id"] == self.delivery()
+            && self.passes_standard_webhooks(secret)
+    }
+
+    /// As the published library judges it.
+    pub fn passes_standard_webhooks(&self, secret: &str) -> bool {
+        let decoded = secret.starts_with("whsec_").then(|| Webhook::new(secret).ok()).flatten();
+        let verifier = decoded.unwrap_or_else(|| Webhook::from_bytes(secret.into()).unwrap());
+        verifier.verify(self.body.as_bytes(), &(&self.headers).try_into().unwrap()).is_ok()
     }
 
     fn read(connection: &TcpStream) -> io::Result<Self> {

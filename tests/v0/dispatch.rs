@@ -20,6 +20,7 @@ fn the_webhook_is_signed_and_carries_the_lease() {
     assert_eq!(headers["content-type"], "application/json");
     assert_eq!(headers["rebuno-execution-id"], attempt.id);
     assert_eq!(headers["rebuno-signature"], format!("sha256={}", mac(SECRET, body)));
+    assert!(attempt.hook.passes_standard_webhooks(SECRET));
     attempt.hook.json().is(json!({
         "execution_id": attempt.id, "dispatch_id": attempt.dispatch, "dispatch_attempt": 1,
         "lease_timeout_seconds": 120,

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 use super::config::{Config, LogFormat, LogLevel};
@@ -91,8 +91,11 @@ fn start_logging(config: &Config) {
         LogLevel::Debug => Level::DEBUG,
     };
     // Libraries log URLs at their lower levels, and a URL can hold a key.
-    let filter =
-        Targets::new().with_target("checkrein", level).with_default(level.min(Level::WARN));
+    let filter = Targets::new()
+        .with_target("checkrein", level)
+        // It reports each stream that we cut on purpose. Our own failures are logged at their source.
+        .with_target("actix_http::h1::dispatcher", LevelFilter::OFF)
+        .with_default(level.min(Level::WARN));
     let lines =
         tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
     let logs = tracing_subscriber::registry().with(filter);

@@ -11,7 +11,6 @@ use crate::domain::agent::{AgentConfig, Edit};
 use crate::domain::guard::Toolbox;
 use crate::domain::id::{AgentId, Id, KeyId};
 use crate::domain::record::{Change, Idempotency};
-use crate::domain::run::Run;
 use crate::domain::tool::Tool;
 use crate::domain::tool_patch::{ToolPatch, patch};
 use crate::engine::admission::{Lane, Ticket};
@@ -19,11 +18,14 @@ use crate::engine::agent::{AgentActor, AgentHandle, Published};
 use crate::engine::mailbox::Reply;
 use crate::engine::{Engine, Listing, Result, Window};
 
+pub const STILL_KILLED: &str = "the agent stays killed: to turn its kill switch off, send a PATCH \
+    with only `kill_switch: false`, or run `checkrein agents revive`";
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SavedAgent {
     pub config: AgentConfig,
     pub created: bool,
-    /// About the schemas that this request gave.
+    /// About what this request gave.
     pub warnings: Vec<String>,
 }
 
@@ -47,7 +49,8 @@ impl Engine {
         self.upsert_agent(caller, name, edit.replacing(), idempotency).await
     }
 
-    /// Creates or undeletes the agent called `name`, and changes only what `edit` gives.
+    /// Creates or undeletes the agent called `name`, and changes only what `edit` gives. It never
+    /// turns the kill switch off.
     pub async fn upsert_agent(
         &self,
         caller: May<Administer>,
@@ -153,7 +156,7 @@ impl Engine {
     ) -> Result<AgentConfig> {
         let published = self.core.directory.find_agent(caller.project, agent)?.published();
         self.core.log.wait(published.seq).await?;
-        Ok(published.config.clone())
+        Ok(published.config.clone().shown_to(caller.role))
     }
 
     /// Newest first.
@@ -163,12 +166,12 @@ impl Engine {
         self.core.log.wait(all.iter().map(|published| published.seq).max().unwrap_or(0)).await?;
         all.retain(|published| !published.config.agent.settings.deleted);
         all.sort_by_key(|published| Reverse(published.config.agent.id.ordinal()));
-        Ok(all.iter().map(|published| published.config.clone()).collect())
+        Ok(all.iter().map(|published| published.config.clone().shown_to(caller.role)).collect())
     }
 
-    /// The present name of a run's agent.
-    pub fn agent_name(&self, run: &Run) -> String {
-        let agent = self.core.directory.agent(run.agent);
+    /// Its present name. The id must come from something that the caller has been given.
+    pub fn agent_name(&self, id: AgentId) -> String {
+        let agent = self.core.directory.agent(id);
         agent.map(|agent| agent.published().config.agent.settings.name.clone()).unwrap_or_default()
     }
 
@@ -182,7 +185,7 @@ impl Engine {
         let id: AgentId = self.agent_even_if_deleted(caller, agent).await?.agent.id;
         self.list(
             move |view| view.agent_versions(id, window),
-            move |view, version| view.agent_version(id, version).map(Some),
+            move |view, version| Ok(Some(view.agent_version(id, version)?.shown_to(caller.role))),
         )
         .await
     }
@@ -251,9 +254,14 @@ impl AgentActor {
             return Ok(first);
         }
         let (current, now) = (self.published.load_full(), engine.now());
-        let warnings =
+        let mut warnings =
             toolbox.as_ref().map(|toolbox| toolbox.warnings().to_vec()).unwrap_or_default();
-        let Some(config) = current.config.edited(edit, by, now)? else {
+        let expects_to_run = edit.kill_switch.map_or(edit.deleted == Some(false), |on| !on);
+        let edited = current.config.edited(edit, by, now)?;
+        if expects_to_run && edited.as_ref().unwrap_or(&current.config).agent.settings.kill_switch {
+            warnings.push(STILL_KILLED.into());
+        }
+        let Some(config) = edited else {
             return Ok(SavedAgent { config: current.config.clone(), created: false, warnings });
         };
         let saved =

@@ -24,7 +24,7 @@ mod trace;
 mod webhooks;
 
 pub use access::NewKey;
-pub use agents::SavedAgent;
+pub use agents::{STILL_KILLED, SavedAgent};
 pub use batch::{BatchAnswer, BatchItem};
 pub use executions::{Claim, Outgoing, Signer, StepChoice, Viewer};
 pub(super) use executions::{Turns, stored_steps};

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::domain::access::{May, Read};
 use crate::domain::approval::ApprovalStatus;
-use crate::domain::id::{AgentId, ApprovalId, KeyId};
+use crate::domain::id::{ApprovalId, KeyId};
 use crate::domain::time::Timestamp;
 use crate::engine::admission::Lane;
 use crate::engine::{Engine, Result};
@@ -54,11 +54,5 @@ impl Engine {
             Ok(wanted.map(|key| (key.id, key.name.clone())).collect())
         });
         names.await
-    }
-
-    pub fn name_of_agent(&self, caller: May<Read>, id: AgentId) -> Option<String> {
-        let published = self.core.directory.agent(id).ok()?.published();
-        let agent = &published.config.agent;
-        (agent.project == caller.project).then(|| agent.settings.name.clone())
     }
 }

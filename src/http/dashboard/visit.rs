@@ -116,7 +116,7 @@ impl Visit {
     }
 
     pub fn agent_name(&self, id: AgentId) -> String {
-        self.engine.name_of_agent(self.caller, id).unwrap_or_default()
+        self.engine.agent_name(id)
     }
 
     /// This page with one parameter changed, or removed if `value` is empty, and from its start.

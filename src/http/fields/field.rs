@@ -7,6 +7,7 @@ use super::{Fields, Parsed, Shape};
 use crate::domain::agent::Secret;
 use crate::domain::json::{Json, JsonStr, Number, shorten, string_lossy};
 use crate::domain::money::Money;
+use crate::domain::redaction::is_redacted;
 use crate::http::ApiError;
 use crate::outbound::address::parse_url;
 
@@ -78,6 +79,9 @@ impl<'a> Field<'a> {
     pub fn url(self) -> Parsed<Option<String>> {
         let url = self.text()?;
         url.as_deref().map(parse_url).transpose().map_err(|problem| self.invalid(problem))?;
+        if url.as_deref().is_some_and(is_redacted) {
+            return Err(self.invalid("is redacted; read it with an admin key, or leave it out"));
+        }
         Ok(url)
     }
 

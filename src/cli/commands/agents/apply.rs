@@ -9,6 +9,7 @@ use super::file::{self, Wanted};
 use crate::cli::client::{Object, Raw, array};
 use crate::cli::commands::Context;
 use crate::cli::{Exit, Outcome, files, terminal};
+use crate::engine::STILL_KILLED;
 
 #[derive(Args)]
 pub struct Apply {
@@ -25,12 +26,16 @@ pub struct Apply {
 impl Apply {
     pub async fn run(self, context: &Context) -> Outcome {
         let (saves, mut results, mut differing) = (!self.dry_run && !self.check, Vec::new(), 0);
-        for wanted in file::agents(&self.file, &files::documents(&self.file)?)? {
+        for mut wanted in file::agents(&self.file, &files::documents(&self.file)?)? {
             let current = match context.api.get(&["agents", &wanted.name]).send().await {
                 Err(problem) if problem.is("not_found") => None,
                 // A name that is another agent's id finds that agent.
                 found => Some(found?).filter(|agent| Raw::of(agent).get("name").is(&wanted.name)),
             };
+            let is_killed = |agent| Raw::of(agent).get("kill_switch").is_true();
+            if current.as_ref().is_some_and(is_killed) && !is_killed(&wanted.view) {
+                wanted.warnings.push(STILL_KILLED.into());
+            }
             let (config, view) = (Raw::of(&wanted.config), Raw::of(&wanted.view));
             let changes = changes::of_agent(current.as_ref().map(Raw::of), view, config);
             // No one can read a secret back, so one that is given is always sent.
@@ -43,6 +48,10 @@ impl Apply {
                 let expected = config.get("if_version").or(&seen.unwrap_or(0).to_string());
                 let body = Object::replacing(config, "if_version", expected);
                 let saved = context.api.post(&["agents"]).body(body).send().await?;
+                // It may have been killed and then deleted.
+                if current.is_none() && is_killed(&saved) && !is_killed(&wanted.view) {
+                    wanted.warnings.push(STILL_KILLED.into());
+                }
                 is_changed |= seen != version(&saved);
             }
             let action = match (&current, is_changed) {

@@ -5,12 +5,10 @@ use std::fmt;
 
 use crate::cli::client::{Object, Raw};
 use crate::domain::json::same_value;
+use crate::domain::redaction::redacted_url;
 
 /// The server's to set.
 const BOOKKEEPING: [&str; 5] = ["id", "name", "version", "created_at", "updated_at"];
-/// Each is shown under its first name, and kept unless the file gives the second.
-const KEPT_IF_OMITTED: [(&str, &str); 2] =
-    [("kill_switch", "kill_switch"), ("has_webhook_secret", "webhook_secret")];
 /// The lists whose items go by their names.
 const NAMED: [&str; 2] = ["tools", "shadow_tools"];
 
@@ -22,9 +20,15 @@ pub struct Change<'a> {
 
 /// `wanted` is what the server would show for the file's `config`.
 pub fn of_agent<'a>(current: Option<Raw<'a>>, wanted: Raw<'a>, config: Raw) -> Vec<Change<'a>> {
-    let is_kept = |name: &str| {
-        let omits = |field| config.get(field).present().is_none();
-        KEPT_IF_OMITTED.iter().any(|(shown, field)| *shown == name && omits(field))
+    let is_kept = |name: &str| match name {
+        // A file can turn it on, but not off.
+        "kill_switch" => !config.get(name).is_true(),
+        "has_webhook_secret" => config.get("webhook_secret").present().is_none(),
+        // A key that is not an admin's can compare only this much.
+        "approval_webhook_url" => {
+            current.is_some_and(|agent| agent.get(name).is(&redacted_url(&config.get(name).text())))
+        }
+        _ => false,
     };
     let mut changes = Vec::new();
     for (name, before, after) in pair(current.map(members), Some(members(wanted))) {

@@ -49,11 +49,15 @@ fields! {
         tools: optional(|| {
             kind::list(kind::titled("NewTool", TOOL.schema_requiring(&["args_schema"])))
         }),
+        version: optional(|| {
+            let meaning = "As it was read. A copy of another version leaves the kill switch on.";
+            kind::described(kind::count(), meaning)
+        }),
         if_version: optional(|| {
             let meaning = "409 unless the agent is at this version; 0 is no agent.";
             kind::described(kind::count(), meaning)
         }),
-    }.ignoring(&["id", "version", "created_at", "updated_at", "has_webhook_secret", "warnings"]);
+    }.ignoring(&["id", "created_at", "updated_at", "has_webhook_secret", "warnings"]);
 }
 
 const ACTIONS: [Option<Action>; 3] = [None, Some(Action::Block), Some(Action::Escalate)];
@@ -94,6 +98,7 @@ fn read_edit(given: AgentFields<Field>, limits: Limits) -> Result<Edit, ApiError
             .change(|tools| read_tools(tools, limits))?
             .map(Option::unwrap_or_default),
         if_version: given.if_version.count()?,
+        copied_from: given.version.count()?,
         ..read_guard_settings(GuardSettings { timezone, unknown_tools, max_repeats })?
     })
 }

@@ -129,7 +129,7 @@ impl<'a> ExecutionView<'a> {
         let (execution, payloads) = (run.execution.as_deref(), labels.payloads.as_deref());
         Self {
             id: run.id,
-            agent_id: engine.agent_name(run),
+            agent_id: engine.agent_name(run.agent),
             input: payloads.and_then(|payloads| payloads.input.as_ref()),
             status: execution.map_or(run.status.name(), |own| ExecutionStatus::of(run, own).name()),
             output: payloads.and_then(|payloads| payloads.output.as_ref()),
