@@ -1,6 +1,7 @@
 """Budgets, a kill switch, guarded tool calls and approvals for AI agents."""
 
 from ._dispatch import Dispatch, GuardOptions
+from ._record import Event
 from .client import AsyncCheckrein, Checkrein, Resumed
 from .config import Policy
 from .decorator import guarded
@@ -30,6 +31,7 @@ __all__ = [
     "Checkrein",
     "CheckreinError",
     "Dispatch",
+    "Event",
     "GuardOptions",
     "NotJson",
     "Outcome",

@@ -10,8 +10,8 @@ from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
+from ._record import Record
 from .errors import NotJson
-from .records import Record
 
 
 def _convert(value: Any) -> Any:

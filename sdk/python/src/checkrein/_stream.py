@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from ._api import Link, route
+from ._record import Event
 from .errors import ApiError, StreamClosed, Unavailable
-from .records import Event
 
 
 def events(link: Link, agent_id: str | None) -> Generator[Event]:

@@ -15,6 +15,7 @@ from ._api import DEFAULT_URL, SLOW_SECONDS, Api, Link, read_any, route
 from ._dispatch import Dispatch
 from ._json import given
 from ._modes import Awaiting, Blocking, finish, operation
+from ._record import Event
 from ._session import RunState, Session
 from ._steps import flush, logger
 from .config import Caps
@@ -24,16 +25,13 @@ from .records import (
     Amounts,
     Approval,
     ApprovalPage,
-    ApprovalStatus,
     Budget,
     Checkpoint,
-    Event,
     Execution,
     ExecutionBatch,
     Replay,
     Reservation,
     RunPage,
-    RunStatus,
     Summary,
     Trace,
 )
@@ -49,7 +47,7 @@ R = TypeVar("R", bound=BaseRun)
 @dataclass
 class Resumed(Generic[R]):
     run: R
-    status: RunStatus
+    status: Literal["running", "completed", "failed", "halted"]
     budget_remaining: Amounts
     checkpoint: Checkpoint | None
     pending_approval: Approval | None
@@ -156,7 +154,7 @@ class BaseClient(ABC, Generic[R]):
     async def list_agent_approvals(
         self,
         *,
-        status: ApprovalStatus | None = None,
+        status: Literal["pending", "approved", "denied", "expired"] | None = None,
         agent_id: str | None = None,
         page: int | None = None,
         limit: int | None = None,

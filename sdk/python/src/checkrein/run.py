@@ -24,7 +24,6 @@ from .records import (
     Reservation,
     SchemaReceipt,
     StepReceipt,
-    StepType,
     Summary,
     Verdict,
 )
@@ -99,7 +98,7 @@ class BaseRun:
     async def log_step(
         self,
         /,
-        type: StepType,
+        type: Literal["llm_turn", "tool_call", "final_output", "approval_gate"],
         *,
         tool_name: str | None = None,
         input: Any = None,
