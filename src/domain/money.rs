@@ -41,6 +41,16 @@ impl Money {
         Self(self.0.saturating_mul(count.into()).div_ceil(1_000_000))
     }
 
+    /// Multiplied by a number that is held as that many dollars, and rounded up.
+    pub fn times(self, factor: Self) -> Self {
+        Self(self.0.saturating_mul(factor.0).div_ceil(UNITS_PER_DOLLAR))
+    }
+
+    /// How many times `other` it is, held as that many dollars.
+    pub fn over(self, other: Self) -> Option<Self> {
+        self.0.saturating_mul(UNITS_PER_DOLLAR).checked_div(other.0).map(Self)
+    }
+
     /// To the nearest amount with so many decimal places.
     pub fn rounded(self, places: u32) -> Self {
         let step = 10u128.pow(PLACES.saturating_sub(places));

@@ -21,6 +21,6 @@ pub use number::{Divisor, Number};
 pub(super) use output::embed;
 pub use output::write;
 pub use rope::Rope;
-pub use scan::{member, numeric_members};
+pub use scan::member;
 pub use string::{shorten, string_lossy};
 pub use text::{Json, QUICK_BYTES};

@@ -2,15 +2,6 @@
 
 use serde_json::value::RawValue;
 
-/// Each key that holds a number, at any depth, with that number. Both are as they were written.
-pub fn numeric_members(text: &str) -> impl Iterator<Item = (&str, &str)> {
-    keys(text).filter_map(|(_, key, rest)| {
-        let is_numeric = |byte: &u8| matches!(byte, b'0'..=b'9' | b'-' | b'+' | b'.' | b'e' | b'E');
-        let length = rest.bytes().take_while(is_numeric).count();
-        (length > 0).then(|| (key, &rest[..length]))
-    })
-}
-
 /// The text of the value that the outermost object holds under `name`.
 pub fn member<'a>(text: &'a str, name: &str) -> Option<&'a str> {
     let (_, _, rest) = keys(text).find(|&(depth, key, _)| depth == 1 && key == name)?;
