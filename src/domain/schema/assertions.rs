@@ -12,8 +12,8 @@ use super::format::{Format, HINTS};
 use super::pattern::{Pattern, Patterns};
 use super::report::{Complaint, MAX_QUOTED};
 use super::rewrite::{Rewritten, members};
-use super::{InvalidSchema, remark};
-use crate::domain::json::{Kind, Node, ValueSet, shorten};
+use super::{InvalidSchema, Strictness, remark};
+use crate::domain::json::{Kind, Node, Number, ValueSet, shorten};
 
 pub const ASSERTIONS: [&str; 22] = [
     "type",
@@ -49,9 +49,14 @@ pub struct Assertions {
     pub checks: Vec<Arc<Check>>,
     pub warnings: Vec<String>,
     patterns: Patterns,
+    strictness: Strictness,
 }
 
 impl Assertions {
+    pub fn new(strictness: Strictness) -> Self {
+        Self { strictness, ..Self::default() }
+    }
+
     /// `keyword` is one of [`ASSERTIONS`], and stands in `schema` with this `value`.
     pub fn add(
         &mut self,
@@ -64,7 +69,7 @@ impl Assertions {
         let flag = || value.as_bool().ok_or_else(|| must_be("true or false"));
         let text = || value.as_str().ok_or_else(|| must_be("a string"));
         match keyword {
-            "type" => out.set(keyword, types(schema, value)?),
+            "type" => out.set(keyword, types(value, self.is_nullable(schema))?),
             "required" => {
                 out.weigh(value.len() as u64 / 4);
                 out.set(keyword, names(value)?);
@@ -78,7 +83,11 @@ impl Assertions {
                 let pattern = self.pattern(&text()?, value)?;
                 out.weigh(pattern.weight());
                 let complaint = Complaint::mismatch("pattern", pattern.source());
-                self.check(out, Test::Pattern(pattern), complaint);
+                let test = match self.strictness {
+                    Strictness::Standard => Test::Pattern(pattern),
+                    Strictness::Lenient => Test::UnicodePattern(pattern),
+                };
+                self.check(out, test, complaint);
             }
             "minimum" | "maximum" | "exclusiveMinimum" | "exclusiveMaximum" => {
                 self.bound(out, schema, keyword, value)?;
@@ -101,7 +110,11 @@ impl Assertions {
                 }
             }
             _ => {
-                let count = value.as_number().filter(|n| n.is_integer() && !n.is_negative());
+                // Gemini's JSON has its 64-bit integers in strings.
+                let digits = value.name();
+                let is_digits = !digits.is_empty() && digits.bytes().all(|b| b.is_ascii_digit());
+                let count = if is_digits { Number::parse(&digits) } else { value.as_number() };
+                let count = count.filter(|n| n.is_integer() && !n.is_negative());
                 let count = count.ok_or_else(|| must_be("a whole number, 0 or more"))?.scaled(0);
                 if keyword.ends_with("Contains") && schema.get("contains").is_none() {
                     self.warn(value, "is ignored without \"contains\" beside it");
@@ -119,7 +132,9 @@ impl Assertions {
         key: Node<'_>,
         needs: Node<'_>,
     ) -> Result<(), InvalidSchema> {
-        let (present, needs): (Arc<str>, _) = (key.name().into(), names(needs)?);
+        let present: Arc<str> = key.name().into();
+        // Draft 3 lets one name stand without a list.
+        let needs = needs.as_str().map_or_else(|| names(needs), |one| Ok(vec![one.into()]))?;
         let (property, deps) = (shorten(&present, MAX_QUOTED), needs.join(", "));
         let (deps, count) = (shorten(&deps, MAX_QUOTED), needs.len());
         let noun = if count == 1 { "property" } else { "properties" };
@@ -170,11 +185,11 @@ impl Assertions {
         let mut set = ValueSet::default();
         values.into_iter().for_each(|value| set.insert(value));
         // Zod writes a nullable enum without listing null.
-        self.check(out, Test::OneOf { values: set, or_null: is_nullable(schema) }, complaint);
+        self.check(out, Test::OneOf { values: set, or_null: self.is_nullable(schema) }, complaint);
     }
 
     fn format(&mut self, out: &mut Rewritten, schema: Node<'_>, place: Node<'_>, name: &str) {
-        if let Some(format) = Format::named(name) {
+        if let Some(format) = Format::named(name, self.strictness) {
             out.weigh(2);
             self.check(out, Test::Format(format), Complaint::mismatch("format", name));
         } else if !HINTS.contains(&name) && schema.get("pattern").is_none() {
@@ -218,28 +233,50 @@ impl Assertions {
         self.check(out, Test::Bound { limit: value.text().into(), refuses }, complaint);
         Ok(())
     }
-}
 
-pub fn is_nullable(schema: Node<'_>) -> bool {
-    schema.get("nullable").and_then(Node::as_bool) == Some(true)
-}
-
-fn types(schema: Node<'_>, value: Node<'_>) -> Result<Value, InvalidSchema> {
-    let listed = value.as_str().map(|one| vec![one.into_owned()]).or_else(|| names(value).ok());
-    let known = |types: &Vec<String>| types.iter().all(|name| TYPES.contains(&name.as_str()));
-    let Some(mut types) = listed.filter(|types| !types.is_empty() && known(types)) else {
-        let problem = format!("must be one of {}, or a list of them", TYPES.join(", "));
-        return Err(InvalidSchema::at(value, problem));
-    };
-    if is_nullable(schema) && !types.iter().any(|name| name == "null") {
-        types.push("null".to_owned());
+    /// Pydantic 1 marks a field that may be `None` by nothing but its default.
+    pub fn is_nullable(&self, schema: Node<'_>) -> bool {
+        let defaults_to_null = || {
+            schema.get("default").is_some_and(|value| value.kind() == Kind::Null)
+                && schema.get("nullable").is_none()
+        };
+        schema.get("nullable").and_then(Node::as_bool) == Some(true)
+            || (self.strictness == Strictness::Lenient && defaults_to_null())
     }
-    Ok(if types.len() == 1 { types.remove(0).into() } else { types.into() })
+}
+
+/// Takes Gemini's upper case, draft 3's `any`, and YAML's bare `null` in a list.
+pub fn types(value: Node<'_>, or_null: bool) -> Result<Value, InvalidSchema> {
+    let listed = match value.kind() {
+        Kind::String => vec![value.name()],
+        _ => Vec::from_iter(value.elements().map(|one| one.as_str().unwrap_or(one.text().into()))),
+    };
+    let unknown = || {
+        let problem = format!("must be one of {}, or a list of them", TYPES.join(", "));
+        InvalidSchema::at(value, problem)
+    };
+    let mut types = Vec::<&str>::new();
+    for name in &listed {
+        let meant = match name.to_ascii_lowercase().as_str() {
+            "any" | "type_unspecified" => &TYPES[..],
+            name => TYPES.chunks(1).find(|known| known[0] == name).ok_or_else(unknown)?,
+        };
+        types.extend(meant);
+    }
+    if types.is_empty() {
+        return Err(unknown());
+    }
+    types.extend(or_null.then_some("null"));
+    let mut seen = HashSet::default();
+    types.retain(|name| seen.insert(*name));
+    Ok(if types.len() == 1 { types[0].into() } else { types.into() })
 }
 
 /// Without repeats.
 fn names(list: Node<'_>) -> Result<Vec<String>, InvalidSchema> {
-    if list.kind() != Kind::Array || list.elements().any(|name| name.kind() != Kind::String) {
+    // Lua writes an empty list as `{}`.
+    let is_list = list.kind() == Kind::Array || (list.kind() == Kind::Object && list.is_empty());
+    if !is_list || list.elements().any(|name| name.kind() != Kind::String) {
         return Err(InvalidSchema::at(list, "must be a list of property names"));
     }
     let mut seen = HashSet::default();

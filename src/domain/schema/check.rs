@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use jsonschema::{Keyword, Retrieve, ValidationError, ValidationOptions};
 
+use super::dialect::with_ascii_classes;
 use super::format::{Format, fits_bits};
 use super::instance::{InPlace, Instance};
 use super::pattern::Pattern;
@@ -31,6 +32,8 @@ pub enum Test {
         or_null: bool,
     },
     Pattern(Arc<Pattern>),
+    /// Also passes if it matches with `\w` and `\d` covering every script, as in Python.
+    UnicodePattern(Arc<Pattern>),
     Format(Format),
     UniqueItems,
     MaxItems(usize),
@@ -64,6 +67,12 @@ impl Test {
             Self::Pattern(pattern) => {
                 node.as_str().is_none_or(|text| meter.matches(pattern, node, &text) == Some(true))
             }
+            Self::UnicodePattern(pattern) => node.as_str().is_none_or(|text| {
+                let matches = |text: &str| meter.matches(pattern, node, text) == Some(true);
+                matches(&text)
+                    || with_ascii_classes(pattern.source(), &text)
+                        .is_some_and(|text| matches(&text))
+            }),
             Self::Format(Format::Text(is_valid)) => {
                 node.as_str().is_none_or(|text| is_valid(&text))
             }

@@ -2,6 +2,7 @@
 
 use jsonschema::formats;
 
+use super::Strictness;
 use crate::domain::json::Number;
 
 #[derive(Clone, Copy)]
@@ -11,11 +12,14 @@ pub enum Format {
     Integer(u32),
 }
 
-/// OpenAPI's and Pydantic's hints, which rule nothing out.
-pub const HINTS: [&str; 5] = ["binary", "double", "float", "password", "path"];
+/// OpenAPI's, Gemini's and Pydantic's hints, which rule nothing out.
+pub const HINTS: [&str; 6] = ["binary", "double", "enum", "float", "password", "path"];
 
 impl Format {
-    pub fn named(name: &str) -> Option<Self> {
+    pub fn named(name: &str, strictness: Strictness) -> Option<Self> {
+        if let Some(is_valid) = lenient(name).filter(|_| strictness == Strictness::Lenient) {
+            return Some(Self::Text(is_valid));
+        }
         Some(Self::Text(match name {
             "int32" => return Some(Self::Integer(32)),
             "int64" => return Some(Self::Integer(64)),
@@ -48,6 +52,48 @@ impl Format {
             _ => return None,
         }))
     }
+}
+
+/// The wider forms that common parsers take for a format, such as a time with no offset.
+fn lenient(name: &str) -> Option<fn(&str) -> bool> {
+    Some(match name {
+        "date" | "date-time" => |text| match text.split_once(['T', 't', ' ']) {
+            Some((date, time)) => formats::is_valid_date(date) && is_any_time(time),
+            None => formats::is_valid_date(text),
+        },
+        "time" => is_any_time,
+        // Such as `-P1D`, `1h30m` and `1 day, 02:00:00`.
+        "duration" => |text| text.contains(|letter: char| letter.is_ascii_digit()),
+        "email" | "idn-email" => |text| {
+            text.rsplit_once('@').is_some_and(|(user, host)| !user.is_empty() && !host.is_empty())
+        },
+        // Spaces and letters of any script, which URL parsers escape themselves.
+        "uri" | "url" | "iri" => |text| {
+            text.split_once(':')
+                .is_some_and(|(scheme, _)| formats::is_valid_uri(&format!("{scheme}:a")))
+        },
+        "uri-reference" | "iri-reference" | "regex" => |_| true,
+        "byte" => {
+            |text| text.bytes().all(|b| b.is_ascii_alphanumeric() || b"+/-_=\r\n".contains(&b))
+        }
+        "uuid" | "uuid1" | "uuid3" | "uuid4" | "uuid5" | "uuid7" => {
+            |text| uuid::Uuid::try_parse(text).is_ok()
+        }
+        _ => return None,
+    })
+}
+
+/// Its seconds and its offset are optional, and so is the offset's colon.
+fn is_any_time(text: &str) -> bool {
+    let (clock, offset) = text.split_at(text.find(['Z', 'z', '+', '-']).unwrap_or(text.len()));
+    let seconds = if clock.len() == 5 { ":00" } else { "" };
+    let offset = match offset.len() {
+        0 => "Z".into(),
+        3 => format!("{offset}:00"),
+        5 if offset.is_ascii() => format!("{}:{}", &offset[..3], &offset[3..]),
+        _ => offset.into(),
+    };
+    formats::is_valid_time(&format!("{}{seconds}{offset}", clock.replace(',', ".")))
 }
 
 pub fn fits_bits(number: Number<'_>, bits: u32) -> bool {

@@ -2,8 +2,8 @@
 //!
 //! A user's schema, in any draft, is rewritten (`rewrite`) as plain 2020-12 for the `jsonschema`
 //! crate to apply. Keywords that it would round or run without a limit become `check`s of ours.
-//! It reads the value through `instance`, which pays a `meter` for every look, and `report` puts
-//! its errors in Ajv's terms.
+//! It reads the value through `instance`, which counts each access against a limit (`meter`), and
+//! `report` puts its errors in Ajv's terms.
 
 mod assertions;
 mod check;
@@ -49,6 +49,14 @@ fn remark(place: Node<'_>, text: impl fmt::Display) -> String {
     format!("{} {}", place.pointer(), shorten(&text.to_string(), 400))
 }
 
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Strictness {
+    #[default]
+    Standard,
+    /// Formats, `\w`, `\d` and `default: null` admit what validators such as Pydantic's do.
+    Lenient,
+}
+
 pub struct Schema {
     validator: Validator<InPlace>,
     /// What `validator` was built from, and where its errors point.
@@ -61,9 +69,18 @@ pub struct Schema {
 
 impl Schema {
     pub fn compile(schema: &Json) -> Result<Self, InvalidSchema> {
+        Self::compile_as(schema, Strictness::Standard)
+    }
+
+    /// For a schema that a tool gives of itself, which must not refuse what that tool accepts.
+    pub fn compile_lenient(schema: &Json) -> Result<Self, InvalidSchema> {
+        Self::compile_as(schema, Strictness::Lenient)
+    }
+
+    fn compile_as(schema: &Json, strictness: Strictness) -> Result<Self, InvalidSchema> {
         let document = Document::read(schema)
             .map_err(|problem| InvalidSchema(ValidationError::from(problem).to_string()))?;
-        let plan = rewrite::rewrite(&document)?;
+        let plan = rewrite::rewrite(&document, strictness)?;
         let checks: Arc<[_]> = plan.checks.into();
         let patterns = PatternOptions::fancy_regex().backtrack_limit(pattern::MAX_BACKTRACKS);
         let validator = check::register(jsonschema::options_for(), Arc::clone(&checks))

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use jsonschema_regex::{RepeatedClass, Search};
 use regex_automata::meta::Regex;
 
-use super::dialect::{escape_literals, spell_out_word_edges};
+use super::dialect::{as_javascript, escape_literals, spell_out_word_edges};
 
 /// The engine does not say how much of its limit it used, so a match is tried under each in turn.
 const BACKTRACK_LIMITS: [usize; 5] = [64, 512, 4_096, 32_768, MAX_BACKTRACKS];
@@ -66,7 +66,7 @@ impl Patterns {
 
 impl Pattern {
     fn compile(source: &str) -> Option<Self> {
-        let escaped = escape_literals(source);
+        let escaped = escape_literals(&as_javascript(source));
         let respelt = spell_out_word_edges(&escaped);
         let translated = jsonschema_regex::to_rust_regex(&respelt).ok()?;
         let tree = Expr::parse_tree(&translated).ok()?.expr;

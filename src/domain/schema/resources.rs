@@ -36,6 +36,7 @@ pub const DEFINITIONS: [&str; 2] = ["$defs", "definitions"];
 /// The drafts, as far as they give one spelling different meanings.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Draft {
+    Three,
     Four,
     SixOrSeven,
     Later,
@@ -74,7 +75,8 @@ impl<'a> Resources<'a> {
 
     fn visit(&mut self, schema: Node<'a>, mut owner: usize) -> Result<(), InvalidSchema> {
         let draft = declared_draft(schema)?.unwrap_or(self.all[owner].draft);
-        let id = schema.get("$id").or_else(|| schema.get("id").filter(|_| draft == Draft::Four));
+        let id =
+            given(schema, "$id").or_else(|| given(schema, "id").filter(|_| draft <= Draft::Four));
         if let Some(id) = id.filter(|_| draft == Draft::Later || schema.get("$ref").is_none()) {
             let text = id.as_str().ok_or_else(|| InvalidSchema::at(id, "must be a string"))?;
             let (address, anchor) = text.split_once('#').unwrap_or((&text, ""));
@@ -194,19 +196,25 @@ impl<'a> Resource<'a> {
     }
 }
 
+/// The value of a keyword, unless it is `null`.
+pub fn given<'a>(schema: Node<'a>, keyword: &str) -> Option<Node<'a>> {
+    schema.get(keyword).filter(|value| value.kind() != Kind::Null)
+}
+
 fn declared_draft(schema: Node<'_>) -> Result<Option<Draft>, InvalidSchema> {
-    let Some(label) = schema.get("$schema") else { return Ok(None) };
+    let Some(label) = given(schema, "$schema") else { return Ok(None) };
     let text = label.name();
-    let address = text.split_once("://").map_or("", |(_, rest)| rest.trim_end_matches('#'));
+    let address = text.split_once("://").map_or("", |(_, rest)| rest.trim_end_matches(['#', '/']));
     Ok(Some(match address {
-        "json-schema.org/draft-04/schema" => Draft::Four,
+        "json-schema.org/draft-03/schema" => Draft::Three,
+        "json-schema.org/draft-04/schema" | "json-schema.org/draft-05/schema" => Draft::Four,
         "json-schema.org/draft-06/schema" | "json-schema.org/draft-07/schema" => Draft::SixOrSeven,
         "json-schema.org/draft/2019-09/schema"
         | "json-schema.org/draft/2020-12/schema"
-        | "json-schema.org/schema"
-        | "spec.openapis.org/oas/3.1/dialect/base" => Draft::Later,
+        | "json-schema.org/schema" => Draft::Later,
+        _ if address.starts_with("spec.openapis.org/oas/3.") => Draft::Later,
         _ => {
-            let cure = "must name JSON Schema draft 4, 6, 7, 2019-09 or 2020-12, or be left out";
+            let cure = "must name JSON Schema draft 3, 4, 6, 7, 2019-09 or 2020-12, or be left out";
             return Err(InvalidSchema::at(label, cure));
         }
     }))

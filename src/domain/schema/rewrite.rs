@@ -5,15 +5,15 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use serde_json::{Map, Value, json};
 
-use super::InvalidSchema;
-use super::assertions::{ASSERTIONS, Assertions, is_nullable};
+use super::assertions::{ASSERTIONS, Assertions, types};
 use super::check::Check;
 use super::cost::{Cost, Subschema, Target};
 use super::pattern::Pattern;
-use super::resources::{APPLICATORS, DEFINITIONS, Draft, NAMED_APPLICATORS, Resources};
+use super::resources::{APPLICATORS, DEFINITIONS, Draft, NAMED_APPLICATORS, Resources, given};
+use super::{InvalidSchema, Strictness};
 use crate::domain::json::{Document, Kind, Members, Node};
 
 const MAX_SUBSCHEMAS: usize = 100_000;
@@ -31,6 +31,21 @@ const FOREIGN: [&str; 7] = [
     "formatMinimum",
 ];
 
+/// Other spellings of keywords, each with the standard one.
+const GEMINI_KEYWORDS: [(&str, &str); 10] = [
+    ("additional_properties", "additionalProperties"),
+    ("any_of", "anyOf"),
+    ("defs", "$defs"),
+    ("max_items", "maxItems"),
+    ("max_length", "maxLength"),
+    ("max_properties", "maxProperties"),
+    ("min_items", "minItems"),
+    ("min_length", "minLength"),
+    ("min_properties", "minProperties"),
+    ("ref", "$ref"),
+];
+const DRAFT_3_KEYWORDS: [(&str, &str); 2] = [("divisibleBy", "multipleOf"), ("extends", "allOf")];
+
 /// They describe what a string decodes to.
 const ENCODED: [&str; 2] = ["contentEncoding", "contentSchema"];
 
@@ -46,11 +61,15 @@ pub struct Plan {
     pub warnings: Vec<String>,
 }
 
-pub fn rewrite<'a>(document: &'a Document<'a>) -> Result<Plan, InvalidSchema> {
+pub fn rewrite<'a>(
+    document: &'a Document<'a>,
+    strictness: Strictness,
+) -> Result<Plan, InvalidSchema> {
     let root = document.root();
     let mut rewriter = Rewriter {
         resources: Resources::find(root)?,
-        assertions: Assertions::default(),
+        assertions: Assertions::new(strictness),
+        is_geminis: root.get("type").is_some_and(|kind| kind.name() == "OBJECT"),
         subschemas: Vec::new(),
         shared: HashMap::default(),
         pending: Vec::new(),
@@ -80,6 +99,8 @@ pub fn rewrite<'a>(document: &'a Document<'a>) -> Result<Plan, InvalidSchema> {
 struct Rewriter<'a> {
     resources: Resources<'a>,
     assertions: Assertions,
+    /// Whether it is in the form of Gemini's `Schema`, whose types are in upper case.
+    is_geminis: bool,
     subschemas: Vec<Subschema>,
     /// From a node's id to its place in `subschemas`, for those that go into `$defs`.
     shared: HashMap<u32, usize>,
@@ -87,7 +108,7 @@ struct Rewriter<'a> {
     key_patterns: HashMap<String, Arc<Pattern>>,
 }
 
-/// One subschema on its way out.
+/// The keywords of one subschema, as rewritten so far.
 pub struct Rewritten {
     pub keywords: Map<String, Value>,
     pub weight: u64,
@@ -149,12 +170,22 @@ impl<'a> Rewriter<'a> {
         if schema.kind() != Kind::Object {
             return Err(InvalidSchema::at(schema, "must be a schema: an object, true or false"));
         }
-        let only_ref =
-            schema.get("$ref").is_some() && self.resources.draft_of(schema) < Draft::Later;
+        let draft = self.resources.draft_of(schema);
+        let only_ref = given(schema, "$ref").is_some() && draft < Draft::Later;
         let mut out = Rewritten { keywords: Map::new(), weight: 0 };
         for (key, value) in schema.members() {
-            let keyword = &*key.name();
-            if DEFINITIONS.contains(&keyword) {
+            let name = key.name();
+            let keyword = self.standard_keyword(schema, draft, &name);
+            if is_unset(schema, keyword, value) {
+                // Gemini's SDK writes every keyword that is not set in this way.
+                if !self.is_geminis && constraints().any(|known| known == keyword) {
+                    self.assertions.warn(value, "is null, and so is ignored");
+                }
+            } else if keyword == "required" && value.kind() == Kind::Boolean {
+                // Draft 3's form, which `require_flagged` reads from the object above.
+            } else if keyword == "disallow" && draft == Draft::Three {
+                out.append("allOf", json!({ "not": { "type": types(value, false)? } }));
+            } else if DEFINITIONS.contains(&keyword) {
                 members(value)?.try_for_each(|(_, definition)| self.share(definition).map(drop))?;
             } else if !constraints().any(|known| known == keyword) {
                 self.warn_of_unknown(schema, keyword, value);
@@ -167,12 +198,41 @@ impl<'a> Rewriter<'a> {
                 self.applicator(id, &mut out, schema, keyword, value)?;
             }
         }
+        if !only_ref {
+            self.require_flagged(&mut out, schema);
+        }
         self.subschemas[id].weight = out.weight;
         // With no `type` to widen, as on a nullable `$ref` or `anyOf`, null bypasses the rest.
-        if is_nullable(schema) && !only_ref && schema.get("type").is_none() {
+        if self.assertions.is_nullable(schema) && !only_ref && given(schema, "type").is_none() {
             return Ok(json!({ "if": { "type": "null" }, "else": Value::from(out.keywords) }));
         }
         Ok(out.keywords.into())
+    }
+
+    fn standard_keyword<'k>(&self, schema: Node<'a>, draft: Draft, name: &'k str) -> &'k str {
+        let others: &[_] = match draft {
+            Draft::Three => &DRAFT_3_KEYWORDS,
+            _ if self.is_geminis => &GEMINI_KEYWORDS,
+            _ => &[],
+        };
+        let standard = others.iter().find(|(other, _)| *other == name).map(|(_, name)| *name);
+        standard.filter(|standard| given(schema, standard).is_none()).unwrap_or(name)
+    }
+
+    /// Requires each property that says `required: true` of itself, or whose `$ref` does.
+    fn require_flagged(&mut self, out: &mut Rewritten, schema: Node<'a>) {
+        let flag = |schema: Node<'_>| schema.get("required").and_then(Node::as_bool);
+        for (name, property) in schema.get("properties").into_iter().flat_map(Node::members) {
+            let referred = || flag(self.resources.resolve(property.get("$ref")?, false).ok()?);
+            if flag(property).or_else(referred) == Some(true) {
+                out.weigh(1);
+                out.append("required", name.name());
+            }
+        }
+        if let Some(Value::Array(names)) = out.keywords.get_mut("required") {
+            let mut seen = HashSet::default();
+            names.retain(|name| seen.insert(name.clone()));
+        }
     }
 
     fn applicator(
@@ -193,6 +253,10 @@ impl<'a> Rewriter<'a> {
                     "$ref" => out.set(keyword, address),
                     _ => out.append("allOf", json!({ "$ref": address })),
                 }
+            }
+            // Draft 3's `extends` may be one schema.
+            "allOf" if value.kind() == Kind::Object && schema.get("allOf").is_none() => {
+                out.append(keyword, self.child(id, Target::SameValue, value)?);
             }
             "allOf" => {
                 if let Value::Array(parts) = self.list(id, Target::SameValue, value)? {
@@ -220,7 +284,9 @@ impl<'a> Rewriter<'a> {
             "properties" | "patternProperties" => self.properties(id, out, keyword, value)?,
             "dependencies" | "dependentSchemas" => {
                 for (key, needs) in members(value)? {
-                    if keyword == "dependencies" && needs.kind() == Kind::Array {
+                    if keyword == "dependencies"
+                        && matches!(needs.kind(), Kind::Array | Kind::String)
+                    {
                         self.assertions.add_dependency(out, keyword, key, needs)?;
                     } else {
                         let needs = (key.name(), self.child(id, Target::SameValue, needs)?);
@@ -278,13 +344,13 @@ impl<'a> Rewriter<'a> {
         value: Node<'a>,
     ) -> Result<(), InvalidSchema> {
         let old_tuple = schema.get("items").filter(|items| items.kind() == Kind::Array);
-        let tuple = match (schema.get("prefixItems"), old_tuple) {
+        let tuple = match (given(schema, "prefixItems"), old_tuple) {
             (Some(_), Some(items)) => {
                 return Err(InvalidSchema::at(items, "must be one schema beside prefixItems"));
             }
             (new, old) => new.or(old),
         };
-        let has_rest = old_tuple.is_none() && schema.get("items").is_some();
+        let has_rest = old_tuple.is_none() && given(schema, "items").is_some();
         if tuple.is_some_and(|tuple| tuple.id() == value.id()) {
             let places = self.list(id, Target::OneChild, value)?;
             if !value.is_empty() {
@@ -312,6 +378,15 @@ impl<'a> Rewriter<'a> {
     }
 }
 
+/// Go and Python write a field that is not set as `null`. A lone `type: null` is more likely
+/// YAML for the type "null", so it does not count.
+fn is_unset(schema: Node<'_>, keyword: &str, value: Node<'_>) -> bool {
+    let alternatives = ["anyOf", "any_of", "oneOf", "$ref", "ref"];
+    value.kind() == Kind::Null
+        && keyword != "const"
+        && (keyword != "type" || alternatives.iter().any(|other| given(schema, other).is_some()))
+}
+
 fn constraints() -> impl Iterator<Item = &'static str> {
     ASSERTIONS.iter().chain(&APPLICATORS).chain(&NAMED_APPLICATORS).chain(&REFERENCES).copied()
 }
@@ -319,6 +394,8 @@ fn constraints() -> impl Iterator<Item = &'static str> {
 pub fn members(object: Node<'_>) -> Result<Members<'_>, InvalidSchema> {
     match object.kind() {
         Kind::Object => Ok(object.members()),
+        // PHP writes an empty object in this way.
+        Kind::Array if object.is_empty() => Ok(object.members()),
         _ => Err(InvalidSchema::at(object, "must be an object")),
     }
 }

@@ -129,6 +129,106 @@ fn older_forms_are_honoured_under_any_label() {
 }
 
 #[test]
+fn draft_3_is_read_as_it_was_meant() {
+    let with = |required: bool| {
+        let query = json!({ "type": "string", "required": required });
+        json!({ "properties": { "query": query, "folder": { "type": "string" } }, "required": ["folder"] })
+    };
+    sorts(with(false), r#"{"folder":"inbox"}"#, r#"{"folder":3} {"query":"a"}"#);
+    sorts(with(true), r#"{"folder":"a","query":"b"}"#, r#"{"folder":"a"} {"query":"b"}"#);
+    let labelled = json!({
+        "$schema": "http://json-schema.org/draft-03/schema#",
+        "required": true,
+        "definitions": { "id": { "type": "any", "required": true } },
+        "properties": { "id": { "$ref": "#/definitions/id" }, "n": { "divisibleBy": 2, "disallow": "string" } },
+        "extends": { "dependencies": { "a": "b" } },
+    });
+    let bad = r#"{} {"id":1,"n":3} {"id":1,"n":"2"} {"id":1,"a":1}"#;
+    sorts(labelled, r#"{"id":null,"n":4} {"id":[],"a":1,"b":1}"#, bad);
+}
+
+#[test]
+fn geminis_schemas_are_read_as_either_of_its_sdks_writes_them() {
+    let tags = json!({ "type": "ARRAY", "items": { "type": "STRING" }, "maxItems": "1", "nullable": true });
+    let id = json!({ "type": null, "enum": null, "any_of": [{ "type": "INTEGER" }, { "ref": "#/defs/code" }] });
+    let code = json!({ "type": "STRING", "max_length": 2, "pattern": null });
+    let schema = json!({ "type": "OBJECT", "properties": { "tags": tags, "id": id }, "defs": { "code": code } });
+    assert!(compile(&schema).warnings().is_empty());
+    let bad = r#"{"tags":["a","b"]} {"tags":[1]} {"id":"abc"} {"id":true}"#;
+    sorts(schema, r#"{"tags":["a"],"id":1} {"tags":null,"id":"ab"}"#, bad);
+}
+
+#[test]
+fn other_languages_empty_values_are_read_as_empty() {
+    sorts(r#"{"type":"object","properties":null,"required":null}"#, "{}", "1");
+    sorts(r#"{"type":"object","properties":[],"required":{}}"#, "{}", "1");
+    sorts(r#"{"type":["string",null]}"#, "null", "1");
+    sorts(r#"{"const":null}"#, "null", "1");
+    assert_eq!(compile(r#"{"maximum":null}"#).warnings(), ["/maximum is null, and so is ignored"]);
+    assert!(refusal(r#"{"type":null}"#).starts_with("/type must be one of"));
+}
+
+#[test]
+fn pythons_and_gos_patterns_mean_what_they_do_there() {
+    for (pattern, good, bad) in [
+        (r"^(?P<x>a)bc\Z", "abc", "abc\n"),
+        (r"\A(?P<x>[ab])-(?P=x)\z", "b-b", "a-b"),
+        (r"(?i)^(?!tmp)[a-z]+$", "Ab", "TMPa"),
+        (r"(?m)\Aa$", "a\nb", "b\na"),
+        (r"(?s)^a.b$", "a\nb", "ab"),
+        (r"(?a)^\w$", "a", "é"),
+        ("(?x) ^ a \\d+ $ # digits", "a12", "a 12"),
+        (r"^a(?#note)b{,2}$", "a", "abbb"),
+        (r"^\Qa.b\E+$", "a.bb", "axb"),
+        (r"^[[:alpha:][:digit:]_]+$", "a1_", "a:"),
+        (r"^\pL\x{e9}\p{Greek}$", "aéλ", "aéa"),
+        (r#"^\<\_\ \"\é\>$"#, "<_ \"é>", "_ \"é"),
+        (r"^(?>a+)b$", "aab", "aa"),
+    ] {
+        let schema = Schema::compile(&text(json!({ "pattern": pattern }))).expect(pattern);
+        let passes = [good, bad].map(|value| errors(&schema, json!(value)).is_empty());
+        assert_eq!(passes, [true, false], "{pattern}");
+    }
+}
+
+#[test]
+fn any_text_as_a_pattern_compiles_or_is_refused() {
+    let mut random = fastrand::Rng::with_seed(60);
+    let parts = [
+        "(", ")", "?P<", "?P=", "?#", "(?i)", "[", "]", ":alpha:", "{", ",", "}", "\\", "Q", "E",
+        "é",
+    ];
+    let compiled = (0..500).filter(|_| {
+        let pattern =
+            String::from_iter((0..random.usize(..7)).map(|_| random.choice(parts).unwrap()));
+        Schema::compile(&text(json!({ "pattern": pattern }))).is_ok()
+    });
+    assert!((50..500).contains(&compiled.count()));
+}
+
+#[test]
+fn a_tools_own_schema_takes_the_wider_forms_that_tools_do() {
+    let format = |name| json!({ "format": name });
+    for (schema, wider, bad) in [
+        (format("date-time"), json!("2030-01-31T09:30:00"), "tomorrow"),
+        (format("date-time"), json!("2030-01-31 09:30+0200"), "2030-02-31T09:30:00"),
+        (format("date-time"), json!("2030-01-31"), "2030-01-31T25:00"),
+        (format("time"), json!("09:30"), "9"),
+        (format("duration"), json!("1h30m"), "long"),
+        (format("uuid"), json!("67e5504410b1426f9247bb680e5fe0c8"), "67e5"),
+        (format("email"), json!("zoë@example.com"), "zoë"),
+        (format("uri"), json!("https://example.com/a b/é"), "example"),
+        (json!({ "pattern": r"^\w+-\d$" }), json!("Zoë-١"), "Zoë—1"),
+        (json!({ "type": "integer", "default": null }), json!(null), "1"),
+    ] {
+        let lenient = Schema::compile_lenient(&text(&schema)).unwrap();
+        assert_eq!(errors(&lenient, &wider), [], "{wider}");
+        assert_ne!(errors(&lenient, json!(bad)), [], "{bad}");
+        assert_ne!(errors(&compile(schema), &wider), [], "{wider}");
+    }
+}
+
+#[test]
 fn nullable_admits_null_and_nothing_else() {
     sorts(json!({ "type": "string", "nullable": true }), r#"null "hi""#, "3");
     sorts(json!({ "type": "string", "nullable": false }), r#""hi""#, "null 3");
@@ -180,7 +280,7 @@ fn a_constraint_that_has_no_effect_is_warned_of() {
 fn an_invalid_schema_is_refused_with_the_place_at_fault() {
     for (schema, start) in [
         (r#"{"properties":{"a":{"type":"str"}}}"#, "/properties/a/type must be one of"),
-        (r#"{"properties":{"a":{"required":true}}}"#, "/properties/a/required must be a list"),
+        (r#"{"properties":{"a":{"required":"b"}}}"#, "/properties/a/required must be a list"),
         (r#"{"$defs":{"unused":{"minLength":-1}}}"#, "/$defs/unused/minLength must be a whole"),
         (r#"{"maximum":"5"}"#, "/maximum must be a number"),
         (r#"{"exclusiveMaximum":true}"#, "/exclusiveMaximum must be a number"),
@@ -189,7 +289,7 @@ fn an_invalid_schema_is_refused_with_the_place_at_fault() {
         (r#"{"anyOf":[]}"#, "/anyOf must be a list"),
         (r#"{"$ref":"other.json"}"#, "/$ref (other.json) points outside"),
         (r##"{"$ref":"#/$defs/gone"}"##, "/$ref (#/$defs/gone) must point"),
-        (r#"{"$schema":"http://json-schema.org/draft-03/schema#"}"#, "/$schema must name"),
+        (r#"{"$schema":"http://json-schema.org/draft-02/schema#"}"#, "/$schema must name"),
         ("[]", "/ must be a schema"),
     ] {
         let message = refusal(schema);
