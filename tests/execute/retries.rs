@@ -151,3 +151,47 @@ fn a_bad_request_is_refused_before_any_call() {
     assert!(world.providers.asked().is_empty());
     world.executions("").is(json!([]));
 }
+
+#[test]
+fn reasoning_is_never_the_answer_however_a_server_delivers_it() {
+    let world = World::new();
+    let draft = json!({"name": "Draft", "email": "draft@email.com"});
+    let (musing, answer) = (format!("Perhaps ```json\n{draft}\n``` will do."), john().to_string());
+    let part = |kind: &str, text: &str| json!({"type": kind, "text": text});
+    let flagged = merged(part("text", &musing), json!({"thought": true}));
+    let ask = |message: Value| {
+        let body = json!({"choices": [{"message": message, "finish_reason": "stop"}]});
+        let reply = Act::Raw(Answer::Body(200, &[], body.to_string()));
+        world.execute(merged(once(), json!({"provider": "local"})), [reply])
+    };
+    for answer in [&answer, ""] {
+        for message in [
+            json!({"content": format!("{musing}</think>{answer}")}),
+            json!({"content": format!("[THINK]{musing}[/THINK]{answer}")}),
+            json!({"content": format!("analysis{musing}assistantfinal{answer}")}),
+            json!({"content": answer, "reasoning_content": draft.to_string()}),
+            json!({"content": format!("{musing}\n{answer}"), "reasoning": musing}),
+            json!({"content": [part("reasoning", &musing), flagged, part("text", answer)]}),
+        ] {
+            match answer {
+                "" => ask(message).expect(207)["output"].is(json!(null)),
+                _ => ask(message).ok()["output"].is(john()),
+            };
+        }
+    }
+}
+
+#[test]
+fn gemini_3_and_later_are_left_at_their_own_temperature() {
+    let world = World::new();
+    for (provider, model, temperatures) in [
+        ("gemini", "gemini-3.5-flash", [None, None]),
+        ("gemini", "gemini-flash-latest", [None, None]),
+        ("local", "google/gemini-3-pro-preview", [None, None]),
+        ("gemini", "gemini-2.5-flash", [Some(0.2), Some(0.1)]),
+    ] {
+        world.execute(json!({"provider": provider, "model": model}), [invalid(), valid()]).ok();
+        let sent = Vec::from_iter(world.providers.asked().iter().map(|asked| asked.temperature));
+        assert_eq!(sent, temperatures, "{model}");
+    }
+}

@@ -6,6 +6,7 @@
 mod attempt;
 mod native;
 mod output;
+mod reasoning;
 mod retry;
 mod schema;
 mod tally;

@@ -3,6 +3,8 @@
 //! A schema is sent only if it fits unchanged: a rewritten one would steer the model towards
 //! something other than what is then validated. Whatever is not known to fit does not.
 
+use foldhash::{HashMap, HashSet};
+
 use crate::domain::json::{Kind, Node};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,11 +25,15 @@ impl Dialect {
 
     pub(super) fn takes(self, root: Node<'_>) -> bool {
         let is_object = root.get("type").is_some_and(|kind| kind.name() == "object");
-        is_object && root.get("anyOf").is_none() && self.takes_part(root)
+        is_object
+            && root.get("anyOf").is_none()
+            && self.takes_part(root)
+            && (self != Self::Anthropic || references_end(root))
     }
 
     fn takes_part(self, schema: Node<'_>) -> bool {
-        let says_what_it_is = ["type", "anyOf", "$ref"].iter().any(|key| schema.get(key).is_some());
+        let says_what_it_is =
+            ["type", "anyOf", "allOf", "$ref"].iter().any(|key| schema.get(key).is_some());
         says_what_it_is
             && self.takes_company(schema)
             && (!has_type(schema, "array") || schema.get("items").is_some())
@@ -43,7 +49,7 @@ impl Dialect {
                 || names.all(|name| name == keyword || but_for.contains(&&*name))
         };
         match self {
-            Self::Anthropic => is_alone("anyOf", &["title", "description"]),
+            Self::Anthropic => is_alone("anyOf", &["title", "description", "default"]),
             Self::Gemini => is_alone("$ref", &["$schema", "$defs"]),
             Self::Strict | Self::Grammar => true,
         }
@@ -71,7 +77,16 @@ impl Dialect {
     fn takes_keyword(self, keyword: &str, value: Node<'_>) -> bool {
         let takes_members = || value.members().all(|(_, part)| self.takes_part(part));
         match keyword {
-            "$schema" | "title" | "description" | "type" | "required" => true,
+            "$schema" | "title" | "description" | "type" => true,
+            "required" => value.kind() == Kind::Array,
+            "default" => matches!(self, Self::Anthropic | Self::Grammar),
+            // Pydantic wraps a reference in this way to describe it.
+            "allOf" => {
+                self == Self::Anthropic
+                    && value.len() == 1
+                    && value.elements().all(|part| self.takes_part(part))
+            }
+            "format" if value.name() == "uri" => self == Self::Anthropic,
             "enum" => value.elements().all(|one| self.takes_constant(one)),
             "properties" => takes_members(),
             "items" => self.takes_part(value),
@@ -81,9 +96,9 @@ impl Dialect {
             "const" => self != Self::Gemini && self.takes_constant(value),
             "pattern" => self != Self::Gemini,
             "minItems" => self != Self::Anthropic || matches!(value.text(), "0" | "1"),
-            // Anthropic refuses recursion, which only a reference can bring.
-            "$defs" => self != Self::Anthropic && takes_members(),
-            "$ref" => self != Self::Anthropic && value.name().starts_with("#/$defs/"),
+            "$defs" => takes_members(),
+            "definitions" => self == Self::Anthropic && takes_members(),
+            "$ref" => self == Self::Anthropic || value.name().starts_with("#/$defs/"),
             "minimum" | "maximum" | "maxItems" => self != Self::Anthropic,
             "minLength" | "maxLength" | "exclusiveMinimum" | "exclusiveMaximum" => {
                 matches!(self, Self::Strict | Self::Grammar)
@@ -91,6 +106,33 @@ impl Dialect {
             _ => false,
         }
     }
+}
+
+/// Whether every `$ref` names one of the root's definitions, and none leads back to itself.
+fn references_end(root: Node<'_>) -> bool {
+    let references = |schema: Node<'_>| {
+        let all = schema.subtree().filter_map(|node| node.get("$ref")?.as_str());
+        HashSet::from_iter(all.map(String::from))
+    };
+    // For each definition, how many others it waits for, and which ones wait for it.
+    let (mut waits, mut users) = (HashMap::default(), HashMap::<_, Vec<_>>::default());
+    for keyword in ["$defs", "definitions"] {
+        for (name, schema) in root.get(keyword).into_iter().flat_map(Node::members) {
+            let (address, targets) = (format!("#/{keyword}/{}", name.name()), references(schema));
+            waits.insert(address.clone(), targets.len());
+            targets.into_iter().for_each(|to| users.entry(to).or_default().push(address.clone()));
+        }
+    }
+    let mut ready =
+        Vec::from_iter(waits.iter().filter(|(_, n)| **n == 0).map(|(it, _)| it.clone()));
+    while let Some(address) = ready.pop() {
+        for user in users.remove(&address).unwrap_or_default() {
+            if *waits.entry(user.clone()).and_modify(|count| *count -= 1).or_default() == 0 {
+                ready.push(user);
+            }
+        }
+    }
+    references(root).iter().all(|address| waits.get(address) == Some(&0))
 }
 
 fn has_type(schema: Node<'_>, name: &str) -> bool {
@@ -113,6 +155,25 @@ mod tests {
     fn holding(field: Value) -> Value {
         json!({ "type": "object", "properties": { "a": field }, "required": ["a"],
             "additionalProperties": false })
+    }
+
+    #[test]
+    fn anthropic_takes_defaults_and_references_that_end() {
+        let to = |name: &str| json!({ "$ref": format!("#/$defs/{name}") });
+        let with = |field: Value, last: Value| {
+            let mut schema = holding(field);
+            schema["$defs"] = json!({ "a": holding(to("b")), "b": holding(last) });
+            dialects(schema).contains(&Anthropic)
+        };
+        let text = json!({ "type": "string", "default": "" });
+        assert!(with(to("a"), text.clone()));
+        assert!(with(
+            json!({ "anyOf": [to("a"), { "type": "null" }], "default": null }),
+            text.clone()
+        ));
+        assert!(with(json!({ "allOf": [to("b")], "description": "B" }), text.clone()));
+        assert!(!with(to("a"), to("a")));
+        assert!(!with(json!({ "$ref": "#" }), text));
     }
 
     #[test]

@@ -10,7 +10,7 @@ pub const MAX_ATTEMPTS: u32 = 10;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
-/// A provider that asks for more patience than this is left for the next one.
+/// If a provider asks for a longer wait than this, the next provider is tried instead.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 pub struct Retries {

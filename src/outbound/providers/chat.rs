@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{Protocol, Question, Reading, joined_text, refused, text_at, unknown_finish};
 use crate::domain::extraction::Outcome;
-use crate::domain::json::{Json, Node};
+use crate::domain::json::{Json, JsonStr, Node};
 
 #[derive(Serialize)]
 struct Request<'a> {
@@ -70,7 +70,21 @@ pub(super) fn read(reply: Node<'_>) -> Option<Reading> {
         why @ "content_filter" => Some(refused(why)),
         other => Some(unknown_finish(other)),
     };
-    Some((text.unwrap_or_default(), problem))
+    Some((without_reasoning(choice, text.unwrap_or_default()), problem))
+}
+
+/// Some servers give the reasoning in a field of its own and leave it in the content as well.
+fn without_reasoning(choice: Node<'_>, mut text: String) -> String {
+    for field in ["reasoning_content", "reasoning", "thinking"] {
+        let reasoning = text_at(choice, &["message", field]);
+        if !reasoning.trim().is_empty()
+            && let Some(answer) = text.trim_start().strip_prefix(reasoning.trim())
+            && JsonStr::parse(&text).is_err()
+        {
+            text = answer.into();
+        }
+    }
+    text
 }
 
 /// OpenAI refuses a temperature while a model reasons. A wrong "no" costs one request, once.

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::endpoint::Endpoint;
 use super::failure::{self, Setting};
 use super::settings::variable_name;
-use super::{Protocol, Question, Reply, chat};
+use super::{Protocol, Question, Reply, chat, gemini};
 use crate::domain::Error;
 use crate::domain::extraction::CompiledSchema;
 use crate::domain::id::{Id, ProjectId, SchemaId};
@@ -133,7 +133,7 @@ impl Provider {
         match self.endpoint.protocol {
             Protocol::Anthropic => false,
             Protocol::OpenAi => !chat::reasons_by_default(model),
-            _ => true,
+            _ => !gemini::needs_default_temperature(model),
         }
     }
 }

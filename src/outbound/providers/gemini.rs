@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Question, Reading, refused, text_at, unknown_finish};
+use super::{Question, Reading, is_thought, refused, text_at, unknown_finish};
 use crate::domain::extraction::Outcome;
 use crate::domain::json::{Json, Node};
 
@@ -56,6 +56,16 @@ pub(super) fn method(model: &str) -> String {
     format!("{}:generateContent", model.strip_prefix("models/").unwrap_or(model))
 }
 
+/// Google warns that Gemini 3 and later may loop or reason badly at any temperature but their
+/// default. Aliases such as `gemini-flash-latest` name those models too.
+pub(super) fn needs_default_temperature(model: &str) -> bool {
+    let Some((_, version)) = model.split_once("gemini-") else { return false };
+    match version.split(['.', '-']).next().map(str::parse::<u32>) {
+        Some(Ok(major)) => major >= 3,
+        _ => version.ends_with("latest"),
+    }
+}
+
 pub(super) fn body(question: Question<'_>) -> serde_json::Result<Vec<u8>> {
     let Question { system, prompt, max_tokens, temperature, schema, .. } = question;
     serde_json::to_vec(&Request {
@@ -77,8 +87,7 @@ pub(super) fn read(reply: Node<'_>) -> Option<Reading> {
     }
     let candidate = reply.get("candidates")?.elements().next()?;
     let parts = candidate.get("content").and_then(|content| content.get("parts"));
-    let is_answer = |part: &Node<'_>| part.get("thought").and_then(Node::as_bool) != Some(true);
-    let parts = parts.into_iter().flat_map(Node::elements).filter(is_answer);
+    let parts = parts.into_iter().flat_map(Node::elements).filter(|part| !is_thought(*part));
     let problem = match text_at(candidate, &["finishReason"]).as_str() {
         "STOP" => None,
         "MAX_TOKENS" | "CONTINUATION" => Some(Outcome::Truncated),

@@ -48,7 +48,7 @@ impl Protocol {
     }
 }
 
-/// One request, in no protocol's words.
+/// One request, before it is written in a protocol.
 #[derive(Clone, Copy)]
 struct Question<'a> {
     model: &'a str,
@@ -75,7 +75,7 @@ pub struct Reply {
 impl Reply {
     /// The request may have been served, and so may have cost something.
     fn lost(message: String) -> Self {
-        Self { text: None, problem: Some(passing(message)), usage: None, temperature: None }
+        Self { text: None, problem: Some(retryable(message)), usage: None, temperature: None }
     }
 }
 
@@ -83,7 +83,7 @@ impl Reply {
 type Reading = (String, Option<Outcome>);
 
 /// A failure that is worth another attempt.
-fn passing(message: String) -> Outcome {
+fn retryable(message: String) -> Outcome {
     Outcome::Failed(Failure { status: None, message, retry: Retry::WithBackoff })
 }
 
@@ -93,7 +93,7 @@ fn refused(why: &str) -> Outcome {
 
 /// An answer that ended for a reason that we do not know may be incomplete.
 fn unknown_finish(reason: &str) -> Outcome {
-    passing(format!("the answer ended with `{}`", shorten(reason, 80)))
+    retryable(format!("the answer ended with `{}`", shorten(reason, 80)))
 }
 
 /// The string at `path`, or an empty one.
@@ -105,7 +105,12 @@ fn text_at(node: Node<'_>, path: &[&str]) -> String {
 /// Joins the blocks of type `text`, which leaves out the model's thinking.
 fn joined_text(blocks: Node<'_>) -> String {
     let texts = blocks.elements().filter(|block| text_at(*block, &["type"]) == "text");
-    texts.map(|block| text_at(block, &["text"])).collect()
+    texts.filter(|block| !is_thought(*block)).map(|block| text_at(block, &["text"])).collect()
+}
+
+/// Gemini flags its thinking in this way, and gateways pass the flag on.
+fn is_thought(part: Node<'_>) -> bool {
+    part.get("thought").and_then(Node::as_bool) == Some(true)
 }
 
 /// The providers that the operator has configured, by name.
