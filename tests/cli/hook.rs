@@ -104,23 +104,86 @@ fn a_call_is_judged_before_it_runs_and_recorded_once_after() {
     ]}));
 }
 
-#[test]
-fn a_shell_command_that_fits_a_blocked_pattern_is_denied() {
+fn using(tool: &str, input: Value) -> Value {
+    let mut event = merged(before(0), json!({"tool_name": tool}));
+    event["tool_input"] = input;
+    event
+}
+
+/// A host whose agent is the manual's sample.
+fn coder() -> Host {
     let page = read_file("docs/mcp-and-hooks.md");
+    let sample = page.split("```yaml").nth(1).unwrap().split("```").next().unwrap();
     let host = Host::new(json!({}));
-    host.server
-        .write("agent.yaml", page.split("```yaml").nth(1).unwrap().split("```").next().unwrap());
+    host.server.write("agent.yaml", sample.replace("name: coder", "name: support"));
     host.server.cli("agents apply agent.yaml").ok();
-    let ask = |tool: &str, input: Value| {
-        let event = merged(before(0), json!({"tool_name": tool, "tool_input": input}));
-        let mut hook = host.server.command(&["hook", "claude-code", "--agent=coder", "--wait=0"]);
-        feed(hook.env("CHECKREIN_KEY", &host.key), event.to_string()).answer()
-    };
-    ask("Bash", json!({"command": "ls -rf"})).is(json!({}));
-    assert_denied(&ask("Bash", json!({"command": "cd / && rm -rf *"})), "blocked");
-    assert_denied(&ask("Bash", json!({"command": "git push origin"})), "approval");
-    ask("Write", json!({"file_path": "/app/main.rs"})).is(json!({}));
-    assert_denied(&ask("Edit", json!({"file_path": "/app/.claude/settings.json"})), "blocked");
+    host
+}
+
+#[test]
+fn the_sample_policy_binds_every_shell_and_file_tool() {
+    let host = coder();
+    for shell in ["Bash", "Monitor", "PowerShell"] {
+        let ask = |command| host.answer(&using(shell, json!({"command": command})));
+        ask("ls -rf").is(json!({}));
+        assert_denied(&ask("cd / && rm -rf *"), "blocked");
+        assert_denied(&ask("git push origin"), "approval");
+    }
+    assert_denied(
+        &host.answer(&using("PowerShell", json!({"command": "remove-item . -Rec"}))),
+        "blocked",
+    );
+    for (tool, field) in
+        [("Write", "file_path"), ("Edit", "file_path"), ("NotebookEdit", "notebook_path")]
+    {
+        host.answer(&using(tool, json!({field: "/app/main.rs"}))).is(json!({}));
+        assert_denied(&host.answer(&using(tool, json!({field: "/app/.claude/a"}))), "blocked");
+    }
+}
+
+#[test]
+fn a_skills_shell_command_is_judged_and_counted_and_callers_are_shown() {
+    let host = coder();
+    let skill = json!({"hook_event_name": "PreSkillShellCommand", "command_name": "deploy"});
+    let ask =
+        |command| host.answer(&merged(using("Bash", json!({"command": command})), skill.clone()));
+    ask("ls").is(json!({}));
+    ask("sudo ls")["hookSpecificOutput"]
+        .has(json!({"hookEventName": "PreSkillShellCommand", "permissionDecision": "deny"}));
+    let subagent = json!({"agent_id": "a-7", "agent_type": "Explore"});
+    host.answer(&merged(using("Bash", json!({"command": "sudo ls"})), subagent.clone()));
+    host.answer(&merged(after(1, "t-2"), subagent.clone()));
+    host.trace().has(json!({"steps": [
+        {"input": {"command": "ls"}, "policy_decision": null, "context": {"command_name": "deploy"}},
+        {"policy_decision": "block", "context": {"command_name": "deploy"}},
+        {"policy_decision": "block", "context": subagent},
+        {"output": {"ok": true}, "context": subagent},
+    ]}));
+}
+
+#[test]
+fn a_retry_that_rewords_only_a_label_takes_the_approval_up_once() {
+    for (tool, label, is_label) in [
+        ("Bash", "description", true),
+        ("Workflow", "title", true),
+        ("Bash", "timeout", false),
+        ("TaskCreate", "description", false),
+        ("mcp__shell__Bash", "description", false),
+    ] {
+        let host = Host::new(json!({"unknown_tools": "escalate"}));
+        let call = |command, words| using(tool, json!({"command": command, label: words}));
+        assert_denied(&host.answer(&call("git push origin docs", "Push")), "waits for a person");
+        let approval = crate::mcp::pending_approval(&host.server);
+        host.server.post(&format!("{approval}/approve"), "").ok();
+        assert_denied(&host.answer(&call("git push origin main", "Push")), "waits for a person");
+        let retry = call("git push origin docs", "Push again");
+        assert_eq!(host.answer(&retry) == json!({}), is_label, "{tool} {label}");
+        if is_label {
+            host.answer(&merged(retry.clone(), json!({"hook_event_name": "PostToolUse"})));
+            assert!(approval.ends_with(&host.trace()["steps"][2]["approval_id"].string()));
+            assert_denied(&host.answer(&retry), "waits for a person");
+        }
+    }
 }
 
 #[test]
@@ -290,16 +353,16 @@ fn the_last_step_of_a_session_that_ended_in_an_outage_is_recorded_by_the_next() 
 }
 
 #[test]
-fn a_result_too_large_for_the_trace_still_counts() {
-    let server = Launch::default().set("MAX_BODY_BYTES", "100000").start();
+fn a_result_is_recorded_whole_and_one_too_large_for_the_server_still_counts() {
+    let server = Launch::default().set("MAX_BODY_BYTES", "1500000").start();
     server.agent(json!({}));
     let host = Host { key: server.as_role("agent").key().into(), server };
-    for size in [200_000, 2_000_000] {
+    for size in [1_200_000, 2_000_000] {
         let result = json!({"tool_response": "x".repeat(size)});
         host.answer(&merged(after(1, &size.to_string()), result)).is(json!({}));
     }
     let steps = host.trace()["steps"].take();
-    steps[0]["output"].mentions("Not recorded");
+    assert_eq!(steps[0]["output"].string().len(), 1_200_000);
     steps[1]["output"].has(json!({"truncated": true, "bytes": 2_000_002}));
 }
 
@@ -309,7 +372,7 @@ fn the_printed_settings_work_hold_no_key_and_outwait_the_hook() {
     host.server.write("it's a key", &host.key);
     let flags = ["--print-settings", "--key-file", "it's a key", "--wait", "100"];
     let printed = run(&mut host.command(&flags)).ok();
-    assert!(!printed.shows("PostToolUseFailure").contains(&host.key));
+    assert!(!printed.shows("PostToolUseFailure").shows("PreSkillShellCommand").contains(&host.key));
     let hook = printed.parse::<Value>().unwrap()["hooks"]["PreToolUse"][0]["hooks"][0].take();
     hook.has(json!({"type": "command", "timeout": 125, "onFailure": "block"}));
     let by_shell = |line: &str| {

@@ -143,8 +143,13 @@ impl Object {
 
     /// A copy of `original` in which `name` has this value.
     pub fn replacing(original: Raw, name: &str, json: impl Display) -> Self {
-        let others = original.members().into_iter().filter(|(key, _)| key != name);
-        others.fold(Self::new(), |object, (key, value)| object.json(&key, value)).json(name, json)
+        Self::without(original, &[name]).json(name, json)
+    }
+
+    /// A copy of `original` that lacks the members of these names.
+    pub fn without(original: Raw, names: &[&str]) -> Self {
+        let others = original.members().into_iter().filter(|(key, _)| !names.contains(&&**key));
+        others.fold(Self::new(), |object, (key, value)| object.json(&key, value))
     }
 }
 

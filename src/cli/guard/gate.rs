@@ -19,17 +19,32 @@ pub struct Gate {
 }
 
 #[derive(Clone)]
-pub struct Call {
+pub struct ToolUse {
     pub tool: String,
     /// An object.
     pub args: Json,
+    /// Arguments that the tool only displays. A call that rewords them is still the same call.
+    pub labels: &'static [&'static str],
+    /// Who made the call, for the trace.
+    pub context: Option<Object>,
 }
 
-impl Call {
-    /// Whether a record names this tool, with these arguments as its `field`.
-    fn is_in(&self, record: Raw, field: &str) -> bool {
-        record.get("tool_name").is(&self.tool)
-            && same_value(&record.get(field).to_json(), &self.args)
+impl ToolUse {
+    pub fn new(tool: String, args: Json) -> Self {
+        Self { tool, args, labels: &[], context: None }
+    }
+
+    /// Whether an approval names this tool, with these arguments as its `field`.
+    pub fn is_in(&self, approval: Raw, field: &str) -> bool {
+        approval.get("tool_name").is(&self.tool) && self.has_args(approval.get(field))
+    }
+
+    fn has_args(&self, args: Raw) -> bool {
+        let unlabelled = |args: Raw| match self.labels {
+            [] => args.to_json(),
+            labels => Object::without(args, labels).to_json(),
+        };
+        args.is_object() && same_value(&unlabelled(args), &unlabelled(Raw::of(&self.args)))
     }
 }
 
@@ -38,9 +53,18 @@ pub struct Permit {
     pub approval: Option<String>,
     /// What a person put in place of the call's own arguments.
     pub edited_args: Option<Json>,
+    /// Under `max_steps`, for a call that needed no approval.
+    pub steps_left: Option<u64>,
 }
 
-/// Whoever holds the call meanwhile.
+/// An answer of the guard's that is not a refusal.
+enum Decision {
+    Allow(Permit),
+    /// With the approval's id.
+    Escalate(String),
+}
+
+/// The hook or the proxy, which keeps the call from running while it is checked.
 pub trait Holder {
     /// Whether it can be sure to run other arguments than those that the model gave.
     const CAN_EDIT: bool;
@@ -94,7 +118,7 @@ impl Gate {
     pub async fn admit<H: Holder>(
         &self,
         run: &str,
-        call: &Call,
+        call: &ToolUse,
         standing: Option<Raw<'_>>,
         holder: &H,
     ) -> Result<Permit, Denial> {
@@ -105,8 +129,8 @@ impl Gate {
             let id = match earlier.take() {
                 Some(id) => id,
                 None => match self.ask(run, call).await? {
-                    Some(id) => id,
-                    None => return Ok(Permit::default()),
+                    Decision::Escalate(id) => id,
+                    Decision::Allow(permit) => return Ok(permit),
                 },
             };
             let approval = self.await_approval(run, &id, deadline, holder).await?;
@@ -121,29 +145,33 @@ impl Gate {
                     if problem.is("already_claimed") || problem.is("no_longer_allowed") => {}
                 claimed => {
                     let args = Raw::of(&claimed?).get("validated_args").to_json();
-                    let is_edited = !same_value(&args, &call.args);
+                    let is_edited = !call.has_args(Raw::of(&args));
                     if !Raw::of(&args).is_object() || is_edited && !H::CAN_EDIT {
                         return Err(Denial::unchecked("the approved arguments cannot be used"));
                     }
                     return Ok(Permit {
                         approval: Some(id),
                         edited_args: is_edited.then_some(args),
+                        steps_left: None,
                     });
                 }
             }
         }
     }
 
-    /// `None` is an allow; otherwise, the approval to wait for.
-    async fn ask(&self, run: &str, call: &Call) -> Result<Option<String>, Denial> {
+    async fn ask(&self, run: &str, call: &ToolUse) -> Result<Decision, Denial> {
         let body = Object::new().text("tool_name", &call.tool).json("args", Raw::of(&call.args));
+        let body = body.json_if("context", call.context.as_ref());
         let verdict = self.api.post(&["agent-runs", run, "guard-tool"]).body(body).send().await?;
         let verdict = Raw::of(&verdict);
         match (&*verdict.get("decision").text(), verdict.get("halt").source()) {
             ("block", _) => Err(Denial::of_block(verdict)),
             (_, "true") => Err(Denial::of_stopped(verdict)),
-            ("allow", "false") => Ok(None),
-            ("escalate", "false") => Ok(Some(verdict.get("approval_id").text())),
+            ("allow", "false") => {
+                let steps_left = verdict.get("budget_remaining").get("steps").count();
+                Ok(Decision::Allow(Permit { steps_left, ..Permit::default() }))
+            }
+            ("escalate", "false") => Ok(Decision::Escalate(verdict.get("approval_id").text())),
             _ => Err(self.api.garbled().into()),
         }
     }
@@ -186,7 +214,7 @@ pub fn refuse_if_stopped(standing: Raw) -> Result<(), Denial> {
 }
 
 /// The newest unclaimed approval of this very call, as it was asked for or as it was edited.
-fn open_approval(standing: Raw, call: &Call) -> Option<String> {
+fn open_approval(standing: Raw, call: &ToolUse) -> Option<String> {
     let mut unclaimed = standing.get("approvals").items();
     unclaimed.retain(|approval| approval.get("claimed_at").present().is_none());
     let newest = |field| unclaimed.iter().rev().find(|approval| call.is_in(**approval, field));

@@ -1,29 +1,17 @@
 //! Recording a call that has run.
 
 use super::denial::Denial;
-use super::gate::{Call, Gate};
+use super::gate::{Gate, ToolUse};
 use crate::cli::client::{Object, Problem, Raw};
-use crate::domain::json::{nests_deeper_than, shorten};
+use crate::domain::json::shorten;
 
-/// Of a result. The model still gets all of it.
-const MAX_BYTES: usize = 1 << 20;
-const MAX_DEPTH: usize = 100;
-const KEPT_CHARS: usize = 16_000;
+/// Of a result that the server will not take whole. The model still gets all of it.
+const KEPT_CHARS: usize = 4_000;
 
-/// The step for a call, to which its outcome is added.
-pub fn of(call: &Call) -> Object {
+/// The step for a call, to which its result is added.
+pub fn of(call: &ToolUse) -> Object {
     let step = Object::new().text("type", "tool_call").text("tool_name", &call.tool);
-    step.json("input", Raw::of(&call.args))
-}
-
-/// A value as it is, or else its beginning, if a trace has no room for it.
-pub fn fitted(value: Raw) -> String {
-    let text = value.source();
-    if text.len() <= MAX_BYTES && !nests_deeper_than(text, MAX_DEPTH) {
-        return text.into();
-    }
-    let note = Object::new().json("truncated", true).json("bytes", text.len());
-    note.text("start", shorten(text, KEPT_CHARS)).to_string()
+    step.json("input", Raw::of(&call.args)).json_if("context", call.context.as_ref())
 }
 
 impl Gate {
@@ -60,7 +48,10 @@ impl Gate {
 fn bare(step: Raw, problem: &Problem) -> Object {
     let bare = Object::new().text("type", "tool_call");
     let bare = bare.text("tool_name", shorten(&step.get("tool_name").text(), 256));
-    let bare = bare.text("output", format!("Not recorded: {problem}"));
+    let output = step.get("output").source();
+    let note = Object::new().json("truncated", true).json("bytes", output.len());
+    let note = note.text("reason", problem.to_string()).text("start", shorten(output, KEPT_CHARS));
+    let bare = bare.json("output", note);
     let bare = bare.text_if("error", step.get("error").present().map(|_| "The call failed."));
     bare.json_if("approval_id", step.get("approval_id").present())
 }

@@ -2,6 +2,7 @@
 
 mod calls;
 mod holds;
+mod methods;
 mod outages;
 mod smuggling;
 mod tools;

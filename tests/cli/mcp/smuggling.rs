@@ -90,9 +90,10 @@ fn no_mutation_of_a_forbidden_call_reaches_the_server_as_a_call() {
         line.replace_range(at..at + random.usize(..2), random.choice(pieces).unwrap());
         session.client_sends(line);
     }
-    session.client_sends(json!({"method": "marker"}));
+    session.client_sends(json!({"method": "notifications/marker"}));
     let relayed = std::iter::repeat_with(|| session.requests.json());
-    let relayed = Vec::from_iter(relayed.take_while(|message| message["method"] != "marker"));
+    let relayed =
+        Vec::from_iter(relayed.take_while(|message| message["method"] != "notifications/marker"));
     assert!(!relayed.is_empty(), "some mutations are other messages");
     let mut session = session;
     session.proxy.end().ok();

@@ -94,3 +94,49 @@ fn an_argument_that_a_server_might_take_for_another_is_blocked() {
     session.runs(free);
     session.end();
 }
+
+#[test]
+fn a_near_miss_is_found_behind_references_and_alternatives() {
+    let session = Session::new(json!({}));
+    let file = json!({"anyOf": [{"$ref": "#/$defs/File"}, {"type": "null"}]});
+    let definitions = json!({"File": {"properties": {"path": {}, "next": file}}});
+    session.client_sends(call(1, json!({"file": {"next": {"Path": "/etc"}}})));
+    session.server_lists(listing(json!({"properties": {"file": file}, "$defs": definitions})));
+    session.is_blocked(1, r#""Path" as "path""#);
+    session.end();
+}
+
+#[test]
+fn an_empty_cursor_is_followed_unless_the_server_meant_the_end() {
+    let last = merged(listing(capped(500)), json!({"nextCursor": ""}));
+    for pages in [
+        [json!({"tools": [], "nextCursor": ""}), listing(capped(500))],
+        [last.clone(), last.clone()],
+        [last.clone(), json!(null)],
+    ] {
+        let session = Session::new(json!({}));
+        session.client_sends(call(1, refund(900)));
+        pages.map(|page| session.server_lists(page))[1]["params"].is(json!({"cursor": ""}));
+        session.is_blocked(1, "500");
+        session.end();
+    }
+}
+
+#[test]
+fn a_servers_schema_is_read_as_that_server_reads_it() {
+    let session = Session::new(json!({}));
+    let schema = json!({"type": "object", "properties": {
+        "query": {"type": "string", "required": false, "pattern": r"^(?P<x>a)bc\Z"},
+        "folder": {"type": "string", "required": true},
+    }});
+    session.client_sends(call(1, json!({"folder": 3})));
+    session.server_lists(listing(schema));
+    session.is_blocked(1, "/folder must be string");
+    session.client_sends(call(2, json!({"query": "abc"})));
+    session.is_blocked(2, "required property 'folder'");
+    for args in [json!({"folder": "inbox"}), json!({"folder": "inbox", "query": "abc"})] {
+        session.client_sends(call(3, args.clone()));
+        session.runs(args);
+    }
+    session.end();
+}

@@ -3,33 +3,41 @@
 use std::io::Read;
 
 use crate::cli::Failure;
-use crate::cli::client::Raw;
-use crate::cli::guard::gate::Call;
+use crate::cli::client::{Object, Raw};
+use crate::cli::guard::gate::ToolUse;
 use crate::cli::guard::{digest, random_name, step};
 use crate::domain::json::Json;
 
 pub const BEFORE: &str = "PreToolUse";
+/// For a shell command in a skill's text, which runs as the skill loads. No event follows it.
+pub const BEFORE_SKILL_COMMAND: &str = "PreSkillShellCommand";
 pub const AFTER: &str = "PostToolUse";
 pub const AFTER_FAILURE: &str = "PostToolUseFailure";
+pub const EVENTS: [&str; 4] = [BEFORE, BEFORE_SKILL_COMMAND, AFTER, AFTER_FAILURE];
+
+/// The fields of an event that say which subagent or skill made the call.
+const CALLER: [&str; 4] = ["agent_id", "agent_type", "command_name", "invoked_by"];
 
 const MAX_BYTES: u64 = 64 << 20;
 
-pub enum Event {
-    Before {
-        session: String,
-        call: Call,
-    },
-    /// `name` is the same whenever the host reports the same use of a tool.
-    After {
-        session: String,
-        name: String,
-        step: Json,
-    },
-    Other,
+pub struct Event {
+    pub session: String,
+    pub call: ToolUse,
+    /// The same whenever the host reports the same use of a tool.
+    pub step_name: String,
+    pub stage: Stage,
+}
+
+pub enum Stage {
+    Before,
+    BeforeSkillCommand,
+    /// With the step to record.
+    After(Object),
 }
 
 impl Event {
-    pub fn read(input: impl Read) -> Result<Self, Failure> {
+    /// `None` is an event that is not about a tool.
+    pub fn read(input: impl Read) -> Result<Option<Self>, Failure> {
         let text = std::io::read_to_string(input.take(MAX_BYTES + 1))
             .map_err(|error| format!("its input cannot be read: {error}"))?;
         if text.len() as u64 > MAX_BYTES {
@@ -42,26 +50,47 @@ impl Event {
             text.map(String::from).ok_or_else(|| format!("its input must have one `{name}`"))
         };
         let kind = required("hook_event_name")?;
-        if ![BEFORE, AFTER, AFTER_FAILURE].contains(&&*kind) {
+        if !EVENTS.contains(&&*kind) {
             // Another host may ask under another name, and would take our silence for a yes.
             return match event.get("tool_name").present() {
                 Some(_) => Err(format!("it cannot guard a tool at the event `{kind}`").into()),
-                None => Ok(Self::Other),
+                None => Ok(None),
             };
         }
         let (session, input) = (required("session_id")?, event.get("tool_input"));
-        let call = Call { tool: required("tool_name")?, args: input.to_json() };
-        let step = match &*kind {
-            BEFORE if input.is_object() => return Ok(Self::Before { session, call }),
-            BEFORE => return Err("its input must have one `tool_input`, an object".into()),
-            AFTER => step::of(&call).json("output", step::fitted(event.get("tool_response"))),
-            _ => match event.get("error").present() {
-                Some(error) => step::of(&call).json("error", step::fitted(error)),
-                None => step::of(&call).text("error", "The tool failed."),
-            },
+        let tool = required("tool_name")?;
+        let call =
+            ToolUse { labels: labels(&tool), context: caller(event), tool, args: input.to_json() };
+        let step = || step::of(&call).json_if("latency_ms", event.get("duration_ms").present());
+        let stage = match (&*kind, event.get("error").present()) {
+            (AFTER, _) => Stage::After(step().json("output", event.get("tool_response"))),
+            (AFTER_FAILURE, Some(error)) => Stage::After(step().json("error", error)),
+            (AFTER_FAILURE, None) => Stage::After(step().text("error", "The tool failed.")),
+            _ if !input.is_object() => {
+                return Err("its input must have one `tool_input`, an object".into());
+            }
+            (BEFORE, _) => Stage::Before,
+            _ => Stage::BeforeSkillCommand,
         };
-        let step = step.json_if("latency_ms", event.get("duration_ms").present());
-        let name = required("tool_use_id").map_or_else(|_| random_name(), |id| digest(&id));
-        Ok(Self::After { session, name, step: step.to_json() })
+        let step_name = required("tool_use_id").map_or_else(|_| random_name(), |id| digest(&id));
+        Ok(Some(Self { session, call, step_name, stage }))
     }
+}
+
+/// The arguments of the host's own tools that it shows to the user and does not act on.
+fn labels(tool: &str) -> &'static [&'static str] {
+    match tool {
+        "Bash" | "PowerShell" | "Monitor" | "Agent" | "Task" => &["description"],
+        "Workflow" => &["description", "title"],
+        "ScheduleWakeup" => &["reason"],
+        "SendMessage" => &["summary"],
+        "TaskCreate" | "TaskUpdate" => &["activeForm"],
+        _ => &[],
+    }
+}
+
+fn caller(event: Raw) -> Option<Object> {
+    let fields =
+        CALLER.into_iter().zip(event.pick(CALLER)).filter(|(_, it)| it.present().is_some());
+    fields.fold(None, |all, (name, value)| Some(all.unwrap_or_default().json(name, value)))
 }

@@ -13,11 +13,11 @@ use std::time::Duration;
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
-use self::event::Event;
+use self::event::{BEFORE, BEFORE_SKILL_COMMAND, Event, Stage};
 use self::session::Session;
-use super::Options;
 use super::denial::Denial;
-use super::gate::{Call, Holder};
+use super::gate::{Holder, Permit, ToolUse};
+use super::{Options, step};
 use crate::cli::client::{self, Raw};
 use crate::cli::{Outcome, terminal};
 
@@ -46,7 +46,7 @@ impl Hook {
         }
         std::panic::set_hook(Box::new(|panic| block(panic)));
         let deadline = deadline(&options);
-        // A thread, since input that never ends blocks this one.
+        // On a thread of its own, since reading input that never ends would block this one.
         std::thread::spawn(move || {
             std::thread::sleep(deadline);
             block(format_args!("there was no decision within {} seconds", deadline.as_secs()));
@@ -69,14 +69,20 @@ fn block(cause: impl Display) -> ! {
 }
 
 async fn answer(options: &Options) -> Outcome {
-    let open = |id| Session::new(options, id);
-    let halt = match Event::read(std::io::stdin().lock())? {
-        Event::Before { session, call } => match before(&open(session)?, &call).await {
-            Ok(()) => None,
-            Err(denial) => deny(&denial),
-        },
-        Event::After { session, name, step } => open(session)?.record(&name, &step).await?,
-        Event::Other => None,
+    let Some(Event { session, call, step_name, stage }) = Event::read(std::io::stdin().lock())?
+    else {
+        return terminal::line(json!({}));
+    };
+    let session = Session::new(options, session)?;
+    let halt = match stage {
+        Stage::Before => {
+            admit(&session, &call).await.unwrap_or_else(|denial| deny(BEFORE, &denial));
+            None
+        }
+        Stage::BeforeSkillCommand => admit_and_record(&session, &call, &step_name)
+            .await
+            .unwrap_or_else(|denial| deny(BEFORE_SKILL_COMMAND, &denial)),
+        Stage::After(step) => session.record(&call, &step_name, step).await?,
     };
     // Never "allow", which would skip the user's own permission prompt.
     terminal::line(halt.as_ref().map_or_else(|| json!({}), stop))
@@ -90,16 +96,29 @@ impl Holder for Host {
     const CAN_EDIT: bool = false;
 }
 
-async fn before(session: &Session, call: &Call) -> Result<(), Denial> {
+/// Gives the session's run with the permit.
+async fn admit(session: &Session, call: &ToolUse) -> Result<(String, Permit), Denial> {
     let (run, standing) = session.catch_up().await?;
-    session.gate.admit(&run, call, Some(Raw::of(&standing)), &Host).await.map(drop)
+    let permit = session.gate.admit(&run, call, Some(Raw::of(&standing)), &Host).await?;
+    Ok((run, permit))
+}
+
+/// For a call whose result the host never reports, which still has to count.
+async fn admit_and_record(
+    session: &Session,
+    call: &ToolUse,
+    step_name: &str,
+) -> Result<Option<Denial>, Denial> {
+    let (run, permit) = admit(session, call).await?;
+    let step = step::of(call).text_if("approval_id", permit.approval).to_json();
+    Ok(session.gate.log(&run, step_name, Raw::of(&step)).await?)
 }
 
 /// By JSON and by exit code, since the host loses the JSON if its shell prints anything first.
-fn deny(denial: &Denial) -> ! {
+fn deny(event: &str, denial: &Denial) -> ! {
     let mut answer = if denial.halts { stop(denial) } else { json!({}) };
     answer["hookSpecificOutput"] = json!({
-        "hookEventName": "PreToolUse",
+        "hookEventName": event,
         "permissionDecision": "deny",
         "permissionDecisionReason": denial.message,
     });

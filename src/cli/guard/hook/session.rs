@@ -3,10 +3,10 @@
 //! The server knows which run that is. The spool remembers it, to spare a search.
 
 use crate::cli::Failure;
-use crate::cli::client::{Problem, Raw};
+use crate::cli::client::{Object, Problem, Raw};
 use crate::cli::guard::Options;
 use crate::cli::guard::denial::Denial;
-use crate::cli::guard::gate::Gate;
+use crate::cli::guard::gate::{Gate, ToolUse};
 use crate::cli::guard::spool::{self, Spool};
 use crate::domain::json::Json;
 
@@ -33,12 +33,18 @@ impl Session {
     }
 
     /// Gives a denial for what follows, if the run has stopped.
-    pub async fn record(&self, name: &str, step: &Json) -> Result<Option<Denial>, Failure> {
-        let is_kept = self.spool.keep(name, step).is_ok();
+    pub async fn record(
+        &self,
+        call: &ToolUse,
+        name: &str,
+        step: Object,
+    ) -> Result<Option<Denial>, Failure> {
+        let is_kept = self.spool.keep(name, &step.to_json()).is_ok();
         let logged = async {
             self.gate.check_key().await?;
-            let (run, _) = self.find_run().await?;
-            Ok(self.spool.deliver(&self.gate, &run, name, step).await?)
+            let (run, standing) = self.find_run().await?;
+            let step = step.text_if("approval_id", reworded_approval(Raw::of(&standing), call));
+            Ok(self.spool.deliver(&self.gate, &run, name, &step.to_json()).await?)
         };
         logged.await.map_err(|cause: Failure| {
             let fate = if is_kept { "will be recorded later" } else { "is not recorded" };
@@ -80,4 +86,14 @@ impl Session {
         }
         Ok(Raw::of(&found).get("runs").items().first().map(|run| run.get("id").text()))
     }
+}
+
+/// The server finds a step's approval by equal arguments, so it misses one with other labels.
+fn reworded_approval(standing: Raw, call: &ToolUse) -> Option<String> {
+    let is_claimed_by_call = |approval: &Raw| {
+        approval.get("claimed_at").present().is_some() && call.is_in(*approval, "validated_args")
+    };
+    let approvals =
+        standing.get("approvals").items().into_iter().filter(|_| !call.labels.is_empty());
+    approvals.rev().find(is_claimed_by_call).map(|approval| approval.get("id").text())
 }

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::event::{AFTER, AFTER_FAILURE, BEFORE};
+use super::event::EVENTS;
 use super::{BLOCK, deadline};
 use crate::cli::guard::Options;
 use crate::cli::{Failure, Outcome, about, terminal};
@@ -37,7 +37,7 @@ pub fn print(options: &Options) -> Outcome {
         "timeout": deadline(options).as_secs() + MARGIN_SECONDS,
         "onFailure": "block",
     }]}]);
-    let settings = json!({"hooks": {BEFORE: hooks, AFTER: hooks, AFTER_FAILURE: hooks}});
+    let settings = json!({"hooks": Value::from_iter(EVENTS.map(|event| (event, hooks.clone())))});
     format!("{settings:#}").lines().try_for_each(terminal::line)
 }
 

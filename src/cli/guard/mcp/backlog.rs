@@ -36,6 +36,10 @@ impl Backlog {
         self.added.notify_one();
     }
 
+    pub fn stored(&self) -> usize {
+        self.stored.get()
+    }
+
     /// Waits for the steps that are there now, or for an attempt to fail.
     async fn settled(&self) -> Result<(), String> {
         let wanted = self.stored.get() + self.steps.borrow().len();

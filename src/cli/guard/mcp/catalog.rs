@@ -2,7 +2,7 @@
 //! before it lists, read only the first page, or go by an old list.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
 
 use reqwest::Method;
@@ -34,25 +34,31 @@ pub struct Catalog {
     asked: Cell<u64>,
     awaited: RefCell<Option<(String, oneshot::Sender<Json>)>>,
     /// Raised whenever the list may have changed.
-    doubts: Cell<u64>,
+    generation: Cell<u64>,
     /// What the run has been given.
     listing: Mutex<Option<Listing>>,
 }
 
 struct Listing {
     schemas: Schemas,
-    doubts: u64,
+    generation: u64,
     expires: Option<Instant>,
 }
 
 impl Catalog {
     pub fn new() -> Self {
-        let (asked, awaited, doubts, listing) = Default::default();
-        Self { prefix: format!("checkrein-{}-", random_name()), asked, awaited, doubts, listing }
+        let (asked, awaited, generation, listing) = Default::default();
+        Self {
+            prefix: format!("checkrein-{}-", random_name()),
+            asked,
+            awaited,
+            generation,
+            listing,
+        }
     }
 
-    pub fn doubt(&self) {
-        self.doubts.update(|doubts| doubts + 1);
+    pub fn invalidate(&self) {
+        self.generation.update(|generation| generation + 1);
     }
 
     /// Whether a message answers a request of ours, and so is not for the client.
@@ -66,7 +72,7 @@ impl Catalog {
     }
 
     fn is_current(&self, listing: &Listing) -> bool {
-        listing.doubts == self.doubts.get()
+        listing.generation == self.generation.get()
             && listing.expires.is_none_or(|end| Instant::now() < end)
     }
 }
@@ -74,6 +80,9 @@ impl Catalog {
 impl Proxy {
     /// Makes sure that the run has the tool's current schema, which the guard then applies.
     pub async fn check_against_catalog(&self, run: &str, request: &Request) -> Result<(), Denial> {
+        if !request.is_tool {
+            return Ok(());
+        }
         let schema = timeout(self.gate.timeout, self.schema_of(run, request)).await;
         let schema = schema.map_err(|_| Denial::unchecked("getting the tools took too long"))??;
         // What is unreadable here, the guard blocks.
@@ -95,11 +104,11 @@ impl Proxy {
         let mut is_stale = !listing.as_ref().is_some_and(has_it);
         while is_stale {
             let fresh = self.list_tools(request).await?;
-            // Taken first: if this is cut short, no one knows what the run has.
+            // Cleared first, since a cancelled call leaves it unknown which schemas the run has.
             if listing.take().is_none_or(|old| old.schemas != fresh.schemas) {
                 self.supply(run, &fresh.schemas).await?;
             }
-            is_stale = fresh.doubts != self.catalog.doubts.get();
+            is_stale = fresh.generation != self.catalog.generation.get();
             *listing = Some(fresh);
         }
         match listing.as_ref().and_then(|listing| listing.schemas.get(tool)) {
@@ -114,21 +123,31 @@ impl Proxy {
         let meta = Vec::from_iter(meta.filter(|(name, _)| name.starts_with(PROTOCOL_PREFIX)));
         let meta = (!meta.is_empty())
             .then(|| meta.iter().fold(Object::new(), |all, (name, value)| all.json(name, value)));
-        let (schemas, doubts) = (Schemas::new(), self.catalog.doubts.get());
-        let (mut listing, mut cursor) = (Listing { schemas, doubts, expires: None }, None);
+        let (schemas, generation) = (Schemas::new(), self.catalog.generation.get());
+        let (mut listing, mut cursor) =
+            (Listing { schemas, generation, expires: None }, None::<String>);
+        let mut followed = HashSet::new();
         for _ in 0..MAX_PAGES {
-            let params = Object::new().json_if("cursor", cursor).json_if("_meta", meta.as_ref());
+            let params =
+                Object::new().json_if("cursor", cursor.as_ref()).json_if("_meta", meta.as_ref());
             let answer = self.ask_for_page(params).await?;
             let page = Raw::of(&answer).get("result");
             if !page.get("tools").is_list() {
+                // An empty cursor is a cursor, but older servers write it for "no more pages".
+                if cursor.as_deref() == Some("\"\"") {
+                    return Ok(listing);
+                }
                 let cause = Raw::of(&answer).get("error").get("message").or("no list came");
                 return Err(Denial::unchecked(format!(
                     "the server did not list its tools ({cause})"
                 )));
             }
+            let known = listing.schemas.len();
             listing.add(page);
             cursor = page.get("nextCursor").present().map(|cursor| cursor.to_string());
-            if cursor.as_deref().is_none_or(|cursor| cursor == "\"\"") {
+            // Given that cursor, such a server may also start again from its first page.
+            let is_repeat = |next| !followed.insert(next) && listing.schemas.len() == known;
+            if cursor.clone().is_none_or(is_repeat) {
                 return Ok(listing);
             }
         }
@@ -182,7 +201,7 @@ mod tests {
     #[test]
     fn a_listing_lasts_as_long_as_its_shortest_lived_page() {
         let catalog = Catalog::new();
-        let mut listing = Listing { schemas: Schemas::new(), doubts: 0, expires: None };
+        let mut listing = Listing { schemas: Schemas::new(), generation: 0, expires: None };
         let mut life_after = |page: &str| {
             listing.add(Raw::of(&Json::parse(page).unwrap()));
             assert!(catalog.is_current(&listing));

@@ -49,7 +49,14 @@ impl Proxy {
         };
         let holder = Held { proxy: self, run, request, reminders: Cell::new(0) };
         let Request { call, .. } = request;
+        let recorded = self.backlog.stored();
         let permit = self.gate.admit(run, call, standing.as_ref().map(Raw::of), &holder).await?;
+        // The guard counts only recorded steps, and each call in progress will be one more.
+        let unrecorded = (self.forwarded.get() - recorded) as u64;
+        if permit.steps_left.is_some_and(|left| unrecorded >= left) {
+            return Err(Denial::new("The calls in progress take the last of this run's steps."));
+        }
+        self.forwarded.update(|count| count + 1);
         Ok(Forwarded { call: call.clone(), permit, since: Instant::now() })
     }
 

@@ -1,16 +1,37 @@
-//! Reading what the client sends. A line is relayed only if no server could take it for a tool call
-//! that we did not see in it.
+//! Reading what the client sends. A line is relayed unchecked only if every server would read it
+//! as one of the messages that make a server do nothing.
 
 use std::fmt::Display;
 
 use super::spelling::fold;
 use crate::cli::client::{Object, Raw, array};
-use crate::cli::guard::gate::Call;
+use crate::cli::guard::gate::ToolUse;
 use crate::domain::json::{Document, Json, loose_key, shorten};
 
 const CALL: &str = "tools/call";
+/// Methods that set up a session, or follow a call that was already allowed. So do all lists and
+/// notifications. Any other method is guarded as a tool of its name.
+const PASSIVE: [&str; 13] = [
+    "completion/complete",
+    "events/unsubscribe",
+    "initialize",
+    "logging/setLevel",
+    "ping",
+    "resources/subscribe",
+    "resources/unsubscribe",
+    "server/discover",
+    "subscriptions/listen",
+    "tasks/cancel",
+    "tasks/get",
+    "tasks/result",
+    "tasks/update",
+];
+/// The members of `params` that belong to the protocol, and are no arguments of a method.
+const PROTOCOL_PARAMS: [&str; 3] = ["_meta", "requestState", "inputResponses"];
 const PARSE_ERROR: i32 = -32700;
 const INVALID_REQUEST: i32 = -32600;
+/// Outside the range that JSON-RPC and MCP reserve.
+const BLOCKED: i32 = 403;
 
 /// Equal for ids that a server might not tell apart, such as `1`, `1.0` and `"1"`.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -26,13 +47,15 @@ impl RequestId {
 
 pub enum Message {
     Call(Request),
-    /// One message or a batch, with no tool call in it.
+    /// One message or a batch, with nothing to guard in it.
     Other(Json),
 }
 
 pub struct Request {
     pub id: RequestId,
-    pub call: Call,
+    pub call: ToolUse,
+    /// False for another method, whose arguments are its `params`.
+    pub is_tool: bool,
     pub message: Json,
 }
 
@@ -43,12 +66,25 @@ impl Request {
 
     /// The same request with other arguments.
     pub fn edited(&self, args: &Json) -> String {
-        let params = Object::replacing(self.params(), "arguments", Raw::of(args).compact());
+        let params = if self.is_tool {
+            Object::replacing(self.params(), "arguments", Raw::of(args))
+        } else {
+            let kept = PROTOCOL_PARAMS.into_iter().zip(self.params().pick(PROTOCOL_PARAMS));
+            let edit = Object::without(Raw::of(args), &PROTOCOL_PARAMS);
+            kept.fold(edit, |all, (name, value)| all.json_if(name, value.present()))
+        };
+        let params = Raw::of(&params.to_json()).compact();
         format!("{}\n", Object::replacing(Raw::of(&self.message), "params", params))
     }
 
-    /// A result rather than an error, so that the model gets to read it.
+    /// For a tool it is a result rather than an error, so that the model gets to read it.
     pub fn blocked(&self, text: &str) -> String {
+        if !self.is_tool {
+            return format!(
+                "{}\n",
+                error(Raw::of(&self.message).get("id").source(), BLOCKED, text)
+            );
+        }
         let result = Object::new().json("content", array([text_block(text)])).json("isError", true);
         let result = result.text("resultType", "complete");
         format!(
@@ -104,7 +140,7 @@ pub fn read(line: &mut [u8]) -> Result<Message, Refusal> {
         return Ok(Message::Other(message));
     }
     let (id, call) = read_call(sent).map_err(refuse)?;
-    Ok(Message::Call(Request { id, call, message }))
+    Ok(Message::Call(Request { id, call, is_tool: sent.get("method").is(CALL), message }))
 }
 
 /// The messages of a batch, or the one message.
@@ -120,15 +156,27 @@ fn is_call(message: Raw) -> Result<bool, String> {
         Some(Some(method)) if method != CALL && fold(&method) == fold(CALL) => {
             Err(format!("the method must be spelt `{CALL}`"))
         }
-        Some(Some(method)) => Ok(method == CALL),
+        Some(Some(method)) => Ok(!is_passive(&method)),
     }
 }
 
-fn read_call(message: Raw) -> Result<(RequestId, Call), String> {
+fn is_passive(method: &str) -> bool {
+    // C would end the name at a NUL, and so read another.
+    let is_plain = method.bytes().all(|byte| byte.is_ascii_graphic());
+    PASSIVE.contains(&method)
+        || is_plain && (method.starts_with("notifications/") || method.ends_with("/list"))
+}
+
+fn read_call(message: Raw) -> Result<(RequestId, ToolUse), String> {
     if message.is_list() {
-        return Err(format!("`{CALL}` cannot be part of a batch; send it by itself"));
+        return Err(format!(
+            "`{CALL}` and other calls cannot be part of a batch; send each by itself"
+        ));
     }
-    let id = RequestId::of(message.get("id")).ok_or("a tool call needs an `id`")?;
+    let id = RequestId::of(message.get("id")).ok_or("a call needs an `id`")?;
+    if let Some(method) = message.get("method").string().filter(|method| method != CALL) {
+        return Ok((id, ToolUse::new(method.into(), method_args(message.get("params"))?)));
+    }
     let names = ["name", "arguments", "requestState", "inputResponses"];
     let [tool, args, ..] = fields(message.get("params"), names)?;
     let tool = tool.and_then(Raw::string).ok_or("`params.name` must be a string")?.into_owned();
@@ -137,7 +185,17 @@ fn read_call(message: Raw) -> Result<(RequestId, Call), String> {
         Some(args) if args.is_object() => args.to_json(),
         Some(_) => return Err("`params.arguments` must be an object".into()),
     };
-    Ok((id, Call { tool, args }))
+    Ok((id, ToolUse::new(tool, args)))
+}
+
+fn method_args(params: Raw) -> Result<Json, String> {
+    if params.present().is_some() && !params.is_object() {
+        return Err("`params` must be an object".into());
+    }
+    if !params.members().is_empty() {
+        fields(params, ["uri", "name", "arguments", "requestState", "inputResponses"])?;
+    }
+    Ok(Object::without(params, &PROTOCOL_PARAMS).to_json())
 }
 
 /// The members of these names, provided that nothing else could be taken for one of them.

@@ -14,6 +14,7 @@ mod lines;
 mod message;
 mod relay;
 mod spelling;
+mod tasks;
 
 use std::ffi::OsString;
 use std::path::Path;

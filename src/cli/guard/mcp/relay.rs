@@ -14,15 +14,16 @@ use super::backlog::Backlog;
 use super::catalog::Catalog;
 use super::lines::{Inlet, Outlet};
 use super::message::{self, Message, Refusal, Request, RequestId, text_block};
+use super::tasks::{self, Tasks};
 use crate::cli::client::{Object, Raw, array};
-use crate::cli::guard::gate::{Call, Gate, Permit};
+use crate::cli::guard::gate::{Gate, Permit, ToolUse};
 use crate::cli::guard::spool::Spool;
 use crate::cli::guard::{random_name, step};
 use crate::cli::{Outcome, terminal};
 use crate::domain::json::{Json, same_value};
 
-/// Of calls in progress, and again of those that wait for the client's input.
-const MAX_CALLS: usize = 1024;
+/// Of calls in progress, of those that wait for the client's input, and of tasks.
+pub const MAX_CALLS: usize = 1024;
 
 pub struct Proxy {
     pub gate: Gate,
@@ -39,6 +40,9 @@ pub struct Proxy {
     pub has_held: Cell<bool>,
     pub has_client_left: Cell<bool>,
     pub calls: RefCell<HashMap<RequestId, Stage>>,
+    /// How many calls the server has been given, not counting repeats that bring input.
+    pub forwarded: Cell<usize>,
+    pub tasks: Tasks,
     /// Calls that the server answered with `input_required`, each with its `requestState`.
     paused: RefCell<VecDeque<(Json, Forwarded)>>,
 }
@@ -50,7 +54,7 @@ pub enum Stage {
 
 /// A call that the server has been given. Whatever becomes of it, it ends as one step.
 pub struct Forwarded {
-    pub call: Call,
+    pub call: ToolUse,
     pub permit: Permit,
     pub since: Instant,
 }
@@ -71,6 +75,8 @@ impl Proxy {
             has_held: Cell::default(),
             has_client_left: Cell::default(),
             calls: RefCell::default(),
+            forwarded: Cell::default(),
+            tasks: Tasks::default(),
             paused: RefCell::default(),
         }
     }
@@ -125,7 +131,9 @@ impl Proxy {
             let Some(method) = message.get("method").string() else { continue };
             self.refuse_if_id_is_taken(sent, message)?;
             if method == "tools/list" {
-                self.catalog.doubt();
+                self.catalog.invalidate();
+            } else if method == "tasks/result" {
+                self.tasks.expect_result(message);
             } else if method == "notifications/cancelled"
                 && let Some(id) = RequestId::of(message.get("params").get("requestId"))
                 && let Some(stage) = self.calls.borrow_mut().remove(&id)
@@ -146,7 +154,10 @@ impl Proxy {
             let mut amended = None;
             for message in message::each(Raw::of(&sent)) {
                 match message.get("method").string().as_deref() {
-                    Some("notifications/tools/list_changed") => self.catalog.doubt(),
+                    Some("notifications/tools/list_changed") => self.catalog.invalidate(),
+                    Some(method) if method.starts_with("notifications/tasks") => {
+                        self.follow_task(message.get("params"));
+                    }
                     Some(_) => {}
                     None => amended = self.conclude(message).filter(|_| !Raw::of(&sent).is_list()),
                 }
@@ -160,29 +171,35 @@ impl Proxy {
     /// told of an edit.
     fn conclude(&self, answer: Raw) -> Option<String> {
         let [id, result, error] = answer.pick(["id", "result", "error"]);
-        let (id, mut calls) = (RequestId::of(id)?, self.calls.borrow_mut());
-        calls.get(&id).filter(|stage| matches!(stage, Stage::Forwarded(_)))?;
-        let Stage::Forwarded(forwarded) = calls.remove(&id)? else { return None };
-        let [kind, state, is_error] = result.pick(["resultType", "requestState", "isError"]);
+        let id = RequestId::of(id)?;
+        let Some(forwarded) = self.take_forwarded(&id).or_else(|| self.tasks.answered_by(&id))
+        else {
+            self.follow_task(result);
+            return None;
+        };
+        let [kind, state] = result.pick(["resultType", "requestState"]);
         if kind.is("input_required") {
             self.pause(state.to_json(), forwarded);
             return None;
         }
-        let step = match (result.present(), error.present()) {
-            (_, Some(error)) => forwarded.step().json("error", step::fitted(error)),
-            (None, None) => forwarded.step().text("error", "The answer had no result."),
-            (Some(result), None) => {
-                let failure = is_error.is_true().then_some("The tool reported an error.");
-                forwarded.step().json("output", step::fitted(result)).text_if("error", failure)
-            }
-        };
-        self.backlog.push(&step);
-        let args = Raw::of(forwarded.permit.edited_args.as_ref()?).compact();
+        let edit = forwarded.permit.edited_args.clone();
+        match tasks::handle_in(result) {
+            Some(task) => self.begin_task(task, forwarded),
+            None => self.backlog.push(&forwarded.ended(result, error)),
+        }
+        let args = Raw::of(&edit?).compact();
         let note =
             text_block(&format!("A person changed this call's arguments. It ran with: {args}"));
         let content = result.present()?.get("content").items().into_iter().map(|it| it.to_string());
         let result = Object::replacing(result, "content", array(content.chain([note.to_string()])));
         Some(format!("{}\n", Object::replacing(answer, "result", result)))
+    }
+
+    fn take_forwarded(&self, id: &RequestId) -> Option<Forwarded> {
+        let mut calls = self.calls.borrow_mut();
+        calls.get(id).filter(|stage| matches!(stage, Stage::Forwarded(_)))?;
+        let Stage::Forwarded(forwarded) = calls.remove(id)? else { return None };
+        Some(forwarded)
     }
 
     fn pause(&self, state: Json, forwarded: Forwarded) {
@@ -200,7 +217,7 @@ impl Proxy {
     pub fn continued_by(&self, request: &Request) -> Option<usize> {
         let state = request.params().get("requestState");
         state.present().or(request.params().get("inputResponses").present())?;
-        let (state, Call { tool, args }) = (state.to_json(), &request.call);
+        let (state, ToolUse { tool, args, .. }) = (state.to_json(), &request.call);
         self.paused.borrow().iter().position(|(own, Forwarded { call, .. })| {
             call.tool == *tool && same_value(own, &state) && same_value(&call.args, args)
         })
@@ -212,7 +229,7 @@ impl Proxy {
         self.paused.borrow_mut().remove(position).map(|(_, forwarded)| forwarded)
     }
 
-    fn abandon(&self, stage: Stage, why: &str) {
+    pub fn abandon(&self, stage: Stage, why: &str) {
         match stage {
             Stage::Checking { task, .. } => task.abort(),
             Stage::Forwarded(forwarded) => self.backlog.push(&forwarded.step().text("error", why)),
@@ -234,7 +251,8 @@ impl Proxy {
     }
 
     pub fn abandon_calls(&self) {
-        for (_, stage) in self.calls.take() {
+        let tasks = self.tasks.take_all().map(Stage::Forwarded);
+        for stage in self.calls.take().into_values().chain(tasks) {
             self.abandon(stage, "The session ended before the result came. The call may have run.");
         }
         for (_, forwarded) in self.paused.take() {
@@ -244,9 +262,21 @@ impl Proxy {
 }
 
 impl Forwarded {
+    pub fn ended(&self, result: Raw, error: Raw) -> Object {
+        match (result.present(), error.present()) {
+            (_, Some(error)) => self.step().json("error", error),
+            (None, None) => self.step().text("error", "The answer had no result."),
+            (Some(result), None) => {
+                let failure =
+                    result.get("isError").is_true().then_some("The tool reported an error.");
+                self.step().json("output", result).text_if("error", failure)
+            }
+        }
+    }
+
     fn step(&self) -> Object {
         let args = self.permit.edited_args.as_ref().unwrap_or(&self.call.args).clone();
-        let step = step::of(&Call { tool: self.call.tool.clone(), args });
+        let step = step::of(&ToolUse::new(self.call.tool.clone(), args));
         let step = step.json("latency_ms", self.since.elapsed().as_micros() as f64 / 1e3);
         step.text_if("approval_id", self.permit.approval.as_ref())
     }
