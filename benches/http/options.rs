@@ -31,8 +31,8 @@ pub struct Options {
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     pub seconds: Option<u64>,
 
-    /// How many steps or calls are stored for `history`, `dashboard`, `fleet-replay` and
-    /// `contended`; `replay` and `rules` take up to 100,000, and `execute` as many executions
+    /// How many steps or calls are stored for `history`, `migration`, `dashboard`, `fleet-replay`
+    /// and `contended`; `replay` and `rules` take up to 100,000, and `execute` as many executions
     #[arg(long, value_name = "N", default_value_t = 1_000_000, value_parser = value_parser!(u64).range(1..))]
     pub steps: u64,
 
@@ -63,6 +63,10 @@ pub struct Options {
     /// Time this server in place of the one that cargo built
     #[arg(long, value_name = "PATH")]
     pub binary: Option<PathBuf>,
+
+    /// For `migration`, a build that writes format 1
+    #[arg(long, value_name = "PATH")]
+    pub earlier: Option<PathBuf>,
 
     /// Added by `cargo bench`.
     #[arg(long, hide = true)]

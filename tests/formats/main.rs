@@ -8,6 +8,7 @@
 
 mod meaning;
 mod migration;
+mod newer;
 mod story;
 #[path = "../storage/world.rs"]
 mod world;

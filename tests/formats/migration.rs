@@ -48,3 +48,42 @@ fn a_crash_at_any_operation_of_the_migration_loses_nothing() {
         }
     }
 }
+
+#[test]
+fn a_write_that_fails_at_any_point_of_the_migration_loses_nothing() {
+    let start = disk_of(&released());
+    for operation in (1..).step_by(3) {
+        let disk = start.lose_power();
+        disk.fail_after(operation);
+        drop(recover(&disk));
+        let finished = disk.operations() < operation;
+        story::check(&open(&disk.kill_process()).unwrap_or_else(|error| panic!("{operation}: {error}")));
+        if finished {
+            return assert!(operation > 20);
+        }
+    }
+}
+
+#[test]
+fn a_disk_that_fills_during_the_migration_is_left_as_it_was() {
+    let released = released();
+    let used = released.values().map(Vec::len).sum::<usize>() as u64;
+    for room in [0, 4 << 10, 256 << 10] {
+        let disk = disk_of(&released);
+        disk.set_capacity(used + room);
+        let refusal = recover(&disk).unwrap_err().to_string();
+        assert!(refusal.contains("migration from format 1 stopped, and no data was lost"), "{refusal}");
+        assert!(files(&disk) == released, "with {room} bytes of room");
+        disk.set_capacity(u64::MAX);
+        story::check(&open(&disk).unwrap());
+    }
+}
+
+#[test]
+fn a_damaged_log_is_refused_before_the_store_is_migrated() {
+    let mut damaged = released();
+    damaged.iter_mut().find(|(name, _)| name.ends_with(".log")).unwrap().1[45] ^= 1;
+    let disk = disk_of(&damaged);
+    assert!(recover(&disk).unwrap_err().to_string().contains("the log is damaged"));
+    assert!(files(&disk) == damaged);
+}

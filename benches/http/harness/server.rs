@@ -23,6 +23,17 @@ impl Server {
         Self(Launch::of(options.binary(), disk_folder()).file("config.toml", config).start())
     }
 
+    pub fn of(binary: PathBuf) -> Self {
+        Self(Launch::of(binary, disk_folder()).start())
+    }
+
+    /// Starts another build on the data of this one, which must have stopped.
+    pub fn succeeded_by(&self, binary: PathBuf) -> Self {
+        let data = self.path("data").canonicalize().expect("a data folder");
+        let args = ["serve", "--listen", "127.0.0.1:0", "--data-dir", data.to_str().expect("UTF-8")];
+        Self(Launch::of(binary, disk_folder()).args(&args).set("ADMIN_KEY", self.key()).start())
+    }
+
     /// Any program that prints where it listens, as the server does.
     pub fn stand_in(program: PathBuf, args: &[&str]) -> Self {
         Self(Launch::of(program, disk_folder()).args(args).start())

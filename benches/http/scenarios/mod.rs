@@ -15,6 +15,7 @@ mod guard;
 mod history;
 mod hook;
 mod memory;
+mod migration;
 mod proxy;
 mod replay;
 mod reservations;
@@ -43,6 +44,7 @@ pub const ALL: &[(&str, Scenario)] = &[
     ("reservations", reservations::run),
     ("rules", rules::run),
     ("history", history::run),
+    ("migration", migration::run),
     ("dashboard", dashboard::run),
     ("fleet-replay", fleet_replay::run),
     ("contended", contended::run),

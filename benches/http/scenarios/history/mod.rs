@@ -65,9 +65,14 @@ pub fn run(options: &Options, table: &mut Table) {
 
 /// Loads the same history for another scenario, and gives the number of its steps.
 pub fn load(options: &Options, server: &Server) -> u64 {
+    let steps = load_and_kill(options, server);
+    server.start_again();
+    steps
+}
+
+pub fn load_and_kill(options: &Options, server: &Server) -> u64 {
     let loader = Loader::new(server, &traces(options));
     loader.load_until(server.endpoint(), options.steps, || server.kill());
-    server.start_again();
     loader.steps()
 }
 
