@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::budget::{Budget, Cost, Spend};
 use super::counter::{Bucket, Bucketed};
 use super::id::AgentId;
+use super::record::{Fingerprint, fingerprint};
 use super::time::Timestamp;
 use super::tool::Period;
 use super::zone::Zone;
@@ -84,7 +85,15 @@ impl Balance {
 
 /// One agent's balances.
 #[derive(Debug, Default)]
-pub struct Balances(pub Bucketed<Option<Subject>, Balance>);
+pub struct Balances {
+    pub named: Bucketed<Option<Subject>, Balance>,
+    /// Of subjects whose runs have all been erased, by [`owner_hash`]. What they spent still counts.
+    pub unnamed: Bucketed<Fingerprint, Balance>,
+}
+
+pub fn owner_hash(subject: Option<&str>) -> Fingerprint {
+    fingerprint(subject.map(str::as_bytes).as_slice())
+}
 
 type Entry = (Option<Subject>, Balance);
 
@@ -93,6 +102,7 @@ type Entry = (Option<Subject>, Balance);
 pub struct Standing {
     pub budget: SharedBudget,
     pub subject: Option<Subject>,
+    pub bucket: Bucket,
     pub starts_at: Timestamp,
     pub ends_at: Timestamp,
     pub balance: Balance,
@@ -113,11 +123,11 @@ pub fn standings<Guard: Deref<Target = Balances>>(
         let bucket = Bucket::containing(now, budget.period, timezone);
         let balances = match only.clone().filter(|_| budget.per_subject) {
             None if budget.per_subject => biggest_spenders(&lock, bucket),
-            subject => vec![(subject.clone(), lock().0.get(bucket, &subject))],
+            subject => vec![(subject.clone(), lock().get(bucket, &subject))],
         };
         let (starts_at, ends_at) = bucket.span(timezone);
         let standing =
-            |(subject, balance)| Standing { budget, subject, starts_at, ends_at, balance };
+            |(subject, balance)| Standing { budget, subject, bucket, starts_at, ends_at, balance };
         standings.extend(balances.into_iter().map(standing));
     }
     standings
@@ -148,15 +158,28 @@ fn biggest_spenders<Guard: Deref<Target = Balances>>(
 }
 
 impl Balances {
+    pub fn get(&self, bucket: Bucket, subject: &Option<Subject>) -> Balance {
+        match self.named.get(bucket, subject) {
+            balance if balance != Balance::default() => balance,
+            _ => self.unnamed.get(bucket, &owner_hash(subject.as_deref())),
+        }
+    }
+
     fn page(&self, bucket: Bucket, from: usize) -> Vec<Entry> {
-        let entries = self.0.within(bucket, from).take(PAGE);
+        let entries = self.named.within(bucket, from).take(PAGE);
         entries.map(|(subject, balance)| (subject.clone(), *balance)).collect()
     }
 
     pub fn enter(&mut self, account: &Account, movement: Movement, now: Timestamp) {
-        self.0.make_room(account.buckets, now);
+        self.named.make_room(account.buckets, now);
         for bucket in account.buckets {
-            let balance = self.0.entry(bucket, account.subject.clone());
+            let balance = self.named.entry(bucket, account.subject.clone());
+            if *balance == Balance::default() {
+                let owner = owner_hash(account.subject.as_deref());
+                if self.unnamed.get(bucket, &owner) != Balance::default() {
+                    *balance = std::mem::take(self.unnamed.entry(bucket, owner));
+                }
+            }
             *balance = balance.after(movement);
         }
     }

@@ -93,6 +93,7 @@ impl Tag {
             Some(Self::ExecutionOfProject(project)),
             Some(Self::ExecutionOfAgent(agent)),
             Some(Self::ExecutionIn(ExecutionStatus::of(run, execution))),
+            run.shares().subject.as_deref().map(Self::subject),
             execution.owes_follow_up.then_some(Self::ExecutionOwingFollowUp),
             execution.session.as_deref().map(Self::session),
             execution.idempotency_key.as_deref().map(Self::idempotency_key),
@@ -252,6 +253,33 @@ pub(super) fn select(rows: &impl Rows, tags: &[Tag], window: Window) -> Result<P
     select_narrowed(rows, tags, window, |_, bitmap| Ok(bitmap))
 }
 
+/// Whether any ordinal carries every tag.
+pub(super) fn exists(rows: &impl Rows, [first, others @ ..]: &[Tag; 2]) -> Result<bool, Error> {
+    for block in blocks(rows, *first, others)? {
+        if block?.1.count() > 0 {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Highest first: each block that has `first`, with the ordinals that have the `others` too.
+fn blocks(
+    rows: &impl Rows,
+    first: Tag,
+    others: &[Tag],
+) -> Result<impl Iterator<Item = Result<(u64, Bitmap), Error>>, Error> {
+    Ok(rows.scan(INDEX, first.key().prefix())?.rev().map(move |row| {
+        let (key, mut bitmap) = row?;
+        let block = key.last_number();
+        for tag in others {
+            let other = rows.get(INDEX, &tag.key().and(block))?.unwrap_or_default();
+            bitmap.0 = std::array::from_fn(|word| bitmap.0[word] & other.0[word]);
+        }
+        Ok((block, bitmap))
+    }))
+}
+
 /// `narrow` may clear bits in each block before it is counted.
 pub(super) fn select_narrowed(
     rows: &impl Rows,
@@ -261,13 +289,8 @@ pub(super) fn select_narrowed(
 ) -> Result<Page<u64>, Error> {
     let mut page = Page::default();
     let Some((first, others)) = tags.split_first() else { return Ok(page) };
-    for row in rows.scan(INDEX, first.key().prefix())?.rev() {
-        let (key, mut bitmap) = row?;
-        let block = key.last_number();
-        for tag in others {
-            let other = rows.get(INDEX, &tag.key().and(block))?.unwrap_or_default();
-            bitmap.0 = std::array::from_fn(|word| bitmap.0[word] & other.0[word]);
-        }
+    for block in blocks(rows, *first, others)? {
+        let (block, bitmap) = block?;
         let bitmap = narrow(block, bitmap)?;
         let skip = window.skip.saturating_sub(page.total);
         let room = window.take - page.items.len() as u64;

@@ -5,12 +5,16 @@ use std::ops::Range;
 use super::Error;
 use super::index::{Tag, Window, select};
 use super::tables::{BOOKS, COUNTERS, HOLDS, Key, RUN_SCHEMAS, RUNS, Rows, TALLIES_OF_RUNS, View};
-use crate::domain::counter::{Counters, Tallies};
+use crate::domain::counter::{Bucket, Counters, Tallies};
 use crate::domain::guard::ToolSchema;
 use crate::domain::id::{AgentId, Id, RunId};
 use crate::domain::run::{Hold, Phase, Reservation};
-use crate::domain::spending::Balances;
+use crate::domain::spending::{Balances, owner_hash};
 use crate::domain::time::Timestamp;
+
+pub(super) fn bucket_key(agent: AgentId, bucket: Bucket) -> Key {
+    Key::of(agent).and(bucket.period as u64).and(bucket.start.millis())
+}
 
 impl View {
     pub fn counters(&self, agent: AgentId) -> Result<Counters, Error> {
@@ -23,10 +27,22 @@ impl View {
 
     pub fn balances(&self, agent: AgentId) -> Result<Balances, Error> {
         let mut balances = Balances::default();
-        for (bucket, subject, balance) in self.all(BOOKS, Key::of(agent))? {
-            *balances.0.entry(bucket, subject) = balance;
+        for row in self.scan(BOOKS, Key::of(agent).prefix())? {
+            let (key, (bucket, subject, balance)) = row?;
+            match key.0.last_chunk() {
+                Some(&owner) if subject.is_none() && owner != owner_hash(None) => {
+                    *balances.unnamed.entry(bucket, owner) = balance;
+                }
+                _ => *balances.named.entry(bucket, subject) = balance,
+            }
         }
         Ok(balances)
+    }
+
+    /// Whether this balance has lost its subject's name, with the subject's last run.
+    pub fn is_unnamed(&self, agent: AgentId, bucket: Bucket, subject: &str) -> Result<bool, Error> {
+        let key = bucket_key(agent, bucket).and_bytes(&owner_hash(Some(subject)));
+        Ok(self.get(BOOKS, &key)?.is_some_and(|(_, name, _)| name.is_none()))
     }
 
     pub fn run_tallies(&self, run: RunId) -> Result<Tallies, Error> {

@@ -57,7 +57,9 @@ fn a_write_that_fails_at_any_point_of_the_migration_loses_nothing() {
         disk.fail_after(operation);
         drop(recover(&disk));
         let finished = disk.operations() < operation;
-        story::check(&open(&disk.kill_process()).unwrap_or_else(|error| panic!("{operation}: {error}")));
+        story::check(
+            &open(&disk.kill_process()).unwrap_or_else(|error| panic!("{operation}: {error}")),
+        );
         if finished {
             return assert!(operation > 20);
         }
@@ -72,7 +74,10 @@ fn a_disk_that_fills_during_the_migration_is_left_as_it_was() {
         let disk = disk_of(&released);
         disk.set_capacity(used + room);
         let refusal = recover(&disk).unwrap_err().to_string();
-        assert!(refusal.contains("migration from format 1 stopped, and no data was lost"), "{refusal}");
+        assert!(
+            refusal.contains("migration from format 1 stopped, and no data was lost"),
+            "{refusal}"
+        );
         assert!(files(&disk) == released, "with {room} bytes of room");
         disk.set_capacity(u64::MAX);
         story::check(&open(&disk).unwrap());

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use checkrein::domain::record::{Change, Idempotency, Receipt, Record, Scope};
 use checkrein::domain::id::Id;
+use checkrein::domain::record::{Change, Idempotency, Receipt, Record, Scope};
 use checkrein::domain::time::Timestamp;
 use checkrein::engine::Options;
 use checkrein::store::{self, FORMAT, codec};
@@ -33,7 +33,8 @@ fn a_record_with_an_unknown_field_or_variant_stops_the_start_before_any_write() 
     for record in [grown(&known), unknown_variant] {
         let disk = World::new().lose_power();
         let recovery = wal::inspect(Arc::new(disk.clone()), Some(0)).unwrap();
-        let (log, mut writer) = recovery.resume(wal::Options::default(), |_, _| Ok::<_, wal::Error>(())).unwrap();
+        let (log, mut writer) =
+            recovery.resume(wal::Options::default(), |_, _| Ok::<_, wal::Error>(())).unwrap();
         log.append(&record);
         writer.step().unwrap();
 
@@ -54,7 +55,9 @@ fn backup_with(table: u8, change: impl Fn(&[u8]) -> (u8, Vec<u8>)) -> Vec<u8> {
         let length = |at: usize| u32::from_le_bytes(rest[at..at + 4].try_into().unwrap()) as usize;
         let (key, row) = rest[9..][..length(1) + length(5)].split_at(length(1));
         let (number, new) = if rest[0] == table { change(row) } else { (rest[0], row.to_vec()) };
-        changed.extend([&[number], &rest[1..5], &(new.len() as u32).to_le_bytes(), key, &new].concat());
+        changed.extend(
+            [&[number], &rest[1..5], &(new.len() as u32).to_le_bytes(), key, &new].concat(),
+        );
         rest = &rest[9 + key.len() + row.len()..];
     }
     changed.push(0xff);
@@ -74,9 +77,18 @@ fn a_row_with_an_unknown_field_is_newer_in_a_backup_and_in_a_store() {
 #[test]
 fn a_step_with_an_unknown_field_is_newer_in_a_backup_and_in_a_store() {
     let backup = backup_with(CHUNKS, |row| {
-        let (fields, previous, first_index, steps): (u8, Option<u64>, u64, Vec<u8>) = codec::decode(row).unwrap();
+        let (fields, previous, first_index, steps): (u8, Option<u64>, u64, Vec<u8>) =
+            codec::decode(row).unwrap();
         let steps = grown(&lz4_flex::block::decompress_size_prepended(&steps).unwrap());
-        (CHUNKS, codec::encode(&(fields, previous, first_index, lz4_flex::block::compress_prepend_size(&steps))))
+        (
+            CHUNKS,
+            codec::encode(&(
+                fields,
+                previous,
+                first_index,
+                lz4_flex::block::compress_prepend_size(&steps),
+            )),
+        )
     });
     assert_newer(store::backup::check(backup.as_slice()));
     let disk = FakeDisk::new(0);
@@ -96,7 +108,8 @@ fn a_receipt_of_a_later_format_or_with_an_unknown_field_is_newer() {
     let idempotency = Idempotency::new(&[], &[]);
     let answer = codec::encode(&idempotency);
     for (answer, format) in [(grown(&answer), FORMAT), (answer, FORMAT + 1)] {
-        let receipt = Receipt { scope: Scope::Run(Id::none()), idempotency, answer, format: Some(format) };
+        let receipt =
+            Receipt { scope: Scope::Run(Id::none()), idempotency, answer, format: Some(format) };
         assert_newer(store::first_answer::<Idempotency>(&receipt));
     }
 }

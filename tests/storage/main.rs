@@ -9,6 +9,7 @@ mod support;
 mod backup;
 mod connections;
 mod damage;
+mod erasure;
 mod expiry;
 mod families;
 mod full_disk;

@@ -30,7 +30,8 @@ impl Server {
     /// Starts another build on the data of this one, which must have stopped.
     pub fn succeeded_by(&self, binary: PathBuf) -> Self {
         let data = self.path("data").canonicalize().expect("a data folder");
-        let args = ["serve", "--listen", "127.0.0.1:0", "--data-dir", data.to_str().expect("UTF-8")];
+        let args =
+            ["serve", "--listen", "127.0.0.1:0", "--data-dir", data.to_str().expect("UTF-8")];
         Self(Launch::of(binary, disk_folder()).args(&args).set("ADMIN_KEY", self.key()).start())
     }
 

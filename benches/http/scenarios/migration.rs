@@ -26,7 +26,11 @@ pub fn run(options: &Options, table: &mut Table) {
         if answer["runs"].list().is_empty() {
             break;
         }
-        migrated += answer["runs"].list().iter().map(|run| run["step_count"].as_u64().expect("a count")).sum::<u64>();
+        migrated += answer["runs"]
+            .list()
+            .iter()
+            .map(|run| run["step_count"].as_u64().expect("a count"))
+            .sum::<u64>();
     }
     assert!(migrated >= steps, "{migrated} of {steps} steps are left");
 }

@@ -65,7 +65,7 @@ impl SharedCaps {
                 // The run began before the agent had this budget.
                 (true, None) => continue,
             };
-            let balance = balances.0.get(buckets[budget.period as usize], &subject);
+            let balance = balances.get(buckets[budget.period as usize], &subject);
             let state = BudgetState {
                 scope: Some(scope),
                 halts_ancestor: false,

@@ -81,6 +81,7 @@ impl Engine {
         let _ticket = self.admit(Lane::Read).await?;
         let handle = self.core.directory.find_agent(caller.project, agent)?;
         let (now, timezone) = (self.now(), self.core.options.timezone);
+        let (agent, lists_subjects) = (handle.published().config.agent.id, subject.is_none());
         let reading = self.compute(move || {
             let published = handle.published();
             let agent = &published.config.agent;
@@ -91,6 +92,20 @@ impl Engine {
         });
         let (found, seq) = reading.await?;
         self.core.log.wait(seq).await?;
-        Ok(found)
+        if !lists_subjects || found.iter().all(|standing| standing.subject.is_none()) {
+            return Ok(found);
+        }
+        // Memory keeps the name of a subject whose runs have all been erased, until a restart.
+        self.query(move |view| {
+            let mut shown = Vec::new();
+            for standing in found {
+                let is_unnamed = |subject| view.is_unnamed(agent, standing.bucket, subject);
+                if !standing.subject.as_deref().map_or(Ok(false), is_unnamed)? {
+                    shown.push(standing);
+                }
+            }
+            Ok(shown)
+        })
+        .await
     }
 }

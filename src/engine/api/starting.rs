@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
+use crate::domain::Error;
 use crate::domain::access::{Drive, May, Role};
+use crate::domain::id::RunId;
 use crate::domain::record::{Change, Idempotency, Scope};
 use crate::domain::run::{Context, LabelledRun, NewRun, Run, SharedCaps};
 use crate::engine::admission::{Lane, Ticket};
@@ -23,6 +25,12 @@ struct Start {
     owners: Vec<BudgetOwner>,
 }
 
+enum Started {
+    Now(LabelledRun),
+    /// By an earlier request with the same key.
+    Before(LabelledRun),
+}
+
 impl Engine {
     /// `agent` is an id or a name.
     pub async fn start_run(
@@ -34,11 +42,34 @@ impl Engine {
     ) -> Result<LabelledRun> {
         let handle = self.core.directory.find_agent(caller.project, agent)?;
         let (parent, shared_caps, owners) = Default::default();
-        let mut start =
+        let start =
             Start { handle, role: caller.role, new, idempotency, parent, shared_caps, owners };
-        let Some(parent) = start.new.parent else {
-            return start.ask(self, self.admit(Lane::Write).await?).durable(self).await;
+        let started = match start.new.parent {
+            None => start.ask(self, self.admit(Lane::Write).await?).durable(self).await?,
+            Some(parent) => self.start_child(caller, parent, start).await?,
         };
+        match started {
+            Started::Now(run) => Ok(run),
+            Started::Before(first) => self.refuse_if_erased(first.run.id).await.map(|()| first),
+        }
+    }
+
+    async fn refuse_if_erased(&self, run: RunId) -> Result<()> {
+        match self.ask_run(None, run, Ticket::EXEMPT, async |_, _| Ok(())).durable(self).await {
+            Err(error) if error.is_not_found() => {
+                let why = "the run that this `Idempotency-Key` started has been erased";
+                Err(Error::Conflict(why.into()).into())
+            }
+            found => found,
+        }
+    }
+
+    async fn start_child(
+        &self,
+        caller: May<Drive>,
+        parent: RunId,
+        mut start: Start,
+    ) -> Result<Started> {
         // In the parent's turn, so that no ancestor halts or is erased meanwhile.
         self.on_run(caller.project, parent, Lane::Write, async move |parent, engine| {
             parent.refuse_if_ancestor_erased()?;
@@ -54,13 +85,13 @@ impl Engine {
 }
 
 impl Start {
-    fn ask(self, engine: &Engine, ticket: Ticket) -> Reply<LabelledRun> {
+    fn ask(self, engine: &Engine, ticket: Ticket) -> Reply<Started> {
         let handle = self.handle.clone();
         handle.ask(engine, ticket, async move |agent, engine| {
             // The receipt outlives an erased run, so it holds none of the run's labels.
             match agent.journal.first_answer(engine, self.idempotency).await? {
-                Some(run) => Ok(LabelledRun { run, labels: self.new.labels() }),
-                None => self.commit(agent, engine),
+                Some(run) => Ok(Started::Before(LabelledRun { run, labels: self.new.labels() })),
+                None => self.commit(agent, engine).map(Started::Now),
             }
         })
     }

@@ -1,20 +1,27 @@
 //! Deleting rows: an erased run's, and those that only mattered for a while.
 
+use std::collections::BTreeSet;
+
 use super::Round;
 use super::runs::ended_key;
 use crate::domain::id::{Id, RunId};
-use crate::domain::record::Scope;
+use crate::domain::record::{Receipt, Scope};
+use crate::domain::run::Run;
 use crate::domain::time::Timestamp;
 use crate::store::index::{Tag, Window, select};
 use crate::store::tables::{
     APPROVALS, CHECKPOINTS, DELIVERIES, ENDED, FORGET, HOLDS, Key, LABELS, PERMITS, RECEIPTS,
     REPLAYS, RUN_SCHEMAS, RUNS, Rows, TALLIES_OF_RUNS, Table,
 };
-use crate::store::{Error, trace};
+use crate::store::{Error, FORMAT, codec, first_answer, trace};
 
 /// A backlog of expired rows is worked off over many rounds, so that no round takes long.
 const FORGOTTEN_PER_ROUND: usize = 1_000;
 const FORGOTTEN_PER_RECORD: usize = 2;
+
+fn expiry_key<R>(at: Timestamp, table: Table<R>, key: &Key) -> Key {
+    Key::at(at).and_bytes(&[table.number]).and_bytes(&key.0)
+}
 
 impl Round<'_> {
     pub(super) fn forget_at<R>(
@@ -23,7 +30,7 @@ impl Round<'_> {
         table: Table<R>,
         key: &Key,
     ) -> Result<(), Error> {
-        self.writer.put(FORGET, &Key::at(at).and_bytes(&[table.number]).and_bytes(&key.0), &())
+        self.writer.put(FORGET, &expiry_key(at, table, key), &())
     }
 
     pub(super) fn forget_expired(&mut self) -> Result<(), Error> {
@@ -41,7 +48,40 @@ impl Round<'_> {
         Ok(())
     }
 
-    pub(super) fn erase_run(&mut self, id: RunId) -> Result<(), Error> {
+    pub(super) fn erase_runs(&mut self) -> Result<(), Error> {
+        let mut subjects = BTreeSet::new();
+        for id in std::mem::take(&mut self.erased) {
+            let run = self.erase_run(id)?;
+            if let Some(subject) = &run.shares().subject {
+                subjects.insert((run.agent, subject.clone()));
+                self.forget_subject_of_start(&run)?;
+            }
+        }
+        self.tags.flush(&mut self.writer)?;
+        subjects.iter().try_for_each(|(agent, subject)| self.forget_subject(*agent, subject))
+    }
+
+    /// The receipt of a keyed start stays, so that a late repeat cannot bring the run back.
+    /// It is among those that the agent made at that instant, which all expire together.
+    fn forget_subject_of_start(&mut self, run: &Run) -> Result<(), Error> {
+        let table = expiry_key(run.started_at.plus(Receipt::KEPT_FOR), RECEIPTS, &Key::EMPTY);
+        let of_agent = table.clone().and_bytes(&Key::scope(Scope::Agent(run.agent)).0);
+        let expiring = self.writer.scan(FORGET, of_agent.prefix())?;
+        for (entry, ()) in expiring.collect::<Result<Vec<_>, _>>()? {
+            let key = Key(entry.0[table.0.len()..].to_vec());
+            let Some(receipt) = self.writer.get(RECEIPTS, &key)? else { continue };
+            if let Ok(started) = first_answer::<Run>(&receipt)
+                && started.id == run.id
+            {
+                let answer = codec::encode(&Run { shares: None, ..started });
+                let receipt = Receipt { answer, format: Some(FORMAT), ..receipt };
+                self.writer.put(RECEIPTS, &key, &receipt)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn erase_run(&mut self, id: RunId) -> Result<Run, Error> {
         let (key, ordinal) = (Key::of(id), id.ordinal());
         let row = self.writer.require(RUNS, &key)?;
         let labels = self.writer.require(LABELS, &key)?;
@@ -71,7 +111,8 @@ impl Round<'_> {
         self.writer.delete(RUN_SCHEMAS, &key)?;
         self.writer.delete(CHECKPOINTS, &key)?;
         self.writer.delete(LABELS, &key)?;
-        self.writer.delete(RUNS, &key)
+        self.writer.delete(RUNS, &key)?;
+        Ok(row.run)
     }
 
     fn erase_delivery(&mut self, key: &Key) -> Result<(), Error> {

@@ -200,9 +200,7 @@ impl<'t> Round<'t> {
         self.close_activity()?;
         self.tags.flush(&mut self.writer)?;
         // Last, so that they find every row that the round wrote.
-        for run in std::mem::take(&mut self.erased) {
-            self.erase_run(run)?;
-        }
+        self.erase_runs()?;
         self.forget_expired()?;
         self.tags.flush(&mut self.writer)?;
         self.writer.put(POSITION, &Key::EMPTY, &self.position)?;

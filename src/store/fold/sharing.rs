@@ -8,10 +8,12 @@ use foldhash::HashMap;
 use super::Round;
 use crate::domain::counter::{Bucket, Slot};
 use crate::domain::id::{AgentId, Id, ReservationId, RunId};
-use crate::domain::record::{Fingerprint, fingerprint};
+use crate::domain::record::Fingerprint;
 use crate::domain::run::{Hold, Reservation};
-use crate::domain::spending::{Account, Movement};
+use crate::domain::spending::{Account, Movement, owner_hash};
 use crate::store::Error;
+use crate::store::index::{Tag, exists};
+use crate::store::sharing::bucket_key;
 use crate::store::tables::{BOOKS, COUNTERS, HOLDS, Key, Rows, TALLIES_OF_RUNS};
 
 #[derive(Default)]
@@ -124,8 +126,27 @@ impl Round<'_> {
         Ok(())
     }
 
+    /// Takes a subject's name off its balances, if the agent has no run for it any more.
+    pub(super) fn forget_subject(&mut self, agent: AgentId, subject: &str) -> Result<(), Error> {
+        for of_agent in [Tag::RunOfAgent, Tag::ExecutionOfAgent] {
+            if exists(&self.writer, &[Tag::subject(subject), of_agent(agent.ordinal())])? {
+                return Ok(());
+            }
+        }
+        let (mut rest, owner) = (Key::of(agent).prefix(), owner_hash(Some(subject)));
+        loop {
+            let next = self.writer.scan(BOOKS, rest.clone())?.next().transpose()?;
+            let Some((_, (bucket, ..))) = next else { return Ok(()) };
+            let key = bucket_key(agent, bucket).and_bytes(&owner);
+            if let Some((.., balance)) = self.writer.get(BOOKS, &key)? {
+                self.writer.put(BOOKS, &key, &(bucket, None, balance))?;
+            }
+            rest.start = bucket_key(agent, bucket).prefix().end;
+        }
+    }
+
     fn save_movement(&mut self, account: &Account, movement: Movement) -> Result<(), Error> {
-        let subject = fingerprint(account.subject.as_ref().map(|own| own.as_bytes()).as_slice());
+        let subject = owner_hash(account.subject.as_deref());
         for bucket in account.buckets {
             let key = bucket_key(account.agent, bucket).and_bytes(&subject);
             let before = self.writer.get(BOOKS, &key)?.map(|(.., balance)| balance);
@@ -137,10 +158,6 @@ impl Round<'_> {
         }
         Ok(())
     }
-}
-
-fn bucket_key(agent: AgentId, bucket: Bucket) -> Key {
-    Key::of(agent).and(bucket.period as u64).and(bucket.start.millis())
 }
 
 fn hold_key(run: RunId, id: ReservationId) -> Key {

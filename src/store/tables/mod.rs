@@ -125,7 +125,7 @@ tables! {
     ACTIVITY = 35, super::ActivityRow;
     /// By run and counter.
     TALLIES_OF_RUNS = 36, (Fingerprint, u128);
-    /// By agent, bucket and a hash of the subject.
+    /// By agent, bucket and a hash of the subject, whose name goes with its last run.
     BOOKS = 37, (Bucket, Option<Subject>, Balance);
     /// By run and reservation.
     HOLDS = 38, (RunId, Hold);

@@ -108,6 +108,8 @@ pub struct Request {
     pub waits_for_fold: bool,
     /// The runs whose descendants it asks the store for, if they have any.
     looks_below: Vec<Ticket>,
+    /// It starts a run, so its repeat takes a turn of that run too.
+    starts: bool,
     /// It starts a child.
     adopts: bool,
 }
@@ -142,6 +144,7 @@ impl Request {
             needs_calm: false,
             waits_for_fold: false,
             looks_below: Vec::new(),
+            starts: false,
             adopts: false,
         }
     }
@@ -169,13 +172,20 @@ impl Request {
     pub fn fitted_to(self, possible: &[Rc<State>]) -> Self {
         let runs = |run| possible.iter().filter_map(move |state| state.visible.runs.get(run));
         let waits_for_fold = self.looks_below.iter().flat_map(runs).any(|run| run.has_children);
-        Self { waits_for_fold, needs_calm: self.needs_calm || waits_for_fold, ..self }
+        let has_started =
+            self.starts && possible.iter().any(|it| it.receipts.contains_key(&self.ticket));
+        Self {
+            waits_for_fold,
+            needs_calm: self.needs_calm || waits_for_fold || has_started,
+            ..self
+        }
     }
 
     pub fn may_race(&self, other: &Self) -> bool {
         let could_make_wait = |one: &Self, it: &Self| one.adopts && !it.looks_below.is_empty();
         !(self.needs_calm
             || other.needs_calm
+            || (self.adopts && self.ticket == other.ticket)
             || could_make_wait(self, other)
             || could_make_wait(other, self))
     }

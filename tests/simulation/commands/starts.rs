@@ -34,6 +34,9 @@ impl Start {
                 state.end_record();
             }
         }
+        if state.receipts.contains_key(&self.ticket) {
+            state.reach(self.ticket, now).map_err(|_| "conflict")?;
+        }
         state.once(self.key, |state| self.decide(state, now))
     }
 
@@ -114,5 +117,5 @@ fn start(dice: &mut Dice) -> Option<Request> {
             Ok(format!("{:?} {}", run.budget.steps, run.started_at.millis()))
         },
     );
-    Request { adopts: parent.is_some(), ..request }.keyed(start.key)
+    Request { starts: true, adopts: parent.is_some(), ..request }.keyed(start.key)
 }

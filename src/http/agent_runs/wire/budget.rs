@@ -151,7 +151,7 @@ pub struct BucketView<'a> {
 }
 
 impl<'a> From<&'a Standing> for BucketView<'a> {
-    fn from(Standing { budget, subject, starts_at, ends_at, balance }: &'a Standing) -> Self {
+    fn from(Standing { budget, subject, starts_at, ends_at, balance, .. }: &'a Standing) -> Self {
         Self {
             budget: budget.into(),
             subject: subject.as_deref(),
