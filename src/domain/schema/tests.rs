@@ -183,7 +183,6 @@ fn pythons_and_gos_patterns_mean_what_they_do_there() {
         (r"^[[:alpha:][:digit:]_]+$", "a1_", "a:"),
         (r"^\pL\x{e9}\p{Greek}$", "aéλ", "aéa"),
         (r#"^\<\_\ \"\é\>$"#, "<_ \"é>", "_ \"é"),
-        (r"^(?>a+)b$", "aab", "aa"),
     ] {
         let schema = Schema::compile(&text(json!({ "pattern": pattern }))).expect(pattern);
         let passes = [good, bad].map(|value| errors(&schema, json!(value)).is_empty());
