@@ -3,9 +3,10 @@
 use std::hint::black_box;
 use std::path::Path;
 
-use checkrein::domain::guard::{Objection, Setting, Toolbox};
+use checkrein::domain::guard::history::History;
+use checkrein::domain::guard::{CallKind, Proposal, RuleSet, Toolbox, Uncounted, Violation};
 use checkrein::domain::json::JsonStr;
-use checkrein::domain::run::Assessment;
+use checkrein::domain::run::GuardRequest;
 use checkrein::domain::zone::Zone;
 use checkrein::http::Limits;
 use checkrein::http::agent_runs::{parse_edit, parse_guard};
@@ -24,7 +25,7 @@ const AIRLINE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../shared/data/airli
 
 pub fn decision(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("guard_decision");
-    let refunds = toolbox(&fixtures::refunding(json!({"policy": fixtures::refund_cap(500)})));
+    let refunds = rules(&fixtures::refunding(json!({"policy": fixtures::refund_cap(500)})));
     assert!(decide(GUARD, &refunds).is_none());
     assert!(decide(&GUARD.replace("120", "900"), &refunds).is_some());
     group.bench_function("refund", |bencher| bencher.iter(|| decide(black_box(GUARD), &refunds)));
@@ -33,7 +34,7 @@ pub fn decision(criterion: &mut Criterion) {
         return eprintln!("skipping the airline calls: there is no {AIRLINE}");
     }
     let airline = Airline::read(Path::new(AIRLINE));
-    let (calls, tools) = (airline.calls(), toolbox(&airline.agent));
+    let (calls, tools) = (airline.calls(), rules(&airline.agent));
     assert!(calls.iter().any(|call| decide(call, &tools).is_some()));
     // One call to an iteration, so the time shown is the mean over them all.
     let mut calls = calls.iter().cycle();
@@ -42,18 +43,18 @@ pub fn decision(criterion: &mut Criterion) {
     });
 }
 
-fn decide(request: &str, toolbox: &Toolbox) -> Option<Objection> {
-    let Ok(call) = parse_guard(JsonStr::parse(request).expect("JSON")) else {
+fn decide(request: &str, rules: &RuleSet) -> Option<Violation> {
+    let Ok(GuardRequest { call, .. }) = parse_guard(JsonStr::parse(request).expect("JSON")) else {
         panic!("{request} does not parse")
     };
-    let setting =
-        Setting { unknown_tools: None, max_repeats: None, timezone: Zone::UTC, now: *NOW };
-    Assessment::from(toolbox.judge(&call, setting)).objection(&call.tool_name)
+    let assessment = rules.assess(Proposal::new(&call, CallKind::Tool, *NOW));
+    assessment.weigh(&call.tool_name, *NOW, &mut Uncounted(&mut History::default())).violation
 }
 
-fn toolbox(agent: &Value) -> Toolbox {
+fn rules(agent: &Value) -> RuleSet {
     let Ok(edit) = parse_edit(&agent.to_string(), Limits::NONE) else {
         panic!("{agent} does not parse")
     };
-    Toolbox::compile(edit.tools.unwrap()).unwrap()
+    let tools = Toolbox::compile(edit.tools.clone().unwrap()).unwrap();
+    RuleSet::compile(&edit.applied_to(Default::default()), tools.into(), Zone::UTC)
 }

@@ -74,5 +74,5 @@ fn step(sent: &Value) -> Arc<Step> {
         cost: Money::parse(&sent["cost_usd"].to_string()).unwrap_or_default(),
         ..Report::default()
     };
-    Arc::new(Step { at: *NOW, report, source: Source::Client { allowed_at: None }, late: false })
+    Arc::new(Step { at: *NOW, report, source: Source::CLIENT, late: false })
 }

@@ -9,9 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::Error;
 use super::access::Role;
 use super::budget::{Budget, BudgetEdit, HaltReason};
-use super::bundle::Bundle;
 use super::execution::Terms;
-use super::guard::Setting;
+use super::guard::bundle::Bundle;
 use super::id::{AgentId, KeyId, ProjectId};
 use super::json::Json;
 use super::money::Money;
@@ -269,13 +268,6 @@ impl AgentConfig {
 }
 
 impl Agent {
-    /// What the guard needs to know besides the tools.
-    pub fn setting(&self, server_timezone: Zone, now: Timestamp) -> Setting {
-        let timezone = self.timezone(server_timezone);
-        let Settings { unknown_tools, max_repeats, .. } = self.settings;
-        Setting { unknown_tools, max_repeats, timezone, now }
-    }
-
     pub fn timezone(&self, servers: Zone) -> Zone {
         self.settings.timezone.unwrap_or(servers)
     }

@@ -10,8 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use super::counter::Slot;
 use super::execution::StepId;
+use super::guard::{Args, ToolCall};
 use super::id::{AgentId, ApprovalId, KeyId, ProjectId, RunId};
-use super::json::Json;
+use super::json::{Json, canonical};
+use super::record::{Fingerprint, fingerprint};
 use super::time::Timestamp;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,6 +38,26 @@ pub struct Approval {
     /// What to give back if the call never goes ahead.
     pub slots: Vec<Slot>,
     pub progress: Progress,
+    /// If the guard call named its turn.
+    #[serde(default)]
+    pub asked: Option<Asked>,
+}
+
+/// A call, and the latest turn of the model that made it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Asked {
+    pub turn: Fingerprint,
+    /// Equal for calls of one name with equal arguments.
+    pub call: Fingerprint,
+}
+
+impl Asked {
+    /// `None` if the arguments cannot be read, which blocks the call.
+    pub fn new(turn: &str, call: &ToolCall) -> Option<Self> {
+        let args = Args::new(call.args.as_ref());
+        let call = fingerprint(&[call.tool_name.as_bytes(), &canonical(args.read().ok()?.root())]);
+        Some(Self { turn: fingerprint(&[turn.as_bytes()]), call })
+    }
 }
 
 /// All that changes after an approval is requested.
@@ -59,6 +81,13 @@ pub struct Decider {
     /// Taken at face value.
     pub name: Option<String>,
     pub note: Option<String>,
+}
+
+impl Decider {
+    /// An empty list lets anyone decide.
+    pub fn is_among(&self, approvers: &[String]) -> bool {
+        approvers.is_empty() || self.name.as_ref().is_some_and(|name| approvers.contains(name))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -109,6 +138,8 @@ pub enum ApprovalEvent {
     Claimed,
     /// The step that ran the call has been logged.
     Logged,
+    /// A later turn has repeated the call.
+    AskedAgain(Asked),
 }
 
 impl Resolution {
@@ -127,6 +158,7 @@ impl Approval {
             ApprovalEvent::Resolved(how) => self.progress.resolution = Some((at, how.clone())),
             ApprovalEvent::Claimed => self.progress.claimed_at = Some(at),
             ApprovalEvent::Logged => self.progress.logged = true,
+            ApprovalEvent::AskedAgain(asked) => self.asked = Some(*asked),
         }
     }
 
@@ -148,6 +180,16 @@ impl Approval {
             Resolution::Approved { edited_args, .. } => edited_args.as_ref().or(Some(&self.args)),
             Resolution::Denied { .. } | Resolution::Expired(_) => None,
         }
+    }
+
+    pub fn approver(&self) -> Option<&Decider> {
+        let Resolution::Approved { by, .. } = self.resolution()? else { return None };
+        Some(by)
+    }
+
+    pub fn edited_args(&self) -> Option<&Json> {
+        let Resolution::Approved { edited_args, .. } = self.resolution()? else { return None };
+        edited_args.as_ref()
     }
 
     /// Approved, with no step yet to say that the call ran.

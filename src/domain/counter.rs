@@ -10,8 +10,10 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+use super::guard::Span;
 use super::record::Fingerprint;
 use super::time::Timestamp;
+use super::token_bucket::TokenBuckets;
 use super::tool::Period;
 use super::zone::Zone;
 
@@ -144,32 +146,47 @@ impl Tallies {
 
     pub fn give_back(&mut self, slot: &Slot) {
         if slot.buckets.is_none() {
-            self.0.insert(slot.counter, self.used(slot).saturating_sub(slot.amount));
+            let left = self.used(slot).checked_sub(slot.amount).expect("a slot is given back once");
+            self.0.insert(slot.counter, left);
         }
     }
 }
 
-/// The counters that an agent's runs share.
+/// The counters that an agent keeps for its runs.
 #[derive(Debug, Default)]
-pub struct Counters(pub Bucketed<Fingerprint, u128>);
+pub struct Counters {
+    pub calendar: Bucketed<Fingerprint, u128>,
+    pub buckets: TokenBuckets,
+}
 
 impl Counters {
-    pub fn used(&self, slot: &Slot, period: Period) -> u128 {
-        slot.buckets.map_or(0, |buckets| self.0.get(buckets[period as usize], &slot.counter))
+    /// What `slot`'s counter stands at over `span`. `tallies` are the run's own counters.
+    pub fn used(&mut self, tallies: &Tallies, slot: &Slot, span: Span, now: Timestamp) -> u128 {
+        match span {
+            Span::Run => tallies.used(slot),
+            Span::Calendar(period) => {
+                let buckets = slot.buckets.expect("a calendar quota has its buckets");
+                self.calendar.get(buckets[period as usize], &slot.counter)
+            }
+            Span::Refilling { window, .. } => self.buckets.until_full(slot.counter, window, now),
+        }
     }
 
     pub fn take(&mut self, slot: &Slot, now: Timestamp) {
         let Some(buckets) = slot.buckets else { return };
-        self.0.make_room(buckets, now);
+        self.calendar.make_room(buckets, now);
         for bucket in buckets {
-            let used = self.0.entry(bucket, slot.counter);
+            let used = self.calendar.entry(bucket, slot.counter);
             *used = used.saturating_add(slot.amount);
         }
     }
 
-    pub fn give_back(&mut self, slot: &Slot) {
-        for bucket in slot.buckets.into_iter().flatten() {
-            let used = self.0.entry(bucket, slot.counter);
+    pub fn give_back(&mut self, slot: &Slot, now: Timestamp) {
+        // An approval can outlast the buckets that it was counted in.
+        for bucket in slot.buckets.into_iter().flatten().filter(|own| own.forgotten_at() > now) {
+            let used = self.calendar.entry(bucket, slot.counter);
+            debug_assert!(*used >= slot.amount, "a slot is given back once");
+            // A clock that was far ahead has made it forget buckets that are now open again.
             *used = used.saturating_sub(slot.amount);
         }
     }
@@ -229,7 +246,8 @@ mod tests {
         let mut counters = Counters::default();
         counters.take(&old, monday);
         counters.take(&new, tuesday);
-        counters.give_back(&old);
-        assert_eq!([old, new].map(|slot| counters.used(&slot, Period::Daily)), [0, 1]);
+        counters.give_back(&old, tuesday);
+        let (none, daily) = (Tallies::default(), Span::Calendar(Period::Daily));
+        assert_eq!([old, new].map(|slot| counters.used(&none, &slot, daily, tuesday)), [0, 1]);
     }
 }

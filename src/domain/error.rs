@@ -1,6 +1,7 @@
 //! Why a command was refused. A refused command changes nothing.
 
 use super::approval::ApprovalStatus;
+use super::guard::Violation;
 use super::json::shorten;
 use super::run::Status;
 
@@ -28,8 +29,12 @@ pub enum Error {
     NotApproved(ApprovalStatus),
     #[error("this approval has already been used; guard the call again for a new one")]
     AlreadyClaimed,
-    #[error("the approved arguments no longer pass the agent's rules: {0}")]
-    NoLongerAllowed(String),
+    #[error("the approved arguments no longer pass the agent's rules: {}", .0.reason)]
+    NoLongerAllowed(Box<Violation>),
+    #[error("the edited `args` are not allowed: {}", .0.reason)]
+    EditNotAllowed(Box<Violation>),
+    #[error("the edited `args` need another approver: {}", .0.reason)]
+    EditNeedsApprover(Box<Violation>),
     #[error("`cursor` {given} is below {stored}, which is already saved; resume to catch up")]
     StaleCheckpoint { given: u64, stored: u64 },
     #[error("another agent is named `{0}`; choose a different `name`")]
@@ -65,9 +70,9 @@ impl Error {
     /// Clients match on these strings: add freely, never rename.
     pub fn code(&self) -> &'static str {
         match self {
-            Self::Invalid(_) => "validation_error",
+            Self::Invalid(_) | Self::EditNotAllowed(_) => "validation_error",
             Self::InvalidSchema(_) => "invalid_schema",
-            Self::Forbidden(_) => "forbidden",
+            Self::Forbidden(_) | Self::EditNeedsApprover(_) => "forbidden",
             Self::NotFound { .. } | Self::NoCheckpoint => "not_found",
             Self::KillSwitch(_) => "kill_switch",
             Self::RunStopped(_) => "run_stopped",

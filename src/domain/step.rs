@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::budget::Spend;
 use super::counter::Reading;
-use super::guard::Objection;
+use super::guard::history::CallEvent;
+use super::guard::{CallKind, Violation};
 use super::id::{ApprovalId, ReservationId};
 use super::json::Json;
 use super::money::Money;
@@ -137,8 +138,11 @@ pub enum Source {
     /// `allowed_at` is when the guard let the call through, if the run still remembered it.
     Client {
         allowed_at: Option<Timestamp>,
+        /// Where in the run that was.
+        #[serde(default)]
+        position: Option<Position>,
     },
-    Guard(Box<Ruling>),
+    Guard(Box<GuardRecord>),
     /// Of the execution's step at index `call`.
     Outcome {
         call: u64,
@@ -147,10 +151,30 @@ pub enum Source {
     Shadow,
 }
 
+impl Source {
+    /// Of a step that says nothing of a guard call.
+    pub const CLIENT: Self = Self::Client { allowed_at: None, position: None };
+}
+
+/// A point in a run's own order of events, which times cannot give within one millisecond.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Position {
+    /// The index of the next step.
+    pub step: u64,
+    /// Rises with each call that is allowed before that step.
+    pub order: u64,
+}
+
+impl Position {
+    pub fn of_step(index: u64) -> Self {
+        Self { step: index, order: u64::MAX }
+    }
+}
+
 /// Why the guard stored an attempt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Ruling {
-    pub objection: Objection,
+pub struct GuardRecord {
+    pub violation: Violation,
     /// What was done: an escalation that would take the run's last step is blocked instead.
     pub action: Action,
     pub agent_version: u64,
@@ -160,11 +184,11 @@ pub struct Ruling {
     pub by_run_schema: bool,
 }
 
-impl Ruling {
-    pub fn new(objection: Objection, agent_version: u64) -> Self {
+impl GuardRecord {
+    pub fn new(violation: Violation, agent_version: u64) -> Self {
         Self {
-            action: objection.action,
-            objection,
+            action: violation.action,
+            violation,
             agent_version,
             readings: Vec::new(),
             by_run_schema: false,
@@ -205,18 +229,36 @@ impl Step {
         self.report.input.clone().or_else(|| self.report.output.clone())
     }
 
-    pub fn ruling(&self) -> Option<&Ruling> {
+    pub fn guard_record(&self) -> Option<&GuardRecord> {
         match &self.source {
-            Source::Guard(ruling) => Some(ruling),
+            Source::Guard(record) => Some(record),
             Source::Client { .. } | Source::Outcome { .. } | Source::Shadow => None,
         }
     }
 
+    /// If an agent run logged it as the call of a `wanted` tool: that call, and how it went.
+    pub fn call_event(&self, wanted: impl FnOnce(&str) -> bool) -> Option<CallEvent> {
+        let (report, Source::Client { allowed_at, .. }) = (&self.report, &self.source) else {
+            return None;
+        };
+        let name = report.tool_name.as_ref().filter(|_| report.kind == StepKind::ToolCall)?;
+        wanted(name).then(|| CallEvent {
+            kind: CallKind::Tool,
+            name: name.clone(),
+            args: report.input.clone(),
+            result: report
+                .error
+                .is_none()
+                .then(|| report.output.clone().unwrap_or_else(Json::null)),
+            at: allowed_at.unwrap_or(self.at),
+        })
+    }
+
     /// Roughly the bytes of memory that it holds.
     pub fn weight(&self) -> usize {
-        let ruling = self.ruling().map_or(0, |ruling| 4 * ruling.objection.guidance.len());
+        let record = self.guard_record().map_or(0, |record| 4 * record.violation.guidance.len());
         let model = self.report.billing.as_ref().and_then(|billing| billing.model.as_ref());
         let names: usize = self.report.tool_name.iter().chain(model).map(String::len).sum();
-        size_of::<Self>() + 64 + self.report.json_bytes() + ruling + names
+        size_of::<Self>() + 64 + self.report.json_bytes() + record + names
     }
 }

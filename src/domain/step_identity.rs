@@ -5,7 +5,7 @@ use std::io::Write;
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
-use super::bundle::CallKind;
+use super::guard::CallKind;
 use super::id::{Id, RunId};
 use super::json::{Document, Json, Unreadable, write_sorted};
 

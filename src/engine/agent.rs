@@ -14,22 +14,19 @@ use wal::Seq;
 use super::admission::Ticket;
 use super::journal::Journal;
 use super::mailbox::{Mailbox, Reply};
-use super::panics::deciding;
 use super::{Engine, Result};
 use crate::domain;
 use crate::domain::agent::AgentConfig;
-use crate::domain::bundle::{Bundle, CallKind, Throttle};
 use crate::domain::counter::Counters;
-use crate::domain::guard::{Setting, ToolCall, Toolbox};
+use crate::domain::guard::{Rules, Toolbox};
 use crate::domain::id::AgentId;
 use crate::domain::json::Json;
-use crate::domain::record::{Fingerprint, Scope};
-use crate::domain::run::{Assessment, Context, RunEvent, SharedCaps};
+use crate::domain::record::Scope;
+use crate::domain::run::{Context, RunEvent, SharedCaps};
 use crate::domain::schema::{InvalidSchema, Schema};
 use crate::domain::spending::Balances;
-use crate::domain::throttle::{TokenBucket, TokenBuckets};
 use crate::domain::time::Timestamp;
-use crate::domain::tool_patch::patch;
+use crate::domain::zone::Zone;
 
 pub(super) struct AgentHandle {
     published: Arc<ArcSwap<Published>>,
@@ -41,8 +38,6 @@ pub(super) struct AgentHandle {
 pub(super) struct AgentActor {
     pub published: Arc<ArcSwap<Published>>,
     pub journal: Journal,
-
-    buckets: TokenBuckets,
 }
 
 pub(super) struct Published {
@@ -50,9 +45,12 @@ pub(super) struct Published {
     /// The record that made this version.
     pub seq: Seq,
     /// Compiled when first needed, so that start-up does not wait for every agent's schemas.
-    pub toolbox: Arc<OnceLock<Toolbox>>,
-    shadow: OnceLock<Toolbox>,
-    bundle: OnceLock<(Arc<Bundle>, Arc<str>)>,
+    pub rules: Arc<OnceLock<Rules>>,
+    /// Equal for two versions that have the same rules.
+    pub rules_version: u64,
+    /// Kept apart, so that a change to another rule does not compile every schema again.
+    toolbox: Arc<OnceLock<Arc<Toolbox>>>,
+    server_timezone: Zone,
     input_schema: OnceLock<Result<Schema, InvalidSchema>>,
 }
 
@@ -70,7 +68,8 @@ impl AgentTotals {
     pub fn apply(&mut self, event: &RunEvent, seq: Seq, now: Timestamp) {
         match event {
             RunEvent::SlotTaken(slot) => self.counters.take(slot, now),
-            RunEvent::SlotReturned(slot) => self.counters.give_back(slot),
+            RunEvent::SlotReturned(slot) => self.counters.give_back(slot, now),
+            RunEvent::TokenTaken(bucket) => self.counters.buckets.take(*bucket),
             RunEvent::Booked(entry) => self.balances.enter(&entry.0, entry.1, now),
             _ => return,
         }
@@ -79,11 +78,11 @@ impl AgentTotals {
 }
 
 impl AgentHandle {
-    pub fn new(config: AgentConfig, totals: AgentTotals, buckets: TokenBuckets) -> Arc<Self> {
+    pub fn new(config: AgentConfig, totals: AgentTotals, server_timezone: Zone) -> Arc<Self> {
         let journal = Journal::reopened(Scope::Agent(config.agent.id));
-        let published = Published::new(config, 0, Arc::default());
+        let published = Published::new(config, server_timezone);
         let published = Arc::new(ArcSwap::from_pointee(published));
-        let actor = AgentActor { published: published.clone(), journal, buckets };
+        let actor = AgentActor { published: published.clone(), journal };
         Arc::new(Self {
             published,
             mailbox: Mailbox::new(actor),
@@ -133,54 +132,33 @@ impl AgentHandle {
     pub fn totals(&self) -> MutexGuard<'_, AgentTotals> {
         self.totals.lock()
     }
-
-    /// The error is the wait for a token. One that is taken is never given back.
-    pub async fn take_token(
-        &self,
-        engine: &Engine,
-        key: Fingerprint,
-        limit: Throttle,
-        now: Timestamp,
-    ) -> Result<Result<TokenBucket, Duration>> {
-        let take =
-            async move |actor: &mut AgentActor, _: &Engine| Ok(actor.buckets.take(key, limit, now));
-        self.ask(engine, Ticket::EXEMPT, take).early().await.0
-    }
 }
 
 impl Published {
-    pub fn new(config: AgentConfig, seq: Seq, toolbox: Arc<OnceLock<Toolbox>>) -> Self {
-        let (shadow, bundle, input_schema) = Default::default();
-        Self { config, seq, toolbox, shadow, bundle, input_schema }
+    /// For an agent that has just been loaded or made.
+    fn new(config: AgentConfig, server_timezone: Zone) -> Self {
+        let (rules, toolbox, input_schema) = Default::default();
+        let rules_version = config.agent.version;
+        Self { config, seq: 0, rules, rules_version, toolbox, server_timezone, input_schema }
+    }
+
+    /// The version that record `seq` made. It keeps what is compiled and has not changed.
+    pub fn next(&self, config: AgentConfig, seq: Seq, compiled: Option<Toolbox>) -> Self {
+        let mut next = Self { seq, ..Self::new(config, self.server_timezone) };
+        if next.config.agent.tools_version == self.config.agent.tools_version {
+            next.toolbox = self.toolbox.clone();
+        }
+        if let Some(compiled) = compiled.filter(|_| next.toolbox.get().is_none()) {
+            next.toolbox = Arc::new(OnceLock::from(Arc::new(compiled)));
+        }
+        if Rules::are_same(&self.config, &next.config) {
+            (next.rules, next.rules_version) = (self.rules.clone(), self.rules_version);
+        }
+        next
     }
 
     pub fn has_budgets(&self) -> bool {
         !self.config.agent.settings.budgets.is_empty()
-    }
-
-    /// With its hash.
-    pub async fn bundle(
-        self: &Arc<Self>,
-        engine: &Engine,
-    ) -> Result<Option<(Arc<Bundle>, Arc<str>)>> {
-        if let (Some(text), None) = (self.config.agent.settings.bundle.clone(), self.bundle.get()) {
-            let version = self.clone();
-            let compile = move || {
-                version.toolbox(); // For `guarded_as`.
-                version.bundle.get_or_init(|| {
-                    let bundle = Bundle::reopen(&text);
-                    let hash = bundle.hash().into();
-                    (Arc::new(bundle), hash)
-                });
-            };
-            engine.compute(compile).await?;
-        }
-        Ok(self.bundle.get().cloned())
-    }
-
-    /// The registered tool that a call's target stands for. Quick once the bundle is compiled.
-    pub fn guarded_as(&self, kind: CallKind, target: &str) -> Option<&str> {
-        self.toolbox().guarded_as(kind, target)
     }
 
     pub async fn check_input(self: Arc<Self>, engine: &Engine, input: Option<Json>) -> Result<()> {
@@ -213,59 +191,11 @@ impl Published {
     }
 
     /// May compile: call it from the pool.
-    pub fn toolbox(&self) -> &Toolbox {
-        self.toolbox.get_or_init(|| Toolbox::reopen(self.config.tools.clone()))
-    }
-
-    /// Its tools, then its shadow's if it has one. May compile.
-    pub fn toolboxes(&self) -> impl Iterator<Item = &Toolbox> {
-        let shadow = self.config.agent.settings.shadow.as_ref().map(|shadow| {
-            // A patch whose tool has since been removed has nothing left to try.
-            self.shadow
-                .get_or_init(|| Toolbox::reopen(patch(&self.config.tools, &shadow.patches, "").0))
-        });
-        [self.toolbox()].into_iter().chain(shadow)
-    }
-
-    pub async fn assess(
-        self: &Arc<Self>,
-        engine: &Engine,
-        call: &ToolCall,
-        setting: Setting,
-    ) -> Result<Assessment> {
-        let is_quick = |toolbox: Option<&Toolbox>| {
-            toolbox.is_some_and(|toolbox| !toolbox.is_slow(&call.tool_name, call.args.as_ref()))
-        };
-        let has_shadow = self.config.agent.settings.shadow.is_some();
-        if is_quick(self.toolbox.get()) && (!has_shadow || is_quick(self.shadow.get())) {
-            return deciding(|| self.judge(call, setting));
-        }
-        let (version, call) = (self.clone(), call.clone());
-        Box::pin(engine.compute(move || version.judge(&call, setting))).await
-    }
-
-    fn judge(&self, call: &ToolCall, setting: Setting) -> Assessment {
-        let judge = |toolbox: &Toolbox| Assessment::from(toolbox.judge(call, setting));
-        let mut assessment = judge(self.toolbox());
-        assessment.shadow = self.toolboxes().nth(1).map(|shadow| Box::new(judge(shadow)));
-        assessment
-    }
-
-    /// For arguments that a person has approved, or wants to. `proposed_at` picks their buckets.
-    pub async fn assess_approved(
-        self: &Arc<Self>,
-        engine: &Engine,
-        tool_name: &str,
-        args: &Json,
-        proposed_at: Timestamp,
-    ) -> Result<Assessment> {
-        let (version, tool_name, args) = (self.clone(), tool_name.to_owned(), args.clone());
-        let setting = self.config.agent.setting(engine.core.options.timezone, proposed_at);
-        engine
-            .compute(move || {
-                version.toolboxes().for_each(drop); // So that the actor finds them compiled.
-                version.toolbox().judge_approved(&tool_name, &args, setting).into()
-            })
-            .await
+    pub fn rules(&self) -> &Rules {
+        self.rules.get_or_init(|| {
+            let tools = || Arc::new(Toolbox::reopen(self.config.tools.clone()));
+            let tools = self.toolbox.get_or_init(tools).clone();
+            Rules::compile(&self.config, tools, self.server_timezone)
+        })
     }
 }

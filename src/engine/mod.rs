@@ -33,8 +33,8 @@ use std::sync::Arc;
 
 pub use api::{
     Analytics, Announcement, BatchAnswer, BatchItem, Begun, Claim, Extracted, Items, Listing,
-    NewExtraction, NewKey, Outgoing, Recording, Resumed, STILL_KILLED, SavedAgent, SavedSchema,
-    Signer, StepChoice, Trace, TracePart, Viewer,
+    NewExtraction, NewKey, Outgoing, Recording, ReplayPlan, Resumed, STILL_KILLED, SavedAgent,
+    SavedSchema, Signer, StepChoice, Trace, TracePart, Viewer,
 };
 pub use deltas::{Delta, Listening};
 pub use error::{Error, Result};

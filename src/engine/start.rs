@@ -132,7 +132,7 @@ impl Engine {
             let totals =
                 AgentTotals { counters: view.counters(id)?, balances: view.balances(id)?, seq: 0 };
             directory
-                .publish_agent(&AgentHandle::new(config, totals, view.token_buckets(id)?), None);
+                .publish_agent(&AgentHandle::new(config, totals, self.core.options.timezone), None);
         }
         Ok(())
     }

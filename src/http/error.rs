@@ -13,6 +13,7 @@ use super::openapi::view;
 use super::respond::json;
 use crate::domain::Error as Refusal;
 use crate::domain::budget::{HaltReason, Scope};
+use crate::domain::guard::{Cause, Violation};
 use crate::domain::run::Status;
 use crate::engine;
 
@@ -26,6 +27,16 @@ pub struct ApiError {
     pub(super) code: &'static str,
     #[serde(flatten)]
     stop: Option<Box<Stop>>,
+    #[serde(flatten)]
+    refused_by: Option<Box<RefusedBy>>,
+}
+
+/// The rule that stands in the way of a claim or an edit, in the fields that a guard answer uses.
+#[derive(Debug, Serialize, ToSchema)]
+struct RefusedBy {
+    rule: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    policy_rule: Option<String>,
 }
 
 /// Tells a loop to stop in the same fields that a successful answer uses.
@@ -58,11 +69,17 @@ impl From<Status> for HaltView {
 impl ApiError {
     pub(super) fn new(status: StatusCode, code: &'static str, message: String) -> Self {
         let error = status.canonical_reason().unwrap_or("Error").into();
-        Self { status, error, message, code, stop: None }
+        Self { status, error, message, code, stop: None, refused_by: None }
     }
 
     pub(super) fn titled(self, title: impl Into<Cow<'static, str>>) -> Self {
         Self { error: title.into(), ..self }
+    }
+
+    fn refused_by(self, Violation { cause, .. }: &Violation) -> Self {
+        let rule = cause.name().to_owned();
+        let policy_rule = (!matches!(cause, Cause::InvalidArgs(_))).then(|| rule.clone());
+        Self { refused_by: Some(Box::new(RefusedBy { rule, policy_rule })), ..self }
     }
 
     pub(super) fn invalid(message: String) -> Self {
@@ -84,6 +101,15 @@ impl From<Refusal> for ApiError {
         match &refusal {
             Refusal::Invalid(_) => error(StatusCode::BAD_REQUEST).titled("Validation error"),
             Refusal::InvalidSchema(_) => error(StatusCode::BAD_REQUEST).titled("Invalid schema"),
+            Refusal::EditNotAllowed(violation) => {
+                error(StatusCode::BAD_REQUEST).titled("Validation error").refused_by(violation)
+            }
+            Refusal::EditNeedsApprover(violation) => {
+                error(StatusCode::FORBIDDEN).refused_by(violation)
+            }
+            Refusal::NoLongerAllowed(violation) => {
+                error(StatusCode::CONFLICT).refused_by(violation)
+            }
             Refusal::Forbidden(_) => error(StatusCode::FORBIDDEN),
             Refusal::NotFound { noun, .. } => {
                 let (first, rest) = noun.split_at(1);
@@ -110,7 +136,6 @@ impl From<Refusal> for ApiError {
             | Refusal::AlreadyDecided(_)
             | Refusal::NotApproved(_)
             | Refusal::AlreadyClaimed
-            | Refusal::NoLongerAllowed(_)
             | Refusal::StaleCheckpoint { .. }
             | Refusal::NameTaken(_)
             | Refusal::LastAdminKey => error(StatusCode::CONFLICT),

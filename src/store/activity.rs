@@ -37,7 +37,7 @@ impl Activity {
     }
 
     fn of_step(step: &Step) -> Self {
-        let (report, action) = (&step.report, step.ruling().map(|ruling| ruling.action));
+        let (report, action) = (&step.report, step.guard_record().map(|ruling| ruling.action));
         let is_own_call = report.kind == StepKind::ToolCall && report.approval.is_none();
         Self {
             tokens: report.tokens,

@@ -4,13 +4,10 @@ use std::sync::Arc;
 
 use super::Error;
 use super::index::{Page, Window};
-use super::tables::{
-    AGENT_VERSIONS, AGENTS, KEYS, Key, POSITION, PROJECTS, Rows, TOKEN_BUCKETS, TOOLS, View,
-};
+use super::tables::{AGENT_VERSIONS, AGENTS, KEYS, Key, POSITION, PROJECTS, Rows, TOOLS, View};
 use crate::domain::access::{Key as ApiKey, Project};
 use crate::domain::agent::{Agent, AgentConfig};
 use crate::domain::id::{AgentId, Ordinals};
-use crate::domain::throttle::TokenBuckets;
 
 impl View {
     pub fn ordinals(&self) -> Result<Ordinals, Error> {
@@ -45,13 +42,5 @@ impl View {
             version => self.require(TOOLS, &Key::of(agent.id).and(version))?.into(),
         };
         Ok(AgentConfig { agent, tools })
-    }
-
-    pub fn token_buckets(&self, agent: AgentId) -> Result<TokenBuckets, Error> {
-        let mut buckets = TokenBuckets::default();
-        self.all(TOKEN_BUCKETS, Key::of(agent))?
-            .into_iter()
-            .for_each(|bucket| buckets.restore(bucket));
-        Ok(buckets)
     }
 }

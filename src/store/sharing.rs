@@ -4,7 +4,9 @@ use std::ops::Range;
 
 use super::Error;
 use super::index::{Tag, Window, select};
-use super::tables::{BOOKS, COUNTERS, HOLDS, Key, RUN_SCHEMAS, RUNS, Rows, TALLIES_OF_RUNS, View};
+use super::tables::{
+    BOOKS, COUNTERS, HOLDS, Key, RUN_SCHEMAS, RUNS, Rows, TALLIES_OF_RUNS, TOKEN_BUCKETS, View,
+};
 use crate::domain::counter::{Bucket, Counters, Tallies};
 use crate::domain::guard::ToolSchema;
 use crate::domain::id::{AgentId, Id, RunId};
@@ -20,7 +22,10 @@ impl View {
     pub fn counters(&self, agent: AgentId) -> Result<Counters, Error> {
         let mut counters = Counters::default();
         for (bucket, counter, used) in self.all(COUNTERS, Key::of(agent))? {
-            *counters.0.entry(bucket, counter) = used;
+            *counters.calendar.entry(bucket, counter) = used;
+        }
+        for bucket in self.all(TOKEN_BUCKETS, Key::of(agent))? {
+            counters.buckets.take(bucket);
         }
         Ok(counters)
     }

@@ -96,7 +96,10 @@ fn errors_of_approvals() {
     server.edit(refunding(json!({"policy": refund_cap(100)})));
     let message = "the approved arguments no longer pass the agent's rules: \
         \"amount_usd\" (400) exceeds the limit of 100";
-    check(approval.claim(), 409, "no_longer_allowed", "Conflict", message);
+    approval.claim().expect(409).is(json!({
+        "error": "Conflict", "message": message, "code": "no_longer_allowed",
+        "rule": "max_value", "policy_rule": "max_value",
+    }));
     server.edit(supervised(json!({})));
     approval.claim().ok();
     let message = "this approval has already been used; guard the call again for a new one";

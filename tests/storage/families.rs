@@ -2,8 +2,8 @@
 
 use checkrein::domain::agent::{Edit, Endpoint, Secret};
 use checkrein::domain::budget::{Budget, Cost};
-use checkrein::domain::bundle::CallKind;
 use checkrein::domain::execution::{Conclusion, NewExecution, Origin, Submission, Submitted};
+use checkrein::domain::guard::CallKind;
 use checkrein::domain::run::{NewRun, Run};
 use checkrein::domain::spending::SharedBudget;
 use checkrein::domain::step::{Billing, Report};

@@ -9,7 +9,7 @@ use checkrein::domain::time::Timestamp;
 use checkrein::domain::tool::Period;
 use checkrein::domain::zone::Zone;
 
-use crate::world::{AGENT, HOUR, World, at, call};
+use crate::world::{AGENT, HOUR, World, at, call, unedited};
 
 #[test]
 fn a_hold_settled_after_its_period_reaches_only_the_budgets_that_it_counts_in() {
@@ -55,7 +55,7 @@ fn a_replay_in_another_timezone_allows_a_call_that_falls_on_the_next_day_there()
         config.agent.settings.timezone = Some(zone);
         let always = Timestamp::default()..Timestamp::MAX;
         let report =
-            world.wait(engine.replay_agent(world.may(), config, Vec::new(), always)).unwrap();
+            world.wait(engine.replay_agent(world.may(), unedited(config), always)).unwrap();
         assert_eq!((report.evaluated(), report.newly_allowed), (2, newly_allowed), "{zone}");
     }
 }

@@ -6,7 +6,7 @@ use checkrein::domain::run::NewRun;
 use checkrein::engine::{Options, Window};
 
 use crate::support::{Expect, Launch, REFUND, Server, eventually, json, refund, supervised};
-use crate::world::{AGENT, DAY, HOUR, STORE, World, files, noise, verify};
+use crate::world::{AGENT, DAY, HOUR, STORE, World, files, noise, unedited, verify};
 
 fn keeping_for_a_day() -> World {
     World::with(Options { retention: Some(DAY), ..Options::default() })
@@ -77,7 +77,7 @@ fn eventful_run(world: &World, secret: &str) -> RunId {
     world.escalate(run);
     world.wait(engine.save_checkpoint(world.may(), run, json!(secret).into(), None, None)).unwrap();
     let config = world.wait(engine.agent(world.may(), AGENT)).unwrap();
-    world.wait(engine.replay(world.may(), run, config, Vec::new(), None)).unwrap();
+    world.wait(engine.replay(world.may(), run, unedited(config), None)).unwrap();
     world.end(run);
     run
 }

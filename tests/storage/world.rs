@@ -12,14 +12,17 @@ use std::time::Duration;
 
 use actix::{System, SystemRunner};
 use checkrein::domain::access::{Caller, May, Permission};
+use checkrein::domain::agent::AgentConfig;
 use checkrein::domain::agent::Edit;
 use checkrein::domain::guard::ToolCall;
 use checkrein::domain::id::{ApprovalId, RunId};
 use checkrein::domain::record::Idempotency;
+use checkrein::domain::replay::Against;
 use checkrein::domain::run::{Choice, Ending, LabelledRun, NewRun, Review, Verdict};
 use checkrein::domain::step::{Report, Step};
 use checkrein::domain::time::Timestamp;
 use checkrein::domain::tool::{Period, RateLimit, Tool};
+use checkrein::engine::ReplayPlan;
 use checkrein::engine::{Engine, Listing, Machinery, Options, Result, RunFilter, Window};
 use checkrein::store::{self, Durability};
 use serde_json::json;
@@ -239,6 +242,10 @@ pub fn tools() -> [Tool; 2] {
     let mut pay = tool("pay");
     pay.policy.rate_limit = vec![RateLimit { max: 1, period: Period::Daily }.into()];
     [pay, Tool { requires_approval: true, ..tool("ask") }]
+}
+
+pub fn unedited(config: AgentConfig) -> ReplayPlan {
+    ReplayPlan { config, patches: Vec::new(), against: Against::Record }
 }
 
 pub fn call(tool: &str) -> ToolCall {

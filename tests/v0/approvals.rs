@@ -147,3 +147,15 @@ fn the_shared_inbox_shows_it_and_keeps_to_its_approvers_and_args() {
     let granted = world.api.get(&format!("/v0/approvals/{approval}")).ok();
     granted.has(json!({"status": "granted", "decided_by": "mina", "rationale": "fine"}));
 }
+
+#[test]
+fn a_bundles_rule_added_during_the_wait_stops_an_approved_step() {
+    let for_another = "decision: require_approval, approval_config: {approvers: [cfo]}";
+    for then in ["decision: deny", for_another] {
+        let world = World::new(GATED);
+        let first = world.begin();
+        let approval = first.blocks();
+        world.set_policy(&rule("allow", "target: ship", then)).no_content();
+        first.grant(&approval).gets("denied", "ship", "{}").has(json!({"rule_id": "only"}));
+    }
+}

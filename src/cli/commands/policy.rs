@@ -8,7 +8,7 @@ use super::{Context, executions};
 use crate::cli::client::{Object, Raw, array};
 use crate::cli::terminal::{self, Table, counted};
 use crate::cli::{Exit, Failure, Outcome, about, files};
-use crate::domain::bundle::Bundle;
+use crate::domain::guard::bundle::Bundle;
 use crate::domain::json::Json;
 
 #[derive(Subcommand)]
@@ -55,7 +55,7 @@ pub async fn run(context: &Context, command: Command) -> Outcome {
 }
 
 /// An empty bundle is refused: saving one lifts every rule, and testing one tests the saved bundle.
-fn read_bundle(path: &Path) -> Result<String, Failure> {
+pub fn read_bundle(path: &Path) -> Result<String, Failure> {
     let text = files::text(path)?;
     if text.trim().is_empty() {
         return Err(about(path)("it is empty"));

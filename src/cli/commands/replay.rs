@@ -1,11 +1,11 @@
-//! `checkrein replay`: a gate for a change to an agent's tools.
+//! `checkrein replay`: a gate for a change to an agent's rules.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 
 use super::agents::file;
-use super::{Common, Context, runs};
+use super::{Common, Context, policy, runs};
 use crate::cli::client::{self, Api, Object, Raw, array};
 use crate::cli::terminal::{self, Table, counted, progress};
 use crate::cli::{Exit, Failure, Outcome, about, files};
@@ -20,10 +20,16 @@ pub struct Replay {
     #[arg(long)]
     agent: String,
     /// YAML or JSON: a list of edits to its tools, or the file that `agents apply` would take
+    #[arg(long, value_name = "FILE", required_unless_present = "bundle")]
+    tools: Option<PathBuf>,
+    /// A policy bundle to try in place of the agent's
     #[arg(long, value_name = "FILE")]
-    tools: PathBuf,
-    /// Take a list as the agent's whole new set of tools, as an agent's file always is
+    bundle: Option<PathBuf>,
+    /// Compare with what was decided at the time, and not with the rules in force
     #[arg(long)]
+    against_record: bool,
+    /// Take a list as the agent's whole new set of tools, as an agent's file always is
+    #[arg(long, requires = "tools")]
     replace: bool,
     /// Exit with 3 only on these kinds of change [default: all but skipped]
     #[arg(long, value_name = "KINDS", value_delimiter = ',')]
@@ -79,6 +85,7 @@ impl Replay {
                 Exit::Usage.because("--run takes a list of edits, not a whole set of tools")
             );
         }
+        let body = body.text("against", if self.against_record { "record" } else { "rules" });
         let answer = self.replay(api, body.json_if("replace", is_whole.then_some(true))).await?;
 
         // A report that lacks a count must not pass for one with no changes.
@@ -88,7 +95,7 @@ impl Replay {
         let counts = counts.ok_or_else(|| api.garbled())?;
         context.show(&answer, |answer| print(answer, &counts))?;
 
-        let gaps = self.gaps(api, report).await?;
+        let gaps = gaps(report);
         gaps.iter().for_each(|gap| terminal::note(format_args!("warning: {gap}")));
         let fails = |kind: &Kind| match &self.fail_on[..] {
             [] => *kind != Kind::Skipped,
@@ -119,36 +126,31 @@ impl Replay {
         Ok(request.send().await?)
     }
 
-    /// Each reason why a report with no changes would not show that there are none.
-    async fn gaps(&self, api: &Api, report: Raw<'_>) -> Result<Vec<String>, Failure> {
-        let mut gaps = Vec::new();
-        let count = |report: Raw, name: &str| report.get(name).count().unwrap_or(0);
-        if count(report, "tool_calls_evaluated") == 0 {
-            gaps.push("no recorded call was judged, so this proves nothing".into());
-        }
-        // Some calls are skipped under any tools. Not for one run, where each replay is saved.
-        if count(report, "skipped") > 0 && self.run.is_none() {
-            let unedited = self.replay(api, Object::new()).await?;
-            let anyway = count(Raw::of(&unedited).get("report"), "skipped");
-            if let more @ 1.. = count(report, "skipped").saturating_sub(anyway) {
-                let calls = counted(more, "call");
-                gaps.push(format!("the new rules need arguments or context that {calls} lacked"));
-            }
-        }
-        Ok(gaps)
-    }
-
     /// What the file would change, and whether its `tools` is the whole new list. In an agent's
     /// file it always is: read as edits, it would hide the rules that it removes.
     fn read(&self, agent: Raw) -> Result<(Object, bool), Failure> {
-        let documents = files::documents(&self.tools)?;
+        let bundle = self.bundle.as_deref().map(policy::read_bundle).transpose()?;
+        let (body, is_whole, in_file) = match &self.tools {
+            Some(path) => self.read_tools(path, agent)?,
+            None => (Object::new(), false, None),
+        };
+        Ok((body.text_if("bundle", bundle.or(in_file).as_ref()), is_whole))
+    }
+
+    /// With the bundle that an agent's file gives, if it gives one.
+    fn read_tools(
+        &self,
+        path: &Path,
+        agent: Raw,
+    ) -> Result<(Object, bool, Option<String>), Failure> {
+        let documents = files::documents(path)?;
         let (entries, name) = (file::entries(&documents), agent.get("name").text());
         let is_named = |entry: &Raw| entry.get("name").is(&name);
         let is_agent = |entry: &Raw| {
             entry.get("tools").present().is_some()
                 || is_named(entry) && !agent.get("tools").items().iter().any(is_named)
         };
-        let only = |tools: String| Ok((Object::new().json("tools", tools), self.replace));
+        let only = |tools: String| Ok((Object::new().json("tools", tools), self.replace, None));
         match &entries[..] {
             [one] if one.members().len() == 1 && one.get("tools").is_list() => {
                 return only(one.get("tools").to_string());
@@ -156,12 +158,28 @@ impl Replay {
             tools if !tools.iter().any(is_agent) => return only(array(tools)),
             _ => {}
         }
-        let own = file::agents(&self.tools, &documents)?.into_iter().find(|own| own.name == name);
-        let own =
-            own.ok_or_else(|| about(&self.tools)(format!("it has no agent named `{name}`")))?;
+        let own = file::agents(path, &documents)?.into_iter().find(|own| own.name == name);
+        let own = own.ok_or_else(|| about(path)(format!("it has no agent named `{name}`")))?;
         let add = |body: Object, name| body.json(name, Raw::of(&own.view).get(name));
-        Ok((GUARD_SETTINGS.into_iter().fold(add(Object::new(), "tools"), add), true))
+        let bundle = Raw::of(&own.config).get("bundle").present().map(Raw::text);
+        Ok((GUARD_SETTINGS.into_iter().fold(add(Object::new(), "tools"), add), true, bundle))
     }
+}
+
+/// Each reason why a report with no changes would not show that there are none.
+fn gaps(report: Raw) -> Vec<String> {
+    let mut gaps = Vec::new();
+    if report.get("tool_calls_evaluated").count().unwrap_or(0) == 0 {
+        gaps.push("no recorded call was judged, so this proves nothing".into());
+    }
+    // The other reasons hold under any rules.
+    let by_edit = |skipped: &Raw| skipped.get("reason").text().starts_with("edit_");
+    let skipped = report.get("not_judged").items().into_iter().filter(by_edit);
+    if let more @ 1.. = skipped.filter_map(|skipped| skipped.get("count").count()).sum() {
+        let calls = counted(more, "call");
+        gaps.push(format!("the new rules need arguments or context that {calls} lacked"));
+    }
+    gaps
 }
 
 fn print(answer: Raw, counts: &[(Kind, u64)]) -> Outcome {
@@ -188,5 +206,9 @@ fn print(answer: Raw, counts: &[(Kind, u64)]) -> Outcome {
     terminal::line(format_args!("Judged {calls} in {runs}:"))?;
     terminal::line(format_args!("{:>9}  unchanged", report.get("unchanged").text()))?;
     let line = |(kind, count): &(Kind, u64)| terminal::line(format!("{count:>9}  {}", kind.name()));
-    counts.iter().try_for_each(line)
+    counts.iter().try_for_each(line)?;
+    report.get("not_judged").items().into_iter().try_for_each(|skipped| {
+        let [count, message] = skipped.pick(["count", "message"]).map(Raw::text);
+        terminal::line(format_args!("{count:>13}  {message}"))
+    })
 }

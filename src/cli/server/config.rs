@@ -12,8 +12,8 @@ use serde::{Deserialize, Deserializer};
 use toml::{Table, Value};
 
 use crate::cli::{Failure, about, files};
-use crate::domain::bundle::parse_duration;
 use crate::domain::execution::Terms;
+use crate::domain::guard::bundle::parse_duration;
 use crate::domain::prices::{Price, Prices};
 use crate::domain::suggestion::suggest;
 use crate::domain::zone::Zone;

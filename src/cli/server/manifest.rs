@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use crate::cli::{Failure, about, files};
-use crate::domain::bundle::Bundle;
-use crate::domain::bundle::yaml::{self, Key, Spanned, fault};
+use crate::domain::guard::bundle::Bundle;
+use crate::domain::guard::bundle::yaml::{self, Key, Spanned, fault};
 use crate::outbound::address::parse_url;
 
 pub struct Entry {

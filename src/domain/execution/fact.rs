@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize, Serializer};
 use super::Lease;
 use crate::domain::Error;
 use crate::domain::approval::Resolution;
-use crate::domain::bundle::{CallKind, Finding};
+use crate::domain::guard::CallKind;
+use crate::domain::guard::bundle::NO_BUNDLE;
 use crate::domain::id::{ApprovalId, RunId};
 use crate::domain::json::Json;
 use crate::domain::time::Timestamp;
@@ -40,7 +41,7 @@ pub enum Fact {
     /// No step is stored. `parked` means that the execution waits for a token.
     RateLimited {
         call: Arc<Call>,
-        rule: Ruled,
+        rule: DecidingRule,
         parked: bool,
     },
     /// A later attempt has been given the same refusal, so that it takes the same path.
@@ -68,12 +69,12 @@ pub enum DispatchFact {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum StepFact {
     /// By a rule, or else by a person.
-    Allowed(Option<Ruled>),
+    Allowed(Option<DecidingRule>),
     Denied {
-        rule: Option<Ruled>,
+        rule: Option<DecidingRule>,
         reason: Arc<str>,
     },
-    AwaitingApproval(Ruled),
+    AwaitingApproval(DecidingRule),
     /// Requested, or else resolved.
     Approval(ApprovalId, Option<Box<Resolution>>),
     Executing,
@@ -106,16 +107,16 @@ pub struct Call {
 
 /// The rule behind a decision.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Ruled {
+pub struct DecidingRule {
     pub id: Arc<str>,
     pub reason: Option<Arc<str>>,
     pub policy_hash: Option<Arc<str>>,
 }
 
-impl Ruled {
+impl DecidingRule {
     /// Whether a bundle, or the lack of one, decided; and not a tool's rule or the engine.
     pub fn is_bundles(&self) -> bool {
-        self.policy_hash.is_some() || self.id == Finding::permissive().rule_id
+        self.policy_hash.is_some() || &*self.id == NO_BUNDLE
     }
 }
 

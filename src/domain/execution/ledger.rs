@@ -5,9 +5,10 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::settling::is_indeterminate;
-use super::{Call, DispatchFact, Fact, Ruled, StepFact, StepId};
+use super::{Call, DecidingRule, DispatchFact, Fact, StepFact, StepId};
 use crate::domain::Error;
-use crate::domain::bundle::{CallKind, PastCall};
+use crate::domain::guard::CallKind;
+use crate::domain::guard::history::CallEvent;
 use crate::domain::id::{ApprovalId, RunId};
 use crate::domain::json::Json;
 use crate::domain::record::{Fingerprint, fingerprint};
@@ -26,7 +27,8 @@ pub struct Ledger {
     pub(super) indeterminate: HashSet<Fingerprint>,
     /// How often each would-be step has been refused by a rate limit.
     refusals: HashMap<StepId, u32>,
-    pub(super) was_rate_limited: bool,
+    /// How many calls a rate limit has turned away, which are no steps.
+    pub rate_limited: u64,
     /// The part of its run's tokens that its subagents, and all below them, have spent.
     subagent_tokens: u64,
     attempt: Attempt,
@@ -44,7 +46,7 @@ pub struct StepState {
     pub call: Arc<Call>,
     pub status: StepStatus,
     /// What the rules first said of it, and which rule.
-    pub ruled: Option<(Decision, Ruled)>,
+    pub ruled: Option<(Decision, DecidingRule)>,
     pub child: Option<RunId>,
     pub approval: Option<ApprovalId>,
     pub started_at: Option<Timestamp>,
@@ -80,16 +82,15 @@ impl StepDetail {
         }
     }
 
-    pub fn past_call(&self, in_this_execution: bool) -> PastCall {
+    /// Its success if it has succeeded, and otherwise its start.
+    pub fn call_event(&self) -> CallEvent {
         let Self { state, args, result } = self;
-        PastCall {
-            guarded_as: None,
+        CallEvent {
             kind: state.call.kind,
-            target: state.call.target.clone(),
+            name: state.call.target.clone(),
             args: args.clone(),
             result: state.result_at().map(|_| result.clone().unwrap_or_else(Json::null)),
             at: state.started_at.or(state.completed_at).unwrap_or_default(),
-            in_this_execution,
         }
     }
 }
@@ -222,7 +223,7 @@ impl Ledger {
                 }
             }
             Fact::RateLimited { call, parked, .. } => {
-                self.was_rate_limited = true;
+                self.rate_limited += 1;
                 if !parked {
                     *self.refusals.entry(call.id).or_default() += 1;
                     *self.attempt.refusals.entry(call.id).or_default() += 1;
@@ -267,8 +268,13 @@ impl Ledger {
         self.refusals.get(&id) > self.attempt.refusals.get(&id)
     }
 
+    pub fn event_count(&self) -> u64 {
+        self.events.len() as u64
+    }
+
     pub fn events(&self, after_seq: u64, limit: usize) -> Vec<Event> {
-        let later = self.events.iter().zip(1..).skip(after_seq as usize).take(limit);
+        let later = self.events.get(after_seq as usize..).unwrap_or_default();
+        let later = later.iter().take(limit).zip(after_seq.min(self.event_count()) + 1..);
         let event = |((at, fact), seq): (&(Timestamp, Fact), u64)| {
             let call = match fact {
                 Fact::Proposed(call) | Fact::RateLimited { call, .. } => Some(call),

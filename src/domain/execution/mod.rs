@@ -18,9 +18,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::proposing::INDETERMINATE_RULE;
 pub use course::{Conclusion, NewExecution, Start};
 pub use dispatching::{Attempted, Credentials};
-pub use fact::{Call, DispatchFact, Fact, Ruled, StepFact, StepId};
+pub use fact::{Call, DecidingRule, DispatchFact, Fact, StepFact, StepId};
 pub use ledger::{Event, Ledger, StepDetail, StepState, StepStatus};
 pub use settling::{Meter, Outcome};
 pub use submitting::{Submission, Submitted, Tried};

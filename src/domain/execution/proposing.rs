@@ -5,19 +5,20 @@ use std::time::Duration;
 
 use super::course::facts;
 use super::dispatching::jittered;
-use super::{Call, Fact, Ruled, StepFact, StepId, Submission, Submitted};
+use super::{Call, DecidingRule, Fact, StepFact, StepId, Submission, Submitted};
 use crate::domain::Error;
 use crate::domain::approval::Approval;
-use crate::domain::bundle::CallKind;
-use crate::domain::guard::{Cause, Objection, ToolCall};
+use crate::domain::guard::CallKind;
+use crate::domain::guard::bundle::NO_BUNDLE;
+use crate::domain::guard::{Cause, Evaluation, ToolCall, Violation};
 use crate::domain::id::ApprovalId;
 use crate::domain::json::Json;
-use crate::domain::run::{Assessment, Context, Decided, LiveRun, RunEvent};
-use crate::domain::step::{Report, Ruling, Source, Step, StepKind};
+use crate::domain::run::{Context, Decided, LiveRun, RunEvent};
+use crate::domain::step::{GuardRecord, Report, Source, Step, StepKind};
 use crate::domain::time::Timestamp;
 use crate::domain::tool::Action;
 
-const INDETERMINATE_RULE: &str = "__indeterminate_retry";
+pub const INDETERMINATE_RULE: &str = "__indeterminate_retry";
 
 /// A step on its way into the ledger and the trace.
 struct NewStep<'a> {
@@ -33,38 +34,35 @@ impl LiveRun {
         &self,
         call: Call,
         submission: &Submission,
-        assessment: Assessment,
+        evaluation: Evaluation,
         context: Context,
     ) -> Result<Decided<Submitted>, Error> {
         let (_, ledger) = self.execution()?;
         if let Some(reason) = self.brake(context) {
             return Ok((self.halt(reason, context), Submitted::ExecutionTerminal));
         }
-        let by_bundle = assessment.bundle_rule();
-        if let Some((wait, max_wait)) = assessment.wait_for_token() {
-            let max_wait = max_wait.filter(|_| !ledger.was_rate_limited);
-            return Ok(self.throttle(call, by_bundle, wait, max_wait, context));
+        let rule = deciding_rule(evaluation.violation.as_ref(), &evaluation);
+        if let Some(wait) = evaluation.wait {
+            let limit = evaluation.effect.and_then(|effect| effect.rate_limit);
+            let max_wait = limit.and_then(|own| own.max_wait).filter(|_| ledger.rate_limited == 0);
+            return Ok(self.throttle(call, rule, wait, max_wait, context));
         }
         let (name, step) = (&submission.call.tool_name, self.new_step(call, submission, context)?);
-        let objection = assessment.objection(name);
-        let counted = assessment.counted(name, objection.as_ref().map(|own| own.action));
-        let tools_own = objection.as_ref().filter(|own| !matches!(own.cause, Cause::Bundle(_)));
-        let rule = tools_own.map_or(by_bundle, by_tool);
         let version = context.agent.version;
-        let (mut events, answer) = match objection {
+        let (mut events, answer) = match evaluation.violation.clone() {
             None => step.allowed(rule),
-            Some(objection) if objection.action == Action::Block => {
-                step.denied(rule, assessment.ruling(objection, Action::Block, version))
+            Some(violation) if violation.action == Action::Block => {
+                step.denied(rule, evaluation.record(violation, Action::Block, version))
             }
-            Some(objection) => {
+            Some(violation) => {
                 let args = submission.call.args.clone().unwrap_or_else(Json::null);
-                let approval = self.approval_for(name, args, &objection, &assessment, context);
-                let ruling = assessment.ruling(objection, Action::Escalate, version);
-                self.escalate(step, rule, ruling, approval, context)
+                let approval = self.approval_for(name, args, &violation, &evaluation, context);
+                let record = evaluation.record(violation, Action::Escalate, version);
+                self.escalate(step, rule, record, approval, context)
             }
         };
-        events.extend(counted);
-        events.extend(assessment.dissent(&submission.call, context.now).map(|(_, step)| step));
+        events.extend(evaluation.counted(evaluation.action()));
+        events.extend(evaluation.shadow_difference(&submission.call, context.now).map(|own| own.1));
         Ok((events, answer))
     }
 
@@ -75,16 +73,16 @@ impl LiveRun {
         submission: &Submission,
         context: Context,
     ) -> Result<Decided<Submitted>, Error> {
-        let objection = Objection {
+        let violation = Violation {
             action: Action::Block,
             cause: Cause::Bundle(INDETERMINATE_RULE.into()),
             reason: "prior attempt outcome unknown; retry refused".into(),
             guidance: String::new(),
         };
-        let reason = Some(objection.reason.as_str().into());
-        let rule = Ruled { id: INDETERMINATE_RULE.into(), reason, policy_hash: None };
-        let ruling = Ruling::new(objection, context.agent.version);
-        Ok(self.new_step(call, submission, context)?.denied(rule, ruling))
+        let reason = Some(violation.reason.as_str().into());
+        let rule = DecidingRule { id: INDETERMINATE_RULE.into(), reason, policy_hash: None };
+        let record = GuardRecord::new(violation, context.agent.version);
+        Ok(self.new_step(call, submission, context)?.denied(rule, record))
     }
 
     fn new_step<'a>(
@@ -100,8 +98,8 @@ impl LiveRun {
     fn escalate(
         &self,
         step: NewStep,
-        rule: Ruled,
-        ruling: Ruling,
+        rule: DecidingRule,
+        record: GuardRecord,
         mut approval: Approval,
         context: Context,
     ) -> Decided<Submitted> {
@@ -109,7 +107,7 @@ impl LiveRun {
         approval.step = Some(step.call.id);
         approval.expires_at.get_or_insert(context.now.plus(context.terms.approval_timeout));
         let fate = [StepFact::AwaitingApproval(rule), StepFact::Approval(approval.id, None)];
-        let mut events = step.recorded(Source::Guard(Box::new(ruling)), Some(approval.id), fate);
+        let mut events = step.recorded(Source::Guard(Box::new(record)), Some(approval.id), fate);
         events.extend(facts([Fact::Blocked { suspended: false }]));
         events.extend(self.request(approval, context));
         (events, answer)
@@ -118,7 +116,7 @@ impl LiveRun {
     fn throttle(
         &self,
         call: Call,
-        rule: Ruled,
+        rule: DecidingRule,
         wait: Duration,
         max_wait: Option<Duration>,
         context: Context,
@@ -134,15 +132,15 @@ impl LiveRun {
 }
 
 impl NewStep<'_> {
-    fn allowed(self, rule: Ruled) -> Decided<Submitted> {
+    fn allowed(self, rule: DecidingRule) -> Decided<Submitted> {
         let answer = Submitted::Proceed(self.call.id);
         let fate = [StepFact::Allowed(Some(rule)), StepFact::Executing];
-        (self.recorded(Source::Client { allowed_at: None }, None, fate), answer)
+        (self.recorded(Source::CLIENT, None, fate), answer)
     }
 
-    fn denied(self, rule: Ruled, ruling: Ruling) -> Decided<Submitted> {
+    fn denied(self, rule: DecidingRule, record: GuardRecord) -> Decided<Submitted> {
         let (fate, answer) = denial(self.call.id, rule);
-        (self.recorded(Source::Guard(Box::new(ruling)), None, [fate]), answer)
+        (self.recorded(Source::Guard(Box::new(record)), None, [fate]), answer)
     }
 
     /// Its entry in the trace, which holds its arguments and counts toward the budget; then its facts.
@@ -170,13 +168,28 @@ impl NewStep<'_> {
     }
 }
 
-pub(super) fn denial(step: StepId, rule: Ruled) -> (StepFact, Submitted) {
+pub(super) fn denial(step: StepId, rule: DecidingRule) -> (StepFact, Submitted) {
     let reason = rule.reason.clone().unwrap_or_else(|| "policy_denied".into());
     let answer = Submitted::Denied { step, reason: reason.clone(), rule_id: Some(rule.id.clone()) };
     (StepFact::Denied { rule: Some(rule), reason }, answer)
 }
 
-pub(super) fn by_tool(objection: &Objection) -> Ruled {
-    let (id, reason) = (objection.cause.name().into(), Some(objection.reason.as_str().into()));
-    Ruled { id, reason, policy_hash: None }
+/// A tool's rule if `violation` is of one, and otherwise the bundle's.
+pub(super) fn deciding_rule(
+    violation: Option<&Violation>,
+    evaluation: &Evaluation,
+) -> DecidingRule {
+    match (violation.filter(|own| !matches!(own.cause, Cause::Bundle(_))), &evaluation.effect) {
+        (Some(Violation { cause, reason, .. }), _) => DecidingRule {
+            id: cause.name().into(),
+            reason: Some(reason.as_str().into()),
+            policy_hash: None,
+        },
+        (None, Some(effect)) => DecidingRule {
+            id: effect.rule_id.clone(),
+            reason: effect.reason.clone(),
+            policy_hash: Some(effect.policy_hash.clone()),
+        },
+        (None, None) => DecidingRule { id: NO_BUNDLE.into(), reason: None, policy_hash: None },
+    }
 }

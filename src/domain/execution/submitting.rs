@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
+use serde::Serialize;
+
 use super::course::facts;
 use super::ledger::likeness;
-use super::proposing::{by_tool, denial};
+use super::proposing::{deciding_rule, denial};
 use super::settling::indeterminate_error;
-use super::{Call, Credentials, Fact, StepFact, StepId, StepState, StepStatus};
+use super::{Call, Credentials, DecidingRule, Fact, StepFact, StepId, StepState, StepStatus};
 use crate::domain::Error;
-use crate::domain::approval::ApprovalEvent;
-use crate::domain::bundle::CallKind;
-use crate::domain::guard::{Objection, ToolCall};
+use crate::domain::approval::{ApprovalEvent, ApprovalStatus};
+use crate::domain::guard::CallKind;
+use crate::domain::guard::{Evaluation, ToolCall};
 use crate::domain::id::ApprovalId;
 use crate::domain::json::Json;
 use crate::domain::run::{Context, Decided, LiveRun, RunEvent};
@@ -40,7 +42,7 @@ impl Submission {
 }
 
 /// The answer to a step, or to the report of its outcome.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub enum Submitted {
     Proceed(StepId),
     /// `result` is the engine's to fetch from the trace.
@@ -66,9 +68,9 @@ pub enum Submitted {
 
 pub enum Tried {
     Answered(Decided<Submitted>),
-    /// The rules must be consulted; then `propose` it.
+    /// The rules must assess it; then `propose` it.
     New(Call),
-    /// A person has approved it. Its tool's rules must be checked again; then `start_granted`.
+    /// A person has approved it. The rules must assess it again; then `start_granted`.
     Granted(StepId),
 }
 
@@ -129,20 +131,26 @@ impl LiveRun {
         Ok(Tried::New(call))
     }
 
-    /// An approval does not outrank a rule that has come since: `objection` is any such.
+    /// An approval does not outrank a rule that has come since.
     pub fn start_granted(
         &self,
         id: StepId,
-        objection: Option<Objection>,
+        recheck: Evaluation,
         context: Context,
     ) -> Result<Decided<Submitted>, Error> {
         let (number, step) = self.execution()?.1.step(id)?;
         if let Some(reason) = self.outer_brake(context) {
             return Ok((self.halt(reason, context), Submitted::ExecutionTerminal));
         }
-        let (fate, answer) = match objection {
+        let approval = step.approval.map(|id| self.approval(id)).transpose()?;
+        let by = approval.and_then(|approval| approval.approver());
+        let by = by.ok_or(Error::NotApproved(ApprovalStatus::Pending))?;
+        let (fate, answer) = match recheck.despite_approval(by) {
             None => (StepFact::Executing, Submitted::Proceed(id)),
-            Some(objection) => denial(id, by_tool(&objection)),
+            Some(violation) => {
+                let reason = Some(violation.reason.as_str().into());
+                denial(id, DecidingRule { reason, ..deciding_rule(Some(&violation), &recheck) })
+            }
         };
         let mut events = facts([Fact::Step(number, StepFact::Revisited), Fact::Step(number, fate)]);
         events.extend(step.approval.map(|id| RunEvent::Approval(id, ApprovalEvent::Logged)));

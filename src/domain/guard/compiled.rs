@@ -3,16 +3,18 @@
 use std::sync::Arc;
 
 use super::args::Args;
-use super::guidance::{Violation, invalid_args};
+use super::guidance::{Explanation, invalid_args};
 use super::names::is_blank;
-use super::policy::Rules;
-use super::priors::{Need, Prerequisite};
+use super::policy::Requirements;
+use super::predicates::Content;
+use super::prerequisite::Prerequisite;
 use super::quotas::{Quota, Quotas};
-use super::{Judgement, Objection, Setting};
+use super::{Assessment, Proposal, RuleSet, Stage, Violation};
 use crate::domain::condition::Regexes;
-use crate::domain::json::{Node, shorten};
+use crate::domain::counter::Bucket;
+use crate::domain::json::shorten;
 use crate::domain::schema::Schema;
-use crate::domain::tool::{Action, Enforced, RequiresPrior, Tool};
+use crate::domain::tool::{Enforced, RequiresPrior, Tool};
 
 pub const MAX_NAME_CHARS: usize = 256;
 
@@ -38,15 +40,15 @@ pub fn about(tool: &Tool, text: &str) -> String {
 }
 
 #[derive(Debug)]
-pub struct Guard {
+pub struct CompiledTool {
     pub schema: Schema,
-    rules: Rules,
+    requirements: Requirements,
     quotas: Quotas,
     pub prerequisites: Vec<Arc<Prerequisite>>,
     patterns: usize,
 }
 
-impl Guard {
+impl CompiledTool {
     pub fn compile(
         tool: &Tool,
         tools: &[Tool],
@@ -72,7 +74,7 @@ impl Guard {
         let prerequisites = tool.policy.requires_prior.iter().map(prerequisite);
         Ok(Self {
             schema,
-            rules: Rules::compile(tool, regexes).map_err(in_policy)?,
+            requirements: Requirements::compile(tool, regexes).map_err(in_policy)?,
             quotas: Quotas::compile(tool).map_err(in_policy)?,
             prerequisites: prerequisites.collect::<Result<_, _>>().map_err(in_policy)?,
             patterns: tool.policy.blocked_patterns.iter().map(|own| own.rule.patterns.len()).sum(),
@@ -84,33 +86,46 @@ impl Guard {
     }
 
     /// Notes what the rules say. The error is what stands in the way of asking them.
-    pub fn examine(
+    pub fn assess(
         &self,
         tool: &Tool,
-        name: &str,
         args: &Args,
-        setting: Setting,
-        policy: impl FnOnce(&Rules, Node<'_>) -> Option<(Action, Violation)>,
-        Judgement { validated, objection, quotas, needs, .. }: &mut Judgement,
-    ) -> Result<(), Objection> {
-        let mut violated = |(action, violation): (_, Violation)| {
-            violation.objection(name, action).raise(objection);
+        proposal: Proposal,
+        rules: &RuleSet,
+        assessment: &mut Assessment,
+    ) -> Result<(), Violation> {
+        let (name, stage) = (&proposal.call.tool_name, proposal.stage);
+        let Assessment { violation, quotas, validated, prerequisites, .. } = assessment;
+        let mut violated = |(action, explanation): (_, Explanation)| {
+            explanation.violation(name, action).raise(violation);
         };
         let document = args.read_object().map_err(|error| invalid_args(name, vec![error]))?;
-        let args = document.root();
+        let root = document.root();
+        let buckets = || Bucket::all(proposal.at, rules.timezone);
         // Even a call that fails has its quotas, so that replay knows what it took when it passed.
-        quotas.extend(self.quotas.of_rates(setting));
-        for total in self.quotas.of_totals(args, setting) {
-            total.map_or_else(&mut violated, |quota| quotas.push(quota));
+        if stage == Stage::Proposed {
+            quotas.extend(self.quotas.of_rates(buckets));
         }
-        let repeats = tool.policy.max_repeats.or(setting.max_repeats);
-        quotas.extend(
-            repeats.map(|most| Quota::of_repeats(&tool.name, args, most, tool.on_violation)),
-        );
+        if stage != Stage::Approved {
+            for total in self.quotas.of_totals(root, buckets) {
+                total.map_or_else(&mut violated, |quota| quotas.push(quota));
+            }
+        }
+        if let (Stage::Proposed, Some(most)) =
+            (stage, tool.policy.max_repeats.or(rules.max_repeats))
+        {
+            quotas.push(Quota::of_repeats(&tool.name, root, most, tool.on_violation));
+        }
         *validated = true;
         self.schema.validate_document(&document).map_err(|errors| invalid_args(name, errors))?;
-        policy(&self.rules, args).into_iter().for_each(violated);
-        needs.extend(self.prerequisites.iter().map(|rule| Need::of(rule, args)));
+        self.requirements.check(root, proposal, rules.timezone).into_iter().for_each(violated);
+        if stage != Stage::Approved && !self.prerequisites.is_empty() {
+            let args = Content::of(&args.json, document);
+            for rule in &self.prerequisites {
+                let query = rule.clause.query(&args, false).expect("the arguments have been read");
+                prerequisites.push((rule.clone(), query));
+            }
+        }
         Ok(())
     }
 }

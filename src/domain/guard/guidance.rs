@@ -1,6 +1,6 @@
-//! Objections, with what a model is told about each.
+//! Violations, with what a model is told about each.
 
-use super::{Cause, Objection, Rule, ValidationError};
+use super::{Cause, Rule, ValidationError, Violation};
 use crate::domain::condition::quoted_place;
 use crate::domain::json::{JsonStr, Node, shorten};
 use crate::domain::tool::Action;
@@ -44,14 +44,14 @@ pub(super) fn describe(node: Node<'_>) -> String {
     format!("{} ({})", quoted_place(node), quote(node.text()))
 }
 
-/// A broken rule, before it is known what is done about it.
-pub(super) struct Violation {
+/// Why a rule is broken, before it is known what is done about it.
+pub(super) struct Explanation {
     pub rule: Rule,
     pub reason: String,
     pub advice: String,
 }
 
-impl Violation {
+impl Explanation {
     pub fn unknown_tool(name: &str) -> Self {
         Self {
             rule: Rule::UnknownTool,
@@ -69,12 +69,12 @@ impl Violation {
         }
     }
 
-    pub fn objection(self, tool_name: &str, action: Action) -> Objection {
-        Objection::new(tool_name, action, Cause::Rule(self.rule), self.reason, &self.advice)
+    pub fn violation(self, tool_name: &str, action: Action) -> Violation {
+        Violation::new(tool_name, action, Cause::Rule(self.rule), self.reason, &self.advice)
     }
 }
 
-impl Objection {
+impl Violation {
     pub fn new(
         tool_name: &str,
         action: Action,
@@ -90,7 +90,7 @@ impl Objection {
     }
 }
 
-pub(super) fn invalid_args(tool_name: &str, errors: Vec<ValidationError>) -> Objection {
+pub(super) fn invalid_args(tool_name: &str, errors: Vec<ValidationError>) -> Violation {
     let mut lines: Vec<_> = errors.iter().take(MAX_SPELT_OUT).map(spell_out).collect();
     let reason = format!("the arguments are invalid: {}", lines.first().map_or("", String::as_str));
     if errors.len() > MAX_SPELT_OUT {
@@ -102,7 +102,7 @@ pub(super) fn invalid_args(tool_name: &str, errors: Vec<ValidationError>) -> Obj
         shorten(tool_name, MAX_NAME),
         lines.join("\n- "),
     );
-    Objection { action: Action::Block, cause: Cause::InvalidArgs(errors), reason, guidance }
+    Violation { action: Action::Block, cause: Cause::InvalidArgs(errors), reason, guidance }
 }
 
 /// Models often write a local time, which looks right to them unless told what is missing.
@@ -116,12 +116,12 @@ fn spell_out(error: &ValidationError) -> String {
 }
 
 /// For a stored tool that no longer compiles. No change to the call would help.
-pub(super) fn unusable_tool(tool_name: &str, problem: &str) -> Objection {
+pub(super) fn unusable_tool(tool_name: &str, problem: &str) -> Violation {
     let reason = format!("its saved definition is no longer valid ({problem})");
     let advice = "Do not retry. Tell the user that this tool's configuration needs fixing.";
     let message = format!("cannot be checked: {problem}");
     let error = ValidationError::at_root("schema", message, serde_json::json!({}));
-    Objection {
+    Violation {
         action: Action::Block,
         cause: Cause::InvalidArgs(vec![error]),
         guidance: block_guidance(tool_name, &reason, advice),

@@ -2,10 +2,11 @@
 
 use chrono::{Datelike, Timelike};
 
-use super::guidance::Violation;
-use super::{Rule, Setting};
-use crate::domain::time::clock_time;
+use super::Rule;
+use super::guidance::Explanation;
+use crate::domain::time::{Timestamp, clock_time};
 use crate::domain::tool::ActiveHours;
+use crate::domain::zone::Zone;
 
 const DAY: u16 = 24 * 60;
 const DAY_NAMES: [&str; 7] = ["Sun", "Mon", "Tue", "Wed", "Thu", "Fri", "Sat"];
@@ -33,8 +34,8 @@ impl Window {
         Ok(Self { start, end, opens_on: std::array::from_fn(listed) })
     }
 
-    pub fn check(&self, setting: Setting) -> Result<(), Violation> {
-        let now = setting.timezone.local_time(setting.now);
+    pub fn check(&self, at: Timestamp, timezone: Zone) -> Result<(), Explanation> {
+        let now = timezone.local_time(at);
         let minute = (now.hour() * 60 + now.minute()) as u16;
         let today = now.weekday().num_days_from_sunday() as usize;
         let open = if self.start < self.end {
@@ -51,8 +52,8 @@ impl Window {
             let days = (0..7).filter(|&day| self.opens_on[day]).map(|day| DAY_NAMES[day]);
             hours = format!("{hours} on {}", days.collect::<Vec<_>>().join(", "));
         }
-        let now = format!("{} {} in {}", DAY_NAMES[today], clock_time(minute), setting.timezone);
-        Err(Violation {
+        let now = format!("{} {} in {timezone}", DAY_NAMES[today], clock_time(minute));
+        Err(Explanation {
             rule: Rule::ActiveHours,
             reason: format!("it is {now}, outside the active hours of {hours}"),
             advice: "Do not retry now. Tell the user when it will be available.".to_owned(),

@@ -1,18 +1,19 @@
 //! The rules that judge a call by itself, compiled. A rule that cannot be evaluated is violated.
 
-use super::guidance::{Violation, describe, quote};
+use super::guidance::{Explanation, describe, quote};
 use super::hours::Window;
-use super::{Rule, Setting};
+use super::{Proposal, Rule, Stage};
 use crate::domain::condition::{Condition, Found, Holds, Path, Regexes, Test};
 use crate::domain::json::{Document, Json, Kind, Node, Number, ValueSet};
 use crate::domain::tool::{Action, Enforced, MaxValue, Patterns, Tool, ValueList};
+use crate::domain::zone::Zone;
 
 /// Allowed values that a message repeats.
 const MAX_LISTED: usize = 10;
 
 /// Those that block come first, so the first that is violated prevails.
 #[derive(Debug)]
-pub struct Rules(Vec<(Action, Requirement)>);
+pub struct Requirements(Vec<(Action, Requirement)>);
 
 #[derive(Debug)]
 enum Requirement {
@@ -28,7 +29,7 @@ struct ValueRule {
     advice: String,
 }
 
-impl Rules {
+impl Requirements {
     /// An error starts with the field at fault.
     pub fn compile(tool: &Tool, regexes: &mut Regexes) -> Result<Self, String> {
         let (policy, mut rules) = (&tool.policy, Vec::new());
@@ -66,24 +67,19 @@ impl Rules {
     pub fn check(
         &self,
         args: Node<'_>,
-        context: Option<&Json>,
-        setting: Setting,
-    ) -> Option<(Action, Violation)> {
+        Proposal { call, stage, at, .. }: Proposal,
+        timezone: Zone,
+    ) -> Option<(Action, Explanation)> {
         self.0.iter().find_map(|(action, rule)| {
             let checked = match rule {
-                Requirement::Confidence(minimum) => check_confidence(minimum, context),
                 Requirement::Value(rule) => rule.check(args),
-                Requirement::Hours(window) => window.check(setting),
+                _ if stage != Stage::Proposed => Ok(()),
+                Requirement::Confidence(minimum) => {
+                    check_confidence(minimum, call.context.as_ref())
+                }
+                Requirement::Hours(window) => window.check(at, timezone),
             };
             Some((*action, checked.err()?))
-        })
-    }
-
-    /// Only the rules that depend on nothing but the arguments.
-    pub fn check_values(&self, args: Node<'_>) -> Option<(Action, Violation)> {
-        self.0.iter().find_map(|(action, rule)| match rule {
-            Requirement::Value(rule) => Some((*action, rule.check(args).err()?)),
-            Requirement::Confidence(_) | Requirement::Hours(_) => None,
         })
     }
 }
@@ -158,7 +154,7 @@ fn offer(values: &[Json]) -> String {
     }
 }
 
-fn check_confidence(minimum: &Json, context: Option<&Json>) -> Result<(), Violation> {
+fn check_confidence(minimum: &Json, context: Option<&Json>) -> Result<(), Explanation> {
     let stated =
         context.and_then(|context| Some(context.borrowed().sole_member("confidence")?.text()));
     let problem = match stated.and_then(|text| Some((text, Number::parse(text)?))) {
@@ -168,7 +164,7 @@ fn check_confidence(minimum: &Json, context: Option<&Json>) -> Result<(), Violat
         Some((text, _)) => format!("confidence ({}) is below", quote(text)),
         None => "context.confidence is missing or not a number, so it does not meet".to_owned(),
     };
-    Err(Violation {
+    Err(Explanation {
         rule: Rule::ConfidenceMin,
         reason: format!("{problem} the minimum of {}", quote(minimum.text())),
         advice: "Check the facts or ask the user before you try again.".to_owned(),
@@ -176,12 +172,12 @@ fn check_confidence(minimum: &Json, context: Option<&Json>) -> Result<(), Violat
 }
 
 impl ValueRule {
-    fn check(&self, args: Node<'_>) -> Result<(), Violation> {
-        self.condition.check(args).map_err(|culprit| self.violation(culprit))
+    fn check(&self, args: Node<'_>) -> Result<(), Explanation> {
+        self.condition.check(args).map_err(|culprit| self.explain(culprit))
     }
 
     #[cold]
-    fn violation(&self, culprit: Found<'_>) -> Violation {
+    fn explain(&self, culprit: Found<'_>) -> Explanation {
         let field = self.condition.path.quoted();
         let reason = match (culprit, &self.condition.test) {
             (Found::Nothing, _) => format!("{field} is missing"),
@@ -204,6 +200,6 @@ impl ValueRule {
                 format!("{} {problem}", describe(node))
             }
         };
-        Violation { rule: self.rule, reason, advice: self.advice.clone() }
+        Explanation { rule: self.rule, reason, advice: self.advice.clone() }
     }
 }

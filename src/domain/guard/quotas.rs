@@ -1,17 +1,26 @@
-//! The rules that count: `rate_limit`, `max_total` and `max_repeats`. Each turns a call into a
-//! quota, which is weighed against a counter of the run or of its agent.
+//! The rules that count: `rate_limit` in either form, `max_total` and `max_repeats`. Each turns a
+//! call into a quota, which is weighed against a counter of the run or of its agent.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::guidance::{Violation, describe};
+use super::bundle::Effect;
+use super::guidance::{Explanation, describe};
+use super::history::{Amount, Scope};
 use super::policy::path;
-use super::{Objection, Rule, Setting};
+use super::{Cause, Rule, Violation};
 use crate::domain::condition::{Found, Path};
-use crate::domain::counter::{Bucket, Counted, Slot};
+use crate::domain::counter::{Bucket, Counted, Reading, Slot};
+use crate::domain::id::{Id, RunId};
 use crate::domain::json::{Kind, Node, Number, canonical, loose_key};
 use crate::domain::money::Money;
 use crate::domain::record::{Fingerprint, fingerprint};
+use crate::domain::time::Timestamp;
+use crate::domain::token_bucket::TokenBucket;
 use crate::domain::tool::{Action, Enforced, MaxTotal, Period, RateLimit, Tool};
+
+/// The reason given when a bundle's bucket is empty.
+pub const RATE_LIMITED: &str = "rate_limit_exceeded";
 
 /// Totals are kept as money is. This is 1e18, which leaves a counter room never to overflow.
 const LARGEST_AMOUNT: u128 = 10u128.pow(30);
@@ -20,12 +29,34 @@ const LARGEST_AMOUNT: u128 = 10u128.pow(30);
 #[derive(Clone, Debug)]
 pub struct Quota {
     pub slot: Slot,
-    /// `None` is the run.
-    pub period: Option<Period>,
+    pub span: Span,
     limit: u128,
     action: Action,
-    /// For a total: what it is of, as messages say it.
+    /// What a total is of, as messages say it, or the id of a bucket's rule.
     of: Option<Arc<str>>,
+}
+
+/// How long a counter remembers a call.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Span {
+    Run,
+    Calendar(Period),
+    /// A token bucket, which counts the nanoseconds until it is full.
+    Refilling {
+        window: Duration,
+        shared: bool,
+    },
+}
+
+impl Span {
+    pub fn period(self) -> Option<Period> {
+        if let Self::Calendar(period) = self { Some(period) } else { None }
+    }
+
+    /// Whether other runs count in it too.
+    pub fn is_shared(self) -> bool {
+        matches!(self, Self::Calendar(_) | Self::Refilling { shared: true, .. })
+    }
 }
 
 #[derive(Debug)]
@@ -60,11 +91,11 @@ impl Quotas {
         })
     }
 
-    pub fn of_rates(&self, setting: Setting) -> impl Iterator<Item = Quota> {
+    pub fn of_rates(&self, buckets: impl Fn() -> [Bucket; 3]) -> impl Iterator<Item = Quota> {
         self.rates.iter().map(move |&(action, RateLimit { max, period })| {
-            let buckets = Some(Bucket::all(setting.now, setting.timezone));
+            let buckets = Some(buckets());
             let slot = Slot { counts: Counted::Calls, counter: self.calls, buckets, amount: 1 };
-            Quota { slot, period: Some(period), limit: max.into(), action, of: None }
+            Quota { slot, span: Span::Calendar(period), limit: max.into(), action, of: None }
         })
     }
 
@@ -72,12 +103,12 @@ impl Quotas {
     pub fn of_totals(
         &self,
         args: Node<'_>,
-        setting: Setting,
-    ) -> impl Iterator<Item = Result<Quota, (Action, Violation)>> {
+        buckets: impl Fn() -> [Bucket; 3],
+    ) -> impl Iterator<Item = Result<Quota, (Action, Explanation)>> {
         self.totals.iter().map(move |total| {
-            total.quota(args, setting).map_err(|reason| {
+            total.quota(args, &buckets).map_err(|reason| {
                 let advice = "Correct the arguments, or tell the user that you cannot.".into();
-                (total.action, Violation { rule: Rule::MaxTotal, reason, advice })
+                (total.action, Explanation { rule: Rule::MaxTotal, reason, advice })
             })
         })
     }
@@ -101,15 +132,15 @@ impl Total {
         })
     }
 
-    fn quota(&self, args: Node<'_>, setting: Setting) -> Result<Quota, String> {
+    fn quota(&self, args: Node<'_>, buckets: impl Fn() -> [Bucket; 3]) -> Result<Quota, String> {
         let counter = match &self.by {
             Some(by) => fingerprint(&[&self.counter, &group(by, args)?]),
             None => self.counter,
         };
-        let buckets = self.period.map(|_| Bucket::all(setting.now, setting.timezone));
+        let buckets = self.period.map(|_| buckets());
         let slot = Slot { counts: Counted::Total, counter, buckets, amount: self.sum(args)? };
-        let Self { period, limit, action, .. } = *self;
-        Ok(Quota { slot, period, limit, action, of: Some(self.of.clone()) })
+        let span = self.period.map_or(Span::Run, Span::Calendar);
+        Ok(Quota { slot, span, limit: self.limit, action: self.action, of: Some(self.of.clone()) })
     }
 
     fn sum(&self, args: Node<'_>) -> Result<u128, String> {
@@ -135,7 +166,8 @@ impl Total {
 }
 
 fn amount(number: Number<'_>) -> Option<u128> {
-    Money::of(number).map(Money::units).filter(|units| *units <= LARGEST_AMOUNT)
+    let amount = Amount::of(number).filter(|_| !number.is_negative())?;
+    amount.rounded().map(Money::units).filter(|units| *units <= LARGEST_AMOUNT)
 }
 
 /// `42` and `"42"` are one customer, and wrapping it in a list does not make another.
@@ -153,41 +185,96 @@ impl Quota {
     pub(super) fn of_repeats(tool: &str, args: Node<'_>, most: u64, action: Action) -> Self {
         let counter = fingerprint(&[b"repeats", tool.as_bytes(), &canonical(args)]);
         let slot = Slot { counts: Counted::Repeats, counter, buckets: None, amount: 1 };
-        Self { slot, period: None, limit: most.into(), action, of: None }
+        Self { slot, span: Span::Run, limit: most.into(), action, of: None }
+    }
+
+    /// For the rule of a bundle that matched, if it has a rate limit.
+    pub(super) fn of_rate_limit(
+        effect: &Effect,
+        (run, session): (RunId, Option<&str>),
+    ) -> Option<Self> {
+        let (limit, rule_id) = (effect.rate_limit?, effect.rule_id.as_bytes());
+        let (counter, shared) = match (limit.per, session) {
+            (None, _) => (fingerprint(&[rule_id, b"agent", b""]), true),
+            (Some(Scope::Session), Some(session)) => {
+                (fingerprint(&[rule_id, b"session", session.as_bytes()]), true)
+            }
+            (Some(_), _) => (Self::bucket_of_run(&effect.rule_id, run), false),
+        };
+        let max_calls = u128::from(limit.max_calls);
+        let per_token = (limit.window.as_nanos() / max_calls).max(1);
+        Some(Self {
+            slot: Slot { counts: Counted::Calls, counter, buckets: None, amount: per_token },
+            span: Span::Refilling { window: limit.window, shared },
+            limit: per_token * max_calls,
+            action: Action::Block,
+            of: Some(effect.rule_id.clone()),
+        })
+    }
+
+    /// The counter of a bundle's rule that limits each run by itself.
+    pub fn bucket_of_run(rule_id: &str, run: RunId) -> Fingerprint {
+        fingerprint(&[rule_id.as_bytes(), b"run", &run.bits().to_le_bytes()])
+    }
+
+    /// What a [`Reading`] counts in. For a bucket that is tokens, which outlast a change of rate.
+    pub fn unit(&self) -> u128 {
+        if matches!(self.span, Span::Refilling { .. }) { self.slot.amount } else { 1 }
+    }
+
+    pub(super) fn reading(&self, used: u128) -> Reading {
+        let (counter, period) = (self.slot.counter, self.span.period());
+        Reading { counter, period, used: used.div_ceil(self.unit()) }
+    }
+
+    /// If it is a bucket: how it stands once the call has taken its token.
+    pub fn token(&self, used: u128, now: Timestamp) -> Option<TokenBucket> {
+        let is_bucket = matches!(self.span, Span::Refilling { .. });
+        is_bucket.then(|| TokenBucket::new(self.slot.counter, used + self.slot.amount, now))
+    }
+
+    /// If it is a bucket: the time until the call would fit.
+    pub(super) fn wait(&self, used: u128) -> Option<Duration> {
+        let short = used.saturating_add(self.slot.amount).saturating_sub(self.limit);
+        let millis = short.div_ceil(1_000_000).try_into().unwrap_or(u64::MAX);
+        matches!(self.span, Span::Refilling { .. }).then(|| Duration::from_millis(millis))
     }
 
     /// `None` if the call fits beside what is `used`.
-    pub fn objection(&self, tool_name: &str, used: u128) -> Option<Objection> {
-        let total = used.saturating_add(self.slot.amount);
-        (total > self.limit).then(|| self.violation(total).objection(tool_name, self.action))
+    pub(super) fn violation(&self, tool_name: &str, used: u128) -> Option<Violation> {
+        (used.saturating_add(self.slot.amount) > self.limit).then(|| self.exceeded(tool_name, used))
     }
 
     #[cold]
-    fn violation(&self, total: u128) -> Violation {
-        let (limit, (span, now)) =
-            (self.limit, self.period.map_or(("run", "in this run"), Period::words));
-        let (rule, reason, advice) = match self.slot.counts {
-            Counted::Calls => (
-                Rule::RateLimit,
+    fn exceeded(&self, tool_name: &str, used: u128) -> Violation {
+        let (limit, of) = (self.limit, self.of.as_deref().unwrap_or_default());
+        let (span, now) = self.span.period().map_or(("run", "in this run"), Period::words);
+        let (cause, reason, advice) = match (self.wait(used), self.slot.counts) {
+            (Some(wait), _) => (
+                Cause::Bundle(of.into()),
+                RATE_LIMITED.into(),
+                format!("Wait {} seconds before calling it again.", wait.as_secs() + 1),
+            ),
+            (None, Counted::Calls) => (
+                Cause::Rule(Rule::RateLimit),
                 format!("the limit of {limit} per {span} has been reached"),
                 format!("Do not call it again {now}."),
             ),
-            Counted::Total => (
-                Rule::MaxTotal,
+            (None, Counted::Total) => (
+                Cause::Rule(Rule::MaxTotal),
                 format!(
-                    "it would take the total of {} to {} {now}, over the limit of {}",
-                    self.of.as_deref().unwrap_or_default(),
-                    Money::from_units(total),
+                    "it would take the total of {of} to {} {now}, over the limit of {}",
+                    Money::from_units(used.saturating_add(self.slot.amount)),
                     Money::from_units(limit)
                 ),
                 "Smaller calls add up to the same total. If more is needed, tell the user.".into(),
             ),
-            Counted::Repeats => (
-                Rule::MaxRepeats,
+            (None, Counted::Repeats) => (
+                Cause::Rule(Rule::MaxRepeats),
                 format!("the same call has reached its limit of {limit} in this run"),
                 "Repeating it will not help. Try something else, or tell the user.".into(),
             ),
         };
-        Violation { rule, reason, advice }
+        Violation::new(tool_name, self.action, cause, reason, &advice)
     }
 }

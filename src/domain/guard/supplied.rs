@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::Objection;
+use super::Violation;
 use super::args::Args;
 use super::guidance::{invalid_args, unusable_tool};
 use crate::domain::json::{Json, QUICK_BYTES};
@@ -48,7 +48,7 @@ impl Supplied {
         self
     }
 
-    fn check(&self, name: &str, args: &Json) -> Result<(), Objection> {
+    fn check(&self, name: &str, args: &Json) -> Result<(), Violation> {
         match self {
             Self::Unusable(why) => Err(unusable_tool(name, why)),
             Self::Text(schema) => Self::compile(schema).check(name, args),
@@ -80,8 +80,7 @@ impl SuppliedSchemas {
         if let Supplied::Unusable(why) = self.0.get(name)? { Some(why) } else { None }
     }
 
-    pub fn is_slow(&self, name: &str, args: &Json) -> bool {
-        let bytes = args.text().len();
+    pub fn is_slow(&self, name: &str, bytes: usize) -> bool {
         match self.0.get(name) {
             Some(Supplied::Compiled(schema)) => bytes > QUICK_BYTES || schema.is_slow(bytes),
             Some(Supplied::Text(_)) => true,
@@ -90,7 +89,7 @@ impl SuppliedSchemas {
     }
 
     /// `None` if there is no schema of this name.
-    pub fn check(&self, name: &str, args: &Json) -> Option<Result<(), Objection>> {
+    pub fn check(&self, name: &str, args: &Json) -> Option<Result<(), Violation>> {
         Some(self.0.get(name)?.check(name, args))
     }
 }

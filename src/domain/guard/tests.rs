@@ -4,12 +4,32 @@ use chrono::DateTime;
 use serde_json::json;
 
 use super::*;
-use crate::domain::run::Assessment;
-use crate::domain::tool::{ActiveHours, Enforced, MaxValue, Policy, ValueList};
+use crate::domain::agent::Settings;
+use crate::domain::tool::{Action, ActiveHours, Enforced, MaxValue, Policy, Tool, ValueList};
 use crate::domain::zone::Zone;
 
-const ANY_TIME: Setting =
-    Setting { unknown_tools: None, max_repeats: None, timezone: Zone::UTC, now: Timestamp::MAX };
+/// What an assessment depends on besides the tools and the call.
+#[derive(Clone, Copy)]
+struct Setting {
+    unknown_tools: Option<Action>,
+    timezone: Zone,
+    now: Timestamp,
+    stage: Stage,
+}
+
+const ANY_TIME: Setting = Setting {
+    unknown_tools: None,
+    timezone: Zone::UTC,
+    now: Timestamp::MAX,
+    stage: Stage::Proposed,
+};
+
+fn assess(tools: &Arc<Toolbox>, call: &ToolCall, setting: Setting) -> Assessment {
+    let settings = Settings { unknown_tools: setting.unknown_tools, ..Settings::default() };
+    let proposal = Proposal::new(call, CallKind::Tool, setting.now);
+    RuleSet::compile(&settings, tools.clone(), setting.timezone)
+        .assess(Proposal { stage: setting.stage, ..proposal })
+}
 
 fn text(json: impl ToString) -> Json {
     Json::parse(&json.to_string()).unwrap()
@@ -26,8 +46,8 @@ fn refund(policy: Policy) -> Tool {
     }
 }
 
-fn toolbox(tool: Tool) -> Toolbox {
-    Toolbox::compile([tool].into()).unwrap()
+fn toolbox(tool: Tool) -> Arc<Toolbox> {
+    Toolbox::compile([tool].into()).unwrap().into()
 }
 
 fn max_value(field: &str, limit: &str) -> Policy {
@@ -55,8 +75,8 @@ fn call(name: &str, args: impl ToString) -> ToolCall {
     ToolCall { tool_name: name.into(), args: Some(text(args)), context: None }
 }
 
-fn objection(tools: &Toolbox, args: impl ToString) -> Option<Objection> {
-    tools.judge(&call("issue_refund", args), ANY_TIME).objection
+fn violation(tools: &Arc<Toolbox>, args: impl ToString) -> Option<Violation> {
+    assess(tools, &call("issue_refund", args), ANY_TIME).violation
 }
 
 /// `good` and `bad` are arguments with spaces between them.
@@ -64,10 +84,10 @@ fn objection(tools: &Toolbox, args: impl ToString) -> Option<Objection> {
 fn sorts(policy: Policy, good: &str, bad: &str) {
     let tools = toolbox(refund(policy));
     for args in good.split_whitespace() {
-        assert_eq!(objection(&tools, args), None, "{args}");
+        assert_eq!(violation(&tools, args), None, "{args}");
     }
     for args in bad.split_whitespace() {
-        assert!(matches!(objection(&tools, args).expect(args).cause, Cause::Rule(_)), "{args}");
+        assert!(matches!(violation(&tools, args).expect(args).cause, Cause::Rule(_)), "{args}");
     }
 }
 
@@ -75,7 +95,7 @@ fn sorts(policy: Policy, good: &str, bad: &str) {
 fn a_violation_does_what_the_tool_says_and_names_the_limit() {
     for action in [Action::Block, Action::Escalate] {
         let tool = Tool { on_violation: action, ..refund(max_value("amount_usd", "500")) };
-        let raised = objection(&toolbox(tool), r#"{"amount_usd":1200}"#).unwrap();
+        let raised = violation(&toolbox(tool), r#"{"amount_usd":1200}"#).unwrap();
         assert_eq!((raised.action, raised.cause), (action, Cause::Rule(Rule::MaxValue)));
         assert_eq!(raised.reason, r#""amount_usd" (1200) exceeds the limit of 500"#);
         assert!(raised.guidance.contains(&raised.reason));
@@ -88,9 +108,9 @@ fn a_schema_failure_blocks_even_a_tool_that_escalates() {
     let args_schema = text(json!({ "properties": { "amount_usd": { "type": "number" } } }));
     let tool = refund(max_value("amount_usd", "500"));
     let tools = toolbox(Tool { args_schema, on_violation: Action::Escalate, ..tool });
-    let judgement = tools.judge(&call("issue_refund", r#"{"amount_usd":"9"}"#), ANY_TIME);
-    let raised = judgement.objection.unwrap();
-    assert!(judgement.validated);
+    let assessment = assess(&tools, &call("issue_refund", r#"{"amount_usd":"9"}"#), ANY_TIME);
+    let raised = assessment.violation.unwrap();
+    assert!(assessment.validated);
     assert_eq!(raised.action, Action::Block);
     assert_eq!(
         raised.guidance,
@@ -115,7 +135,7 @@ fn arguments_that_are_not_one_plain_object_are_blocked() {
         (text(json!(deep)), "limit"),
         (text(&deep), "limit"),
     ] {
-        let raised = objection(&tools, args.text()).unwrap();
+        let raised = violation(&tools, args.text()).unwrap();
         assert_eq!(raised.action, Action::Block);
         let Cause::InvalidArgs(errors) = raised.cause else { panic!("{args:?}") };
         assert_eq!(errors[0].keyword, keyword, "{args:?}");
@@ -128,13 +148,13 @@ fn arguments_are_dispatched_as_they_were_judged() {
     let exact = r#"{"z": 9007199254740993, "n": 1.0, "s": "ok \ud83e"}"#;
     for name in ["issue_refund", "unregistered"] {
         for sent in [exact.to_owned(), json!(exact).to_string()] {
-            let judgement = tools.judge(&call(name, sent), ANY_TIME);
-            assert_eq!((judgement.args.text(), judgement.objection), (exact, None));
+            let assessment = assess(&tools, &call(name, sent), ANY_TIME);
+            assert_eq!((assessment.args.text(), assessment.violation), (exact, None));
         }
         let bare = ToolCall { args: None, ..call(name, 0) };
-        assert_eq!(tools.judge(&bare, ANY_TIME).args.text(), "{}");
+        assert_eq!(assess(&tools, &bare, ANY_TIME).args.text(), "{}");
     }
-    assert!(objection(&tools, json!(r#"{"n": 900}"#)).unwrap().reason.contains("exceeds"));
+    assert!(violation(&tools, json!(r#"{"n": 900}"#)).unwrap().reason.contains("exceeds"));
 }
 
 #[test]
@@ -158,7 +178,7 @@ fn max_value_passes_only_numbers_within_the_limit() {
            {"a":{"*":{"n":1},"x":{"n":6}}}"#,
     );
     let tools = toolbox(refund(max_value("a.*.n", "5")));
-    let reason = objection(&tools, r#"{"a":[{"n":1},{"n":6}]}"#).unwrap().reason;
+    let reason = violation(&tools, r#"{"a":[{"n":1},{"n":6}]}"#).unwrap().reason;
     assert_eq!(reason, r#""a.1.n" (6) exceeds the limit of 5"#);
 }
 
@@ -197,7 +217,7 @@ fn confidence_must_be_stated_and_is_checked_first() {
     let tools = toolbox(refund(policy));
     let broken_rule = |context: Option<&str>| {
         let call = ToolCall { context: context.map(text), ..call("issue_refund", "{}") };
-        tools.judge(&call, ANY_TIME).objection.unwrap().cause
+        assess(&tools, &call, ANY_TIME).violation.unwrap().cause
     };
     assert_eq!(broken_rule(Some(r#"{"confidence":0.80}"#)), Cause::Rule(Rule::MaxValue));
     for context in [
@@ -217,7 +237,7 @@ fn active_hours_follow_the_local_clock_across_midnight() {
         let now = DateTime::parse_from_rfc3339(time).unwrap().into();
         let setting = Setting { timezone, now, ..ANY_TIME };
         let tools = toolbox(refund(policy.clone()));
-        tools.judge(&call("issue_refund", "{}"), setting).objection.is_none()
+        assess(&tools, &call("issue_refund", "{}"), setting).violation.is_none()
     };
     let friday_night = hours(22 * 60, 6 * 60, Some(vec![5]));
     for (time, open) in [
@@ -245,13 +265,13 @@ fn a_name_is_guarded_blocked_or_left_to_the_agents_setting() {
     let tools = toolbox(refund(max_value("n", "5")));
     for unknown_tools in [None, Some(Action::Block), Some(Action::Escalate)] {
         let judge =
-            |name, args| tools.judge(&call(name, args), Setting { unknown_tools, ..ANY_TIME });
+            |name, args| assess(&tools, &call(name, args), Setting { unknown_tools, ..ANY_TIME });
 
         let through_mcp = judge("mcp__billing__issue_refund", r#"{"n":6}"#);
-        assert_eq!(through_mcp.tool.unwrap().name, "issue_refund");
-        assert_eq!(through_mcp.objection.unwrap().cause, Cause::Rule(Rule::MaxValue));
+        assert!(through_mcp.registered);
+        assert_eq!(through_mcp.violation.unwrap().cause, Cause::Rule(Rule::MaxValue));
 
-        let near_miss = judge("issueRefund", r#"{"n":1}"#).objection.unwrap();
+        let near_miss = judge("issueRefund", r#"{"n":1}"#).violation.unwrap();
         assert_eq!(
             (near_miss.action, near_miss.cause),
             (Action::Block, Cause::Rule(Rule::ToolName))
@@ -259,10 +279,10 @@ fn a_name_is_guarded_blocked_or_left_to_the_agents_setting() {
         assert!(near_miss.guidance.contains("exactly \"issue_refund\""));
 
         let unknown = judge("lookup_order", r#""free text""#);
-        assert!(unknown.tool.is_none() && !unknown.validated);
-        assert_eq!(unknown.objection.map(|raised| raised.action), unknown_tools);
+        assert!(!unknown.registered && !unknown.validated);
+        assert_eq!(unknown.violation.map(|raised| raised.action), unknown_tools);
 
-        let ambiguous = judge("lookup_order", r#"{"n":1,"n":2}"#).objection.unwrap();
+        let ambiguous = judge("lookup_order", r#"{"n":1,"n":2}"#).violation.unwrap();
         assert_eq!(ambiguous.action, Action::Block);
     }
 }
@@ -277,9 +297,11 @@ fn a_recheck_applies_only_what_blocks_on_the_arguments() {
     let tool = Tool { args_schema: text(r#"{"required":["n"]}"#), ..refund(policy) };
     let lenient = toolbox(Tool { on_violation: Action::Escalate, ..tool.clone() });
     let strict = toolbox(tool);
-    let recheck = |tools: &Toolbox, name, args: &Json, unknown_tools| {
-        Assessment::from(tools.judge_approved(name, args, Setting { unknown_tools, ..ANY_TIME }))
-            .unless_blocked(name)
+    let recheck = |tools: &Arc<Toolbox>, name, args: &Json, unknown_tools| {
+        let setting = Setting { unknown_tools, stage: Stage::Approved, ..ANY_TIME };
+        let Assessment { args, violation, .. } =
+            assess(tools, &call(name, Json::text(args)), setting);
+        violation.filter(|own| own.action == Action::Block).map_or(Ok(args), Err)
     };
     let (small, large) = (text(r#"{"n":5}"#), text(r#"{"n":6}"#));
     assert_eq!(recheck(&strict, "issue_refund", &text(json!(small.text())), None), Ok(small));
@@ -317,9 +339,9 @@ fn an_invalid_tool_is_refused_when_new_and_blocks_when_stored() {
         );
         assert_eq!(invalid.in_schema, fault.starts_with("args_schema"));
 
-        let stored = Toolbox::reopen(tools);
-        assert_eq!(objection(&stored, r#"{"n":1}"#).unwrap().action, Action::Block);
-        assert_eq!(stored.judge(&call("search", "{}"), ANY_TIME).objection, None);
+        let stored = Arc::new(Toolbox::reopen(tools));
+        assert_eq!(violation(&stored, r#"{"n":1}"#).unwrap().action, Action::Block);
+        assert_eq!(assess(&stored, &call("search", "{}"), ANY_TIME).violation, None);
     }
 }
 
@@ -329,7 +351,7 @@ fn messages_stay_short_whatever_is_sent() {
     let tools = toolbox(refund(allowed("*", &vec![json!(long).to_string(); 30].join(" "))));
     let setting = Setting { unknown_tools: Some(Action::Block), ..ANY_TIME };
     for call in [call("issue_refund", json!({ &long: [[long]] })), call(&long, "{}")] {
-        let raised = tools.judge(&call, setting).objection.unwrap();
+        let raised = assess(&tools, &call, setting).violation.unwrap();
         assert!(raised.reason.chars().count() < 400 && raised.guidance.chars().count() < 1_500);
     }
 }
@@ -340,13 +362,13 @@ fn only_large_calls_and_costly_schemas_are_slow() {
         let args_schema = text(json!({ "properties": { "a": { "pattern": pattern } } }));
         toolbox(Tool { args_schema, ..refund(Policy::default()) })
     };
-    let (small, large) = (text(r#"{"a":"b"}"#), text(json!({ "a": "b".repeat(99_000) })));
+    let (small, large) = (9, 99_000);
     let plain = with_pattern("^(?!tmp_)[a-z_]+$");
-    assert!(!plain.is_slow("issue_refund", Some(&small)));
-    assert!(plain.is_slow("issue_refund", Some(&large)) && plain.is_slow("other", Some(&large)));
+    assert!(!plain.is_slow("issue_refund", small));
+    assert!(plain.is_slow("issue_refund", large) && plain.is_slow("other", large));
     let backtracking = with_pattern(r"(a+)+\1");
-    assert!(backtracking.is_slow("mcp__billing__issue_refund", Some(&small)));
-    assert!(!backtracking.is_slow("other", Some(&small)));
+    assert!(backtracking.is_slow("mcp__billing__issue_refund", small));
+    assert!(!backtracking.is_slow("other", small));
 }
 
 #[test]
@@ -354,8 +376,8 @@ fn a_time_without_an_offset_is_told_that_it_needs_one() {
     for (format, local) in [("date-time", "2030-01-31T09:30:00"), ("time", "09:30:00")] {
         let args_schema = text(json!({ "properties": { "at": { "format": format } } }));
         let tools = toolbox(Tool { args_schema, ..refund(Policy::default()) });
-        let guidance = objection(&tools, json!({ "at": local })).unwrap().guidance;
+        let guidance = violation(&tools, json!({ "at": local })).unwrap().guidance;
         assert!(guidance.contains(&format!("needs a UTC offset, as in {local}Z")), "{guidance}");
-        assert_eq!(objection(&tools, json!({ "at": format!("{local}Z") })), None);
+        assert_eq!(violation(&tools, json!({ "at": format!("{local}Z") })), None);
     }
 }

@@ -1,12 +1,14 @@
-//! Judging recorded calls again, against other tools.
+//! Judging recorded calls again, under other rules.
 
 mod counts;
-mod judging;
+mod recorded;
+mod replayer;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::judging::{Reach, Replayer, Replaying};
-use super::guard::{Cause, Objection};
+pub use self::recorded::RunReader;
+pub use self::replayer::{Reach, Replayer};
+use super::guard::{Cause, Violation};
 use super::id::{AgentId, ProjectId, ReplayId, RunId};
 use super::step::Decision;
 use super::time::Timestamp;
@@ -33,6 +35,67 @@ pub struct ReplayReport {
     pub validation_now_failing: u64,
     pub skipped: u64,
     pub changes: Vec<ChangedCall>,
+    #[serde(default)]
+    pub against: Against,
+    /// Why calls were `skipped`, and how many.
+    #[serde(default)]
+    pub not_judged: Vec<(Skip, u64)>,
+}
+
+/// What the decisions under the tried rules are compared with.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Against {
+    /// What was decided at the time.
+    #[default]
+    Record,
+    /// What the rules in force would decide.
+    Rules,
+}
+
+impl Against {
+    pub const ALL: [Self; 2] = [Self::Record, Self::Rules];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Record => "record",
+            Self::Rules => "rules",
+        }
+    }
+}
+
+/// Why a call cannot be judged again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Skip {
+    Halted,
+    RunSchema,
+    OtherRuns,
+    RanAsApproved,
+    NotLogged,
+    NoArguments,
+    NoContext,
+    EditNeedsArguments,
+    EditNeedsContext,
+}
+
+impl Skip {
+    /// Its name, which clients match on, and what it means.
+    pub fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Halted => ("stopped", "a brake stopped it before any rule"),
+            Self::RunSchema => ("run_schema", "a schema of the run's own blocked it"),
+            Self::OtherRuns => ("other_runs", "it depends on runs that were not replayed"),
+            Self::RanAsApproved => ("approved", "its request for approval is judged in its place"),
+            Self::NotLogged => ("not_logged", "the trace has no step that names it"),
+            Self::NoArguments => ("no_args", "it was logged without its arguments"),
+            Self::NoContext => ("no_context", "it was logged without its context"),
+            Self::EditNeedsArguments => {
+                ("edit_needs_args", "the new rules need arguments that were not logged")
+            }
+            Self::EditNeedsContext => {
+                ("edit_needs_context", "the new rules need context that was not logged")
+            }
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -54,17 +117,21 @@ impl ReplayReport {
             + self.validation_now_failing
     }
 
-    /// Counts a call under the first heading that fits, and says whether it changed.
-    fn count(&mut self, recorded: Option<&Objection>, judged: Option<&Objection>) -> bool {
-        let invalid = |objection: Option<&Objection>| {
-            objection.is_some_and(|objection| matches!(objection.cause, Cause::InvalidArgs(_)))
+    /// Counts a call under the first heading that fits, and gives its decisions if it changed.
+    fn count(
+        &mut self,
+        old: Option<&Violation>,
+        new: Option<&Violation>,
+    ) -> Option<(Decision, Decision)> {
+        let invalid = |violation: Option<&Violation>| {
+            violation.is_some_and(|violation| matches!(violation.cause, Cause::InvalidArgs(_)))
         };
-        let (before, after) = (decision(recorded), decision(judged));
-        let count = if invalid(judged) && !invalid(recorded) {
+        let (before, after) = (decision(old), decision(new));
+        let count = if invalid(new) && !invalid(old) {
             &mut self.validation_now_failing
         } else if before == after {
             self.unchanged += 1;
-            return false;
+            return None;
         } else if before == Decision::Escalate || after == Decision::Escalate {
             &mut self.escalation_changes
         } else if after == Decision::Block {
@@ -73,10 +140,19 @@ impl ReplayReport {
             &mut self.newly_allowed
         };
         *count += 1;
-        true
+        Some((before, after))
+    }
+
+    fn skip(&mut self, why: Skip, calls: u64) {
+        self.skipped += calls;
+        match self.not_judged.binary_search_by_key(&why, |(known, _)| *known) {
+            Ok(at) => self.not_judged[at].1 += calls,
+            Err(_) if calls == 0 => {}
+            Err(at) => self.not_judged.insert(at, (why, calls)),
+        }
     }
 }
 
-fn decision(objection: Option<&Objection>) -> Decision {
-    objection.map(|objection| objection.action).into()
+fn decision(violation: Option<&Violation>) -> Decision {
+    violation.map(|violation| violation.action).into()
 }

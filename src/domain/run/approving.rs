@@ -5,11 +5,12 @@ use crate::domain::Error;
 use crate::domain::approval::{
     Approval, ApprovalEvent, ApprovalStatus, ClosedReason, Decider, Resolution,
 };
-use crate::domain::counter::{Counted, Slot};
+use crate::domain::counter::Counted;
 use crate::domain::delivery::Topic;
-use crate::domain::guard::Objection;
+use crate::domain::guard::Evaluation;
 use crate::domain::id::ApprovalId;
 use crate::domain::json::{Json, same_value};
+use crate::domain::tool::Action;
 
 /// A person's answer to an approval.
 #[derive(Clone, Debug)]
@@ -27,14 +28,6 @@ pub enum Choice {
     Deny,
 }
 
-/// Edited arguments that nothing blocks.
-#[derive(Clone, Debug)]
-pub struct Edited {
-    pub args: Json,
-    /// What they add to totals, in place of what the proposed ones did.
-    pub totals: Vec<Slot>,
-}
-
 impl LiveRun {
     /// Expires approval `only`, or else every approval, if its time has come.
     pub fn expire_due(&self, only: Option<ApprovalId>, context: Context) -> Vec<RunEvent> {
@@ -50,12 +43,12 @@ impl LiveRun {
             .collect()
     }
 
-    /// `edit` is the guard's opinion of the edited arguments, if there are any.
+    /// `edit` is what the rules say of the edited arguments, if there are any.
     pub fn approve(
         &self,
         id: ApprovalId,
         by: Decider,
-        edit: Option<Result<Edited, Objection>>,
+        edit: Option<Evaluation>,
         context: Context,
     ) -> Result<Vec<RunEvent>, Error> {
         let approval = self.approval(id)?;
@@ -64,9 +57,8 @@ impl LiveRun {
             return Err(Error::Invalid(why.into()));
         }
         if !approval.is_pending() {
-            let repeats = approval.approved_args().is_some_and(|approved| match &edit {
-                Some(edit) => edit.as_ref().is_ok_and(|edit| same_value(&edit.args, approved)),
-                None => true,
+            let repeats = approval.approved_args().is_some_and(|approved| {
+                edit.is_none_or(|edit| same_value(&edit.assessment.args, approved))
             });
             return if repeats {
                 Ok(vec![])
@@ -76,11 +68,15 @@ impl LiveRun {
         }
         check_approver(approval, &by)?;
         self.refuse_dispatch(context)?;
-        let edit = edit.transpose().map_err(|objection| {
-            Error::Invalid(format!("the edited `args` are not allowed: {}", objection.reason))
-        })?;
-        let edit = edit.filter(|edit| !same_value(&edit.args, &approval.args));
-        let (edited_args, totals) = edit.map(|edit| (edit.args, edit.totals)).unzip();
+        if let Some(violation) = edit.as_ref().and_then(|edit| edit.despite_approval(&by)) {
+            return Err(match violation.action {
+                Action::Block => Error::EditNotAllowed(violation.into()),
+                Action::Escalate => Error::EditNeedsApprover(violation.into()),
+            });
+        }
+        let edit = edit.filter(|edit| !same_value(&edit.assessment.args, &approval.args));
+        let (totals, edited_args) =
+            edit.map(|edit| (edit.slots(None), edit.assessment.args)).unzip();
         let mut events = self.resolve(approval, Resolution::Approved { by, edited_args }, context);
         if let Some(totals) = totals {
             let proposed = approval.slots.iter().filter(|slot| slot.counts == Counted::Total);
@@ -116,23 +112,23 @@ impl LiveRun {
         }
     }
 
-    /// `recheck` is the guard's opinion, under today's config, of the approved arguments.
+    /// `recheck` is what the rules now say of the approved arguments.
     pub fn claim(
         &self,
         id: ApprovalId,
-        recheck: Option<Result<Json, Objection>>,
+        recheck: Evaluation,
         context: Context,
     ) -> Result<Decided<Json>, Error> {
         let approval = self.approval(id)?;
-        self.refuse_if_execution()?;
         self.refuse_dispatch(context)?;
-        let recheck = recheck.filter(|_| approval.status() == ApprovalStatus::Approved);
-        let recheck = recheck.ok_or(Error::NotApproved(approval.status()))?;
+        let by = approval.approver().ok_or(Error::NotApproved(approval.status()))?;
         if approval.progress.claimed_at.is_some() || approval.progress.logged {
             return Err(Error::AlreadyClaimed);
         }
-        let args = recheck.map_err(|objection| Error::NoLongerAllowed(objection.reason))?;
-        Ok((vec![RunEvent::Approval(id, ApprovalEvent::Claimed)], args))
+        if let Some(violation) = recheck.despite_approval(by) {
+            return Err(Error::NoLongerAllowed(violation.into()));
+        }
+        Ok((vec![RunEvent::Approval(id, ApprovalEvent::Claimed)], recheck.assessment.args))
     }
 
     pub(super) fn resolve(
@@ -157,7 +153,7 @@ impl LiveRun {
 
 fn check_approver(approval: &Approval, by: &Decider) -> Result<(), Error> {
     let approvers = &approval.approvers;
-    if approvers.is_empty() || by.name.as_ref().is_some_and(|name| approvers.contains(name)) {
+    if by.is_among(approvers) {
         return Ok(());
     }
     Err(Error::Forbidden(format!("`decided_by` must be one of `{}`", approvers.join("`, `"))))

@@ -1,16 +1,18 @@
-//! Guarding a tool call: the verdict, and what each outcome stores.
+//! Guarding a tool call: the answer, and what each decision stores.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Assessment, Context, Decided, LiveRun, RunEvent, Standing, Status};
+use super::{Context, Decided, LiveRun, RunEvent, Standing, Status};
 use crate::domain::Error;
-use crate::domain::approval::{Approval, Progress};
+use crate::domain::approval::{Approval, ApprovalEvent, Asked, Progress};
 use crate::domain::budget::{HaltReason, Spend};
 use crate::domain::counter::Counted;
 use crate::domain::delivery::Topic;
-use crate::domain::guard::{Cause, Objection, Rule, ToolCall, block_guidance};
+use crate::domain::guard::{
+    Assessment, Cause, Evaluation, Rule, ToolCall, Violation, block_guidance,
+};
 use crate::domain::id::ApprovalId;
 use crate::domain::json::Json;
 use crate::domain::step::{Decision, Report, Source, Step, StepKind};
@@ -18,6 +20,20 @@ use crate::domain::tool::Action;
 
 const STOP_ADVICE: &str = "The run has been halted. Stop, and call no more tools.";
 
+#[derive(Clone, Debug)]
+pub struct GuardRequest {
+    pub call: ToolCall,
+    /// Any name for the model's turn that made the call.
+    pub turn: Option<String>,
+}
+
+impl From<ToolCall> for GuardRequest {
+    fn from(call: ToolCall) -> Self {
+        Self { call, turn: None }
+    }
+}
+
+/// The answer to a guard call.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Verdict {
     pub registered: bool,
@@ -33,7 +49,7 @@ pub struct Verdict {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Stop {
-    pub objection: Objection,
+    pub objection: Violation,
     pub safe_result: Option<Json>,
     pub step_index: u64,
     pub approval: Option<ApprovalId>,
@@ -53,49 +69,83 @@ impl LiveRun {
         }
     }
 
-    /// `assessment` has been weighed against the counters.
     pub fn guard(
         &self,
         call: &ToolCall,
-        mut assessment: Assessment,
+        asked: Option<Asked>,
+        mut evaluation: Evaluation,
         context: Context,
     ) -> Result<Decided<Verdict>, Error> {
         self.refuse_if_stopped()?;
-        let (name, brake) = (&call.tool_name, self.brake(context));
-        let objection =
-            brake.map(|reason| braked(name, reason)).or_else(|| assessment.objection(name));
-        if brake.is_some() {
-            (assessment.validated, assessment.shadow) = (false, None);
+        let name = &call.tool_name;
+        if let Some(reason) = self.brake(context) {
+            evaluation.violation = Some(braked(name, reason));
+            (evaluation.assessment.validated, evaluation.shadow) = (false, None);
+        } else if let Some(repeat) = asked.and_then(|own| self.ask_again(own, &evaluation, context))
+        {
+            return Ok(repeat);
         }
-        let (shadow, dissent) = assessment.dissent(call, context.now).unzip();
-        let Assessment { registered, validated, .. } = assessment;
-        let (mut events, (args, stop, standing)) = match objection {
-            Some(objection) => self.stop_call(call, objection, assessment, context),
+        let (shadow, difference) = evaluation.shadow_difference(call, context.now).unzip();
+        let Assessment { registered, validated, .. } = evaluation.assessment;
+        let (mut events, (args, stop, standing)) = match evaluation.violation.take() {
+            Some(violation) => self.stop_call(call, asked, violation, evaluation, context),
             None => {
-                let mut events = assessment.counted(name, None);
-                if assessment.bundled.as_ref().is_some_and(|bundled| bundled.counts) {
-                    events.push(self.permit(name, assessment.args.clone(), context.now));
+                let (mut events, allowed) = (evaluation.counted(None), evaluation.assessment);
+                if allowed.counts_in_history {
+                    events.push(self.permit(name, allowed.args.clone(), context.now));
                 }
-                (events, (Some(assessment.args), None, self.run.standing()))
+                (events, (Some(allowed.args), None, self.run.standing()))
             }
         };
-        events.extend(dissent);
+        events.extend(difference);
         Ok((events, Verdict { registered, validated, args, stop, shadow, standing }))
+    }
+
+    /// A call that repeats one from an earlier turn takes up that one's approval, so that it runs
+    /// once. It has been counted already, and the claim checks it again.
+    fn ask_again(
+        &self,
+        asked: Asked,
+        evaluation: &Evaluation,
+        context: Context,
+    ) -> Option<Decided<Verdict>> {
+        let is_same_call = |approval: &&Arc<Approval>| {
+            approval.asked.is_some_and(|own| own.call == asked.call && own.turn != asked.turn)
+                && approval.is_open()
+                && approval.progress.claimed_at.is_none()
+                && approval.next_due().is_none_or(|due| due > context.now)
+        };
+        let approval = self.approvals().filter(is_same_call).min_by_key(|own| own.is_pending())?;
+        let Approval { id, ref tool_name, ref rule, ref reason, step_index, .. } = **approval;
+        let Assessment { registered, validated, ref safe_result, .. } = evaluation.assessment;
+        let cause = Cause::named(rule);
+        let stop = Stop {
+            objection: Violation::new(tool_name, Action::Escalate, cause, reason.clone(), ""),
+            safe_result: safe_result.clone(),
+            step_index,
+            approval: Some(id),
+        };
+        let (args, stop, standing) =
+            (Some(approval.args.clone()), Some(Box::new(stop)), self.run.standing());
+        let verdict = Verdict { registered, validated, args, stop, shadow: None, standing };
+        Some((vec![RunEvent::Approval(id, ApprovalEvent::AskedAgain(asked))], verdict))
     }
 
     /// Stores the attempt, and asks a person if it escalates. Gives the verdict's parts.
     fn stop_call(
         &self,
         call: &ToolCall,
-        mut objection: Objection,
-        assessment: Assessment,
+        asked: Option<Asked>,
+        mut violation: Violation,
+        evaluation: Evaluation,
         context: Context,
     ) -> Decided<(Option<Json>, Option<Box<Stop>>, Standing)> {
         let (name, args, escalates) =
-            (&call.tool_name, &assessment.args, objection.action == Action::Escalate);
+            (&call.tool_name, &evaluation.assessment.args, violation.action == Action::Escalate);
         // No one is asked if storing the request would itself halt the run.
         let approval = (escalates && self.run.halt_after(Spend::ONE_STEP, context).is_none())
-            .then(|| self.approval_for(name, args.clone(), &objection, &assessment, context));
+            .then(|| self.approval_for(name, args.clone(), &violation, &evaluation, context))
+            .map(|approval| Approval { asked, ..approval });
         let approval_id = approval.as_ref().map(|approval| approval.id);
         let (kind, action) = match approval {
             Some(_) => (StepKind::ApprovalGate, Action::Escalate),
@@ -109,23 +159,23 @@ impl LiveRun {
             approval: approval_id,
             ..Report::default()
         };
-        let ruling = assessment.ruling(objection.clone(), action, context.agent.version);
+        let record = evaluation.record(violation.clone(), action, context.agent.version);
         let step =
-            Step { at: context.now, report, source: Source::Guard(Box::new(ruling)), late: false };
-        let mut events = assessment.counted(name, Some(action));
+            Step { at: context.now, report, source: Source::Guard(Box::new(record)), late: false };
+        let mut events = evaluation.counted(Some(action));
         let (stored, standing) = self.append(step, &[], context);
         events.extend(stored);
         if let Some(approval) = approval {
             events.extend(self.request(approval, context));
         } else if escalates {
-            let reason = format!("{}, and no step is left to ask for it", objection.reason);
-            objection.action = Action::Block;
-            objection.guidance = block_guidance(name, &reason, STOP_ADVICE);
+            let reason = format!("{}, and no step is left to ask for it", violation.reason);
+            violation.action = Action::Block;
+            violation.guidance = block_guidance(name, &reason, STOP_ADVICE);
         }
         let (args, step_index) = (approval_id.map(|_| args.clone()), self.run.trace_length);
         let stop = Stop {
-            objection,
-            safe_result: assessment.safe_result,
+            objection: violation,
+            safe_result: evaluation.assessment.safe_result,
             step_index,
             approval: approval_id,
         };
@@ -137,12 +187,12 @@ impl LiveRun {
         &self,
         tool_name: &str,
         args: Json,
-        objection: &Objection,
-        assessment: &Assessment,
+        violation: &Violation,
+        evaluation: &Evaluation,
         context: Context,
     ) -> Approval {
-        let config = assessment.approval_config().cloned().unwrap_or_default();
-        let mut slots = assessment.all_slots(tool_name, Some(Action::Escalate));
+        let config = evaluation.approval_config().cloned().unwrap_or_default();
+        let mut slots = evaluation.slots_with_shadow(Some(Action::Escalate));
         slots.retain(|slot| slot.counts != Counted::Repeats);
         let timeout = config.timeout.or(context.agent.settings.approval_timeout);
         Approval {
@@ -154,14 +204,15 @@ impl LiveRun {
             step: None,
             tool_name: tool_name.into(),
             args,
-            rule: objection.cause.name().into(),
-            reason: objection.reason.clone(),
+            rule: violation.cause.name().into(),
+            reason: violation.reason.clone(),
             approvers: config.approvers,
             message: config.message,
             created_at: context.now,
             expires_at: timeout.map(|span| context.now.plus(span)),
             slots,
             progress: Progress::default(),
+            asked: None,
         }
     }
 
@@ -171,11 +222,11 @@ impl LiveRun {
     }
 }
 
-fn braked(tool_name: &str, reason: HaltReason) -> Objection {
+fn braked(tool_name: &str, reason: HaltReason) -> Violation {
     let (rule, reason) = match reason {
         HaltReason::KillSwitch => (Rule::KillSwitch, "the agent's kill switch is on"),
         HaltReason::Parent => (Rule::RunHalted, "a run that this one works for has been stopped"),
         _ => (Rule::RunHalted, "a budget that this run shares is used up"),
     };
-    Objection::new(tool_name, Action::Block, Cause::Rule(rule), reason.into(), STOP_ADVICE)
+    Violation::new(tool_name, Action::Block, Cause::Rule(rule), reason.into(), STOP_ADVICE)
 }

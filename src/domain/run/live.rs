@@ -127,6 +127,10 @@ impl LiveRun {
         open
     }
 
+    pub(super) fn approvals(&self) -> impl Iterator<Item = &Arc<Approval>> {
+        self.approvals.values()
+    }
+
     pub(super) fn pending_approvals(&self) -> impl Iterator<Item = &Arc<Approval>> {
         self.approvals.values().filter(|approval| approval.is_pending())
     }

@@ -8,11 +8,12 @@ use super::{Context, Decided, LiveRun, Matches, RunEvent, Standing, Status};
 use crate::domain::Error;
 use crate::domain::approval::ApprovalEvent;
 use crate::domain::budget::HaltReason;
-use crate::domain::guard::ToolCall;
+use crate::domain::guard::history::CallEvent;
+use crate::domain::guard::{CallKind, ToolCall};
 use crate::domain::id::ApprovalId;
 use crate::domain::json::Json;
 use crate::domain::spending::Account;
-use crate::domain::step::{Report, Source, Step, StepKind};
+use crate::domain::step::{Position, Report, Source, Step, StepKind};
 use crate::domain::time::Timestamp;
 
 const CALLS_REMEMBERED: usize = 8;
@@ -31,6 +32,7 @@ pub struct StepAnswer {
 pub struct AllowedCall {
     pub(super) call: ToolCall,
     at: Timestamp,
+    position: Position,
 }
 
 /// An allowed call that a bundle's `history` counts. It is recorded until its step is logged, since
@@ -42,25 +44,49 @@ pub struct Permit {
     pub tool_name: String,
     pub args: Json,
     pub at: Timestamp,
+    /// The length of the trace at the time.
+    #[serde(default)]
+    pub next_step: u64,
+}
+
+impl Permit {
+    pub fn position(&self) -> Position {
+        Position { step: self.next_step, order: 2 * self.number + 1 }
+    }
+}
+
+/// A call that has started and has not been logged yet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum OpenCall {
+    Permitted(u64),
+    Claimed(ApprovalId),
 }
 
 impl LiveRun {
     pub(super) fn permit(&self, tool_name: &str, args: Json, at: Timestamp) -> RunEvent {
-        let number = self.permits.last_key_value().map_or(0, |(last, _)| last + 1);
-        RunEvent::Permitted(Box::new(Permit { number, tool_name: tool_name.into(), args, at }))
+        let (number, next_step) = (self.next_permit(), self.run.trace_length);
+        let permit = Permit { number, tool_name: tool_name.into(), args, at, next_step };
+        RunEvent::Permitted(Box::new(permit))
+    }
+
+    fn next_permit(&self) -> u64 {
+        self.permits.last_key_value().map_or(0, |(last, _)| last + 1)
+    }
+
+    /// Where a call that is guarded now falls: just before the next permit.
+    pub fn position(&self) -> Position {
+        Position { step: self.run.trace_length, order: 2 * self.next_permit() }
     }
 
     /// The step takes a permit's place in the history only if it says what the arguments were.
-    fn permit_used_by(&self, report: &Report, matches: &Matches) -> Option<RunEvent> {
-        let mut permits = self.permits.values();
-        let used = permits.find(|permit| {
+    fn permit_used_by(&self, report: &Report, matches: &Matches) -> Option<&Permit> {
+        self.permits.values().find(|permit| {
             report.tool_name.as_ref() == Some(&permit.tool_name) && matches.has(&permit.args)
-        })?;
-        Some(RunEvent::PermitUsed(used.number))
+        })
     }
 
     /// Notes an allowed call. Its `args` are the ones that the guard answered with.
-    pub fn remember(&mut self, call: ToolCall, at: Timestamp) {
+    pub fn remember(&mut self, call: ToolCall, at: Timestamp, position: Position) {
         let texts = [&call.args, &call.context].into_iter().flatten();
         if texts.map(|json| json.text().len()).sum::<usize>() > LARGEST_CALL_REMEMBERED {
             return;
@@ -70,16 +96,27 @@ impl LiveRun {
         }
         // Most runs have one such call at a time, and an idle run should hold no room for more.
         self.allowed.reserve_exact(1);
-        self.allowed.push_back(AllowedCall { call, at });
+        self.allowed.push_back(AllowedCall { call, at, position });
     }
 
-    /// The calls that have been claimed or permitted, and not logged yet.
-    pub fn permitted_calls(&self) -> impl Iterator<Item = (&str, Option<&Json>, Timestamp)> {
-        let allowed = self.permits.values().map(|own| (&*own.tool_name, Some(&own.args), own.at));
-        let claimed = self.approvals_awaiting_step().filter_map(|approval| {
-            Some((&*approval.tool_name, approval.approved_args(), approval.progress.claimed_at?))
-        });
-        allowed.chain(claimed)
+    pub fn open_calls(&self) -> impl Iterator<Item = OpenCall> {
+        let claimed = self.approvals_awaiting_step().map(|approval| OpenCall::Claimed(approval.id));
+        self.permits.keys().copied().map(OpenCall::Permitted).chain(claimed)
+    }
+
+    /// The start of the call, if it is open.
+    pub fn open_call(&self, call: OpenCall) -> Option<CallEvent> {
+        let (name, args, at) = match call {
+            OpenCall::Permitted(number) => {
+                self.permits.get(&number).map(|own| (&own.tool_name, &own.args, own.at))?
+            }
+            OpenCall::Claimed(id) => {
+                let approval = self.approval(id).ok().filter(|own| own.awaits_step())?;
+                (&approval.tool_name, approval.approved_args()?, approval.progress.claimed_at?)
+            }
+        };
+        let (name, args) = (name.clone(), Some(args.clone()));
+        Some(CallEvent { kind: CallKind::Tool, name, args, result: None, at })
     }
 
     /// Takes the remembered call that `report` is the outcome of.
@@ -102,7 +139,7 @@ impl LiveRun {
         context: Context,
     ) -> Result<Decided<StepAnswer>, Error> {
         self.refuse_if_execution()?;
-        let allowed_at = allowed.as_ref().map(|allowed| allowed.at);
+        let remembered = allowed.as_ref().map(|allowed| (allowed.at, allowed.position));
         match allowed {
             Some(allowed) => report.context = report.context.or(allowed.call.context),
             None => {
@@ -110,9 +147,11 @@ impl LiveRun {
             }
         }
         let settled = self.approval_settled_by(&report)?;
-        let used = settled
-            .map(|id| RunEvent::Approval(id, ApprovalEvent::Logged))
-            .or_else(|| self.permit_used_by(&report, matches));
+        let permit = self.permit_used_by(&report, matches).filter(|_| settled.is_none());
+        let (allowed_at, position) =
+            permit.map(|own| (own.at, own.position())).or(remembered).unzip();
+        let used = settled.map(|id| RunEvent::Approval(id, ApprovalEvent::Logged));
+        let used = used.or(permit.map(|permit| RunEvent::PermitUsed(permit.number)));
         // A hold outlives a step of unknown cost, since it is the best that is known of it.
         let reservation = report.billing.as_ref().and_then(|billing| billing.reservation);
         let uncounted = report.is_unmeasured() && self.caps_tokens(context);
@@ -121,7 +160,7 @@ impl LiveRun {
         let step = Step {
             at: context.now,
             report,
-            source: Source::Client { allowed_at },
+            source: Source::Client { allowed_at, position },
             late: !self.run.is_running(),
         };
         let (index, late) = (self.run.trace_length, step.late);

@@ -1,9 +1,9 @@
 //! A run: its state and events here, and a file for each family of commands.
 
 mod approving;
-mod assessment;
 mod charging;
 mod checkpoint;
+mod counting;
 mod guarding;
 mod headroom;
 mod lifecycle;
@@ -11,7 +11,7 @@ mod live;
 mod logging;
 mod matching;
 mod reserving;
-mod shadowing;
+mod shadow;
 mod shared_caps;
 mod shares;
 
@@ -19,15 +19,15 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub use approving::{Choice, Edited, Review};
-pub use assessment::{Assessment, Bundled};
+pub use approving::{Choice, Review};
 pub use charging::movement;
 pub use checkpoint::{Checkpoint, CheckpointMark};
-pub use guarding::{Stop, Verdict};
+pub use counting::CountedSoFar;
+pub use guarding::{GuardRequest, Stop, Verdict};
 pub use headroom::{Headroom, Purse};
 pub use lifecycle::{Ending, NewRun};
 pub use live::{Context, LiveRun};
-pub use logging::{Permit, StepAnswer};
+pub use logging::{OpenCall, Permit, StepAnswer};
 pub use matching::Matches;
 pub use reserving::{Hold, Reservation};
 pub use shared_caps::SharedCaps;
@@ -44,8 +44,8 @@ use super::json::Json;
 use super::replay::Replay;
 use super::spending::{Account, Movement};
 use super::step::Step;
-use super::throttle::TokenBucket;
 use super::time::Timestamp;
+use super::token_bucket::TokenBucket;
 
 /// The part of a run whose size is bounded. Steps, approvals and the checkpoint are kept apart.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -237,6 +237,15 @@ impl Run {
             RunEvent::DeliveryQueued(_) | RunEvent::Replayed(_) | RunEvent::Erased => return,
         }
         self.updated_at = at;
+    }
+
+    pub fn session(&self) -> Option<&str> {
+        self.execution.as_ref()?.session.as_deref()
+    }
+
+    /// Whether no run came before it in its session.
+    pub fn opens_session(&self) -> bool {
+        self.execution.as_ref().is_none_or(|own| own.previous.is_none())
     }
 
     pub fn is_running(&self) -> bool {

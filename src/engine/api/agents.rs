@@ -1,20 +1,20 @@
 //! Saving, changing and reading agents.
 
 use std::cmp::Reverse;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::domain::Error;
 use crate::domain::access::{Administer, May, Read};
 use crate::domain::agent::{AgentConfig, Edit};
-use crate::domain::guard::Toolbox;
+use crate::domain::guard::{RuleSet, Toolbox};
 use crate::domain::id::{AgentId, Id, KeyId};
 use crate::domain::record::{Change, Idempotency};
 use crate::domain::tool::Tool;
 use crate::domain::tool_patch::{ToolPatch, patch};
 use crate::engine::admission::{Lane, Ticket};
-use crate::engine::agent::{AgentActor, AgentHandle, Published};
+use crate::engine::agent::{AgentActor, AgentHandle};
 use crate::engine::mailbox::Reply;
 use crate::engine::{Engine, Listing, Result, Window};
 
@@ -70,13 +70,10 @@ impl Engine {
         let save = self.ask_project(caller.project, ticket, async move |_, engine| {
             let known = engine.core.directory.agent_named(caller.project, &name);
             let handle = known.unwrap_or_else(|| {
-                let (now, (shared, buckets)) = (engine.now(), Default::default());
+                let now = engine.now();
                 let id = engine.core.ids.mint(now);
-                AgentHandle::new(
-                    AgentConfig::unsaved(id, caller.project, caller.key, now),
-                    shared,
-                    buckets,
-                )
+                let config = AgentConfig::unsaved(id, caller.project, caller.key, now);
+                AgentHandle::new(config, Default::default(), engine.core.options.timezone)
             });
             engine.edit_and_list(&handle, prepared).await
         });
@@ -190,6 +187,12 @@ impl Engine {
         .await
     }
 
+    /// The rules that `agent` enforces now.
+    pub async fn rules(&self, caller: May<Read>, agent: &str) -> Result<RuleSet> {
+        let published = self.core.directory.find_agent(caller.project, agent)?.published();
+        self.compute(move || published.rules().enforced.clone()).await
+    }
+
     pub(super) async fn compile(&self, tools: Arc<[Tool]>) -> Result<Toolbox> {
         let compiled = self.compute(move || Toolbox::compile(tools)).await?;
         Ok(compiled.map_err(|invalid| match invalid.in_schema {
@@ -270,11 +273,7 @@ impl AgentActor {
         let tools = has_new_tools.then(|| config.tools.clone());
         let change = Change::AgentSaved { agent: Box::new(config.agent.clone()), tools };
         self.journal.commit(engine, config.agent.project, now, change, idempotency, &saved);
-        let toolbox = match toolbox {
-            Some(compiled) => Arc::new(OnceLock::from(compiled)),
-            None => current.toolbox.clone(),
-        };
-        self.published.store(Arc::new(Published::new(config, self.journal.last, toolbox)));
+        self.published.store(Arc::new(current.next(config, self.journal.last, toolbox)));
         engine.discard(current);
         Ok(saved)
     }

@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use crate::domain::access::{Drive, May};
-use crate::domain::guard::ToolCall;
 use crate::domain::id::RunId;
 use crate::domain::json::Json;
 use crate::domain::record::Idempotency;
-use crate::domain::run::{CheckpointMark, StepAnswer, Verdict};
+use crate::domain::run::{CheckpointMark, GuardRequest, StepAnswer, Verdict};
 use crate::domain::step::Report;
 use crate::engine::admission::{Lane, Ticket};
 use crate::engine::mailbox::{let_others_run, whole};
@@ -21,7 +20,7 @@ const WORK_OF_AN_ITEM: usize = 256;
 #[derive(Clone, Debug)]
 pub enum BatchItem {
     Step(Report),
-    Guard(ToolCall),
+    Guard(GuardRequest),
     Checkpoint { state: Json, cursor: Option<u64> },
 }
 
@@ -36,7 +35,7 @@ impl BatchItem {
     fn work(&self) -> usize {
         let bytes = match self {
             Self::Step(report) => report.json_bytes(),
-            Self::Guard(call) => call.args.as_ref().map_or(0, |args| args.text().len()),
+            Self::Guard(request) => request.call.args.as_ref().map_or(0, |args| args.text().len()),
             Self::Checkpoint { state, .. } => state.text().len(),
         };
         WORK_OF_AN_ITEM + bytes

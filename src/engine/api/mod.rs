@@ -33,6 +33,7 @@ pub(super) use listing::LazyView;
 pub use listing::{Items, Listing};
 pub use outbox::Announcement;
 pub use recording::{Begun, Extracted, NewExtraction, Recording};
+pub use replays::ReplayPlan;
 pub use runs::Resumed;
 pub use schemas::SavedSchema;
 pub use trace::{Trace, TracePart};

@@ -1,13 +1,14 @@
-//! Replaying a run, or all of an agent's, against other tools.
+//! Replaying a run, or all of an agent's, under other rules.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use crate::domain::access::{Administer, May, Read};
-use crate::domain::agent::AgentConfig;
-use crate::domain::id::{Id, ReplayId, RunId};
+use crate::domain::agent::{AgentConfig, Edit};
+use crate::domain::guard::RuleSet;
+use crate::domain::id::{AgentId, Id, ReplayId, RunId};
 use crate::domain::record::Idempotency;
-use crate::domain::replay::{Reach, Replay, ReplayReport, Replayer};
+use crate::domain::replay::{Against, Reach, Replay, ReplayReport, Replayer};
 use crate::domain::run::RunEvent;
 use crate::domain::time::Timestamp;
 use crate::domain::tool_patch::ToolPatch;
@@ -16,23 +17,31 @@ use crate::engine::{Engine, Listing, Result, Trace, Window};
 use crate::store::View;
 use crate::store::pace::give_way;
 
+/// The rules that a replay tries, and what it compares them with.
+pub struct ReplayPlan {
+    pub config: AgentConfig,
+    /// To its tools.
+    pub patches: Vec<ToolPatch>,
+    pub against: Against,
+}
+
 impl Engine {
-    /// Judges the run's calls against `config` with these patches, and keeps the report.
+    /// Judges the run's calls again, and keeps the report.
     pub async fn replay(
         &self,
         caller: May<Administer>,
         run: RunId,
-        config: AgentConfig,
-        patches: Vec<ToolPatch>,
+        plan: ReplayPlan,
         idempotency: Option<Idempotency>,
     ) -> Result<Arc<Replay>> {
         let trace = self.trace(caller.read(), run).await?;
         let ticket = self.admit(Lane::Write).await?;
-        let (agent, project) = (config.agent.id, caller.project);
+        let (agent, project) = (plan.config.agent.id, caller.project);
+        let recorded_by = trace.run.run.agent;
         let judge = move |replayer: &mut Replayer, view: &dyn Fn() -> Result<View>| {
             add_trace(replayer, &trace, view)
         };
-        let report = self.judge_again(config, patches, Reach::OneRun, judge).await?;
+        let report = self.judge_again(plan, recorded_by, Reach::OneRun, judge).await?;
         let saving = self.ask_run(Some(project), run, ticket, async move |actor, engine| {
             if let Some(first) = actor.journal.first_answer(engine, idempotency).await? {
                 return Ok(first);
@@ -51,12 +60,11 @@ impl Engine {
     pub async fn replay_agent(
         &self,
         caller: May<Administer>,
-        config: AgentConfig,
-        patches: Vec<ToolPatch>,
+        plan: ReplayPlan,
         span: Range<Timestamp>,
     ) -> Result<ReplayReport> {
-        let agent = config.agent.id;
-        if config.agent.project != caller.project {
+        let agent = plan.config.agent.id;
+        if plan.config.agent.project != caller.project {
             return Err(agent.not_found().into());
         }
         let _ticket = self.admit(Lane::Read).await?;
@@ -70,24 +78,34 @@ impl Engine {
             }
             Ok(())
         };
-        self.judge_again(config, patches, Reach::AllRuns, judge).await
+        self.judge_again(plan, agent, Reach::AllRuns, judge).await
     }
 
+    /// The calls were made by `recorded_by`, whose rules are the ones in force.
     async fn judge_again(
         &self,
-        config: AgentConfig,
-        patches: Vec<ToolPatch>,
+        ReplayPlan { config, patches, against }: ReplayPlan,
+        recorded_by: AgentId,
         reach: Reach,
         judge: impl FnOnce(&mut Replayer, &dyn Fn() -> Result<View>) -> Result<()> + Send + 'static,
     ) -> Result<ReplayReport> {
-        let toolbox = self.compile_patched(config.tools, patches, "tools").await?;
-        let setting = config.agent.setting(self.core.options.timezone, self.now());
-        let saved = self.core.directory.agent(config.agent.id)?.published();
-        let recorded_in = saved.config.agent.timezone(self.core.options.timezone);
+        let tools = Arc::new(self.compile_patched(config.tools, patches, "tools").await?);
+        let (settings, server_timezone) = (config.agent.settings, self.core.options.timezone);
+        if let Some(bundle) = settings.bundle.clone() {
+            let edit = Edit { bundle: Some(Some(bundle)), ..Edit::default() };
+            let stored = self.core.directory.agent(config.agent.id)?.published();
+            if settings.bundle != stored.config.agent.settings.bundle {
+                self.compute(move || edit.check_documents()).await??;
+            }
+        }
+        let saved = self.core.directory.agent(recorded_by)?.published();
         self.catch_up().await?;
         let store = self.core.store.clone();
         self.background_job(move || {
-            let mut replayer = Replayer::new(&toolbox, setting, reach).recorded_in(recorded_in);
+            let tried = RuleSet::compile(&settings, tools, server_timezone);
+            let in_force = (against == Against::Rules).then(|| &saved.rules().enforced);
+            let recorded_in = saved.config.agent.timezone(server_timezone);
+            let mut replayer = Replayer::new(&tried, in_force, recorded_in, reach);
             // A fresh view each time, since one that is held keeps the store from reusing space.
             judge(&mut replayer, &|| Ok(store.view()?))?;
             Ok(replayer.finish())
@@ -118,16 +136,21 @@ fn add_trace(
     trace: &Trace,
     view: &dyn Fn() -> Result<View>,
 ) -> Result<()> {
-    let (mut replaying, mut index) = (replayer.begin(&trace.run.run), 0);
-    while index < trace.run.run.trace_length {
+    let run = &trace.run.run;
+    let (mut reader, mut index) = (replayer.reader(run), 0);
+    match run.execution {
+        Some(_) => reader.read_ledger(&view()?.ledger(run.id)?),
+        None => view()?.permits(run.id)?.into_iter().for_each(|own| reader.read_permit(own)),
+    }
+    while index < run.trace_length {
         let view = view()?;
         for step in trace.page(&view, index)? {
-            replayer.add(&mut replaying, &step, || {
-                step.report.approval.map_or(Ok(None), |id| view.approval(id))
-            })?;
+            let approval = || step.report.approval.map_or(Ok(None), |id| view.approval(id));
+            reader.read_step(index, &step, approval)?;
             index += 1;
             give_way();
         }
     }
+    replayer.add(run, reader);
     Ok(())
 }

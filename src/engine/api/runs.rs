@@ -6,13 +6,13 @@ use crate::domain::Error;
 use crate::domain::access::{Administer, Drive, Halt, May, Read};
 use crate::domain::approval::Approval;
 use crate::domain::budget::HaltReason;
-use crate::domain::guard::{SuppliedSchemas, ToolCall, ToolSchema};
+use crate::domain::guard::{SuppliedSchemas, ToolSchema};
 use crate::domain::id::{ProjectId, RunId};
 use crate::domain::json::Json;
 use crate::domain::record::Idempotency;
 use crate::domain::run::{
-    Checkpoint, CheckpointMark, Context, Ending, LabelledRun, LiveRun, Reservation, RunEvent,
-    Status, StepAnswer, Verdict,
+    Checkpoint, CheckpointMark, Context, Ending, GuardRequest, LabelledRun, LiveRun, Reservation,
+    RunEvent, Status, StepAnswer, Verdict,
 };
 use crate::domain::step::Report;
 use crate::domain::time::Timestamp;
@@ -46,14 +46,15 @@ impl Engine {
         .await
     }
 
-    /// A blocked call is a verdict, not an error.
+    /// A blocked call is an answer, not an error.
     pub async fn guard(
         &self,
         caller: May<Drive>,
         run: RunId,
-        call: ToolCall,
+        call: impl Into<GuardRequest>,
         idempotency: Option<Idempotency>,
     ) -> Result<Verdict> {
+        let call = call.into();
         self.on_run(caller.project, run, Lane::Write, async move |run, engine| {
             run.guard(engine, call, idempotency).await
         })

@@ -8,16 +8,15 @@ use wal::Seq;
 
 use super::executing::Timers;
 use super::family::Borrowed;
-use super::history::History;
+use super::history::RunHistory;
 use super::memory::Memory;
-use super::priors::Evidence;
 use crate::domain::guard::SuppliedSchemas;
 
 use crate::domain::approval::{Approval, ApprovalEvent};
 use crate::domain::execution::ExecutionStatus;
 use crate::domain::id::{ApprovalId, RunId};
 use crate::domain::record::Scope;
-use crate::domain::run::{Checkpoint, LabelledRun, LiveRun, RunEvent};
+use crate::domain::run::{Checkpoint, LabelledRun, LiveRun, OpenCall, RunEvent};
 use crate::domain::step::Step;
 use crate::domain::time::Timestamp;
 use crate::engine::agent::{AgentHandle, Published};
@@ -42,8 +41,7 @@ pub struct RunActor {
     pub(super) heard_at: Timestamp,
     pub(super) erased: bool,
     pub(super) timers: Timers,
-    pub(super) history: Option<Box<History>>,
-    pub(super) evidence: Option<Box<Evidence>>,
+    pub(super) history: Option<Box<RunHistory>>,
     pub(super) schemas: Option<Arc<SuppliedSchemas>>,
     /// Held while it handles a message.
     pub(super) ancestors: Vec<Borrowed>,
@@ -66,7 +64,6 @@ impl RunActor {
             erased: false,
             timers: Timers::default(),
             history: None,
-            evidence: None,
             schemas: None,
             ancestors: Vec::new(),
         }
@@ -202,7 +199,12 @@ impl RunActor {
                 }
                 core.feed.publish(run, seq, now, || Happening::ApprovalRequested(approval.clone()));
             }
+            RunEvent::Permitted(permit) => self.note_change(OpenCall::Permitted(permit.number)),
+            RunEvent::PermitUsed(number) => self.note_change(OpenCall::Permitted(number)),
             RunEvent::Approval(id, event) => {
+                if let Some(history) = &mut self.history {
+                    history.changed.insert(OpenCall::Claimed(id));
+                }
                 let Ok(approval) = self.live.approval(id).cloned() else { return };
                 if !approval.is_open() {
                     self.memory.keep_closed(seq, &approval);
@@ -230,10 +232,14 @@ impl RunActor {
             | RunEvent::SchemasSupplied(_)
             | RunEvent::SlotTaken(_)
             | RunEvent::TokenTaken(_)
-            | RunEvent::Permitted(_)
-            | RunEvent::PermitUsed(_)
             | RunEvent::Concluded { .. }
             | RunEvent::Replayed(_) => {}
+        }
+    }
+
+    fn note_change(&mut self, call: OpenCall) {
+        if let Some(history) = &mut self.history {
+            history.changed.insert(call);
         }
     }
 
@@ -274,7 +280,8 @@ impl RunActor {
 
     /// The bytes that only unloading it would free, if they are many.
     pub(super) fn bulk(&self) -> Option<usize> {
-        Some(self.live.weight()).filter(|&bytes| bytes >= BULKY_BYTES)
+        let history = self.history.as_ref().map_or(0, |history| history.bytes());
+        Some(self.live.weight() + history).filter(|&bytes| bytes >= BULKY_BYTES)
     }
 
     pub(super) fn forget_folded(&mut self, folded: Seq) {

@@ -3,17 +3,16 @@
 use std::sync::Arc;
 
 use super::RunActor;
-use super::committing::Occasion;
 use crate::domain;
-use crate::domain::approval::{Approval, Decider};
-use crate::domain::bundle::CallKind;
-use crate::domain::guard::{SuppliedSchemas, ToolCall, ToolSchema};
+use crate::domain::approval::{Approval, Asked, Decider};
+use crate::domain::guard::CallKind;
+use crate::domain::guard::{Stage, SuppliedSchemas, ToolCall, ToolSchema};
 use crate::domain::id::ApprovalId;
-use crate::domain::json::Json;
+use crate::domain::json::{Json, QUICK_BYTES};
 use crate::domain::record::Idempotency;
 use crate::domain::run::{
-    Checkpoint, CheckpointMark, Choice, Context, LabelledRun, LiveRun, Matches, RunEvent,
-    StepAnswer, Verdict,
+    Checkpoint, CheckpointMark, Choice, Context, GuardRequest, LabelledRun, LiveRun, Matches,
+    RunEvent, StepAnswer, Verdict,
 };
 use crate::domain::step::{Decision, Report};
 use crate::domain::time::Timestamp;
@@ -61,7 +60,7 @@ impl RunActor {
     pub async fn guard(
         &mut self,
         engine: &Engine,
-        mut call: ToolCall,
+        GuardRequest { mut call, turn }: GuardRequest,
         mut idempotency: Option<Idempotency>,
     ) -> Result<Verdict> {
         if let Some(first) = self.journal.first_answer::<Verdict>(engine, idempotency).await? {
@@ -74,29 +73,35 @@ impl RunActor {
             if brakes_off || first.decision() != Decision::Allow {
                 return Ok(first);
             }
-            // An old allow is no licence now. Deciding afresh refuses it, and the key stays taken.
+            // The brakes are on, so the earlier allow no longer holds. The key keeps that answer.
             idempotency = None;
         }
         self.live.refuse_if_execution()?;
         self.live.refuse_if_stopped()?;
-        let consulted = self.consult(engine, CallKind::Tool, &call).await?;
-        let (mut now, assessment) = (consulted.now, &consulted.assessment);
-        let worth_remembering = assessment.timed || call.context.is_some();
-        let verdict = self.conclude(
-            engine,
-            &call.tool_name,
-            consulted,
-            (idempotency, |verdict| verdict),
-            |run, assessment, context| {
+        let asked = match turn {
+            Some(turn)
+                if call.args.as_ref().is_some_and(|args| args.text().len() > QUICK_BYTES) =>
+            {
+                let call = call.clone();
+                Box::pin(engine.compute(move || Asked::new(&turn, &call))).await?
+            }
+            turn => turn.and_then(|turn| Asked::new(&turn, &call)),
+        };
+        let assessed = self.assess(engine, &call, CallKind::Tool, (Stage::Proposed, None)).await?;
+        let (assessment, position) = (&assessed.assessment, self.live.position());
+        let replay_needs_it =
+            assessment.reads_clock || assessment.depends_on_past() || call.context.is_some();
+        let mut now = Timestamp::default();
+        let verdict =
+            self.decide_by_rules(engine, assessed, idempotency, |run, rules, context| {
                 now = context.now;
-                run.guard(&call, assessment, context)
-            },
-        )?;
+                run.guard(&call, asked, rules, context)
+            })?;
         self.hear(now);
         engine.core.metrics.decided(verdict.decision());
-        if verdict.decision() == Decision::Allow && worth_remembering {
+        if verdict.decision() == Decision::Allow && replay_needs_it {
             call.args.clone_from(&verdict.args);
-            self.live.remember(call, now);
+            self.live.remember(call, now, position);
         }
         Ok(verdict)
     }
@@ -144,37 +149,43 @@ impl RunActor {
         if let Some(first) = self.journal.first_answer(engine, idempotency).await? {
             return Ok(first);
         }
-        let edit = match &choice {
-            Choice::Approve { edited_args: Some(args) } => {
-                let approval = self.approval(engine, id).await?;
-                Some(self.consult_again(engine, &approval, args, true).await?)
-            }
+        let asked = self.approval(engine, id).await?;
+        let edited = match &choice {
+            Choice::Approve { edited_args: Some(args) } => Some(call_of(&asked, args)),
             _ => None,
         };
-        // It is in memory by now if there was an edit, so nothing is awaited after consulting.
-        let mut approval = self.approval(engine, id).await?;
+        let edit = match &edited {
+            Some(call) => {
+                let stage = (Stage::Edited, Some(asked.created_at));
+                Some(self.assess(engine, call, CallKind::Tool, stage).await?)
+            }
+            None => None,
+        };
+        // It may have run out during that wait.
+        self.expire_due(engine, Some(id))?;
+        let mut approval = self.live.approval(id)?.clone();
         if first_only && !approval.is_pending() {
             return Err(domain::Error::AlreadyDecided(approval.status()).into());
         }
-        let agent = edit.as_ref().map_or_else(|| self.read_agent(), |edit| edit.agent.clone());
-        let occasion = Occasion { agent, now: engine.now(), counts: edit.is_some() };
-        self.decide_on(
-            engine,
-            occasion,
-            (idempotency, |answer| answer),
-            |run, context, counters| {
-                let edit =
-                    edit.map(|edit| edit.assessment.into_edit(&approval, &run.tallies, counters));
-                let events = match choice {
-                    Choice::Approve { .. } => run.approve(id, by, edit, context)?,
-                    Choice::Deny => run.deny(id, by, context)?,
-                };
-                if let Some(RunEvent::Approval(_, event)) = events.first() {
-                    Arc::make_mut(&mut approval).apply(event, context.now);
-                }
-                Ok((events, approval))
-            },
-        )
+        let decide = |run: &LiveRun, edit, context: Context| {
+            let events = match choice {
+                Choice::Approve { .. } => run.approve(id, by, edit, context)?,
+                Choice::Deny => run.deny(id, by, context)?,
+            };
+            if let Some(RunEvent::Approval(_, event)) = events.first() {
+                Arc::make_mut(&mut approval).apply(event, context.now);
+            }
+            Ok((events, approval))
+        };
+        match edit {
+            Some(mut edit) => {
+                edit.replaced = &asked.slots;
+                self.decide_by_rules(engine, edit, idempotency, |run, rules, context| {
+                    decide(run, Some(rules), context)
+                })
+            }
+            None => self.decide(engine, idempotency, |run, context| decide(run, None, context)),
+        }
     }
 
     pub async fn claim(
@@ -188,16 +199,14 @@ impl RunActor {
             return self.refuse_dispatch(engine).map(|()| first);
         }
         let approval = self.approval(engine, id).await?;
-        let recheck = match approval.approved_args() {
-            Some(args) => {
-                let consulted = self.consult_again(engine, &approval, args, false).await?;
-                Some(consulted.assessment.unless_blocked(&approval.tool_name))
-            }
-            None => None,
-        };
         self.live.refuse_if_execution()?;
+        let call = call_of(&approval, approval.approved_args().unwrap_or(&approval.args));
+        let stage = (Stage::Approved, Some(approval.created_at));
+        let assessed = self.assess(engine, &call, CallKind::Tool, stage).await?;
         self.refuse_dispatch(engine)?;
-        self.decide(engine, idempotency, |run, context| run.claim(id, recheck, context))
+        self.decide_by_rules(engine, assessed, idempotency, |run, rules, context| {
+            run.claim(id, rules, context)
+        })
     }
 
     /// Whether the brakes still let something go ahead that was granted earlier.
@@ -282,4 +291,8 @@ impl RunActor {
             Ok((events, failed))
         })
     }
+}
+
+fn call_of(approval: &Approval, args: &Json) -> ToolCall {
+    ToolCall { tool_name: approval.tool_name.clone(), args: Some(args.clone()), context: None }
 }

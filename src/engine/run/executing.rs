@@ -1,12 +1,12 @@
 //! What a run's actor does when the run is an execution.
 
 use super::RunActor;
-use crate::domain::bundle::CallKind;
 use crate::domain::execution::{
     Credentials, DispatchFact, Fact, Meter, Outcome, StepDetail, StepId, Submission, Submitted,
     Tried,
 };
-use crate::domain::guard::{Cause, Objection, Rule};
+use crate::domain::guard::CallKind;
+use crate::domain::guard::Stage;
 use crate::domain::json::Json;
 use crate::domain::run::LabelledRun;
 use crate::domain::time::Timestamp;
@@ -49,51 +49,26 @@ impl RunActor {
         })?;
         self.renew_lease(engine, engine.now());
         let metrics = &engine.core.metrics.executions;
+        let (call, kind) = (&submission.call, submission.kind);
         let answer = match tried {
             Tried::Answered(decided) => self.decide_once(engine, |_, _| Ok(decided))?,
             Tried::Granted(id) => {
-                let objection = Box::pin(self.recheck_step(engine, &submission)).await?;
-                self.decide_once(engine, |run, context| run.start_granted(id, objection, context))?
+                let assessed = Box::pin(self.assess(engine, call, kind, (Stage::Approved, None)));
+                let assessed = assessed.await?;
+                self.decide_by_rules(engine, assessed, None, |run, rules, context| {
+                    run.start_granted(id, rules, context)
+                })?
             }
-            Tried::New(call) => {
+            Tried::New(new) => {
                 let started = std::time::Instant::now();
-                let consulted = self.consult(engine, submission.kind, &submission.call).await?;
+                let assessed = self.assess(engine, call, kind, (Stage::Proposed, None)).await?;
                 metrics.policy_seconds.observe(started.elapsed().as_secs_f64());
-                self.conclude(
-                    engine,
-                    &submission.call.tool_name,
-                    consulted,
-                    (None, |_| &()),
-                    |run, assessment, context| run.propose(call, &submission, assessment, context),
-                )?
+                self.decide_by_rules(engine, assessed, None, |run, rules, context| {
+                    run.propose(new, &submission, rules, context)
+                })?
             }
         };
         self.with_result(engine, answer).await
-    }
-
-    /// The bundle is not asked again: a step that exists skips it.
-    async fn recheck_step(
-        &mut self,
-        engine: &Engine,
-        step: &Submission,
-    ) -> Result<Option<Objection>> {
-        let (name, args) =
-            (&step.call.tool_name, step.call.args.clone().unwrap_or_else(Json::empty_object));
-        loop {
-            let agent = self.read_agent();
-            let objection = agent
-                .assess_approved(engine, name, &args, engine.now())
-                .await?
-                .unless_blocked(name)
-                .err();
-            if self.agent.is_current(&agent) {
-                return Ok(objection.filter(|objection| match step.kind {
-                    CallKind::Tool => true,
-                    CallKind::Local => objection.cause != Cause::Rule(Rule::UnknownTool),
-                    CallKind::Llm => false,
-                }));
-            }
-        }
     }
 
     /// `outcome` is the result, or else the error.

@@ -1,163 +1,166 @@
-//! The earlier calls that a bundle's `history` clauses look at. They are gathered only for a
-//! bundle that has such clauses, and only those that it could select.
+//! Keeping a run's history up to date for the rules that look at earlier calls. Each call is read
+//! once for each load of the run and change of the rules.
 
-use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::RunActor;
-use crate::domain::bundle::{Bundle, CallKind, PastCall, Reach};
-use crate::domain::execution::{StepDetail, StepState};
-use crate::domain::json::Json;
-use crate::domain::step::StepKind;
+use crate::domain::execution::{Fact, StepDetail, StepFact, StepState};
+use crate::domain::guard::history::{CallEvent, Entry, History, Scope};
+use crate::domain::guard::{CallKind, Rules};
+use crate::domain::json::{Json, QUICK_BYTES};
+use crate::domain::run::OpenCall;
+use crate::domain::time::Timestamp;
 use crate::engine::agent::Published;
 use crate::engine::api::{LazyView, stored_steps};
+use crate::engine::panics::deciding;
 use crate::engine::{Engine, Result};
 use crate::store::ExecutionFilter;
 
+const BYTES_AT_ONCE: usize = 1 << 20;
+
 #[derive(Default)]
-pub(super) struct History {
-    /// The agent version that it was gathered for.
-    version: u64,
-    /// A run's logged calls, or the calls of an execution's session before it.
-    settled: Vec<PastCall>,
-    /// How much of a run's trace `settled` covers.
-    scanned: u64,
-    /// An execution's arguments and results, by their index in the trace.
-    payloads: HashMap<u64, Option<Json>>,
+pub(super) struct RunHistory {
+    rules_version: u64,
+    /// Of the enforced rules, and of the shadow.
+    pub histories: [History; 2],
+    /// How many steps of a run, or events of an execution, have been read.
+    read: u64,
+    /// What each call that is not logged yet has added, to which history. Its step replaces that.
+    open: HashMap<OpenCall, Vec<(usize, Entry, Timestamp)>>,
+    /// The calls that have opened or closed since.
+    pub changed: HashSet<OpenCall>,
 }
 
-/// Picks the calls that a bundle could select, and shows them as it saw them when they were new.
-#[derive(Clone)]
-struct Sieve {
-    agent: Arc<Published>,
-    bundle: Arc<Bundle>,
-}
-
-impl Sieve {
-    fn keeps(&self, kind: CallKind, target: &str) -> bool {
-        self.bundle.remembers(kind, target, self.agent.guarded_as(kind, target))
+impl RunHistory {
+    /// Roughly the bytes of memory that it holds.
+    pub fn bytes(&self) -> usize {
+        let open = self.open.len() * (size_of::<OpenCall>() + 2 * size_of::<Entry>());
+        self.histories.iter().map(History::bytes).sum::<usize>() + open
     }
 
-    fn keeps_step(&self, step: &StepState) -> bool {
-        step.started_at.is_some() && self.keeps(step.call.kind, &step.call.target)
-    }
-
-    fn shown(&self, mut call: PastCall) -> PastCall {
-        call.guarded_as = self.agent.guarded_as(call.kind, &call.target).map(String::from);
-        let unwrapped = call.args.as_ref().and_then(|args| args.unwrapped()?.ok());
-        PastCall { args: unwrapped.or(call.args), ..call }
+    fn add(&mut self, rules: &Rules, event: &CallEvent, open: Option<OpenCall>, least: Scope) {
+        for (set, rules) in rules.sets().enumerate() {
+            for entry in rules.entries(event).into_iter().filter(|entry| entry.scope >= least) {
+                self.histories[set].add(&entry, event.at);
+                if let Some(call) = open {
+                    self.open.entry(call).or_default().push((set, entry, event.at));
+                }
+            }
+        }
     }
 }
 
 impl RunActor {
-    pub(super) async fn history(
+    /// The agent's rules must have been compiled.
+    pub(super) async fn update_history(
         &mut self,
         engine: &Engine,
         agent: &Arc<Published>,
-        bundle: &Arc<Bundle>,
-    ) -> Result<Vec<PastCall>> {
-        let version = agent.config.agent.version;
-        let kept = self.history.take().filter(|kept| kept.version == version);
-        let Some(reach) = bundle.reads_history() else { return Ok(Vec::new()) };
-        let sieve = Sieve { agent: agent.clone(), bundle: bundle.clone() };
-        let mut history = match kept {
-            Some(kept) => kept,
-            None => {
-                let settled = self.calls_of_session(engine, sieve.clone(), reach).await?;
-                Box::new(History { version, settled, ..History::default() })
+    ) -> Result<()> {
+        let mut history = match self.history.take() {
+            Some(kept) if kept.rules_version == agent.rules_version => kept,
+            _ => self.new_history(engine, agent).await?,
+        };
+        let mut events = Vec::new();
+        for call in std::mem::take(&mut history.changed) {
+            for (set, entry, at) in history.open.remove(&call).into_iter().flatten() {
+                history.histories[set].remove(&entry, at);
             }
-        };
-        let recent = match self.live.ledger {
-            Some(_) => self.calls_of_execution(engine, &sieve, &mut history).await?,
-            None => self.calls_of_run(engine, &sieve, &mut history).await?,
-        };
-        Ok(self.history.insert(history).settled.iter().cloned().chain(recent).collect())
-    }
-
-    /// Brings `history` up to date, and gives the calls that are permitted but not yet logged.
-    async fn calls_of_run(
-        &mut self,
-        engine: &Engine,
-        sieve: &Sieve,
-        history: &mut History,
-    ) -> Result<Vec<PastCall>> {
-        let call = |name: &str, args: Option<&Json>, result, at| {
-            let (kind, in_this_execution) = (CallKind::Tool, true);
-            sieve.keeps(kind, name).then(|| {
-                let (target, args) = (name.into(), args.cloned());
-                sieve.shown(PastCall {
-                    kind,
-                    target,
-                    guarded_as: None,
-                    args,
-                    result,
-                    at,
-                    in_this_execution,
-                })
-            })
-        };
-        while history.scanned < self.live.run.trace_length {
-            let step = self.step_at(engine, history.scanned).await?;
-            history.scanned += 1;
-            let report = &step.report;
-            let ran = step.ruling().is_none() && report.kind == StepKind::ToolCall;
-            if let Some(name) = report.tool_name.as_ref().filter(|_| ran) {
-                let result = report
-                    .error
-                    .is_none()
-                    .then(|| report.output.clone().unwrap_or_else(Json::null));
-                history.settled.extend(call(name, report.input.as_ref(), result, step.at));
-            }
+            events.extend(self.live.open_call(call).map(|event| (event, Some(call))));
         }
-        let permitted = self.live.permitted_calls();
-        Ok(permitted.filter_map(|(name, args, at)| call(name, args, None, at)).collect())
-    }
-
-    async fn calls_of_execution(
-        &mut self,
-        engine: &Engine,
-        sieve: &Sieve,
-        history: &mut History,
-    ) -> Result<Vec<PastCall>> {
-        let steps = self.live.execution()?.1.steps().iter().filter(|step| sieve.keeps_step(step));
-        let mut calls = Vec::new();
-        for state in steps.cloned().collect::<Vec<_>>() {
-            for index in [Some(state.call.args_at), state.result_at()].into_iter().flatten() {
-                if let Entry::Vacant(unread) = history.payloads.entry(index) {
-                    unread.insert(self.step_at(engine, index).await?.payload());
+        loop {
+            let mut bytes: usize = events.iter().map(|(event, _)| event.bytes()).sum();
+            while history.read < self.history_length() && bytes < BYTES_AT_ONCE {
+                for event in self.events_at(engine, agent.rules(), history.read).await? {
+                    bytes += event.bytes();
+                    events.push((event, None));
                 }
+                history.read += 1;
             }
-            let step = StepDetail::new(state, |index| history.payloads.get(&index)?.clone());
-            calls.push(sieve.shown(step.past_call(true)));
+            if events.is_empty() {
+                self.history = Some(history);
+                return Ok(());
+            }
+            let (agent, events) = (agent.clone(), std::mem::take(&mut events));
+            let add = move || {
+                for (event, open) in &events {
+                    history.add(agent.rules(), event, *open, Scope::Run);
+                }
+                history
+            };
+            history = if bytes > QUICK_BYTES { engine.compute(add).await? } else { deciding(add)? };
         }
-        Ok(calls)
     }
 
-    /// The session's other executions have all finished or not begun, so this is read once.
-    async fn calls_of_session(
+    fn history_length(&self) -> u64 {
+        self.live.ledger.as_ref().map_or(self.live.run.trace_length, |own| own.event_count())
+    }
+
+    /// What the run's step or the execution's event at `index` says of a call that rules count.
+    async fn events_at(
+        &mut self,
+        engine: &Engine,
+        rules: &Rules,
+        index: u64,
+    ) -> Result<Vec<CallEvent>> {
+        let Some(ledger) = &self.live.ledger else {
+            let step = self.step_at(engine, index).await?;
+            let event = step.call_event(|name| remembers(rules, CallKind::Tool, name));
+            return Ok(event.into_iter().flat_map(CallEvent::with_start).collect());
+        };
+        let (number, result_at) = match ledger.events(index, 1).pop().map(|event| event.fact) {
+            Some(Fact::Step(number, StepFact::Executing)) => (number, None),
+            Some(Fact::Step(number, StepFact::Succeeded { result_at, .. })) => {
+                (number, Some(result_at))
+            }
+            _ => return Ok(Vec::new()),
+        };
+        let state = ledger.steps()[number as usize].clone();
+        if !remembers(rules, state.call.kind, &state.call.target) {
+            return Ok(Vec::new());
+        }
+        let args = self.step_at(engine, state.call.args_at).await?.payload();
+        let result = match result_at {
+            Some(index) => self.step_at(engine, index).await?.payload().or(Some(Json::null())),
+            None => None,
+        };
+        Ok(vec![CallEvent { result, ..StepDetail { state, args, result: None }.call_event() }])
+    }
+
+    /// The session's other executions have all finished or not begun, so they are read once.
+    async fn new_history(
         &self,
         engine: &Engine,
-        sieve: Sieve,
-        reach: Reach,
-    ) -> Result<Vec<PastCall>> {
-        let (id, project) = (self.live.run.id, self.live.run.project);
-        let session = self.live.run.execution.as_ref().and_then(|own| own.session.as_deref());
-        let Some(session) = session.filter(|_| matches!(reach, Reach::Session)) else {
-            return Ok(Vec::new());
-        };
-        let filter = ExecutionFilter { before: Some(id), ..ExecutionFilter::session(session) };
+        agent: &Arc<Published>,
+    ) -> Result<Box<RunHistory>> {
+        let (run, rules_version) = (&self.live.run, agent.rules_version);
+        let changed = self.live.open_calls().collect();
+        let mut history = Box::new(RunHistory { rules_version, changed, ..RunHistory::default() });
+        let spans_session = agent.rules().sets().any(|own| own.reads_session());
+        let Some(session) = run.session().filter(|_| spans_session) else { return Ok(history) };
+        let filter = ExecutionFilter { before: Some(run.id), ..ExecutionFilter::session(session) };
+        let (project, agent) = (run.project, agent.clone());
         engine.catch_up().await?;
         let mut view = LazyView::of(engine);
         let reading = engine.long_job(move || {
-            let mut calls = Vec::new();
-            for run in view.get()?.execution_runs(project, &filter, u64::MAX)?.iter().rev() {
-                let steps = stored_steps(&mut view, run, |step| sieve.keeps_step(step))?;
-                calls.extend(steps.iter().map(|step| sieve.shown(step.past_call(false))));
+            let rules = agent.rules();
+            let counts = |step: &StepState| {
+                step.started_at.is_some() && remembers(rules, step.call.kind, &step.call.target)
+            };
+            for run in view.get()?.execution_runs(project, &filter, u64::MAX)? {
+                let steps = stored_steps(&mut view, &run, counts)?;
+                for event in steps.iter().flat_map(|step| step.call_event().with_start()) {
+                    history.add(rules, &event, None, Scope::Session);
+                }
             }
-            Ok(calls)
+            Ok(history)
         });
         reading.await
     }
+}
+
+fn remembers(rules: &Rules, kind: CallKind, name: &str) -> bool {
+    rules.sets().any(|rules| rules.remembers(kind, name))
 }

@@ -2,15 +2,14 @@
 
 mod actor;
 mod commands;
-mod committing;
-mod consulting;
+mod commit;
 mod executing;
 mod family;
 mod history;
 mod memory;
-mod priors;
 mod queue;
 mod registry;
+mod rules;
 mod sharing;
 
 pub(super) use actor::RunActor;

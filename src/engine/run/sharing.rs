@@ -74,6 +74,7 @@ impl<'a> Locked<'a> {
         for event in events {
             let owner = match event {
                 RunEvent::SlotTaken(slot) if slot.buckets.is_some() => own_agent,
+                RunEvent::TokenTaken(_) => own_agent,
                 RunEvent::Booked(entry) => entry.0.agent,
                 _ => continue,
             };

@@ -1,8 +1,6 @@
 //! Replaying a run or all of an agent's, and the saved reports.
 
-use std::sync::Arc;
-
-use super::wire::{AgentReplay, AgentReplayView, ReplayView, parse_agent_replay, parse_replay};
+use super::wire::{AgentReplayView, ReplayView, parse_agent_replay, parse_replay};
 use crate::domain::access::{Administer, Read};
 use crate::http::authorized::Authorized;
 use crate::http::listing::{self, array};
@@ -11,26 +9,22 @@ use crate::http::respond::{Answer, List, as_created, encode_onto, ok, written};
 
 pub(super) async fn replay(mut call: Authorized<Administer>) -> Answer {
     let (run, limits, reader) = (call.id("run")?, call.limits(), call.caller.read());
-    let ((agent, patches), once) =
+    let ((tried, agent), once) =
         call.body("replay", move |text| parse_replay(text, limits)).await?;
     let engine = call.engine();
     let own_agent = engine.run(reader, run).await?.run.agent.to_string();
     let config = engine.agent_even_if_deleted(reader, &agent.unwrap_or(own_agent)).await?;
-    let replay = engine.replay(call.caller, run, config, patches, once).await?;
+    let replay = engine.replay(call.caller, run, tried.applied_to(config), once).await?;
     as_created(call.render(move || written(&ReplayView::from(&*replay))).await)
 }
 
 pub(super) async fn replay_agent(mut call: Authorized<Administer>) -> Answer {
     let limits = call.limits();
-    let (AgentReplay { patches, replace, settings, span }, _) =
+    let ((tried, span), _) =
         call.body("replay", move |text| parse_agent_replay(text, limits)).await?;
-    let mut config = call.engine().agent_even_if_deleted(call.caller.read(), &call.name()).await?;
-    if replace {
-        config.tools = Arc::default();
-    }
-    config.agent.settings = settings.applied_to(config.agent.settings);
+    let config = call.engine().agent_even_if_deleted(call.caller.read(), &call.name()).await?;
     let agent = config.agent.id;
-    let report = call.engine().replay_agent(call.caller, config, patches, span).await?;
+    let report = call.engine().replay_agent(call.caller, tried.applied_to(config), span).await?;
     ok(AgentReplayView::new(agent, &report))
 }
 

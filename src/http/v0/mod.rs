@@ -4,9 +4,9 @@ mod admin;
 mod approvals;
 mod driving;
 mod executions;
+mod policy_test;
 mod signature;
 mod signed;
-mod trial;
 mod wire;
 
 use actix_web::HttpResponse;
@@ -156,9 +156,9 @@ fn agent_routes(routes: &mut Routes) {
     });
     routes.post(
         "/v0/policies/{agent}/test",
-        trial::test_policy,
+        policy_test::test_policy,
         "Try a bundle on cases or past steps",
-        |op| op.takes(&trial::REQUEST).gives::<trial::Report>(200),
+        |op| op.takes(&policy_test::REQUEST).gives::<policy_test::Report>(200),
     );
 }
 

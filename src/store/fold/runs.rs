@@ -10,7 +10,7 @@ use crate::domain::id::{AgentId, Id, RunId};
 use crate::domain::zone::Zone;
 
 use crate::domain::run::{Checkpoint, Labels, Run, RunEvent};
-use crate::domain::throttle::TokenBucket;
+use crate::domain::token_bucket::TokenBucket;
 use crate::domain::tool::Period;
 use crate::store::DueApproval;
 use crate::store::index::{BLOCK, Tag};

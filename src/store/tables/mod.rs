@@ -32,8 +32,8 @@ use crate::domain::record::{Fingerprint, Receipt};
 use crate::domain::replay::Replay;
 use crate::domain::run::{Checkpoint, Hold, Labels, Permit, Run};
 use crate::domain::spending::{Balance, Subject};
-use crate::domain::throttle::TokenBucket;
 use crate::domain::time::Timestamp;
+use crate::domain::token_bucket::TokenBucket;
 use crate::domain::tool::Tool;
 
 pub(super) struct Table<Row> {

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use checkrein::domain::agent::{Edit, Endpoint, Secret};
 use checkrein::domain::approval::ApprovalStatus;
-use checkrein::domain::bundle::CallKind;
 use checkrein::domain::execution::{
     Attempted, Conclusion, NewExecution, StepStatus, Submission, Submitted,
 };
+use checkrein::domain::guard::CallKind;
 use checkrein::domain::id::RunId;
 use checkrein::domain::run::{Choice, LabelledRun, NewRun, Review, Status};
 use checkrein::domain::step::{Decision, Report, StepKind};

@@ -26,7 +26,7 @@ use checkrein::domain::zone::Zone;
 use checkrein::engine::{ApprovalFilter, Options, RunFilter, SavedAgent, Window};
 use wal::fake::FakeDisk;
 
-use crate::world::{DAY, Files, HOUR, World, call, disk_of, files, key, tools};
+use crate::world::{DAY, Files, HOUR, World, call, disk_of, files, key, tools, unedited};
 
 const AGENTS: [&str; 2] = ["in the store", "in the log"];
 const OUTPUT: &str = r#"{"z": 12345678901234567890123, "a": "é"}"#;
@@ -146,7 +146,7 @@ fn tell(world: &World, agent: &str) {
     let ran = Report { kind: StepKind::ToolCall, approval: Some(approved), ..Report::default() };
     world.wait(engine.log_step(world.may(), run, ran, None)).unwrap();
     world.wait(engine.save_checkpoint(world.may(), run, json("[1, 2]"), Some(3), None)).unwrap();
-    world.wait(engine.replay(world.may(), run, config.clone(), Vec::new(), None)).unwrap();
+    world.wait(engine.replay(world.may(), run, unedited(config.clone()), None)).unwrap();
     let due = std::iter::from_fn(|| engine.take_due_delivery());
     let own: Vec<_> = due
         .filter(|delivery| delivery.topic.approval().is_some_and(|of| of.agent == config.agent.id))

@@ -166,7 +166,7 @@ pub fn item(
     let call = Call::new(dice, run.0, tool, ticket, key);
     let modelled = call.clone();
     let effect = Rc::new(move |state: &mut State, now| modelled.effect(state, now));
-    Item { run: run.1, key, effect, item: BatchItem::Guard(call.sent()), call: Some(call) }
+    Item { run: run.1, key, effect, item: BatchItem::Guard(call.sent().into()), call: Some(call) }
 }
 
 fn race_for_a_slot(dice: &mut Dice) -> Option<Request> {

@@ -3,10 +3,10 @@
 //! An execution's ticket decides its steps. Tickets are multiples of 100; a step's is its
 //! execution's plus 1 to 4, and a subagent's is its parent's plus ten times that.
 
-use checkrein::domain::bundle::CallKind;
 use checkrein::domain::execution::{
     Attempted, Conclusion, ExecutionStatus, NewExecution, Origin, StepId, Submission, Submitted,
 };
+use checkrein::domain::guard::CallKind;
 use checkrein::domain::json::Json;
 use checkrein::engine::{Claim, Result, Signer, Viewer};
 use fastrand::Rng;

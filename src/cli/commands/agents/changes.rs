@@ -24,6 +24,7 @@ pub fn of_agent<'a>(current: Option<Raw<'a>>, wanted: Raw<'a>, config: Raw) -> V
         // A file can turn it on, but not off.
         "kill_switch" => !config.get(name).is_true(),
         "has_webhook_secret" => config.get("webhook_secret").present().is_none(),
+        "bundle" => config.get(name).present().is_none(),
         // A key that is not an admin's can compare only this much.
         "approval_webhook_url" => {
             current.is_some_and(|agent| agent.get(name).is(&redacted_url(&config.get(name).text())))

@@ -50,6 +50,7 @@ pub fn agents(path: &Path, documents: &[Json]) -> Result<Vec<Wanted>, Failure> {
 /// Reads an agent with the server's own code, so that a dry run means what a real one does.
 fn preview(config: Raw) -> Result<Wanted, Failure> {
     let (name, edit) = parse_new_agent(config.source(), Limits::NONE)?;
+    edit.check_documents()?;
     let now = Timestamp::default();
     let blank = AgentConfig::unsaved(Id::none(), Id::none(), Id::none(), now);
     let agent = blank

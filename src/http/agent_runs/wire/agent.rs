@@ -27,6 +27,8 @@ use crate::http::{ApiError, Limits};
 pub const TIMEZONE: Unnamed = optional(|| kind::described(kind::text(), "An IANA zone."));
 pub const UNKNOWN_TOOLS: Unnamed = optional(|| kind::one_of(&ACTIONS, action_name));
 pub const MAX_REPEATS: Unnamed = optional(kind::positive_count);
+pub const BUNDLE: Unnamed =
+    optional(|| kind::described(kind::text(), "A policy bundle, as YAML text. `\"\"` is none."));
 
 fields! {
     pub const AGENT: AgentFields = {
@@ -44,6 +46,7 @@ fields! {
         timezone: TIMEZONE,
         unknown_tools: UNKNOWN_TOOLS,
         max_repeats: MAX_REPEATS,
+        bundle: BUNDLE,
         budgets: optional(budgets_schema),
         shadow_tools: optional(patches_schema),
         tools: optional(|| {
@@ -78,7 +81,7 @@ pub fn parse_new_agent(text: &str, limits: Limits) -> Result<(String, Edit), Api
 }
 
 fn read_edit(given: AgentFields<Field>, limits: Limits) -> Result<Edit, ApiError> {
-    let AgentFields { timezone, unknown_tools, max_repeats, .. } = given;
+    let AgentFields { timezone, unknown_tools, max_repeats, bundle, .. } = given;
     Ok(Edit {
         name: given.name.change(|name| name.required(Field::name).map(Some))?.flatten(),
         description: given.description.change(Field::text)?,
@@ -99,7 +102,10 @@ fn read_edit(given: AgentFields<Field>, limits: Limits) -> Result<Edit, ApiError
             .map(Option::unwrap_or_default),
         if_version: given.if_version.count()?,
         copied_from: given.version.count()?,
-        ..read_guard_settings(GuardSettings { timezone, unknown_tools, max_repeats })?
+        ..read_guard_settings(
+            GuardSettings { timezone, unknown_tools, max_repeats, bundle },
+            limits,
+        )?
     })
 }
 
@@ -108,18 +114,32 @@ pub struct GuardSettings<'a> {
     pub timezone: Field<'a>,
     pub unknown_tools: Field<'a>,
     pub max_repeats: Field<'a>,
+    pub bundle: Field<'a>,
 }
 
 pub fn read_guard_settings(
-    GuardSettings { timezone, unknown_tools, max_repeats }: GuardSettings,
+    GuardSettings { timezone, unknown_tools, max_repeats, bundle }: GuardSettings,
+    limits: Limits,
 ) -> Result<Edit, ApiError> {
     let action = |field: Field| Ok(field.one_of(&ACTIONS, action_name)?.flatten());
     Ok(Edit {
         timezone: timezone.change(read_timezone)?,
         unknown_tools: unknown_tools.change(action)?,
         max_repeats: max_repeats.change(read_repeats)?,
+        bundle: bundle.change(|bundle| read_bundle(bundle, limits))?,
         ..Edit::default()
     })
+}
+
+/// `""` is no bundle.
+pub fn read_bundle(field: Field, limits: Limits) -> Result<Option<Arc<str>>, ApiError> {
+    let Some(bundle) = field.text()?.filter(|bundle| !bundle.is_empty()) else { return Ok(None) };
+    if bundle.len() > limits.schema_bytes {
+        return Err(
+            field.invalid(format_args!("is over the limit of {} bytes", limits.schema_bytes))
+        );
+    }
+    Ok(Some(bundle.into()))
 }
 
 fn read_shadow(field: Field, limits: Limits) -> Result<Option<Arc<Shadow>>, ApiError> {
@@ -150,6 +170,7 @@ pub struct AgentView<'a> {
     max_repeats: Option<u64>,
     tools: Vec<ToolView<'a>>,
     shadow_tools: Option<&'a Json>,
+    bundle: Option<&'a str>,
     version: u64,
     created_at: Timestamp,
     updated_at: Timestamp,
@@ -177,6 +198,7 @@ impl<'a> From<&'a AgentConfig> for AgentView<'a> {
             budgets: settings.budgets.iter().map(SharedBudgetView::from).collect(),
             max_repeats: settings.max_repeats,
             shadow_tools: settings.shadow.as_ref().map(|shadow| &shadow.written),
+            bundle: settings.bundle.as_deref(),
             version: agent.version,
             created_at: agent.created_at,
             updated_at: agent.updated_at,

@@ -1,13 +1,13 @@
-//! A proposed tool call, and the verdict on it.
+//! A proposed tool call, and the decision on it.
 
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::run::StandingView;
-use crate::domain::guard::{Cause, Objection, ToolCall, ValidationError};
+use crate::domain::guard::{Cause, ToolCall, ValidationError, Violation};
 use crate::domain::id::ApprovalId;
 use crate::domain::json::{Json, JsonStr};
-use crate::domain::run::Verdict;
+use crate::domain::run::{GuardRequest, Verdict};
 use crate::domain::step::Decision;
 use crate::http::ApiError;
 use crate::http::fields::{Field, fields};
@@ -18,13 +18,19 @@ fields! {
         tool_name: required(kind::name),
         args: optional(kind::json),
         context: optional(kind::json),
+        turn: optional(|| {
+            let meaning = "Any name for the model's turn. A call that repeats one from another \
+                turn, whose approval is still open, gets that approval.";
+            kind::described(kind::name(), meaning)
+        }),
     };
 }
 
-pub fn parse_guard(body: JsonStr) -> Result<ToolCall, ApiError> {
-    let GuardFields { tool_name, args, context } = GUARD.split(body)?;
+pub fn parse_guard(body: JsonStr) -> Result<GuardRequest, ApiError> {
+    let GuardFields { tool_name, args, context, turn } = GUARD.split(body)?;
     let tool_name = tool_name.required(Field::name)?;
-    Ok(ToolCall { tool_name, args: args.json()?, context: context.json()? })
+    let call = ToolCall { tool_name, args: args.json()?, context: context.json()? };
+    Ok(GuardRequest { call, turn: turn.name()? })
 }
 
 #[derive(Serialize, ToSchema)]
@@ -47,8 +53,9 @@ pub struct VerdictView<'a> {
 struct StopView<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     approval_id: Option<ApprovalId>,
+    rule: &'a str,
     #[serde(flatten)]
-    objection: ObjectionView<'a>,
+    violation: ViolationView<'a>,
     retry_guidance: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     safe_result: Option<&'a Json>,
@@ -59,7 +66,8 @@ impl<'a> From<&'a Verdict> for VerdictView<'a> {
     fn from(verdict: &'a Verdict) -> Self {
         let stop = verdict.stop.as_deref().map(|stop| StopView {
             approval_id: stop.approval,
-            objection: (&stop.objection).into(),
+            rule: stop.objection.cause.name(),
+            violation: (&stop.objection).into(),
             retry_guidance: &stop.objection.guidance,
             safe_result: stop.safe_result.as_ref(),
             step_index: stop.step_index,
@@ -77,7 +85,7 @@ impl<'a> From<&'a Verdict> for VerdictView<'a> {
 }
 
 #[derive(Default, Serialize, ToSchema)]
-pub(super) struct ObjectionView<'a> {
+pub(super) struct ViolationView<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub validation_errors: Option<Vec<ErrorView<'a>>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -86,9 +94,9 @@ pub(super) struct ObjectionView<'a> {
     policy_reason: Option<&'a str>,
 }
 
-impl<'a> From<&'a Objection> for ObjectionView<'a> {
-    fn from(objection: &'a Objection) -> Self {
-        match &objection.cause {
+impl<'a> From<&'a Violation> for ViolationView<'a> {
+    fn from(violation: &'a Violation) -> Self {
+        match &violation.cause {
             Cause::InvalidArgs(errors) => {
                 let validation_errors = Some(errors.iter().map(ErrorView::from).collect());
                 Self { validation_errors, ..Self::default() }
@@ -96,7 +104,7 @@ impl<'a> From<&'a Objection> for ObjectionView<'a> {
             rule => Self {
                 validation_errors: None,
                 policy_rule: Some(rule.name()),
-                policy_reason: Some(&objection.reason),
+                policy_reason: Some(&violation.reason),
             },
         }
     }

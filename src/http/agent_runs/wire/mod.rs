@@ -13,7 +13,7 @@ mod step;
 mod tool;
 
 pub(super) use agent::{AGENT, VersionView};
-pub use agent::{AgentView, parse_edit, parse_new_agent};
+pub use agent::{AgentView, parse_edit, parse_new_agent, read_bundle};
 
 pub(super) use approval::{APPROVE, ApprovalView, DENY, parse_approve, parse_deny};
 pub(super) use budget::{
@@ -24,8 +24,7 @@ pub(super) use events::{DeliveryView, connected_message, stream_message};
 pub use guard::parse_guard;
 pub(super) use guard::{GUARD, VerdictView};
 pub(super) use replay::{
-    AGENT_REPLAY, AgentReplay, AgentReplayView, REPLAY, ReplayView, parse_agent_replay,
-    parse_replay,
+    AGENT_REPLAY, AgentReplayView, REPLAY, ReplayView, parse_agent_replay, parse_replay,
 };
 pub(super) use resume::{CHECKPOINT, CheckpointView, ResumeView, SavedView, parse_checkpoint};
 pub(super) use run::{

@@ -1,30 +1,40 @@
 //! A replay's request and report.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::agent::{GuardSettings, MAX_REPEATS, TIMEZONE, UNKNOWN_TOOLS, read_guard_settings};
+use super::agent::{
+    BUNDLE, GuardSettings, MAX_REPEATS, TIMEZONE, UNKNOWN_TOOLS, read_bundle, read_guard_settings,
+};
 use super::tool::{patches_schema, read_patches};
-use crate::domain::agent::Edit;
+use crate::domain::agent::{AgentConfig, Edit};
 use crate::domain::id::{AgentId, ReplayId, RunId};
 use crate::domain::json::string_lossy;
-use crate::domain::replay::{Replay, ReplayReport};
+use crate::domain::replay::{Against, Replay, ReplayReport};
 use crate::domain::time::Timestamp;
 use crate::domain::tool_patch::ToolPatch;
+use crate::engine::ReplayPlan;
 use crate::http::fields::{Field, fields};
-use crate::http::openapi::{kind, optional};
+use crate::http::openapi::{Unnamed, kind, optional};
 use crate::http::query::{A_TIME, read_time};
 use crate::http::{ApiError, Limits};
+
+const AGAINST: Unnamed = optional(|| kind::one_of(&Against::ALL, Against::name));
 
 fields! {
     pub const REPLAY: ReplayFields = {
         agent_id: optional(kind::agent),
         tools: optional(patches_schema),
+        bundle: BUNDLE,
+        against: AGAINST,
     };
     pub const AGENT_REPLAY: AgentReplayFields = {
         tools: optional(patches_schema),
+        bundle: BUNDLE,
+        against: AGAINST,
         replace: optional(|| {
             kind::described(kind::flag(), "Whether `tools` is the whole new list.")
         }),
@@ -36,32 +46,56 @@ fields! {
     };
 }
 
-/// The agent to start from, if not the run's own, and the patches to its tools.
-pub fn parse_replay(
-    text: &str,
-    limits: Limits,
-) -> Result<(Option<String>, Vec<ToolPatch>), ApiError> {
-    let ReplayFields { agent_id, tools } = REPLAY.read(text)?;
-    Ok((agent_id.text()?, read_patches(tools, limits)?.unwrap_or_default()))
-}
-
-pub struct AgentReplay {
+/// The change that a replay tries.
+pub struct Tried {
     pub patches: Vec<ToolPatch>,
+    /// Whether `patches` is the whole new list of tools.
     pub replace: bool,
     pub settings: Edit,
-    pub span: Range<Timestamp>,
+    pub against: Against,
 }
 
-pub fn parse_agent_replay(text: &str, limits: Limits) -> Result<AgentReplay, ApiError> {
+impl Tried {
+    pub fn applied_to(self, mut config: AgentConfig) -> ReplayPlan {
+        if self.replace {
+            config.tools = Arc::default();
+        }
+        config.agent.settings = self.settings.applied_to(config.agent.settings);
+        ReplayPlan { config, patches: self.patches, against: self.against }
+    }
+}
+
+/// With the agent to start from, if that is not the run's own.
+pub fn parse_replay(text: &str, limits: Limits) -> Result<(Tried, Option<String>), ApiError> {
+    let ReplayFields { agent_id, tools, bundle, against } = REPLAY.read(text)?;
+    let bundle = bundle.change(|bundle| read_bundle(bundle, limits))?;
+    let tried = Tried {
+        patches: read_patches(tools, limits)?.unwrap_or_default(),
+        replace: false,
+        settings: Edit { bundle, ..Edit::default() },
+        against: against.one_of(&Against::ALL, Against::name)?.unwrap_or(Against::Record),
+    };
+    Ok((tried, agent_id.text()?))
+}
+
+/// With the span in which the runs started.
+pub fn parse_agent_replay(
+    text: &str,
+    limits: Limits,
+) -> Result<(Tried, Range<Timestamp>), ApiError> {
     let given = AGENT_REPLAY.read(text)?;
-    let AgentReplayFields { timezone, unknown_tools, max_repeats, .. } = given;
+    let AgentReplayFields { timezone, unknown_tools, max_repeats, bundle, .. } = given;
+    let settings = GuardSettings { timezone, unknown_tools, max_repeats, bundle };
+    let (settings, patches) =
+        (read_guard_settings(settings, limits)?, read_patches(given.tools, limits)?);
+    let replace = given.replace.flag()?.unwrap_or_default();
+    // With no edit, the rules in force could only be compared with themselves.
+    let is_edit = patches.is_some() || replace || settings != Edit::default();
+    let usual = if is_edit { Against::Rules } else { Against::Record };
+    let against = given.against.one_of(&Against::ALL, Against::name)?.unwrap_or(usual);
     let time = |field: Field| field.expect(A_TIME, |text| read_time(&string_lossy(text)?));
-    Ok(AgentReplay {
-        patches: read_patches(given.tools, limits)?.unwrap_or_default(),
-        replace: given.replace.flag()?.unwrap_or_default(),
-        settings: read_guard_settings(GuardSettings { timezone, unknown_tools, max_repeats })?,
-        span: time(given.since)?.unwrap_or_default()..time(given.until)?.unwrap_or(Timestamp::MAX),
-    })
+    let span = time(given.since)?.unwrap_or_default()..time(given.until)?.unwrap_or(Timestamp::MAX);
+    Ok((Tried { patches: patches.unwrap_or_default(), replace, settings, against }, span))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -90,6 +124,7 @@ pub struct ReplayView<'a> {
 struct ReportView<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     runs: Option<u64>,
+    against: &'static str,
     total_steps: u64,
     tool_calls_evaluated: u64,
     unchanged: u64,
@@ -98,7 +133,16 @@ struct ReportView<'a> {
     escalation_changes: u64,
     validation_now_failing: u64,
     skipped: u64,
+    not_judged: Vec<NotJudged>,
     changes: Vec<ChangeView<'a>>,
+}
+
+/// Calls that were skipped for one reason.
+#[derive(Serialize, ToSchema)]
+struct NotJudged {
+    reason: &'static str,
+    message: &'static str,
+    count: u64,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -130,8 +174,13 @@ impl<'a> ReportView<'a> {
             after: change.after.name(),
             reason: &change.reason,
         });
+        let not_judged = report.not_judged.iter().map(|&(why, count)| {
+            let (reason, message) = why.words();
+            NotJudged { reason, message, count }
+        });
         Self {
             runs: of_many_runs.then_some(report.runs),
+            against: report.against.name(),
             total_steps: report.total_steps,
             tool_calls_evaluated: report.evaluated(),
             unchanged: report.unchanged,
@@ -140,6 +189,7 @@ impl<'a> ReportView<'a> {
             escalation_changes: report.escalation_changes,
             validation_now_failing: report.validation_now_failing,
             skipped: report.skipped,
+            not_judged: not_judged.collect(),
             changes: changes.collect(),
         }
     }

@@ -4,7 +4,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::Measure;
-use super::guard::{ErrorView, ObjectionView};
+use super::guard::{ErrorView, ViolationView};
 use super::run::StandingView;
 use crate::domain;
 use crate::domain::id::{ApprovalId, ReservationId};
@@ -145,14 +145,14 @@ enum Errors<'a> {
 
 impl<'a> StepView<'a> {
     pub fn new(index: u64, step: &'a Step) -> Self {
-        let (report, ruling) = (&step.report, step.ruling());
-        let objection =
-            ruling.map(|ruling| ObjectionView::from(&ruling.objection)).unwrap_or_default();
+        let (report, record) = (&step.report, step.guard_record());
+        let violation =
+            record.map(|record| ViolationView::from(&record.violation)).unwrap_or_default();
         let own_errors = report.validation_errors.as_ref().map(Errors::Client);
         Self {
             index,
             r#type: report.kind.name(),
-            source: if ruling.is_some() || step.source == Source::Shadow {
+            source: if record.is_some() || step.source == Source::Shadow {
                 "guard"
             } else {
                 "client"
@@ -162,12 +162,12 @@ impl<'a> StepView<'a> {
             output: report.output.as_ref(),
             error: report.error.as_ref(),
             context: report.context.as_ref(),
-            validation_errors: objection.validation_errors.map(Errors::Guard).or(own_errors),
+            validation_errors: violation.validation_errors.map(Errors::Guard).or(own_errors),
             retry_log: report.retry_log.as_ref(),
-            policy_decision: ruling.map(|ruling| Decision::from(Some(ruling.action)).name()),
-            policy_rule: objection.policy_rule,
-            policy_reason: ruling.map(|ruling| ruling.objection.reason.as_str()),
-            agent_version: ruling.map(|ruling| ruling.agent_version),
+            policy_decision: record.map(|record| Decision::from(Some(record.action)).name()),
+            policy_rule: violation.policy_rule,
+            policy_reason: record.map(|record| record.violation.reason.as_str()),
+            agent_version: record.map(|record| record.agent_version),
             approval_id: report.approval,
             billing: report.billing.as_deref().map(|billing| BillingView {
                 model: billing.model.as_deref(),

@@ -9,9 +9,7 @@ const GUARD_SETTINGS = ['unknown_tools', 'max_repeats', 'timezone'];
 const DECISIONS = {
   allow: ['good', 'Allow'],
   block: ['bad', 'Block'],
-  deny: ['bad', 'Deny'],
   escalate: ['warn', 'Escalate'],
-  require_approval: ['warn', 'Ask'],
 };
 
 function element(tag, className, ...children) {
@@ -121,7 +119,7 @@ async function replay(form, ...fields) {
       [report.newly_allowed, 'newly allowed'],
       [report.escalation_changes, 'escalated differently'],
       [report.validation_now_failing, 'now failing the schema'],
-      [report.skipped, 'could not be judged again'],
+      ...report.not_judged.map(({ count, message }) => [count, `not judged: ${message}`]),
     ],
     changes: report.changes.map((change) => ({
       ...change,
@@ -136,39 +134,10 @@ function fieldOf(form, name) {
   return form.elements[name];
 }
 
-const bundleOf = (form) => fieldOf(form, 'bundle').value;
-const shadowOf = (form) => jsonOf(fieldOf(form, 'shadow_tools'));
-
-async function saveBundle(form) {
-  await call(`POST /v0/policies/${form.dataset.agent}`, JSON.stringify({ bundle: bundleOf(form) }));
-  leaveFor(form.dataset.then, 'Saved.');
-}
-
-async function replayBundle(form) {
-  const executions = form.dataset.executions.split(' ').filter(Boolean);
-  const bundle = bundleOf(form).trim() ? bundleOf(form) : 'default_action: allow';
-  const test = (what) =>
-    call(`POST /v0/policies/${form.dataset.agent}/test`, JSON.stringify({ bundle, ...what }));
-  if (executions.length === 0) throw new Error('This agent has no durable executions to replay.');
-  const steps = [];
-  for (const id of executions) {
-    const { results } = await (await test({ execution_id: id })).json();
-    steps.push(...results.filter((step) => step.expect).map((step) => ({ ...step, id })));
-  }
-  const changed = steps.filter((step) => step.decision !== step.expect);
-  showReport({
-    changed: changed.length,
-    judged: steps.length,
-    scope: counted(executions.length, 'execution'),
-    notes: [],
-    changes: changed.slice(0, 100).map((step) => ({
-      href: `/ui/runs/${step.id}`,
-      tool: step.target,
-      before: step.expect,
-      after: step.decision,
-      reason: step.reason ?? `rule ${step.rule_id}`,
-    })),
-  });
+/** An empty field is no bundle. */
+function bundleOf(form) {
+  const { value } = fieldOf(form, 'bundle');
+  return ['bundle', JSON.stringify(value.trim() && value)];
 }
 
 const ACTIONS = {
@@ -187,7 +156,10 @@ const ACTIONS = {
     save: (form, agent) => save(form, agent, ...valuesOf(form)),
     replay: (form) => replay(form, ...editedGuardSettings(form)),
   },
-  bundle: { save: saveBundle, replay: replayBundle },
+  bundle: {
+    save: (form, agent) => save(form, agent, bundleOf(form)),
+    replay: (form) => replay(form, bundleOf(form)),
+  },
 };
 
 export async function edit(form, button) {

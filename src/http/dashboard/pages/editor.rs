@@ -5,7 +5,6 @@ use maud::{Markup, html};
 use super::agent::{AgentPage, may_edit, path, shadowed_tools};
 use crate::domain::Error;
 use crate::domain::agent::Agent;
-use crate::engine::ExecutionFilter;
 use crate::http::dashboard::parts::forms::{Field, problem};
 use crate::http::dashboard::parts::json::{elements, field, string_field};
 use crate::http::dashboard::parts::text::text;
@@ -14,7 +13,6 @@ use crate::http::dashboard::visit::{Shown, Visit};
 
 const NEW_TOOL: &str =
     r#"{"args_schema": {"type": "object"}, "on_violation": "block", "policy": {}}"#;
-const EXECUTIONS_REPLAYED: u64 = 20;
 
 /// What "Add a rule" puts in the policy, to be edited from there.
 const EXAMPLES: [(&str, &str, &str); 10] = [
@@ -107,7 +105,7 @@ pub async fn tool(visit: Visit) -> Shown {
                         }))
                     }
                 }
-                @if is_editable { (replay_panel(true)) }
+                @if is_editable { (replay_panel()) }
             }
         }
     })
@@ -119,42 +117,32 @@ pub async fn shadow(visit: Visit) -> Shown {
             would decide otherwise is marked in its run. A tool's \"Try in shadow\" writes them.";
         let json = field(json, "shadow_tools").or(Some("[]"));
         let patches = Field { name: "shadow_tools", label: "Shadow tools", hint, json };
-        single_field(visit, agent, "shadow", None, patches.code())
+        single_field(visit, agent, "shadow", patches.code())
     })
 }
 
 pub async fn bundle(visit: Visit) -> Shown {
     let page = AgentPage::read(&visit).await?;
-    let filter = ExecutionFilter { agent: Some(page.0.agent.id), ..ExecutionFilter::default() };
-    let (latest, _) = visit.engine.executions(visit.caller, filter, EXECUTIONS_REPLAYED).await?;
-    let latest = latest.gather(|labelled| labelled.run.id.to_string()).await?.items;
     page.show("Policy bundle", move |visit, agent, _| {
         let json = serde_json::Value::from(agent.settings.bundle.as_deref().unwrap_or_default())
             .to_string();
         let hint = "YAML. The first rule that matches decides, and tools' own rules apply too. \
             Empty means no bundle.";
         let bundle = Field { name: "bundle", label: "Policy bundle", hint, json: Some(&json) };
-        single_field(visit, agent, "bundle", Some(latest.join(" ")), bundle.document())
+        single_field(visit, agent, "bundle", bundle.document())
     })
 }
 
-/// It is replayed against `executions` if they are given, and otherwise against runs.
-fn single_field(
-    visit: &Visit,
-    agent: &Agent,
-    editor: &str,
-    executions: Option<String>,
-    field: Markup,
-) -> Markup {
+fn single_field(visit: &Visit, agent: &Agent, editor: &str, field: Markup) -> Markup {
     let is_editable = may_edit(visit, agent);
     html! {
         .pair.editor id="editor" data-keep {
             form.card.padded data-editor=(editor) data-agent=(agent.id.to_string())
-                data-executions=[&executions] data-then=(visit.path) {
+                data-then=(visit.path) {
                 fieldset disabled[!is_editable] { (field) }
                 @if is_editable { (buttons(html! {})) }
             }
-            @if is_editable { (replay_panel(executions.is_none())) }
+            @if is_editable { (replay_panel()) }
         }
     }
 }
@@ -173,23 +161,16 @@ pub(super) fn buttons(others: Markup) -> Markup {
     }
 }
 
-pub(super) fn replay_panel(of_runs: bool) -> Markup {
-    let traffic = match of_runs {
-        true => "this agent's recorded calls".into(),
-        false => format!("the last {EXECUTIONS_REPLAYED} durable executions"),
-    };
+pub(super) fn replay_panel() -> Markup {
     let period = html! {
-        @if of_runs {
-            select id="replay-days" aria-label="Calls to replay" {
-                option value="" { "All calls" }
-                option value="1" { "Last 24 hours" }
-                @for days in [7, 30] { option value=(days) { "Last " (days) " days" } }
-            }
+        select id="replay-days" aria-label="Calls to replay" {
+            option value="" { "All calls" }
+            option value="1" { "Last 24 hours" }
+            @for days in [7, 30] { option value=(days) { "Last " (days) " days" } }
         }
     };
-    let explanation = format!(
-        "Replay judges {traffic} by your edit, and lists those that would change. It saves nothing."
-    );
+    let explanation = "Replay judges this agent's recorded calls by your edit, and lists those \
+        that it would change. It saves nothing.";
     card(
         "Replay",
         period,

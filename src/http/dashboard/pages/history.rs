@@ -20,7 +20,7 @@ use crate::http::dashboard::visit::{Shown, Visit};
 const VERSIONS_PER_PAGE: u64 = 10;
 const CHANGES_SHOWN: usize = 30;
 /// These say nothing that a version's heading does not.
-const UNTOLD: [&str; 4] = ["id", "version", "created_at", "updated_at"];
+const UNTOLD: [&str; 5] = ["bundle", "id", "version", "created_at", "updated_at"];
 /// Below this, a value is shown whole.
 const DEEPEST_PATH: usize = 8;
 

@@ -74,7 +74,7 @@ pub async fn show(visit: Visit) -> Shown {
                     }
                     @if is_editable { (buttons(html! {})) }
                 }
-                @if is_editable { (replay_panel(true)) }
+                @if is_editable { (replay_panel()) }
             }
         }
     })

@@ -50,7 +50,7 @@ impl Steps {
             weight += more.iter().map(|step| step.weight()).sum::<usize>();
             steps.extend(more);
         }
-        let gates = steps.iter().filter(|step| step.ruling().is_some());
+        let gates = steps.iter().filter(|step| step.guard_record().is_some());
         let gates = gates.filter_map(|step| step.report.approval).collect();
         let approvals = visit.engine.approval_statuses(visit.caller, gates).await?;
         Ok(Self {
@@ -115,8 +115,8 @@ impl Steps {
                         None => strong { (kind_name(report.kind)) },
                     }
                     @if report.kind == StepKind::Outcome { (toned("plain", "Result")) }
-                    @if let Some(ruling) = step.ruling() {
-                        @let is_block = ruling.action == Action::Block;
+                    @if let Some(record) = step.guard_record() {
+                        @let is_block = record.action == Action::Block;
                         (toned(tone, if is_block { "Blocked" } else { "Escalated" }))
                         @if let Some((id, status)) = status {
                             a href=(approval_path(id)) { (badge(status.name())) }
@@ -128,8 +128,8 @@ impl Steps {
                     @if report.error.is_some() { (toned("bad", "Error")) }
                     @if step.late { (toned("warn", "After the stop")) }
                 }
-                @if let Some(ruling) = step.ruling() {
-                    (why(Some(ruling.objection.cause.name()), &ruling.objection.reason))
+                @if let Some(record) = step.guard_record() {
+                    (why(Some(record.violation.cause.name()), &record.violation.reason))
                 }
                 @if let Some(difference) = shadow {
                     @let said = |name| string_field(difference, name);
@@ -162,8 +162,8 @@ impl Steps {
             ("Usage", &report.usage().cloned()),
         ];
         html! {
-            @if let Some(ruling) = step.ruling() {
-                @if let Cause::InvalidArgs(errors) = &ruling.objection.cause {
+            @if let Some(record) = step.guard_record() {
+                @if let Cause::InvalidArgs(errors) = &record.violation.cause {
                     (part("What fails the schema", html! {
                         ul.errors {
                             @for error in errors.iter().take(ERRORS_SHOWN) {
@@ -176,7 +176,7 @@ impl Steps {
                     }))
                 }
                 (part("What the model was told", html! {
-                    .prose { (prose(&ruling.objection.guidance, 4000)) }
+                    .prose { (prose(&record.violation.guidance, 4000)) }
                 }))
             }
             @for (title, value) in values {
@@ -186,8 +186,8 @@ impl Steps {
                 span { (kind_name(report.kind)) }
                 (time(step.at, "full"))
                 @if let Some(latency) = latency(step) { span { "Took " (span(latency)) } }
-                @if let Some(ruling) = step.ruling() {
-                    span { "Judged by version " (count(ruling.agent_version)) }
+                @if let Some(record) = step.guard_record() {
+                    span { "Judged by version " (count(record.agent_version)) }
                 }
                 @if let Some(id) = report.approval { a href=(approval_path(id)) { "Approval" } }
                 a href={ "/ui/runs/" (run.to_string()) "/steps/" (index) } { "Link to this step" }
@@ -216,7 +216,7 @@ fn kind_name(kind: StepKind) -> String {
 }
 
 fn look(step: &Step) -> (Icon, &'static str) {
-    match (step.ruling().map(|ruling| ruling.action), step.report.kind) {
+    match (step.guard_record().map(|record| record.action), step.report.kind) {
         (Some(Action::Block), _) => (Icon::Blocked, "bad"),
         (Some(Action::Escalate), _) => (Icon::Pause, "warn"),
         _ if step.report.error.is_some() => (Icon::Alert, "bad"),

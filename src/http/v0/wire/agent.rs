@@ -10,6 +10,7 @@ use utoipa::ToSchema;
 use crate::domain::agent::{Agent, Endpoint, Profile};
 use crate::domain::json::Json;
 use crate::domain::time::Timestamp;
+use crate::http::agent_runs::read_bundle;
 use crate::http::agent_runs::read_schema;
 use crate::http::fields::{Field, fields};
 use crate::http::openapi::{kind, optional, required};
@@ -51,13 +52,8 @@ pub fn parse_registration(text: &str) -> Result<(String, Endpoint), ApiError> {
 /// Only `""` clears the bundle: a request that forgets the field must not open the gates.
 pub fn parse_bundle(text: &str, limits: Limits) -> Result<Option<Arc<str>>, ApiError> {
     let field = BUNDLE.read(text)?.bundle;
-    let bundle = field.required(Field::text)?;
-    if bundle.len() > limits.schema_bytes {
-        return Err(
-            field.invalid(format_args!("is over the limit of {} bytes", limits.schema_bytes))
-        );
-    }
-    Ok((!bundle.is_empty()).then(|| bundle.into()))
+    field.required(Field::text)?;
+    read_bundle(field, limits)
 }
 
 pub fn parse_profile(text: &str, limits: Limits) -> Result<Profile, ApiError> {

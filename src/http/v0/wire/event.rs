@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 use super::execution::{OriginView, ResolutionView};
 use super::step::{cancellation, denial};
 use crate::domain::execution::{
-    Call, DispatchFact, Event, ExecutionStatus, Fact, Lease, Ruled, StepFact, StepId,
+    Call, DecidingRule, DispatchFact, Event, ExecutionStatus, Fact, Lease, StepFact, StepId,
 };
 use crate::domain::id::{ApprovalId, DispatchId, RunId};
 use crate::domain::json::Json;
@@ -169,7 +169,7 @@ fn of_execution<'a>(labelled: &'a LabelledRun, fact: &Fact) -> Typed<'a> {
     (name, Payload::Execution(payload))
 }
 
-fn step_payload<'a>(call: Option<&'a Call>, rule: Option<&'a Ruled>) -> StepPayload<'a> {
+fn step_payload<'a>(call: Option<&'a Call>, rule: Option<&'a DecidingRule>) -> StepPayload<'a> {
     StepPayload {
         step_id: call.map(|call| call.id),
         step_type: call.map_or("", |call| call.kind.name()),

@@ -5,8 +5,8 @@ use serde_json::json;
 use utoipa::ToSchema;
 
 use super::{empty, refuse_unless_empty};
-use crate::domain::bundle::CallKind;
 use crate::domain::execution::{StepDetail, StepId, StepStatus, Submission, Submitted};
+use crate::domain::guard::CallKind;
 use crate::domain::id::{ApprovalId, RunId};
 use crate::domain::json::{Json, Number, string_lossy};
 use crate::domain::time::Timestamp;

@@ -7,27 +7,21 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::request::{Case, Shown, decision_name};
-use crate::domain::bundle::{Bundle, CallKind, Finding, PastCall, Proposal};
 use crate::domain::execution::StepDetail;
-use crate::domain::guard::{Args, Toolbox};
-use crate::domain::json::{Json, shorten};
+use crate::domain::guard::bundle::Effect;
+use crate::domain::guard::history::{CallEvent, History};
+use crate::domain::guard::{CallKind, Proposal, RuleSet, ToolCall, Uncounted};
+use crate::domain::json::shorten;
 use crate::domain::step::Decision;
 use crate::domain::time::Timestamp;
 
 /// Every case may repeat one rule's reason, which can be as long as the bundle.
 const REASON_CHARS: usize = 500;
 
-pub struct Trial {
-    pub bundle: Bundle,
-    /// The agent's, which says what an MCP name stands for.
-    pub toolbox: Toolbox,
-    pub agent: String,
-}
-
 /// A step of a past execution.
 pub struct Recorded {
     step_id: String,
-    call: PastCall,
+    call: CallEvent,
     expect: Option<Decision>,
     was_rule: Option<String>,
     started: bool,
@@ -61,7 +55,7 @@ impl From<&StepDetail> for Recorded {
         let ruled = step.state.ruled.as_ref();
         Self {
             step_id: step.state.call.id.to_string(),
-            call: step.past_call(true),
+            call: step.call_event(),
             expect: ruled.filter(|(_, rule)| rule.is_bundles()).map(|(decision, _)| *decision),
             was_rule: ruled.map(|(_, rule)| rule.id.to_string()),
             started: step.state.started_at.is_some(),
@@ -69,95 +63,86 @@ impl From<&StepDetail> for Recorded {
     }
 }
 
-impl Trial {
-    pub fn on_cases(&self, cases: &[Case], now: Timestamp) -> Report {
-        let run = |Case { shown, kind, history }: &Case| {
-            let dated =
-                |(call, ago): &(PastCall, _)| PastCall { at: now.minus(*ago), ..self.seen(call) };
-            let history = Vec::from_iter(history.iter().map(dated));
-            let agent = shown.agent_id.as_deref().unwrap_or(&self.agent);
-            let finding =
-                self.judge(agent, *kind, &shown.target, shown.args.as_ref(), now, &history);
-            CaseResult::new(Shown { agent_id: Some(agent.into()), ..shown.clone() }, finding)
-        };
-        Report::new(&self.bundle, cases.iter().map(run).collect())
+impl Report {
+    /// `rules` has a bundle.
+    pub fn of_cases(mut rules: RuleSet, cases: &[Case], now: Timestamp) -> Self {
+        let (own_name, mut results) = (rules.agent.clone(), Vec::new());
+        for Case { shown, kind, history: earlier } in cases {
+            let mut history = History::default();
+            for (call, ago) in earlier {
+                remember(&rules, &mut history, CallEvent { at: now.minus(*ago), ..call.clone() });
+            }
+            rules.agent.clone_from(shown.agent_id.as_ref().unwrap_or(&own_name));
+            let shown = Shown { agent_id: Some(rules.agent.clone()), ..shown.clone() };
+            results.push(CaseResult::judge(&rules, shown, *kind, now, &mut history));
+        }
+        Self::new(&rules, results)
     }
 
     /// Each step sees, as its history, the earlier ones that started.
-    pub fn on_recorded(&self, steps: &[Recorded]) -> Report {
-        let mut history = Vec::new();
-        let run = |step: &Recorded| {
-            let PastCall { kind, ref target, ref args, at, .. } = step.call;
-            let finding = self.judge(&self.agent, kind, target, args.as_ref(), at, &history);
-            if step.started
-                && self.bundle.remembers(kind, target, self.toolbox.guarded_as(kind, target))
-            {
-                history.push(self.seen(&step.call));
-            }
+    pub fn of_steps(rules: &RuleSet, steps: impl Iterator<Item = Recorded>) -> Self {
+        let (mut history, mut results) = (History::default(), Vec::new());
+        for Recorded { step_id, call, expect, was_rule, started } in steps {
             let shown = Shown {
-                agent_id: Some(self.agent.clone()),
-                kind: kind.name(),
-                target: target.clone(),
-                args: args.clone(),
-                expect: step.expect.map(decision_name),
-                step_id: Some(step.step_id.clone()),
-                was_rule: step.was_rule.clone(),
+                agent_id: Some(rules.agent.clone()),
+                kind: call.kind.name(),
+                target: call.name.clone(),
+                args: call.args.clone(),
+                expect: expect.map(decision_name),
+                step_id: Some(step_id),
+                was_rule,
                 ..Shown::default()
             };
-            CaseResult::new(shown, finding)
-        };
-        Report::new(&self.bundle, steps.iter().map(run).collect())
+            results.push(CaseResult::judge(rules, shown, call.kind, call.at, &mut history));
+            if started {
+                remember(rules, &mut history, call);
+            }
+        }
+        Self::new(rules, results)
     }
 
-    fn judge(
-        &self,
-        agent: &str,
-        kind: CallKind,
-        target: &str,
-        args: Option<&Json>,
-        now: Timestamp,
-        history: &[PastCall],
-    ) -> Finding {
-        let (guarded_as, args) = (self.toolbox.guarded_as(kind, target), as_guarded(kind, args));
-        let proposal = Proposal { agent, kind, target, guarded_as, args: args.as_ref(), now };
-        self.bundle.evaluate(&proposal, history)
-    }
-
-    fn seen(&self, call: &PastCall) -> PastCall {
-        let guarded_as = self.toolbox.guarded_as(call.kind, &call.target).map(String::from);
-        PastCall { guarded_as, args: as_guarded(call.kind, call.args.as_ref()), ..call.clone() }
+    fn new(rules: &RuleSet, results: Vec<CaseResult>) -> Self {
+        let reached: HashSet<_> = results.iter().map(|result| &*result.rule_id).collect();
+        let ids = rules.bundle.iter().flat_map(|bundle| bundle.rule_ids());
+        Self {
+            failed: results.iter().filter(|result| !result.pass).count(),
+            unexercised_rules: ids.filter(|id| !reached.contains(id)).map(String::from).collect(),
+            results,
+        }
     }
 }
 
-/// A tool's arguments may come as a string that holds them.
-fn as_guarded(kind: CallKind, args: Option<&Json>) -> Option<Json> {
-    if kind == CallKind::Llm { args.cloned() } else { Some(Args::new(args).json) }
+fn remember(rules: &RuleSet, history: &mut History, call: CallEvent) {
+    for event in call.with_start() {
+        rules.entries(&event).iter().for_each(|entry| history.add(entry, event.at));
+    }
 }
 
 impl CaseResult {
-    fn new(case: Shown, Finding { action, rule_id, reason, .. }: Finding) -> Self {
+    /// It is the bundle that is being tested, so the result is what its rule says.
+    fn judge(
+        rules: &RuleSet,
+        case: Shown,
+        kind: CallKind,
+        at: Timestamp,
+        history: &mut History,
+    ) -> Self {
+        let (tool_name, args) = (case.target.clone(), case.args.clone());
+        let call = ToolCall { tool_name, args, context: None };
+        let assessment = rules.assess(Proposal::new(&call, kind, at));
+        let effect = assessment.weigh(&call.tool_name, at, &mut Uncounted(history)).effect;
+        let effect = effect.expect("the rules have a bundle");
+        let Effect { action, ref rule_id, ref reason, .. } = *effect;
         let decision = decision_name(action.into());
         let failure = match (case.expect, &case.expect_rule) {
             (Some(wanted), _) if wanted != decision => Some(format!("{decision}, want {wanted}")),
-            (_, Some(wanted)) if **wanted != *rule_id => {
+            (_, Some(wanted)) if **wanted != **rule_id => {
                 Some(format!("rule {rule_id}, want {wanted}"))
             }
             _ => None,
         };
-        let reason = reason.map(|reason| shorten(&reason, REASON_CHARS).into_owned());
-        Self { case, decision, rule_id, reason, pass: failure.is_none(), failure }
-    }
-}
-
-impl Report {
-    fn new(bundle: &Bundle, results: Vec<CaseResult>) -> Self {
-        let reached: HashSet<_> = results.iter().map(|outcome| &*outcome.rule_id).collect();
-        let unexercised = bundle.rule_ids().filter(|id| !reached.contains(id));
-        Self {
-            failed: results.iter().filter(|outcome| !outcome.pass).count(),
-            unexercised_rules: unexercised.map(str::to_owned).collect(),
-            results,
-        }
+        let reason = reason.as_ref().map(|reason| shorten(reason, REASON_CHARS).into_owned());
+        Self { case, decision, rule_id: rule_id.clone(), reason, pass: failure.is_none(), failure }
     }
 }
 
@@ -166,15 +151,19 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::http::v0::trial::request::parse;
+    use crate::domain::agent::Settings;
+    use crate::domain::guard::Toolbox;
+    use crate::domain::zone::Zone;
+    use crate::http::v0::policy_test::request::parse;
 
     const BUNDLE: &str = "rules:
       - {id: once, when: {history: [{target: pay, within: 1m, at_most: 1}]}, then: {decision: allow}}
       - {id: spare, when: {target: other}, then: {decision: deny}}";
 
-    fn trial(bundle: &str) -> Trial {
-        let (bundle, toolbox) = (Bundle::compile(bundle).unwrap(), Toolbox::reopen(Arc::default()));
-        Trial { bundle, toolbox, agent: "picker".into() }
+    fn rules(bundle: &str) -> RuleSet {
+        let settings =
+            Settings { name: "picker".into(), bundle: Some(bundle.into()), ..Settings::default() };
+        RuleSet::compile(&settings, Arc::new(Toolbox::reopen(Arc::default())), Zone::UTC)
     }
 
     fn rendered(report: impl Serialize) -> Value {
@@ -191,8 +180,8 @@ mod tests {
         ]});
         let request = parse(&request.to_string()).unwrap();
         assert_eq!(request.execution_id, None);
-        let trial = trial(&request.bundle.unwrap());
-        let report = rendered(trial.on_cases(&request.cases, Timestamp::MAX));
+        let rules = rules(&request.bundle.unwrap());
+        let report = rendered(Report::of_cases(rules, &request.cases, Timestamp::MAX));
         assert_eq!(
             report["results"][0],
             json!({
@@ -214,20 +203,18 @@ mod tests {
     fn a_recorded_step_sees_only_the_earlier_steps_that_started() {
         let steps = [false, true, true].map(|started| Recorded {
             step_id: "ab".into(),
-            call: PastCall {
-                guarded_as: None,
+            call: CallEvent {
                 kind: CallKind::Tool,
-                target: "pay".into(),
+                name: "pay".into(),
                 args: None,
                 result: None,
                 at: Timestamp::MAX,
-                in_this_execution: true,
             },
             expect: Some(Decision::Allow),
             was_rule: Some("old".into()),
             started,
         });
-        let report = rendered(trial(BUNDLE).on_recorded(&steps));
+        let report = rendered(Report::of_steps(&rules(BUNDLE), steps.into_iter()));
         assert_eq!([0, 1, 2].map(|at| report["results"][at]["pass"] == true), [true, true, false]);
         assert_eq!(report["results"][2]["step_id"], "ab");
         assert_eq!(report["results"][2]["was_rule"], "old");

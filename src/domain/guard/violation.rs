@@ -6,7 +6,7 @@ pub use crate::domain::schema::ValidationError;
 use crate::domain::tool::Action;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Objection {
+pub struct Violation {
     pub action: Action,
     pub cause: Cause,
     /// One sentence for a person.
@@ -15,13 +15,15 @@ pub struct Objection {
     pub guidance: String,
 }
 
-impl Objection {
-    /// Puts this in `prevailing` unless what is there outranks it: a block beats an escalation,
-    /// then invalid arguments beat a rule.
+impl Violation {
+    /// Puts this in `prevailing` unless what is there outranks it. A block beats an escalation.
+    /// Among blocks, invalid arguments come first and the bundle last; among escalations, the
+    /// bundle comes first, since it may name approvers.
     pub fn raise(self, prevailing: &mut Option<Self>) {
-        let rank = |objection: &Self| match objection.cause {
-            Cause::Rule(rule) => (objection.action, Some(rule)),
-            Cause::InvalidArgs(_) | Cause::Bundle(_) => (objection.action, None),
+        let rank = |own: &Self| match own.cause {
+            Cause::InvalidArgs(_) => (own.action, 0, None),
+            Cause::Rule(rule) => (own.action, 1, Some(rule)),
+            Cause::Bundle(_) => (own.action, if own.action == Action::Block { 2 } else { 0 }, None),
         };
         if prevailing.as_ref().is_none_or(|other| rank(&self) < rank(other)) {
             *prevailing = Some(self);
@@ -39,6 +41,11 @@ pub enum Cause {
 }
 
 impl Cause {
+    /// For a rule of which only the name was kept.
+    pub fn named(name: &str) -> Self {
+        Self::Bundle(name.into())
+    }
+
     pub fn name(&self) -> &str {
         match self {
             Self::InvalidArgs(_) => "args_schema",
@@ -48,7 +55,7 @@ impl Cause {
     }
 }
 
-/// Among rules with the same action, the earliest here is the one that a verdict names.
+/// Among rules with the same action, the earliest here is the one that is named.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Rule {
     KillSwitch,

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Compiled, choice, duration, must_be, positive_duration, reach, unsupported};
-use crate::domain::bundle::yaml::{Key, Spanned, fault};
-use crate::domain::bundle::{ApprovalConfig, Finding, Per, Throttle, TokenBudget, source};
+use super::{Compiled, choice, duration, must_be, positive_duration, scope, unsupported};
+use crate::domain::guard::bundle::yaml::{Key, Spanned, fault};
+use crate::domain::guard::bundle::{ApprovalConfig, Effect, RateLimit, TokenBudget, source};
+use crate::domain::guard::history::Scope;
 use crate::domain::json::Number;
 use crate::domain::tool::Action;
 
-pub fn finding(id: &str, rule: &Spanned<source::Rule>) -> Compiled<Finding> {
+pub fn effect(id: &str, hash: &Arc<str>, rule: &Spanned<source::Rule>) -> Compiled<Effect> {
     let then = &rule.value.then;
     refuse(&then.decision, "decision", "judge")?;
     unsupported(&then.judge, "judge")?;
@@ -19,12 +20,13 @@ pub fn finding(id: &str, rule: &Spanned<source::Rule>) -> Compiled<Finding> {
         ("require_approval", Some(Action::Escalate)),
     ];
     let action = choice(&then.decision, "decision", &decisions)?;
-    Ok(Finding {
+    Ok(Effect {
         action: action.ok_or_else(|| fault(rule, "`then.decision` is required"))?,
         rule_id: id.into(),
+        policy_hash: hash.clone(),
         reason: then.reason.as_deref().filter(|reason| !reason.is_empty()).map(Arc::from),
-        approval: then.approval_config.as_ref().map(approval).transpose()?.map(Arc::new),
-        rate_limit: then.rate_limit.0.as_ref().map(throttle).transpose()?,
+        approval: then.approval_config.as_ref().map(approval).transpose()?,
+        rate_limit: then.rate_limit.0.as_ref().map(rate_limit).transpose()?,
         budget: then.budget.0.as_ref().map(budget).transpose()?,
     })
 }
@@ -41,23 +43,23 @@ fn approval(config: &source::Approval) -> Compiled<ApprovalConfig> {
     })
 }
 
-fn throttle(given: &Spanned<source::RateLimit>) -> Compiled<Throttle> {
+fn rate_limit(given: &Spanned<source::RateLimit>) -> Compiled<RateLimit> {
     let limit = &given.value;
     refuse(&limit.per_what, "per_what", "subject")?;
     // The buckets have no store of their own that could fail, so this is only checked.
     choice(&limit.on_limiter_error, "on_limiter_error", &[("allow", ()), ("deny", ())])?;
     let sharers = [
-        ("execution", Per::Execution),
-        ("session", Per::Session),
-        ("agent", Per::Agent),
-        ("global", Per::Global),
+        ("execution", Some(Scope::Run)),
+        ("session", Some(Scope::Session)),
+        ("agent", None),
+        ("global", None),
     ];
     let max_calls = count(&limit.max_calls, "max_calls")?;
     let window = limit.window.read("window", |text| positive_duration(text))?;
     let (max_calls, window) = (max_calls.zip(window))
         .ok_or_else(|| fault(given, "`rate_limit` needs both `max_calls` and `window`"))?;
-    let per = choice(&limit.per_what, "per_what", &sharers)?.unwrap_or(Per::Execution);
-    Ok(Throttle { max_calls, window, per, max_wait: unless_zero(&limit.max_wait, "max_wait")? })
+    let per = choice(&limit.per_what, "per_what", &sharers)?.unwrap_or(Some(Scope::Run));
+    Ok(RateLimit { max_calls, window, per, max_wait: unless_zero(&limit.max_wait, "max_wait")? })
 }
 
 fn budget(given: &Spanned<source::Budget>) -> Compiled<TokenBudget> {
@@ -67,7 +69,7 @@ fn budget(given: &Spanned<source::Budget>) -> Compiled<TokenBudget> {
         max_tokens: count(&budget.max_tokens, "max_tokens")?
             .ok_or_else(|| fault(given, "`budget` needs `max_tokens`"))?,
         on_exceed: choice(&budget.on_exceed, "on_exceed", &actions)?.unwrap_or(Action::Block),
-        scope: reach(&budget.scope)?,
+        scope: scope(&budget.scope)?,
     })
 }
 

@@ -1,52 +1,55 @@
 //! A rule's `when`.
 
 use std::slice;
+use std::sync::Arc;
 
 use super::{
-    Compiled, choice, filled, filled_list, must_be, names, positive_duration, reach, unsupported,
+    Compiled, choice, filled, filled_list, must_be, names, positive_duration, scope, unsupported,
 };
-use crate::domain::bundle::glob::Globs;
-use crate::domain::bundle::history::{Clause, Measure, ONE, amount};
-use crate::domain::bundle::selector::{Link, Predicates, Selector};
-use crate::domain::bundle::yaml::{Key, Spanned, fault};
-use crate::domain::bundle::{CallKind, Finding, Rule, source};
-use crate::domain::condition::Regexes;
-use crate::domain::condition::{Condition, Holds, Path, Test};
-use crate::domain::json::ValueSet;
+use crate::domain::condition::{Condition, Holds, Path, Regexes, Test};
+use crate::domain::guard::CallKind;
+use crate::domain::guard::bundle::glob::Globs;
+use crate::domain::guard::bundle::yaml::{Key, Spanned, fault};
+use crate::domain::guard::bundle::{Effect, Rule, Targets, source};
+use crate::domain::guard::history::{Amount, Clause, Measure};
+use crate::domain::guard::predicates::{Link, Predicates};
+use crate::domain::json::{Number, ValueSet};
+use crate::domain::record::{Fingerprint, fingerprint};
 
 const MAX_PATH_STEPS: usize = 32;
 
-pub fn rule(when: &source::When, finding: Finding, regexes: &mut Regexes) -> Compiled<Rule> {
+pub fn rule(when: &source::When, effect: Effect, regexes: &mut Regexes) -> Compiled<Rule> {
     unsupported(&when.subjects, "subjects")?;
     for predicate in when.arguments.0.iter().flat_map(|given| given.value.values()) {
         let misplaced = |_| Err::<(), _>("belongs in a `history` clause");
         predicate.value.equals_arg.read("equals_arg", misplaced)?;
     }
-    let selector = Selector {
-        kind: kind(&when.step_kind)?,
-        targets: targets(&when.target, &when.targets, regexes)?,
-        arguments: predicates(&when.arguments, regexes)?,
-    };
+    let targets = read_targets(&when.step_kind, &when.target, &when.targets, regexes)?;
+    let arguments = predicates(&when.arguments, regexes)?;
     let agent = when.agent_id.read("agent_id", |id| names(slice::from_ref(id)))?;
     let agents = when.agent_ids.read("agent_ids", |ids| names(ids))?;
     let agents = agent.into_iter().chain(agents).map(<[String]>::to_vec).collect();
     let clauses = when.history.read("history", |list| filled_list(list))?.unwrap_or_default();
-    let history = clauses.iter().map(|given| clause(given, regexes)).collect::<Compiled<_>>()?;
-    Ok(Rule { selector, agents, history, finding })
+    let mut history = Vec::new();
+    for (given, number) in clauses.iter().zip(0_u64..) {
+        let source::Clause { step_kind, target, targets, .. } = &given.value;
+        let identity = fingerprint(&[effect.rule_id.as_bytes(), &number.to_le_bytes()]);
+        let targets = read_targets(step_kind, target, targets, regexes)?;
+        history.push((targets, Arc::new(clause(identity, given, regexes)?)));
+    }
+    Ok(Rule { targets, agents, arguments, history, effect: Arc::new(effect) })
 }
 
-fn kind(key: &Key<String>) -> Compiled<Option<CallKind>> {
-    choice(key, "step_kind", &CallKind::ALL.map(|kind| (kind.name(), kind)))
-}
-
-fn targets(
+fn read_targets(
+    kind: &Key<String>,
     one: &Key<String>,
     many: &Key<Vec<String>>,
     regexes: &mut Regexes,
-) -> Compiled<Vec<Globs>> {
+) -> Compiled<Targets> {
+    let kind = choice(kind, "step_kind", &CallKind::ALL.map(|kind| (kind.name(), kind)))?;
     let one = one.read("target", |glob| Globs::compile(names(slice::from_ref(glob))?, regexes))?;
     let many = many.read("targets", |globs| Globs::compile(names(globs)?, regexes))?;
-    Ok(one.into_iter().chain(many).collect())
+    Ok(Targets { kind, names: one.into_iter().chain(many).collect() })
 }
 
 fn predicates(key: &Key<source::Predicates>, regexes: &mut Regexes) -> Compiled<Predicates> {
@@ -62,7 +65,7 @@ fn predicates(key: &Key<source::Predicates>, regexes: &mut Regexes) -> Compiled<
             regex.read("regex", |source| regexes.re2(filled(source)?).map(Test::Matches))?,
         ];
         match equals_arg.read("equals_arg", |name| path(name))? {
-            Some(new) => all.links.push(Link { past: subject()?, new }),
+            Some(new) => all.links.push(Link::EqualsArg { earlier: subject()?, new }),
             None if tests.iter().any(Option::is_some) => {}
             None => {
                 let cure = "a predicate needs `equals`, `one_of`, `contains` or `regex`";
@@ -94,7 +97,11 @@ fn path(text: &str) -> Compiled<Path> {
     Ok(Path::of_keys(text))
 }
 
-fn clause(given: &Spanned<source::Clause>, regexes: &mut Regexes) -> Compiled<Clause> {
+fn clause(
+    identity: Fingerprint,
+    given: &Spanned<source::Clause>,
+    regexes: &mut Regexes,
+) -> Compiled<Clause> {
     let clause = &given.value;
     clause.result.read("result", |predicates| match predicates.is_empty() {
         true => Err("needs at least one predicate"),
@@ -109,30 +116,28 @@ fn clause(given: &Spanned<source::Clause>, regexes: &mut Regexes) -> Compiled<Cl
     };
     let (at_least, at_most) =
         match (bound(&clause.at_least, "at_least")?, bound(&clause.at_most, "at_most")?) {
-            (None, None) => (Some(ONE), None),
+            (None, None) => (Some(Amount::ONE), None),
             (Some(least), Some(most)) if least > most => {
                 return Err(fault(given, "`at_least` must not be above `at_most`"));
             }
             bounds => bounds,
         };
+    let result = clause.result.0.as_ref().map(|_| predicates(&clause.result, regexes));
     Ok(Clause {
-        selector: Selector {
-            kind: kind(&clause.step_kind)?,
-            targets: targets(&clause.target, &clause.targets, regexes)?,
-            arguments: predicates(&clause.arguments, regexes)?,
-        },
-        result: predicates(&clause.result, regexes)?,
-        reach: reach(&clause.scope)?,
+        identity,
+        result: result.transpose()?,
+        arguments: predicates(&clause.arguments, regexes)?,
+        scope: scope(&clause.scope)?,
         within: clause.within.read("within", |text| positive_duration(text))?,
         measure,
-        at_least,
-        at_most,
+        bounds: at_least.unwrap_or(Amount::MIN)..=at_most.unwrap_or(Amount::MAX),
     })
 }
 
-fn bound(key: &Key<String>, name: &str) -> Compiled<Option<i128>> {
+fn bound(key: &Key<String>, name: &str) -> Compiled<Option<Amount>> {
     key.read(name, |text| {
-        let bound = amount(&text.replace('_', "")).filter(|&bound| bound >= 0);
+        let bound = Number::parse(&text.replace('_', "")).and_then(Amount::of);
+        let bound = bound.filter(|&bound| bound >= Amount::ZERO);
         bound.ok_or_else(|| must_be("a number from 0 to 1e20", text))
     })
 }

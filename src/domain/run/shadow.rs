@@ -4,35 +4,33 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::{Assessment, RunEvent};
-use crate::domain::guard::ToolCall;
+use super::RunEvent;
+use crate::domain::guard::{Evaluation, ToolCall};
 use crate::domain::step::{Decision, Report, Source, Step, StepKind};
 use crate::domain::time::Timestamp;
 
-impl Assessment {
+impl Evaluation {
     /// The shadow's decision and the step that records it, if it differs.
-    pub(in crate::domain) fn dissent(
+    pub(in crate::domain) fn shadow_difference(
         &self,
         call: &ToolCall,
         at: Timestamp,
     ) -> Option<(Decision, RunEvent)> {
-        let name = &call.tool_name;
-        let (shadow, enforced) = (self.shadow.as_ref()?.objection(name), self.objection(name));
-        let [in_shadow, decision] = [&shadow, &enforced]
-            .map(|objection| Decision::from(objection.as_ref().map(|o| o.action)));
+        let shadow = self.shadow.as_ref()?;
+        let (in_shadow, decision, shadow) = (shadow.decision(), self.decision(), &shadow.violation);
         if in_shadow == decision {
             return None;
         }
         let difference = json!({
             "decision": decision.name(),
             "shadow_decision": in_shadow.name(),
-            "policy_rule": shadow.as_ref().map(|objection| objection.cause.name()),
-            "reason": shadow.as_ref().map_or("no shadow rule objects", |objection| &objection.reason),
+            "policy_rule": shadow.as_ref().map(|own| own.cause.name()),
+            "reason": shadow.as_ref().map_or("no shadow rule objects", |own| &own.reason),
         });
         let report = Report {
             kind: StepKind::ShadowDecision,
-            tool_name: Some(name.clone()),
-            input: Some(self.args.clone()),
+            tool_name: Some(call.tool_name.clone()),
+            input: Some(self.assessment.args.clone()),
             output: Some(difference.into()),
             context: call.context.clone(),
             ..Report::default()

@@ -17,12 +17,30 @@ use crate::engine::agent::Published;
 use crate::engine::panics::deciding;
 use crate::engine::{Engine, Result};
 
-/// The agent version and the time under which a command is decided.
-pub(super) struct Occasion {
-    pub agent: Arc<Published>,
+/// Where a command's inputs come from, besides its run.
+pub(super) struct Sources {
+    agent: Arc<Published>,
+    owners: Vec<BudgetOwner>,
+    shared_caps: SharedCaps,
+    needs_counters: bool,
+}
+
+/// Those inputs. Other runs cannot change them until they are committed or dropped.
+pub(super) struct Inputs<'a> {
     pub now: Timestamp,
-    /// Whether it needs the agent's counters.
-    pub counts: bool,
+    agent: &'a Published,
+    shared_caps: &'a SharedCaps,
+    locked: Locked<'a>,
+}
+
+impl Inputs<'_> {
+    pub fn context<'a>(&'a self, engine: &'a Engine) -> Context<'a> {
+        Context { shared_caps: self.shared_caps, ..self.agent.context(engine, self.now) }
+    }
+
+    pub fn counters(&mut self) -> Option<&mut Counters> {
+        self.locked.of(self.agent.config.agent.id).map(|totals| &mut totals.counters)
+    }
 }
 
 impl RunActor {
@@ -33,20 +51,25 @@ impl RunActor {
         idempotency: Option<Idempotency>,
         decide: impl FnOnce(&LiveRun, Context) -> Result<Decided<Answer>, domain::Error>,
     ) -> Result<Answer> {
-        let occasion = Occasion { agent: self.read_agent(), now: engine.now(), counts: false };
-        self.decide_on(engine, occasion, (idempotency, |answer| answer), |run, context, _| {
-            decide(run, context)
-        })
+        let agent = self.read_agent();
+        let mut sources = self.sources(agent, false);
+        let inputs = self.lock(engine, &mut sources, engine.now());
+        let (events, answer) = deciding(|| decide(&self.live, inputs.context(engine)))??;
+        self.commit(engine, inputs, events, idempotency, &answer);
+        Ok(answer)
     }
 
-    /// For a command that takes no idempotency key.
+    /// For a command that takes no idempotency key, so that its answer need not be storable.
     pub fn decide_once<Answer>(
         &mut self,
         engine: &Engine,
         decide: impl FnOnce(&LiveRun, Context) -> Result<Decided<Answer>, domain::Error>,
     ) -> Result<Answer> {
-        let occasion = Occasion { agent: self.read_agent(), now: engine.now(), counts: false };
-        self.decide_on(engine, occasion, (None, |_| &()), |run, context, _| decide(run, context))
+        let mut answer = None;
+        self.decide(engine, None, |run, context| {
+            decide(run, context).map(|(events, own)| (events, answer = Some(own)))
+        })?;
+        Ok(answer.expect("it has been decided"))
     }
 
     /// Commits a command that has nothing to answer.
@@ -55,53 +78,53 @@ impl RunActor {
         engine: &Engine,
         decide: impl FnOnce(&LiveRun, Context) -> Result<Vec<RunEvent>, domain::Error>,
     ) -> Result<()> {
-        self.decide_once(engine, |run, context| Ok((decide(run, context)?, ())))
+        self.decide(engine, None, |run, context| Ok((decide(run, context)?, ())))
     }
 
-    /// `kept` is the part of the answer that a repeat of the key gets. No events, no record.
-    pub(super) fn decide_on<Answer, Kept: Serialize>(
-        &mut self,
-        engine: &Engine,
-        Occasion { agent, now, counts }: Occasion,
-        (idempotency, kept): (Option<Idempotency>, impl Fn(&Answer) -> &Kept),
-        decide: impl FnOnce(
-            &LiveRun,
-            Context,
-            Option<&Counters>,
-        ) -> Result<Decided<Answer>, domain::Error>,
-    ) -> Result<Answer> {
+    pub(super) fn sources(&mut self, agent: Arc<Published>, needs_counters: bool) -> Sources {
         let (mut shared_caps, mut owners) = (SharedCaps::default(), Vec::new());
-        let own_agent = agent.config.agent.id;
-        if counts || agent.has_budgets() {
+        if needs_counters || agent.has_budgets() {
             let subject = self.live.run.shares().subject.as_ref();
             owners.push(BudgetOwner::new(&self.agent, agent.clone(), subject));
         }
         self.add_ancestors(&mut shared_caps, &mut owners);
-        let mut locked = Locked::new(engine, &mut owners, &mut shared_caps, now);
-        self.rest_on(locked.seq());
-        let now = if counts { time_under_lock(engine, now) } else { now };
+        Sources { agent, owners, shared_caps, needs_counters }
+    }
 
-        let context = Context { shared_caps: &shared_caps, ..agent.context(engine, now) };
-        let counters = locked.of(own_agent).map(|totals| &totals.counters);
-        let (mut events, answer) = deciding(|| decide(&self.live, context, counters))??;
+    pub(super) fn lock<'a>(
+        &mut self,
+        engine: &Engine,
+        Sources { agent, owners, shared_caps, needs_counters }: &'a mut Sources,
+        now: Timestamp,
+    ) -> Inputs<'a> {
+        let locked = Locked::new(engine, owners, shared_caps, now);
+        self.rest_on(locked.seq());
+        let now = if *needs_counters { time_under_lock(engine, now) } else { now };
+        Inputs { now, agent, shared_caps, locked }
+    }
+
+    /// Appends the events as one record, and applies them. No events, no record.
+    pub(super) fn commit(
+        &mut self,
+        engine: &Engine,
+        inputs: Inputs,
+        mut events: Vec<RunEvent>,
+        idempotency: Option<Idempotency>,
+        answer: &impl Serialize,
+    ) {
         if events.is_empty() {
-            return Ok(answer);
+            return;
         }
-        events.extend(self.live.account_charges(&events, context));
+        events.extend(self.live.account_charges(&events, inputs.context(engine)));
+        let (Inputs { now, locked, .. }, own_agent) = (inputs, self.live.run.agent);
         let charges = self.charge_ancestors(engine, &events, now);
         let own = Change::Run { run: self.live.run.id, events };
         let change = match charges.is_empty() {
             true => own,
             false => Change::Together([own].into_iter().chain(charges).collect()),
         };
-        let change = self.journal.commit(
-            engine,
-            self.live.run.project,
-            now,
-            change,
-            idempotency,
-            kept(&answer),
-        );
+        let change =
+            self.journal.commit(engine, self.live.run.project, now, change, idempotency, answer);
 
         let (own, charges) = split(change);
         locked.apply(engine, own_agent, &own, self.journal.last, now);
@@ -111,7 +134,6 @@ impl RunActor {
             ancestor.journal.last = self.journal.last;
             ancestor.absorb(engine, now, events);
         }
-        Ok(answer)
     }
 
     /// One change for each ancestor, or none.

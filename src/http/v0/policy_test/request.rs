@@ -5,7 +5,9 @@ use std::time::Duration;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::domain::bundle::{CallKind, PastCall, parse_duration};
+use crate::domain::guard::CallKind;
+use crate::domain::guard::bundle::parse_duration;
+use crate::domain::guard::history::CallEvent;
 use crate::domain::json::{Json, string_lossy};
 use crate::domain::step::Decision;
 use crate::domain::time::Timestamp;
@@ -59,7 +61,7 @@ pub struct Case {
     pub shown: Shown,
     pub kind: CallKind,
     /// Each with how long ago it started.
-    pub history: Vec<(PastCall, Duration)>,
+    pub history: Vec<(CallEvent, Duration)>,
 }
 
 /// A case's own fields, which its result repeats.
@@ -123,16 +125,14 @@ fn case(given: CaseFields<Field>) -> Parsed<Case> {
     })
 }
 
-fn earlier(given: EarlierFields<Field>) -> Parsed<(PastCall, Duration)> {
+fn earlier(given: EarlierFields<Field>) -> Parsed<(CallEvent, Duration)> {
     let EarlierFields { kind, target, args, result, ago } = given;
-    let call = PastCall {
-        guarded_as: None,
+    let call = CallEvent {
         kind: call_kind(kind)?,
-        target: target.required(filled)?,
+        name: target.required(filled)?,
         args: args.json()?,
         result: result.json()?,
         at: Timestamp::default(),
-        in_this_execution: true,
     };
     let ago = ago.expect("nanoseconds, or a duration such as \"5m\"", |text| {
         text.parse().ok().map(Duration::from_nanos).or_else(|| parse_duration(&string_lossy(text)?))

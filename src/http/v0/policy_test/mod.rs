@@ -1,17 +1,15 @@
 //! `POST /v0/policies/{agent}/test`: trying a bundle on cases, or on an execution's steps.
 
-mod judging;
+mod report;
 mod request;
 
-pub(super) use self::judging::Report;
-use self::judging::{Recorded, Trial};
+use self::report::Recorded;
+pub(super) use self::report::Report;
 pub(super) use self::request::REQUEST;
 use self::request::Request;
 use super::signed::uuid;
 use crate::domain::access::Administer;
-use crate::domain::agent::AgentConfig;
-use crate::domain::bundle::Bundle;
-use crate::domain::guard::Toolbox;
+use crate::domain::guard::bundle::Bundle;
 use crate::engine::Viewer;
 use crate::http::ApiError;
 use crate::http::authorized::Authorized;
@@ -21,11 +19,8 @@ use crate::http::sending::{JSON, whole};
 pub(super) async fn test_policy(mut call: Authorized<Administer>) -> Answer {
     let (Request { bundle, execution_id, cases }, _) = call.body("test", request::parse).await?;
     let (engine, reader) = (call.engine(), call.caller.read());
-    let AgentConfig { agent, tools } = engine.agent(reader, &call.name()).await?;
-    let text = bundle.or_else(|| agent.settings.bundle.as_deref().map(String::from));
-    let text = text.ok_or_else(|| {
-        ApiError::invalid("this agent has no bundle; send one as `bundle`".into())
-    })?;
+    let agent = engine.agent(reader, &call.name()).await?.agent;
+    let mut rules = engine.rules(reader, &call.name()).await?;
     let steps = match execution_id {
         Some(id) => {
             let (viewer, id) = (Viewer::Key(reader), uuid("execution_id", &id)?);
@@ -39,14 +34,17 @@ pub(super) async fn test_policy(mut call: Authorized<Administer>) -> Answer {
     }
     let now = engine.now();
     let report = engine.compute(move || {
-        let bundle =
-            Bundle::compile(&text).map_err(|why| ApiError::invalid(format!("`bundle`: {why}")))?;
-        let trial = Trial { bundle, toolbox: Toolbox::reopen(tools), agent: agent.settings.name };
-        Ok::<_, ApiError>(written(&match steps {
-            None => trial.on_cases(&cases, now),
-            Some((_, steps)) => {
-                trial.on_recorded(&Vec::from_iter(steps.iter().map(Recorded::from)))
-            }
+        if let Some(text) = bundle {
+            let bundle = Bundle::compile(&text);
+            rules.bundle =
+                Some(bundle.map_err(|why| ApiError::invalid(format!("`bundle`: {why}")))?.into());
+        }
+        if rules.bundle.is_none() {
+            return Err(ApiError::invalid("this agent has no bundle; send one as `bundle`".into()));
+        }
+        Ok(written(&match steps {
+            None => Report::of_cases(rules, &cases, now),
+            Some((_, steps)) => Report::of_steps(&rules, steps.iter().map(Recorded::from)),
         }))
     });
     Ok(whole(JSON, report.await??))

@@ -4,14 +4,16 @@
 mod then;
 mod when;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashSet;
 use serde::de::IgnoredAny;
 
 use super::yaml::{self, Key, fault};
-use super::{Reach, Rule, parse_duration, source};
+use super::{Rule, parse_duration, source};
 use crate::domain::condition::Regexes;
+use crate::domain::guard::history::Scope;
 use crate::domain::json::shorten;
 use crate::domain::tool::Action;
 
@@ -23,7 +25,7 @@ const MAX_QUOTED: usize = 80;
 type Compiled<T> = Result<T, String>;
 
 /// The rules, and the default action.
-pub fn rules(text: &str) -> Compiled<(Vec<Rule>, Option<Action>)> {
+pub fn rules(text: &str, hash: &Arc<str>) -> Compiled<(Vec<Rule>, Option<Action>)> {
     if text.len() > MAX_BUNDLE_BYTES {
         return Err(format!("the bundle is over the limit of {} MiB", MAX_BUNDLE_BYTES >> 20));
     }
@@ -41,8 +43,8 @@ pub fn rules(text: &str) -> Compiled<(Vec<Rule>, Option<Action>)> {
         })?;
         let id = id.ok_or_else(|| fault(rule, "a rule needs an `id`"))?;
         let mut compile = || {
-            let finding = then::finding(id, rule)?;
-            when::rule(rule.value.when.as_ref().unwrap_or(&any_call), finding, &mut regexes)
+            let effect = then::effect(id, hash, rule)?;
+            when::rule(rule.value.when.as_ref().unwrap_or(&any_call), effect, &mut regexes)
         };
         rules.push(compile().map_err(|problem| format!("rule `{id}`: {problem}"))?);
     }
@@ -63,9 +65,9 @@ fn must_be(expected: &str, given: &str) -> String {
     format!("must be {expected}, not `{}`", shorten(given, MAX_QUOTED))
 }
 
-fn reach(scope: &Key<String>) -> Compiled<Reach> {
-    let all = [("execution", Reach::Execution), ("session", Reach::Session)];
-    Ok(choice(scope, "scope", &all)?.unwrap_or(Reach::Execution))
+fn scope(scope: &Key<String>) -> Compiled<Scope> {
+    let all = [("execution", Scope::Run), ("session", Scope::Session)];
+    Ok(choice(scope, "scope", &all)?.unwrap_or(Scope::Run))
 }
 
 fn duration(text: &str) -> Compiled<Duration> {

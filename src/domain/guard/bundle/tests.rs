@@ -3,6 +3,12 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::*;
+use crate::domain::agent::Settings;
+use crate::domain::guard::history::{CallEvent, History};
+use crate::domain::guard::{Proposal, RuleSet, ToolCall, Toolbox, Uncounted};
+use crate::domain::json::Json;
+use crate::domain::time::Timestamp;
+use crate::domain::zone::Zone;
 
 const NOW: u64 = 1_800_000_000_000;
 const DENY: Option<Action> = Some(Action::Block);
@@ -12,41 +18,69 @@ fn text(json: &str) -> Json {
     Json::parse(json).unwrap()
 }
 
+fn compiled(text: &str) -> Arc<Bundle> {
+    Bundle::compile(text).unwrap().into()
+}
+
 fn rule(when: &str, then: &str) -> String {
     format!("rules:\n  - id: r\n    when: {when}\n    then: {then}\n")
 }
 
 /// Allows what `when` matches, and nothing else.
-fn allowing(when: &str) -> Bundle {
-    Bundle::compile(&rule(when, "{decision: allow}")).unwrap()
+fn allowing(when: &str) -> Arc<Bundle> {
+    compiled(&rule(when, "{decision: allow}"))
 }
 
 /// Denies what `when` matches, and nothing else.
-fn denying(when: &str) -> Bundle {
-    Bundle::compile(&(rule(when, "{decision: deny}") + "default_action: allow")).unwrap()
+fn denying(when: &str) -> Arc<Bundle> {
+    compiled(&(rule(when, "{decision: deny}") + "default_action: allow"))
 }
 
-fn judge(bundle: &Bundle, kind: CallKind, target: &str, args: &str, past: &[PastCall]) -> Finding {
-    let (args, now) = (text(args), Timestamp::from_millis(NOW));
-    bundle.evaluate(
-        &Proposal { guarded_as: None, agent: "picker", kind, target, args: Some(&args), now },
-        past,
-    )
+#[derive(Clone)]
+struct PastCall {
+    event: CallEvent,
+    in_this_execution: bool,
 }
 
-fn allows(bundle: &Bundle, target: &str, args: &str, past: &[PastCall]) -> bool {
+fn rules_of(bundle: &Arc<Bundle>) -> RuleSet {
+    let settings = Settings { name: "picker".into(), ..Settings::default() };
+    let rules = RuleSet::compile(&settings, Toolbox::reopen(Arc::default()).into(), Zone::UTC);
+    RuleSet { bundle: Some(bundle.clone()), ..rules }
+}
+
+fn judge(
+    bundle: &Arc<Bundle>,
+    kind: CallKind,
+    target: &str,
+    args: &str,
+    past: &[PastCall],
+) -> Arc<Effect> {
+    let (rules, mut history, now) =
+        (rules_of(bundle), History::default(), Timestamp::from_millis(NOW));
+    for PastCall { event, in_this_execution } in past {
+        let entries = event.clone().with_start().flat_map(|event| rules.entries(&event));
+        let seen = entries.filter(|entry| *in_this_execution || entry.scope == Scope::Session);
+        seen.for_each(|entry| history.add(&entry, event.at));
+    }
+    let call = ToolCall { tool_name: target.into(), args: Some(text(args)), context: None };
+    let assessment = rules.assess(Proposal::new(&call, kind, now));
+    assessment.weigh(target, now, &mut Uncounted(&mut history)).effect.unwrap()
+}
+
+fn allows(bundle: &Arc<Bundle>, target: &str, args: &str, past: &[PastCall]) -> bool {
     judge(bundle, CallKind::Tool, target, args, past).action.is_none()
 }
 
 fn past(target: &str, args: &str) -> PastCall {
-    PastCall {
-        guarded_as: None,
-        kind: CallKind::Tool,
-        target: target.into(),
-        args: Some(text(args)),
-        result: None,
-        at: Timestamp::from_millis(NOW),
-        in_this_execution: true,
+    let (name, args, at) = (target.into(), Some(text(args)), Timestamp::from_millis(NOW));
+    let event = CallEvent { kind: CallKind::Tool, name, args, result: None, at };
+    PastCall { event, in_this_execution: true }
+}
+
+impl PastCall {
+    fn giving(mut self, result: Option<&str>) -> Self {
+        self.event.result = result.map(text);
+        self
     }
 }
 
@@ -63,14 +97,13 @@ fn sorts(predicate: &str, passing: &str, failing: &str) {
 
 #[test]
 fn the_first_matching_rule_decides_and_the_default_takes_the_rest() {
-    let bundle = Bundle::compile(
+    let bundle = compiled(
         "rules:
           - {id: other, when: {agent_ids: [packer]}, then: {decision: allow}}
           - {id: wipe, when: {target: 'wipe_*'}, then: {decision: deny, reason: never}}
           - {id: both, when: {target: 'w*', targets: [wipe_disk, weigh, sort]}, then: {decision: allow}}
           - {id: llm, when: {step_kind: llm_call, agent_id: picker}, then: {decision: require_approval}}",
-    )
-    .unwrap();
+    );
     for (kind, target, action, rule_id, reason) in [
         (CallKind::Tool, "wipe_disk", DENY, "wipe", Some("never")),
         (CallKind::Local, "wipe_disk", DENY, "wipe", Some("never")),
@@ -87,14 +120,14 @@ fn the_first_matching_rule_decides_and_the_default_takes_the_rest() {
     }
     assert!(bundle.rule_ids().eq(["other", "wipe", "both", "llm"]));
     assert!(allows(&allowing(""), "any", "{}", &[]));
-    let empty = Bundle::compile("").unwrap();
+    let empty = compiled("");
     assert!(!allows(&empty, "any", "{}", &[]));
     assert_eq!(empty.hash(), "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855");
 }
 
 #[test]
 fn a_stored_bundle_that_no_longer_compiles_denies_even_local_steps() {
-    let bundle = Bundle::reopen("default_action: allow\npriority: 1");
+    let bundle = Arc::new(Bundle::reopen("default_action: allow\npriority: 1"));
     for kind in CallKind::ALL {
         let found = judge(&bundle, kind, "t", "{}", &[]);
         assert_eq!((found.action, &*found.rule_id), (DENY, "bundle-error"));
@@ -188,7 +221,7 @@ fn arguments_that_a_rule_cannot_read_are_denied() {
         for args in [r#"{"a":"y","a":"z"}"#, &deep] {
             let found = judge(&denying(when), CallKind::Tool, "t", args, &[]);
             assert_eq!(found.action, DENY);
-            assert!(found.reason.unwrap().starts_with("the arguments must NOT"));
+            assert!(found.reason.as_ref().unwrap().starts_with("the arguments must NOT"));
         }
     }
 }
@@ -196,7 +229,8 @@ fn arguments_that_a_rule_cannot_read_are_denied() {
 #[test]
 fn history_counts_the_new_call_and_keeps_to_its_scope_and_span() {
     let elsewhere = PastCall { in_this_execution: false, ..past("pay", "{}") };
-    let old = PastCall { at: Timestamp::from_millis(NOW - 60_001), ..past("pay", "{}") };
+    let mut old = past("pay", "{}");
+    old.event.at = Timestamp::from_millis(NOW - 60_001);
     let history = [elsewhere, old, past("pay", "{}"), past("look", "{}")];
     for (selectors, count) in [("", 3), ("scope: session,", 4), ("within: 1m,", 2)] {
         let bundle = allowing(&format!(
@@ -205,13 +239,13 @@ fn history_counts_the_new_call_and_keeps_to_its_scope_and_span() {
         assert!(allows(&bundle, "pay", "{}", &history), "{selectors}");
         assert!(!allows(&bundle, "look", "{}", &history), "{selectors}");
         assert!(
-            bundle.remembers(CallKind::Tool, "pay", None)
-                && !bundle.remembers(CallKind::Tool, "look", None)
+            rules_of(&bundle).remembers(CallKind::Tool, "pay")
+                && !rules_of(&bundle).remembers(CallKind::Tool, "look")
         );
     }
     assert!(allows(&allowing("{history: [{target: pay, at_most: 0}]}"), "look", "{}", &[]));
-    assert_eq!(allowing("{}").reads_history(), None);
-    assert_eq!(allowing("{history: [{scope: session}, {}]}").reads_history(), Some(Reach::Session));
+    assert!(!allowing("{history: [{}]}").reads_session());
+    assert!(allowing("{history: [{scope: session}, {}]}").reads_session());
 }
 
 #[test]
@@ -220,18 +254,13 @@ fn a_call_can_need_an_earlier_success_on_the_same_thing() {
         "{history: [{arguments: {id: {equals_arg: order.id}}, result: {paid: {equals: true}}}]}",
     );
     let checked = |id: &str, result: Option<&str>| {
-        [PastCall { result: result.map(text), ..past("check", &format!(r#"{{"id":{id}}}"#)) }]
+        [past("check", &format!(r#"{{"id":{id}}}"#)).giving(result)]
     };
     let (refund, paid) = (r#"{"order":{"id":7}}"#, Some(r#"{"paid":true}"#));
     assert!(allows(&bundle, "refund", refund, &checked("7.0", paid)));
     assert!(allows(&bundle, "refund", refund, &checked(r#""7""#, paid)));
     assert!(!allows(&bundle, "refund", refund, &checked("8", paid)));
-    assert!(!allows(
-        &bundle,
-        "refund",
-        "{}",
-        &[PastCall { result: paid.map(text), ..past("c", "{}") }]
-    ));
+    assert!(!allows(&bundle, "refund", "{}", &[past("c", "{}").giving(paid)]));
     for result in [None, Some(r#"{"paid":false}"#), Some(r#"{"paid":true,"paid":true}"#)] {
         assert!(!allows(&bundle, "refund", refund, &checked("7", result)));
     }
@@ -256,7 +285,7 @@ fn sums_are_exact_and_no_odd_amount_makes_room() {
 fn a_rule_in_doubt_never_softens_a_later_denial() {
     let doubtful = rule("{history: [{sum: n, at_most: 9}]}", "{decision: require_approval}");
     for (default, action) in [("deny", DENY), ("allow", ASK)] {
-        let bundle = Bundle::compile(&format!("{doubtful}default_action: {default}")).unwrap();
+        let bundle = compiled(&format!("{doubtful}default_action: {default}"));
         assert_eq!(judge(&bundle, CallKind::Tool, "t", r#"{"n":"lots"}"#, &[]).action, action);
     }
 }
@@ -271,27 +300,38 @@ fn distinct_counts_values_and_not_spellings() {
 }
 
 #[test]
-fn a_finding_carries_its_limits_and_a_reached_budget_changes_an_allow() {
+fn a_effect_carries_its_limits_and_a_reached_budget_changes_an_allow() {
     let then = "{decision: allow, approval_config: {approvers: [mina], timeout: 20m},
         rate_limit: {max_calls: 9, window: 1m, per_what: agent, max_wait: 30s},
         budget: {max_tokens: 40_000, on_exceed: require_approval, scope: session}}";
-    let find = |then: &str| {
-        judge(&Bundle::compile(&rule("{}", then)).unwrap(), CallKind::Llm, "m", "{}", &[])
-    };
-    let Throttle { max_calls, window, per, max_wait } = find(then).rate_limit.unwrap();
-    assert_eq!((max_calls, window.as_secs(), per), (9, 60, Per::Agent));
+    let find = |then: &str| judge(&compiled(&rule("{}", then)), CallKind::Llm, "m", "{}", &[]);
+    let RateLimit { max_calls, window, per, max_wait } = find(then).rate_limit.unwrap();
+    assert_eq!((max_calls, window.as_secs(), per), (9, 60, None));
     assert_eq!(max_wait, Some(Duration::from_secs(30)));
-    assert_eq!(find(then).after_spending(1, 39_999).action, None);
-    let spent = find(then).after_spending(1, 40_000);
+    assert_eq!(
+        find(then).after_spending(|scope| if scope == Scope::Run { 1 } else { 39_999 }).action,
+        None
+    );
+    let spent = find(then).after_spending(|scope| if scope == Scope::Run { 1 } else { 40_000 });
     assert_eq!(
         (spent.action, spent.reason.as_deref()),
         (ASK, Some("execution_token_budget_exceeded"))
     );
-    let approval = spent.approval.unwrap();
+    let approval = spent.approval.clone().unwrap();
     assert_eq!(approval.approvers, ["mina"]);
     assert_eq!(approval.timeout, Some(Duration::from_secs(1_200)));
-    assert_eq!(find(&then.replace("session", "execution")).after_spending(1, 40_000).action, None);
-    assert_eq!(find(&then.replace("allow", "deny")).after_spending(1, 40_000).action, DENY);
+    assert_eq!(
+        find(&then.replace("session", "execution"))
+            .after_spending(|scope| if scope == Scope::Run { 1 } else { 40_000 })
+            .action,
+        None
+    );
+    assert_eq!(
+        find(&then.replace("allow", "deny"))
+            .after_spending(|scope| if scope == Scope::Run { 1 } else { 40_000 })
+            .action,
+        DENY
+    );
 }
 
 #[test]
@@ -361,11 +401,9 @@ fn aliases_may_share_a_list_but_not_multiply_it_without_bound() {
 
 #[test]
 fn only_reading_much_is_slow() {
-    let (small, large) = (text(r#"{"a":"b"}"#), Json::from(json!({ "a": "b".repeat(99_000) })));
-    assert!(!allowing("{target: t}").is_slow(Some(&large), 0));
-    let reading = allowing("{arguments: {a: {regex: '^b+$'}}}");
-    assert!(!reading.is_slow(Some(&small), 0) && reading.is_slow(Some(&large), 0));
-    let counting = allowing("{history: [{target: t}]}");
-    assert!(!counting.is_slow(None, 100) && counting.is_slow(None, 100_000));
-    assert!(allowing("{history: [{sum: a}]}").is_slow(None, 1));
+    let (small, large) = (100, 1 << 20);
+    assert!(!allowing("{target: t}").is_slow(large));
+    for when in ["{arguments: {a: {regex: x+}}}", "{history: [{sum: a}]}"] {
+        assert!(!allowing(when).is_slow(small) && allowing(when).is_slow(large));
+    }
 }

@@ -1,0 +1,170 @@
+//! What the rules say of a call by itself, and weighing that against what came before it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::bundle::{Candidates, Effect};
+use super::history::{History, Query, Scope, Truth};
+use super::prerequisite::Prerequisite;
+use super::{Cause, Evaluation, Quota, Rule, Span, Stage, Violation};
+use crate::domain::id::{Id, RunId};
+use crate::domain::json::Json;
+use crate::domain::time::Timestamp;
+use crate::domain::tool::Action;
+
+#[derive(Debug)]
+pub struct Assessment {
+    /// As they would be dispatched.
+    pub args: Json,
+    pub(super) stage: Stage,
+    /// The one that prevails among those that depend on the call alone.
+    pub violation: Option<Violation>,
+    pub quotas: Vec<Quota>,
+    pub(super) prerequisites: Vec<(Arc<Prerequisite>, Query)>,
+    /// The rules of the bundle that may decide the call. `None` if there is no bundle.
+    pub(super) candidates: Option<Candidates>,
+    pub(super) requires_approval: bool,
+    /// Whether `violation` is of a schema that the run supplied.
+    pub(super) by_run_schema: bool,
+    pub registered: bool,
+    /// Whether a schema was applied.
+    pub validated: bool,
+    pub safe_result: Option<Json>,
+    pub reads_clock: bool,
+    pub reads_args: bool,
+    /// Whether a later call could be judged by this one's having started.
+    pub counts_in_history: bool,
+    /// What the agent's shadow rules say of the same call.
+    pub shadow: Option<Box<Assessment>>,
+}
+
+/// What a call is weighed against.
+pub trait Counts {
+    /// What a quota's counter stands at. `None` leaves the quota out.
+    fn used(&mut self, quota: &Quota) -> Option<u128>;
+    fn history(&mut self, scope: Scope) -> &mut History;
+    fn tokens_spent(&mut self, scope: Scope) -> u64;
+    /// The run and its session, which tell whose token bucket a call draws on.
+    fn owner(&self) -> (RunId, Option<&str>);
+}
+
+/// A history with no counters, as a policy test has.
+pub struct Uncounted<'a>(pub &'a mut History);
+
+impl Counts for Uncounted<'_> {
+    fn used(&mut self, _: &Quota) -> Option<u128> {
+        None
+    }
+
+    fn history(&mut self, _: Scope) -> &mut History {
+        self.0
+    }
+
+    fn tokens_spent(&mut self, _: Scope) -> u64 {
+        0
+    }
+
+    fn owner(&self) -> (RunId, Option<&str>) {
+        (Id::none(), None)
+    }
+}
+
+impl Assessment {
+    /// Of a call that no rule has looked at.
+    pub(super) fn new(args: Json, stage: Stage) -> Self {
+        Self {
+            args,
+            stage,
+            violation: None,
+            quotas: Vec::new(),
+            prerequisites: Vec::new(),
+            candidates: None,
+            requires_approval: false,
+            by_run_schema: false,
+            registered: false,
+            validated: false,
+            safe_result: None,
+            reads_clock: false,
+            reads_args: false,
+            counts_in_history: false,
+            shadow: None,
+        }
+    }
+
+    pub(super) fn add_run_schema(&mut self, checked: Result<(), Violation>) {
+        self.validated = true;
+        let is_blocked = self.violation.as_ref().is_some_and(|own| own.action == Action::Block);
+        if let (Err(violation), false) = (checked, is_blocked) {
+            (self.violation, self.by_run_schema) = (Some(violation), true);
+        }
+    }
+
+    /// Whether it, or its shadow, asks about earlier calls.
+    pub fn reads_history(&self) -> bool {
+        !self.prerequisites.is_empty()
+            || self.candidates.as_ref().is_some_and(Candidates::read_history)
+            || self.shadow.as_ref().is_some_and(|shadow| shadow.reads_history())
+    }
+
+    /// Whether it, or its shadow, needs the counters that the agent keeps.
+    pub fn reads_shared_counters(&self) -> bool {
+        self.quotas.iter().any(|quota| quota.span != Span::Run)
+            || (self.stage == Stage::Proposed && self.effects().any(|own| own.rate_limit.is_some()))
+            || self.shadow.as_ref().is_some_and(|shadow| shadow.reads_shared_counters())
+    }
+
+    /// Whether what came before the call could change its decision.
+    pub fn depends_on_past(&self) -> bool {
+        !self.quotas.is_empty()
+            || self.reads_history()
+            || self.effects().any(|own| own.rate_limit.is_some() || own.budget.is_some())
+    }
+
+    fn effects(&self) -> impl Iterator<Item = &Arc<Effect>> {
+        self.candidates.iter().flat_map(Candidates::effects)
+    }
+
+    /// Decides the call. It counts nothing: the evaluation says what the call takes.
+    pub fn weigh(mut self, name: &str, now: Timestamp, counts: &mut impl Counts) -> Evaluation {
+        assert!(self.shadow.is_none(), "a shadow is weighed against counts of its own");
+        let mut violation = self.violation.take();
+        for (prerequisite, query) in &self.prerequisites {
+            if counts.history(query.scope()).answer(query, now) != Truth::Yes {
+                prerequisite.violation(name).raise(&mut violation);
+            }
+        }
+        let effect = self.candidates.take().map(|candidates| {
+            let effect =
+                candidates.choose(|query| counts.history(query.scope()).answer(query, now));
+            effect.after_spending(|scope| counts.tokens_spent(scope))
+        });
+        if let Some(effect) = effect.as_ref().filter(|_| self.stage == Stage::Proposed) {
+            self.quotas.extend(Quota::of_rate_limit(effect, counts.owner()));
+        }
+
+        let (mut readings, mut token, mut wait) = (Vec::new(), None, None::<Duration>);
+        for quota in &self.quotas {
+            let Some(used) = counts.used(quota) else { continue };
+            match quota.violation(name, used) {
+                Some(exceeded) => {
+                    exceeded.raise(&mut violation);
+                    readings.push(quota.reading(used));
+                    wait = wait.or(quota.wait(used));
+                }
+                None => token = token.or(quota.token(used, now)),
+            }
+        }
+
+        if let Some(denied) = effect.as_ref().and_then(|effect| effect.violation(name)) {
+            denied.raise(&mut violation);
+        }
+        if self.requires_approval && violation.is_none() {
+            let reason = "tool requires human approval for every call".into();
+            let cause = Cause::Rule(Rule::RequiresApproval);
+            violation = Some(Violation::new(name, Action::Escalate, cause, reason, ""));
+        }
+        let by_bundle = violation.as_ref().is_some_and(|own| matches!(own.cause, Cause::Bundle(_)));
+        let wait = wait.filter(|_| by_bundle);
+        Evaluation { assessment: self, violation, effect, readings, token, wait, shadow: None }
+    }
+}

@@ -1,0 +1,92 @@
+//! The rules' decision on a call, and what the call takes from their counters.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::bundle::{ApprovalConfig, Effect};
+use super::{Assessment, Span, Violation};
+use crate::domain::approval::Decider;
+use crate::domain::counter::{Counted, Reading, Slot};
+use crate::domain::step::{Decision, GuardRecord};
+use crate::domain::token_bucket::TokenBucket;
+use crate::domain::tool::Action;
+
+#[derive(Debug)]
+pub struct Evaluation {
+    pub assessment: Assessment,
+    /// The one that prevails. `None` is an allow.
+    pub violation: Option<Violation>,
+    /// Of the bundle's rule that matched. `None` if there is no bundle.
+    pub effect: Option<Arc<Effect>>,
+    /// Of the counters that the call did not fit under.
+    pub(super) readings: Vec<Reading>,
+    /// That rule's bucket as it would stand after the call.
+    pub(super) token: Option<TokenBucket>,
+    /// If an empty bucket blocks the call: the time until it has a token.
+    pub wait: Option<Duration>,
+    pub shadow: Option<Box<Evaluation>>,
+}
+
+impl Evaluation {
+    pub fn action(&self) -> Option<Action> {
+        self.violation.as_ref().map(|violation| violation.action)
+    }
+
+    pub fn decision(&self) -> Decision {
+        self.action().into()
+    }
+
+    pub fn approval_config(&self) -> Option<&ApprovalConfig> {
+        self.effect.as_ref()?.approval.as_ref()
+    }
+
+    /// What still stands in the call's way once `by` has approved it: a block, or a rule that asks
+    /// for someone else.
+    pub fn despite_approval(&self, by: &Decider) -> Option<Violation> {
+        let violation = self.violation.as_ref()?;
+        if violation.action == Action::Block {
+            return Some(violation.clone());
+        }
+        let approvers =
+            &self.approval_config().filter(|own| !by.is_among(&own.approvers))?.approvers;
+        let (rule, names) = (violation.cause.name(), approvers.join("`, `"));
+        let reason = format!("under rule `{rule}`, it must be approved by one of `{names}`");
+        Some(Violation { reason, ..violation.clone() })
+    }
+
+    /// What the call takes if `action` is done with it, each counter once. A block takes nothing
+    /// but its count of repeats.
+    pub fn slots(&self, action: Option<Action>) -> Vec<Slot> {
+        let mut slots = Vec::<Slot>::new();
+        for quota in &self.assessment.quotas {
+            let counts = action != Some(Action::Block) || quota.slot.counts == Counted::Repeats;
+            let is_new = !slots.iter().any(|taken| taken.shares_counter_with(&quota.slot));
+            if counts && is_new && !matches!(quota.span, Span::Refilling { .. }) {
+                slots.push(quota.slot);
+            }
+        }
+        slots
+    }
+
+    /// Those slots, and the ones that only the shadow would have taken.
+    pub fn slots_with_shadow(&self, action: Option<Action>) -> Vec<Slot> {
+        let mut slots = self.slots(action);
+        if let Some(shadow) = &self.shadow {
+            let mut more = shadow.slots(shadow.action());
+            more.retain(|slot| !slots.iter().any(|taken| taken.shares_counter_with(slot)));
+            slots.extend(more.into_iter().map(Slot::in_shadow));
+        }
+        slots
+    }
+
+    /// The bucket that the call takes a token from if `action` is done with it.
+    pub fn token(&self, action: Option<Action>) -> Option<TokenBucket> {
+        self.token.filter(|_| action != Some(Action::Block))
+    }
+
+    /// What the trace keeps of a call that `violation` stopped.
+    pub fn record(&self, violation: Violation, action: Action, agent_version: u64) -> GuardRecord {
+        let (readings, by_run_schema) = (self.readings.clone(), self.assessment.by_run_schema);
+        GuardRecord { violation, action, agent_version, readings, by_run_schema }
+    }
+}
