@@ -163,7 +163,11 @@ impl Cost {
         Self { tokens: self.tokens.saturating_add(more.tokens), usd: self.usd.plus(more.usd) }
     }
 
-    /// Never below zero.
+    pub fn covers(self, part: Self) -> bool {
+        self.tokens >= part.tokens && self.usd >= part.usd
+    }
+
+    /// Never below zero, since recovery must take any stored data. Commands assert `covers` first.
     pub fn minus(self, less: Self) -> Self {
         Self { tokens: self.tokens.saturating_sub(less.tokens), usd: self.usd.minus(less.usd) }
     }

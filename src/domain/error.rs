@@ -1,6 +1,7 @@
 //! Why a command was refused. A refused command changes nothing.
 
 use super::approval::ApprovalStatus;
+use super::budget::HaltReason;
 use super::guard::Violation;
 use super::json::shorten;
 use super::run::Status;
@@ -60,6 +61,8 @@ pub enum Error {
     Unpriced(String),
     #[error("{0}; ask for less, raise the cap or wait for its next period")]
     BudgetExhausted(String),
+    #[error("{why}, which is too little for this call, so the run has halted; raise the cap")]
+    CallTooLarge { why: String, reason: HaltReason },
 }
 
 impl Error {
@@ -91,7 +94,7 @@ impl Error {
             Self::IdempotencyMismatch => "idempotency_mismatch",
             Self::ExtractionLive => "execution_live",
             Self::Unpriced(_) => "unpriced_model",
-            Self::BudgetExhausted(_) => "budget_exhausted",
+            Self::BudgetExhausted(_) | Self::CallTooLarge { .. } => "budget_exhausted",
         }
     }
 }

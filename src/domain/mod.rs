@@ -18,6 +18,7 @@ pub mod guard;
 pub mod id;
 pub mod json;
 pub mod money;
+pub mod output_limits;
 pub mod prices;
 pub mod record;
 pub mod redaction;

@@ -61,6 +61,10 @@ pub struct Movement {
     pub spent: Spend,
     pub held: Cost,
     pub released: Cost,
+    #[serde(default)]
+    pub steps_held: u64,
+    #[serde(default)]
+    pub steps_released: u64,
 }
 
 impl Movement {
@@ -69,7 +73,13 @@ impl Movement {
             spent: self.spent.plus(other.spent),
             held: self.held.plus(other.held),
             released: self.released.plus(other.released),
+            steps_held: self.steps_held + other.steps_held,
+            steps_released: self.steps_released + other.steps_released,
         }
+    }
+
+    pub fn releases(self) -> bool {
+        self.released != Cost::default() || self.steps_released > 0
     }
 
     pub fn held_after(self, before: Cost) -> Cost {

@@ -33,7 +33,7 @@ pub(super) fn adopt_thread() {
 pub(super) struct Mailbox<State: 'static> {
     /// Held by the message that is being handled.
     state: Arc<Mutex<State>>,
-    /// Started when a message first has to queue, on the engine's own thread, which stops last.
+    /// Started when a message first has to queue, on the `queues` thread, which stops last.
     queue: OnceLock<Queue<State>>,
 }
 

@@ -26,15 +26,16 @@ mod panics;
 mod pool;
 mod project;
 mod run;
+mod signals;
 mod start;
 mod threads;
 
 use std::sync::Arc;
 
 pub use api::{
-    Analytics, Announcement, BatchAnswer, BatchItem, Begun, Claim, Extracted, Items, Listing,
-    NewExtraction, NewKey, Outgoing, Recording, ReplayPlan, Resumed, STILL_KILLED, SavedAgent,
-    SavedSchema, Signer, StepChoice, Trace, TracePart, Viewer,
+    Analytics, Announcement, BatchAnswer, BatchItem, Begun, Capped, Claim, Extracted, Items,
+    Listing, MeteredCall, NewExtraction, NewKey, Outgoing, Recording, ReplayPlan, Resumed,
+    STILL_KILLED, SavedAgent, SavedSchema, Signer, StepChoice, Trace, TracePart, Viewer,
 };
 pub use deltas::{Delta, Listening};
 pub use error::{Error, Result};
@@ -87,6 +88,7 @@ struct Core {
     claims: agenda::Agenda<Lease, Claim>,
     turns: api::Turns,
     feed: feed::Feed,
+    signals: signals::Signals,
     marks: marks::Marks,
     metrics: metrics::Metrics,
     health: watch::Sender<Health>,

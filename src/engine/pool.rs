@@ -16,10 +16,17 @@ const READERS: usize = 8;
 #[cfg(target_os = "linux")]
 const BACKGROUND_NICENESS: i32 = 10;
 
+pub(super) struct Runtimes {
+    /// Whose blocking pool does the slow work.
+    pub blocking: Handle,
+    pub providers: Handle,
+}
+
 /// Each kind of work has its own limit, so that a flood of one cannot starve the others.
 pub(super) struct Pool {
     /// Without one, work runs in place, as a simulation wants.
     runtime: Option<Handle>,
+    providers: Option<Handle>,
     reads: Arc<Semaphore>,
     computations: Arc<Semaphore>,
     long_jobs: Arc<Semaphore>,
@@ -27,11 +34,12 @@ pub(super) struct Pool {
 }
 
 impl Pool {
-    pub fn new(runtime: Option<Handle>) -> Self {
+    pub fn new(runtimes: Option<Runtimes>) -> Self {
+        let (runtime, providers) = runtimes.map(|all| (all.blocking, all.providers)).unzip();
         let cores = std::thread::available_parallelism().map_or(2, usize::from).max(2);
         let [reads, computations, long_jobs, background_jobs] =
             [READERS, 2 * cores, cores, cores].map(|limit| Arc::new(Semaphore::new(limit)));
-        Self { runtime, reads, computations, long_jobs, background_jobs }
+        Self { runtime, providers, reads, computations, long_jobs, background_jobs }
     }
 
     fn run<T: Send + 'static>(
@@ -75,12 +83,12 @@ impl Engine {
         }
     }
 
-    /// Runs a task on the thread for outbound calls. It goes on if the caller leaves.
+    /// Runs a task on the thread for calls to providers. It goes on if the caller leaves.
     pub fn detach<T: Send + 'static>(
         &self,
         task: impl Future<Output = T> + Send + 'static,
     ) -> impl Future<Output = Result<T>> {
-        let task = self.core.pool.runtime.clone().unwrap_or_else(Handle::current).spawn(task);
+        let task = self.core.pool.providers.clone().unwrap_or_else(Handle::current).spawn(task);
         async { task.await.map_err(|_| Error::OutcomeUnknown) }
     }
 

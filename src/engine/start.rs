@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use actix::{Arbiter, ArbiterHandle};
-use tokio::runtime::Handle;
 use tokio::sync::watch;
 use wal::Disk;
 
@@ -15,14 +14,14 @@ use super::folding::Backlog;
 
 use super::marks::Marks;
 use super::metrics::Metrics;
-use super::pool::Pool;
+use super::pool::{Pool, Runtimes};
 use super::project::ProjectActor;
 use super::run::Registry;
 use super::{Core, Engine, Health, Options, Window};
 use crate::domain::access::Project;
 use crate::domain::delivery::DeliveryStatus;
 use crate::domain::record::{Change, Record};
-use crate::domain::run::Run;
+use crate::domain::run::{Hold, Run};
 use crate::store::{self, Durability, Fold, Recovered, View};
 
 /// The log's writer and the fold, as step functions. Threads loop them; a simulation calls them
@@ -72,7 +71,7 @@ impl Engine {
         disk: Arc<dyn Disk>,
         options: Options,
         arbiter: ArbiterHandle,
-        runtime: Option<Handle>,
+        runtimes: Option<Runtimes>,
     ) -> Result<Machinery, store::Error> {
         let Recovered { store, fold, log, writer } =
             store::recover(&disk, options.log.clone(), options.store_cache_bytes)?;
@@ -86,7 +85,7 @@ impl Engine {
             backlog: Backlog::new(fold.folded(), options.max_unfolded_bytes),
             admission: Admission::new(options.max_requests_in_flight),
             arbiter,
-            pool: Pool::new(runtime),
+            pool: Pool::new(runtimes),
             directory: Default::default(),
             catalog: Default::default(),
             runs: Registry::new(),
@@ -98,6 +97,7 @@ impl Engine {
             claims: Agenda::new(),
             turns: Turns::new(),
             feed: Default::default(),
+            signals: Default::default(),
             marks: Marks::new(),
             metrics: Metrics::new(),
             health: watch::Sender::new(Health::Serving),
@@ -158,11 +158,12 @@ impl Engine {
         for due in view.due_approvals()? {
             self.core.expiries.add(due.at, due.approval, due);
         }
-        for (run, reservation) in view.open_reservations()? {
-            reservation
-                .next_due()
-                .into_iter()
-                .for_each(|at| self.core.lapses.add(at, reservation.id, run));
+        for (run, Hold { reservation, if_interrupted, .. }) in view.open_holds()? {
+            if if_interrupted.is_some() {
+                self.abandon_call(run, reservation.id, true);
+            } else if let Some(at) = reservation.next_due() {
+                self.core.lapses.add(at, reservation.id, run);
+            }
         }
         view.unsettled_executions()?.iter().for_each(|run| self.schedule_execution(run));
         // The fault may have been ours, so every owed webhook is tried at once.

@@ -1,4 +1,4 @@
-//! The engine's three threads: the log's, the fold's, and one for timers and outbound calls.
+//! The engine's threads: the log's, the fold's, and three event loops.
 
 use std::io;
 use std::sync::{Arc, mpsc};
@@ -9,6 +9,7 @@ use actix::System;
 use tokio::runtime::Handle;
 use wal::Disk;
 
+use super::pool::Runtimes;
 use super::{Engine, Health, Machinery, Options};
 use crate::store::pace::politely;
 use crate::store::{self, Fold};
@@ -19,11 +20,16 @@ const FOLD_PATIENCE: Duration = Duration::from_millis(10);
 /// Keeps an engine running. Dropping it shuts the engine down.
 pub struct Threads {
     engine: Engine,
-    timers: Timers,
+    /// Calls to LLM providers, and the reading of their answers.
+    providers: EventLoop,
+    /// Agendas, housekeeping and webhooks.
+    timers: EventLoop,
+    /// The messages that found their actor busy.
+    queues: EventLoop,
     writers: Vec<JoinHandle<()>>,
 }
 
-struct Timers {
+struct EventLoop {
     system: System,
     runtime: Handle,
     thread: Option<JoinHandle<io::Result<()>>>,
@@ -32,10 +38,12 @@ struct Timers {
 impl Engine {
     /// Recovers the data on `disk` and starts serving it.
     pub fn open(disk: Arc<dyn Disk>, options: Options) -> Result<(Self, Threads), store::Error> {
-        let timers = Timers::start()?;
-        let (arbiter, runtime) = (timers.system.arbiter().clone(), timers.runtime.clone());
+        let (queues, timers) = (EventLoop::start("queues")?, EventLoop::start("timers")?);
+        let providers = EventLoop::start("providers")?;
+        let runtimes =
+            Runtimes { blocking: queues.runtime.clone(), providers: providers.runtime.clone() };
         let Machinery { engine, writer, fold } =
-            Self::recover(disk, options, arbiter, Some(runtime))?;
+            Self::recover(disk, options, queues.system.arbiter().clone(), Some(runtimes))?;
 
         let for_log = engine.clone();
         let log = spawn("log", move || {
@@ -51,7 +59,10 @@ impl Engine {
             }
         })?;
         timers.runtime.spawn(engine.clone().keep_house());
-        Ok((engine.clone(), Threads { engine, timers, writers: vec![log, fold] }))
+        Ok((
+            engine.clone(),
+            Threads { engine, providers, timers, queues, writers: vec![log, fold] },
+        ))
     }
 
     fn fold_until_closed(&self, mut fold: Fold) -> Result<(), store::Error> {
@@ -85,7 +96,9 @@ impl Threads {
 
     fn stop(&mut self) {
         self.engine.drain();
+        self.providers.stop();
         self.timers.stop();
+        self.queues.stop();
         self.engine.core.log.close();
         for thread in self.writers.drain(..) {
             if thread.join().is_err() {
@@ -102,10 +115,10 @@ impl Drop for Threads {
     }
 }
 
-impl Timers {
-    fn start() -> io::Result<Self> {
+impl EventLoop {
+    fn start(name: &str) -> io::Result<Self> {
         let (sender, started) = mpsc::channel();
-        let thread = spawn("timers", move || {
+        let thread = spawn(name, move || {
             let runner = System::new();
             let _ = sender.send(runner.block_on(async { (System::current(), Handle::current()) }));
             runner.run()
@@ -122,7 +135,7 @@ impl Timers {
     }
 }
 
-impl Drop for Timers {
+impl Drop for EventLoop {
     fn drop(&mut self) {
         self.stop();
     }

@@ -126,6 +126,10 @@ impl From<Refusal> for ApiError {
             Refusal::BudgetExhausted(_) => {
                 error(StatusCode::PAYMENT_REQUIRED).titled("Budget exhausted")
             }
+            Refusal::CallTooLarge { reason, .. } => {
+                let stop = Some(Box::new(Stop { halt: true, why: Status::Halted(*reason).into() }));
+                Self { stop, ..error(StatusCode::PAYMENT_REQUIRED).titled("Budget exhausted") }
+            }
             Refusal::Unpriced(_) => error(StatusCode::BAD_REQUEST),
             Refusal::WeakSignature => error(StatusCode::UNAUTHORIZED),
             Refusal::RunLive

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt::Display;
+use std::time::Duration;
 
 use actix_web::HttpRequest;
 use chrono::{DateTime, NaiveDate, NaiveTime};
@@ -102,6 +103,12 @@ impl Param {
         })
     }
 
+    /// How long a long poll may last.
+    pub fn wait(&self) -> Result<Duration, ApiError> {
+        let read = |text: &str| text.parse().ok().filter(|seconds| *seconds >= 0.0);
+        Ok(self.expect("a number of seconds", read)?.map(bounded_wait).unwrap_or_default())
+    }
+
     pub fn time(&self) -> Result<Option<Timestamp>, ApiError> {
         self.expect(A_TIME, read_time)
     }
@@ -138,4 +145,10 @@ impl Paging {
     pub fn window(self) -> Window {
         Window { skip: (self.page - 1).saturating_mul(self.limit), take: self.limit }
     }
+}
+
+/// `seconds` is not negative.
+pub(super) fn bounded_wait(seconds: f64) -> Duration {
+    const LONGEST_SECONDS: f64 = 60.0;
+    Duration::from_secs_f64(seconds.min(LONGEST_SECONDS))
 }

@@ -10,7 +10,7 @@ use super::tables::{
 use crate::domain::counter::{Bucket, Counters, Tallies};
 use crate::domain::guard::ToolSchema;
 use crate::domain::id::{AgentId, Id, RunId};
-use crate::domain::run::{Hold, Phase, Reservation};
+use crate::domain::run::{Hold, Phase};
 use crate::domain::spending::{Balances, owner_hash};
 use crate::domain::time::Timestamp;
 
@@ -59,9 +59,8 @@ impl View {
     }
 
     /// Of every run.
-    pub fn open_reservations(&self) -> Result<Vec<(RunId, Reservation)>, Error> {
-        let rows = self.scan(HOLDS, Key::EMPTY.prefix())?;
-        rows.map(|row| row.map(|(_, (run, hold))| (run, hold.reservation))).collect()
+    pub fn open_holds(&self) -> Result<Vec<(RunId, Hold)>, Error> {
+        self.all(HOLDS, Key::EMPTY)
     }
 
     pub fn run_schemas(&self, run: RunId) -> Result<Option<Vec<ToolSchema>>, Error> {

@@ -73,6 +73,7 @@ const ROUTES: &[Route] = &[
     ("GET", "/agent-runs/export", "", 200, READERS),
     ("GET", "/agent-runs/RUN", "", 200, READERS),
     ("GET", "/agent-runs/RUN/checkpoint", "", 200, READERS),
+    ("GET", "/agent-runs/RUN/brakes", "", 200, READERS),
     ("GET", "/agent-runs/RUN/resume", "", 200, READERS),
     ("GET", "/agent-runs/RUN/approvals", "", 200, READERS),
     ("GET", "/agent-runs/RUN/approvals/YES", "", 200, READERS),

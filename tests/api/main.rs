@@ -11,6 +11,7 @@ mod approvals;
 mod batch;
 mod budgets;
 mod bundles;
+mod call_holds;
 mod checkpoints;
 mod config;
 mod counting;

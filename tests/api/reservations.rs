@@ -37,6 +37,31 @@ fn a_step_settles_its_hold_once_at_the_true_cost() {
 }
 
 #[test]
+fn a_step_that_is_silent_under_a_cap_is_charged_what_was_held() {
+    let server = Server::new();
+    let lead = server.run_of(json!({"name": "lead", "max_usd": 100, "max_tokens": 100_000}));
+    server.agent(merged(monthly_usd(100.0), json!({"name": "shared"})));
+    server.agent(json!({}));
+    let (tokens, usd) = (json!({"tokens": 5}), json!({"cost_usd": 0.1}));
+    for (start, step, charged) in [
+        (json!({"max_usd": 1}), &tokens, (5, 0.9)),
+        (json!({"max_usd": 1}), &json!({"type": "tool_call", "tool_name": "a"}), (0, 0.9)),
+        (json!({"agent": "shared"}), &tokens, (5, 0.9)),
+        (json!({"max_tokens": 99}), &usd, (50, 0.1)),
+        (json!({"max_tokens": 99}), &json!({"cost_usd": 0.1, "model": "house-7b"}), (50, 0.1)),
+        (json!({"parent_run_id": lead.id}), &json!({}), (50, 0.9)),
+        (json!({"parent_run_id": lead.id}), &json!({"tokens": 0, "cost_usd": 0.1}), (0, 0.1)),
+        (json!({}), &usd, (0, 0.1)),
+    ] {
+        let run = server.start(start);
+        let hold = run.post("/reservations", json!({"tokens": 50, "cost_usd": 0.9})).created();
+        let settling = json!({"type": "llm_turn", "reservation_id": hold["id"]});
+        run.step(merged(settling, step.clone())).ok();
+        run.trace().has(json!({"tokens": charged.0, "usd": charged.1, "reserved": {"usd": 0}}));
+    }
+}
+
+#[test]
 fn a_release_frees_the_hold_once_and_only_through_its_own_run() {
     let server = Server::new();
     let (run, other) = (server.run_of(json!({"max_tokens": 100})), server.run());

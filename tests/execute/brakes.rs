@@ -34,7 +34,7 @@ fn a_spent_budget_stops_the_retries_and_the_fallbacks() {
     world.agent(json!({}));
     for (budget, reason) in [
         (json!({"max_usd": 0.024}), "budget_usd"),
-        (json!({"max_tokens": TOKENS + 1}), "budget_tokens"),
+        (json!({"max_tokens": TOKENS + 1000}), "budget_tokens"),
         (json!({"max_steps": 2}), "budget_steps"),
     ] {
         let run = world.start(budget);
@@ -111,8 +111,30 @@ fn usage_that_never_arrives_is_charged_at_its_worst() {
         json!({"halt_reason": "budget_tokens", "metadata": {"attempts": 1, "cost_usd": null}}),
     );
     let asked = &world.providers.asked()[0];
-    let worst = asked.system.len() + asked.prompt.len() + 4096;
-    run.trace()["steps"].has(json!([{"tokens": worst, "input": {"usage_presumed": true}}]));
+    assert_eq!((asked.system.len() + asked.prompt.len()) as u64 + asked.max_tokens, 4000);
+    run.trace()["steps"].has(json!([{"tokens": 4000, "input": {"usage_presumed": true}}]));
+}
+
+#[test]
+fn a_long_prompt_is_sent_if_its_likely_size_fits_and_otherwise_halts_the_run() {
+    let world = World::new();
+    world.agent(json!({"max_tokens": 5000}));
+    let execute = |bytes: usize| {
+        world.execute(json!({"run_id": world.run().id, "prompt": "x".repeat(bytes)}), [valid()])
+    };
+    execute(9_000).ok();
+    assert!((1000..2000).contains(&world.providers.asked()[0].max_tokens));
+    let halt = json!({"halt": true, "halt_reason": "budget_tokens"});
+    execute(15_000).refused(402, "budget_exhausted").has(halt);
+    assert!(world.providers.asked().is_empty());
+}
+
+#[test]
+fn a_providers_refusal_costs_nothing() {
+    let world = World::new();
+    let run = world.run_of(json!({"max_usd": 1}));
+    world.execute(under(&run), [Act::Error(401, &[])]).expect(207);
+    run.trace().has(json!({"step_count": 1, "usd": 0, "tokens": 0, "reserved": {"usd": 0}}));
 }
 
 #[test]

@@ -66,6 +66,34 @@ fn an_execution_cut_off_by_a_crash_reads_as_failed_with_what_it_had_used() {
 }
 
 #[test]
+fn an_attempt_cut_off_by_a_crash_is_charged_once_at_its_worst() {
+    for stop in [Server::kill, |server: &Server| assert!(server.terminate().success())] {
+        let world = World::new();
+        let parent = world.run_of(merged(monthly_usd(1.0), json!({"name": "lead"})));
+        world.agent(json!({}));
+        let run = world.start(json!({"parent_run_id": parent.id}));
+        world.providers.will([Act::Raw(Answer::Hang)]);
+        let body = request(json!({"run_id": run.id}));
+        thread::scope(|scope| {
+            scope.spawn(|| world.try_send("POST", "/execute", body).unwrap_err());
+            world.providers.wait_for(1);
+            stop(&world);
+        });
+        world.start_again();
+
+        let asked = &world.providers.asked()[0];
+        let input = (asked.system.len() + asked.prompt.len()) as u64;
+        let worst = json!({"tokens": input + 4096, "usd": (2 * input + 8 * 4096) as f64 / 1e6});
+        for _ in 0..2 {
+            run.resume()["run"].has(worst.clone()).has(json!({"reserved": {"tokens": 0}}));
+            run.trace()["steps"].has(json!([{"input": {"usage_presumed": true}}]));
+            world.buckets("lead").has(json!([{"spent": worst, "reserved": {"usd": 0}}]));
+            world.crash();
+        }
+    }
+}
+
+#[test]
 fn every_answered_execution_survives_a_crash_under_load() {
     let world = World::new();
     world.providers.will([valid()]);

@@ -1,4 +1,4 @@
-//! Calls made at once under one cap spend no more than calls made one by one.
+//! Calls made at once under one cap do not pass it.
 
 use std::thread;
 
@@ -12,7 +12,7 @@ fn under(run: &Run, seconds: f64) -> Value {
     request(json!({"run_id": run.id, "prompt": prompt, "options": {"timeout_seconds": seconds}}))
 }
 
-/// `runs` share a cap that a second attempt reaches. The first to be made is held up until another
+/// `runs` share a cap that has room for two attempts, one after the other. The first to be made is held up until another
 /// call has had time to follow it.
 #[track_caller]
 fn assert_two_attempts_are_made(world: &World, runs: &[Run]) {
@@ -30,29 +30,29 @@ fn assert_two_attempts_are_made(world: &World, runs: &[Run]) {
     });
     assert_eq!(world.providers.asked().len(), 2);
     statuses.remove(0).is(json!("budget_exhausted"));
-    statuses.retain(|code| code != "run_stopped");
+    statuses.retain(|code| code != "run_stopped" && code != "budget_exhausted");
     json!(statuses).is(json!([null, null]));
 }
 
 #[test]
-fn parallel_calls_pass_a_runs_cap_by_one_attempt_at_most() {
+fn parallel_calls_stay_under_a_runs_cap() {
     let world = World::new();
     world.agent(json!({}));
-    for cap in [json!({"max_tokens": TOKENS + 1}), json!({"max_usd": 1.5 * COST})] {
+    for cap in [json!({"max_tokens": 2 * TOKENS + 1000}), json!({"max_usd": 2.5 * COST})] {
         assert_two_attempts_are_made(&world, &[world.start(cap)]);
     }
 }
 
 #[test]
-fn parallel_calls_pass_a_shared_cap_by_one_attempt_at_most() {
+fn parallel_calls_stay_under_a_shared_cap() {
     let world = World::new();
-    let parent = world.run_of(json!({"name": "lead", "max_tokens": TOKENS + 1}));
+    let parent = world.run_of(json!({"name": "lead", "max_tokens": 2 * TOKENS + 1000}));
     world.agent(json!({}));
     let children = [(); 3].map(|()| world.start(json!({"parent_run_id": parent.id})));
     assert_two_attempts_are_made(&world, &children);
 
     for per in ["subject", "agent"] {
-        let budget = json!({"period": "monthly", "per": per, "max_usd": 1.5 * COST});
+        let budget = json!({"period": "monthly", "per": per, "max_usd": 2.5 * COST});
         world.edit(json!({"budgets": [budget]}));
         let runs = [(); 3].map(|()| world.start(json!({"subject": "ann"})));
         assert_two_attempts_are_made(&world, &runs);
@@ -74,6 +74,25 @@ fn calls_run_side_by_side_while_their_caps_have_room() {
         gate.open();
     });
     assert_eq!(world.executions("").list().len(), 4);
+}
+
+#[test]
+fn attempts_and_clients_reservations_make_way_for_each_other() {
+    let (world, gate) = (World::new(), Gate::default());
+    let run = world.run_of(json!({"max_usd": 1}));
+    let id = run.reserve(1.0);
+    world.providers.will([gate.before(valid())]);
+    thread::scope(|scope| {
+        scope.spawn(|| world.post("/execute", under(&run, 60.0)).ok());
+        world.post("/execute", under(&run, 0.1)).refused(402, "budget_exhausted");
+        assert!(world.providers.asked().is_empty());
+        world.delete(&run.hold_path(&id)).ok();
+        world.providers.wait_for(1);
+        run.try_reserve(0.98).refused(402, "budget_exhausted");
+        run.resume()["reservations"].is(json!([]));
+        gate.open();
+    });
+    run.reserve(0.98);
 }
 
 #[test]

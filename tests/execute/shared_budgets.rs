@@ -23,7 +23,7 @@ fn an_agents_budget_stops_the_retries_and_its_other_runs_first_attempt() {
 #[test]
 fn a_childs_attempts_are_charged_to_its_parent() {
     let world = World::new();
-    let parent = world.run_of(json!({"name": "lead", "max_tokens": TOKENS + 1}));
+    let parent = world.run_of(json!({"name": "lead", "max_tokens": TOKENS + 1000}));
     world.agent(json!({}));
     let child = world.start(json!({"parent_run_id": parent.id}));
     let answer = world.execute(under(&child), [invalid()]).expect(207);

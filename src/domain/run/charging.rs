@@ -12,7 +12,7 @@ impl Run {
         // What a completed run spends late is no longer there for its children.
         let spent = self.spent.plus(self.late.cost().into());
         let (caps, shares) = (self.budget, self.shares());
-        let held = shares.held.plus(shares.held_below);
+        let held = Spend { steps: shares.steps_held, ..shares.held.plus(shares.held_below).into() };
         BudgetState { scope: None, halts_ancestor: false, caps, spent, held }
     }
 
@@ -95,6 +95,12 @@ impl LiveRun {
         by_subagent: bool,
         context: Context,
     ) -> Vec<RunEvent> {
+        let shares = self.run.shares();
+        assert!(
+            shares.held_below.covers(movement.released)
+                && shares.steps_held >= movement.steps_released,
+            "a descendant gave back more than it held"
+        );
         let halt = self.run.budget_state().halt_after(movement.spent);
         let mut events = vec![RunEvent::ChargedBelow(Box::new(movement))];
         if by_subagent && movement.spent.tokens > 0 {
@@ -113,6 +119,7 @@ impl LiveRun {
     /// The entries in agents' balances that a command's events call for. A step that settles a hold
     /// is entered where the hold was, so that midnight cannot fall between the two.
     pub fn account_charges(&self, events: &[RunEvent], context: Context) -> Vec<RunEvent> {
+        self.assert_releases_are_held(events);
         let held_in = events.iter().find_map(|event| match event {
             RunEvent::Reserved(hold) => Some(&hold.accounts),
             RunEvent::Unreserved(own) => self.holds.get(&own.id).map(|hold| &hold.accounts),
@@ -123,7 +130,7 @@ impl LiveRun {
             return Vec::new();
         }
         let mut whole = movement(events);
-        whole.spent.steps = 0;
+        (whole.spent.steps, whole.steps_held, whole.steps_released) = (0, 0, 0);
         let has_hold = |account: &Account| held_in.iter().any(|held| held.has_owner_of(account));
         let spent_only = Movement { spent: whole.spent, ..Movement::default() };
         let others = context.shared_caps.accounts.iter().filter(|account| !has_hold(account));
@@ -140,8 +147,14 @@ pub fn movement(events: &[RunEvent]) -> Movement {
     events.iter().fold(Movement::default(), |mut sum, event| {
         match event {
             RunEvent::StepLogged(step) => sum.spent = sum.spent.plus(step.report.spend()),
-            RunEvent::Reserved(hold) => sum.held = sum.held.plus(hold.reservation.cost),
-            RunEvent::Unreserved(own) => sum.released = sum.released.plus(own.cost),
+            RunEvent::Reserved(hold) => {
+                sum.held = sum.held.plus(hold.reservation.cost);
+                sum.steps_held += hold.reservation.steps;
+            }
+            RunEvent::Unreserved(own) => {
+                sum.released = sum.released.plus(own.cost);
+                sum.steps_released += own.steps;
+            }
             _ => {}
         }
         sum

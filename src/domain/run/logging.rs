@@ -157,6 +157,9 @@ impl LiveRun {
         let uncounted = report.is_unmeasured() && self.caps_tokens(context);
         let reservation = reservation.filter(|_| !uncounted && !self.is_blind_to(&report, context));
         let hold = reservation.and_then(|id| self.holds.get(&id));
+        if let Some(hold) = hold {
+            self.charge_unstated(&mut report, hold, context);
+        }
         let step = Step {
             at: context.now,
             report,

@@ -1,11 +1,11 @@
 //! A run: its state and events here, and a file for each family of commands.
 
 mod approving;
+mod call_hold;
 mod charging;
 mod checkpoint;
 mod counting;
 mod guarding;
-mod headroom;
 mod lifecycle;
 mod live;
 mod logging;
@@ -20,11 +20,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use approving::{Choice, Review};
+pub use call_hold::{CallHold, HoldAnswer, LlmCall};
 pub use charging::movement;
 pub use checkpoint::{Checkpoint, CheckpointMark};
 pub use counting::CountedSoFar;
 pub use guarding::{GuardRequest, Stop, Verdict};
-pub use headroom::{Headroom, Purse};
 pub use lifecycle::{Ending, NewRun};
 pub use live::{Context, LiveRun};
 pub use logging::{OpenCall, Permit, StepAnswer};

@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{Context, Decided, LiveRun, RunEvent, Status};
 use crate::domain::Error;
-use crate::domain::budget::Cost;
+use crate::domain::budget::{Cost, HaltReason, Spend};
 use crate::domain::id::{Id, ReservationId};
 use crate::domain::money::Money;
 use crate::domain::spending::Account;
+use crate::domain::step::Report;
 use crate::domain::time::Timestamp;
 
 const USUAL_TTL: Duration = Duration::from_mins(10);
@@ -25,6 +26,9 @@ pub struct Reservation {
     pub expires_at: Timestamp,
     /// It has run out. It is presumed to have been spent, and goes on holding its share.
     pub lapsed: bool,
+    /// 1 for the hold of a call, whose step must fit under `max_steps` too.
+    #[serde(default)]
+    pub steps: u64,
 }
 
 /// A reservation, with the accounts that it is held in.
@@ -32,6 +36,9 @@ pub struct Reservation {
 pub struct Hold {
     pub reservation: Reservation,
     pub accounts: Vec<Account>,
+    /// For a call that the server makes: the step to log if its end is never recorded.
+    #[serde(default)]
+    pub if_interrupted: Option<Box<Report>>,
 }
 
 impl Reservation {
@@ -48,33 +55,90 @@ impl LiveRun {
         ttl: Option<Duration>,
         context: Context,
     ) -> Result<Decided<Result<Reservation, Status>>, Error> {
-        self.refuse_if_execution()?;
-        self.refuse_if_stopped()?;
-        if cost.tokens > LARGEST.tokens || cost.usd > LARGEST.usd {
-            return Err(Error::Invalid("`tokens` and `cost_usd` must be at most 1e12".into()));
-        }
-        if let Some(reason) = self.brake(context) {
+        if let Some(reason) = self.brake_on_hold(context)? {
             return Ok((self.halt(reason, context), Err(Status::Halted(reason))));
         }
-        self.budgets(context).try_for_each(|state| state.make_room_for(cost))?;
+        let (event, reservation) = self.hold(cost.into(), ttl, None, context)?;
+        Ok((vec![event], Ok(reservation)))
+    }
+
+    /// Refuses if the run can hold nothing. Otherwise gives why it must halt now, if it must.
+    pub(super) fn brake_on_hold(&self, context: Context) -> Result<Option<HaltReason>, Error> {
+        self.refuse_if_execution()?;
+        self.refuse_if_stopped()?;
+        Ok(self.brake(context))
+    }
+
+    /// Refuses unless `wanted` fits under every cap.
+    pub(super) fn hold(
+        &self,
+        wanted: Spend,
+        ttl: Option<Duration>,
+        if_interrupted: Option<Box<Report>>,
+        context: Context,
+    ) -> Result<(RunEvent, Reservation), Error> {
+        if !LARGEST.covers(wanted.cost()) {
+            return Err(Error::Invalid("`tokens` and `cost_usd` must be at most 1e12".into()));
+        }
+        for state in self.budgets(context) {
+            state.passed_by(wanted).map_or(Ok(()), |cap| Err(state.exhausted(cap)))?;
+        }
         if self.holds.len() >= MOST_OPEN {
             let why = format!("this run has {MOST_OPEN} open reservations; settle or release some");
             return Err(Error::Conflict(why));
         }
-        let expires_at = context.now.plus(ttl.unwrap_or(USUAL_TTL));
-        let reservation =
-            Reservation { id: context.ids.mint(context.now), cost, expires_at, lapsed: false };
-        let hold = Hold { reservation, accounts: context.shared_caps.accounts.clone() };
-        Ok((vec![RunEvent::Reserved(Arc::new(hold))], Ok(reservation)))
+        let reservation = Reservation {
+            id: context.ids.mint(context.now),
+            cost: wanted.cost(),
+            expires_at: context.now.plus(ttl.unwrap_or(USUAL_TTL)),
+            lapsed: false,
+            steps: wanted.steps,
+        };
+        let accounts = context.shared_caps.accounts.clone();
+        let hold = Hold { reservation, accounts, if_interrupted };
+        Ok((RunEvent::Reserved(Arc::new(hold)), reservation))
     }
 
     /// It works on a stopped run too, whose holds would otherwise stay presumed.
     pub fn release(&self, id: ReservationId) -> Result<Vec<RunEvent>, Error> {
-        Ok(vec![self.unreserve(id).ok_or_else(|| id.not_found())?])
+        let hold = self.holds.get(&id).filter(|hold| hold.if_interrupted.is_none());
+        Ok(vec![RunEvent::Unreserved(hold.ok_or_else(|| id.not_found())?.reservation)])
     }
 
-    pub(super) fn unreserve(&self, id: ReservationId) -> Option<RunEvent> {
+    pub fn unreserve(&self, id: ReservationId) -> Option<RunEvent> {
         self.holds.get(&id).map(|hold| RunEvent::Unreserved(hold.reservation))
+    }
+
+    /// The step that charges one of the server's own holds in full.
+    pub fn interrupted_step(&self, id: ReservationId) -> Option<Report> {
+        let hold = self.holds.get(&id)?;
+        let Cost { tokens, usd } = hold.reservation.cost;
+        Some(Report { tokens, cost: usd, ..*hold.if_interrupted.clone()? }.settling(id))
+    }
+
+    /// A step that settles `hold` is charged what was held, under each cap that it is silent about.
+    pub(super) fn charge_unstated(&self, report: &mut Report, hold: &Hold, context: Context) {
+        let Some(billing) = &report.billing else { return };
+        if !billing.counted && report.tokens == 0 && self.caps_tokens(context) {
+            report.tokens = hold.reservation.cost.tokens;
+        }
+        if !billing.priced && report.cost == Money::default() && self.caps_dollars(context) {
+            report.cost = hold.reservation.cost.usd;
+        }
+    }
+
+    /// Checked before a record is appended. Applying events checks nothing, so that recovery takes
+    /// whatever is stored.
+    pub(super) fn assert_releases_are_held(&self, events: &[RunEvent]) {
+        let (mut ids, mut sum) = (Vec::new(), Cost::default());
+        for event in events {
+            let RunEvent::Unreserved(own) = event else { continue };
+            let open = self.holds.get(&own.id).filter(|_| !ids.contains(&own.id));
+            assert_eq!(open.map(|hold| &hold.reservation), Some(own), "not an open hold");
+            ids.push(own.id);
+            sum = sum.plus(own.cost);
+            assert!(self.run.shares().held.covers(sum), "more is given back than was held");
+        }
     }
 
     pub fn lapse_due(&self, now: Timestamp) -> Vec<RunEvent> {
@@ -86,5 +150,20 @@ impl LiveRun {
     /// The open ones, oldest first.
     pub fn reservations(&self) -> impl Iterator<Item = Reservation> {
         self.holds.values().map(|hold| hold.reservation)
+    }
+
+    /// The same, without those that the server settles itself.
+    pub fn clients_reservations(&self) -> impl Iterator<Item = Reservation> {
+        let theirs = self.holds.values().filter(|hold| hold.if_interrupted.is_none());
+        theirs.map(|hold| hold.reservation)
+    }
+}
+
+impl Report {
+    /// Names the hold that it settles, and marks its amounts as final.
+    pub fn settling(mut self, id: ReservationId) -> Self {
+        let billing = self.billing.get_or_insert_default();
+        (billing.reservation, billing.counted, billing.priced) = (Some(id), true, true);
+        self
     }
 }

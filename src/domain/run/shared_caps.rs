@@ -3,7 +3,7 @@
 use super::{Run, Status};
 use crate::domain::Error;
 use crate::domain::agent::Agent;
-use crate::domain::budget::{Budget, Cap, Cost, HaltReason, Scope, Spend};
+use crate::domain::budget::{Budget, Cap, HaltReason, Scope, Spend};
 use crate::domain::counter::Bucket;
 use crate::domain::spending::{Account, Balances, Subject};
 use crate::domain::tool::Period;
@@ -30,7 +30,7 @@ pub(super) struct BudgetState {
     pub halts_ancestor: bool,
     pub caps: Budget,
     pub spent: Spend,
-    pub held: Cost,
+    pub held: Spend,
 }
 
 impl SharedCaps {
@@ -71,7 +71,7 @@ impl SharedCaps {
                 halts_ancestor: false,
                 caps: budget.caps,
                 spent: balance.spent.into(),
-                held: balance.held,
+                held: balance.held.into(),
             };
             let account = Account { agent: agent.id, subject, buckets };
             let known = self.accounts.iter().position(|known| known.has_owner_of(&account));
@@ -116,14 +116,18 @@ impl BudgetState {
         self.caps.reached_by(self.spent).map_or(Ok(()), |cap| Err(self.exhausted(cap)))
     }
 
-    /// Refuses a hold that does not fit beside what is spent and held.
-    pub fn make_room_for(&self, wanted: Cost) -> Result<(), Error> {
-        let total = self.spent.plus(self.held.plus(wanted).into());
-        self.caps.passed_by(total).map_or(Ok(()), |cap| Err(self.exhausted(cap)))
+    /// The first cap that `wanted` does not fit under, beside what is spent and held.
+    pub fn passed_by(&self, wanted: Spend) -> Option<Cap> {
+        self.caps.passed_by(self.spent.plus(self.held).plus(wanted))
     }
 
-    fn exhausted(&self, cap: Cap) -> Error {
-        let left = self.caps.left_after(self.spent.plus(self.held.into()));
+    pub fn exhausted(&self, cap: Cap) -> Error {
+        Error::BudgetExhausted(self.describe(cap))
+    }
+
+    /// Whose cap it is, and what remains of it.
+    pub fn describe(&self, cap: Cap) -> String {
+        let left = self.caps.left_after(self.spent.plus(self.held));
         let left = match cap {
             Cap::Steps => format!("{} steps", left.steps.unwrap_or_default()),
             Cap::Tokens => format!("{} tokens", left.tokens.unwrap_or_default()),
@@ -135,6 +139,6 @@ impl BudgetState {
             Some(Scope::Subject) => "the subject's",
             Some(Scope::Ancestor) => "a parent run's",
         };
-        Error::BudgetExhausted(format!("{whose} `{}` has {left} left", cap.name()))
+        format!("{whose} `{}` has {left} left", cap.name())
     }
 }

@@ -1,4 +1,4 @@
-//! How a run's budget is bound up with others: its family, its subject and its holds.
+//! What a run shares with other runs: its family, its subject and its holds.
 
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +22,9 @@ pub struct Shares {
     pub held_below: Cost,
     /// The part of its spent steps that were its descendants'.
     pub steps_below: u64,
+    /// By its own reservations and its descendants'.
+    #[serde(default)]
+    pub steps_held: u64,
 }
 
 impl Shares {
@@ -35,11 +38,13 @@ impl Shares {
             lapsed: zero,
             held_below: zero,
             steps_below: 0,
+            steps_held: 0,
         }
     };
 
     pub(super) fn hold(&mut self, reservation: &Reservation) {
         self.held = self.held.plus(reservation.cost);
+        self.steps_held += reservation.steps;
     }
 
     pub(super) fn lapse(&mut self, reservation: &Reservation) {
@@ -48,6 +53,7 @@ impl Shares {
 
     pub(super) fn release(&mut self, reservation: &Reservation) {
         self.held = self.held.minus(reservation.cost);
+        self.steps_held = self.steps_held.saturating_sub(reservation.steps);
         if reservation.lapsed {
             self.lapsed = self.lapsed.minus(reservation.cost);
         }
@@ -104,6 +110,8 @@ impl Run {
         *total = total.plus(movement.spent);
         let shares = self.shares_mut();
         shares.held_below = movement.held_after(shares.held_below);
+        shares.steps_held =
+            (shares.steps_held + movement.steps_held).saturating_sub(movement.steps_released);
         shares.steps_below += if counts { movement.spent.steps } else { 0 };
     }
 }

@@ -16,6 +16,7 @@ use crate::domain::tool_patch::{ToolPatch, patch};
 use crate::engine::admission::{Lane, Ticket};
 use crate::engine::agent::{AgentActor, AgentHandle};
 use crate::engine::mailbox::Reply;
+use crate::engine::signals::Signal;
 use crate::engine::{Engine, Listing, Result, Window};
 
 pub const STILL_KILLED: &str = "the agent stays killed: to turn its kill switch off, send a PATCH \
@@ -274,6 +275,7 @@ impl AgentActor {
         let change = Change::AgentSaved { agent: Box::new(config.agent.clone()), tools };
         self.journal.commit(engine, config.agent.project, now, change, idempotency, &saved);
         self.published.store(Arc::new(current.next(config, self.journal.last, toolbox)));
+        engine.core.signals.raise(Signal::AgentEdited(current.config.agent.id));
         engine.discard(current);
         Ok(saved)
     }

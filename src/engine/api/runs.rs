@@ -12,7 +12,7 @@ use crate::domain::json::Json;
 use crate::domain::record::Idempotency;
 use crate::domain::run::{
     Checkpoint, CheckpointMark, Context, Ending, GuardRequest, LabelledRun, LiveRun, Reservation,
-    RunEvent, Status, StepAnswer, Verdict,
+    RunEvent, StepAnswer, Verdict,
 };
 use crate::domain::step::Report;
 use crate::domain::time::Timestamp;
@@ -160,26 +160,17 @@ impl Engine {
         .await
     }
 
-    /// If the run must halt, a worker's resume halts it as any of its calls would. A key that only
-    /// reads is told the same, and changes nothing.
+    /// It checks the brakes, so a worker's resume may halt the run.
     pub async fn resume(&self, caller: May<Read>, run: RunId) -> Result<Resumed> {
         self.on_run(caller.project, run, Lane::Read, async move |run, engine| {
             let checkpoint = run.checkpoint(engine).await?;
             run.expire_due(engine, None)?;
             run.lapse_due(engine)?;
-            let is_worker = caller.may::<Drive>().is_ok();
-            let brake = run.decide_once(engine, |run, context| {
-                let brake = run.outer_brake(context);
-                let halt = brake.filter(|_| is_worker).map(|reason| run.halt(reason, context));
-                Ok((halt.unwrap_or_default(), brake))
-            })?;
-            if is_worker {
-                run.hear(engine.now());
-            }
+            let status = run.check_brakes(engine, caller.may::<Drive>().is_ok())?;
             let mut labelled = run.labelled();
-            labelled.run.status = brake.map_or(labelled.run.status, Status::Halted);
+            labelled.run.status = status;
             let (approvals, reservations) =
-                (run.live.open_approvals(), run.live.reservations().collect());
+                (run.live.open_approvals(), run.live.clients_reservations().collect());
             Ok(Resumed { run: labelled, checkpoint, approvals, reservations })
         })
         .await

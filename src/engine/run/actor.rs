@@ -22,7 +22,7 @@ use crate::domain::time::Timestamp;
 use crate::engine::agent::{AgentHandle, Published};
 use crate::engine::feed::Happening;
 use crate::engine::journal::Journal;
-
+use crate::engine::signals::Signal;
 use crate::engine::{Engine, Result};
 use crate::store::{self, DueApproval};
 
@@ -174,6 +174,7 @@ impl RunActor {
     /// Tells the rest of the engine about an event that has been appended and applied.
     fn react(&mut self, engine: &Engine, event: RunEvent, now: Timestamp) {
         let (core, run, seq) = (&engine.core, &self.live.run, self.journal.last);
+        Signal::of(run.id, &event).into_iter().for_each(|signal| core.signals.raise(signal));
         match event {
             RunEvent::StepLogged(step) => {
                 core.metrics.steps.inc();

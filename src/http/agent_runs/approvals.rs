@@ -1,7 +1,6 @@
 //! Approvals, under their run and in the project's inbox.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -22,8 +21,6 @@ use crate::http::openapi::{Unnamed, kind, optional};
 use crate::http::query::{LARGEST_PAGE, Paging, paged_params, params};
 use crate::http::respond::{Answer, List, encode_onto, ok, written};
 use crate::http::sending;
-
-const LONGEST_WAIT_SECONDS: f64 = 60.0;
 
 const STATUS: Unnamed = optional(|| kind::one_of(&ApprovalStatus::ALL, ApprovalStatus::name));
 
@@ -60,12 +57,9 @@ async fn locate<P: Permission>(call: &Authorized<P>) -> Result<(RunId, ApprovalI
 }
 
 pub(super) async fn show(call: Authorized<Read>) -> Answer {
-    let wait = params(&call.request, &SHOW)?.wait.expect("a number of seconds", |text| {
-        let seconds = text.parse::<f64>().ok().filter(|seconds| *seconds >= 0.0)?;
-        Some(Duration::from_secs_f64(seconds.min(LONGEST_WAIT_SECONDS)))
-    })?;
+    let wait = params(&call.request, &SHOW)?.wait.wait()?;
     let (run, id) = locate(&call).await?;
-    let approval = call.engine().approval(call.caller, run, id, wait.unwrap_or_default()).await?;
+    let approval = call.engine().approval(call.caller, run, id, wait).await?;
     call.check_key_again()?;
     answer(call.engine(), approval).await
 }

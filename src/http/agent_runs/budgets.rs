@@ -1,7 +1,8 @@
-//! Reserving budget, topping it up, and reading what an agent has spent.
+//! Reserving budget, watching the brakes, topping up, and reading what an agent has spent.
 
 use super::wire::{
-    BucketView, ReleasedView, ReservationView, RunView, parse_reservation, parse_top_up,
+    BrakesView, BucketView, NewHold, ReleasedView, ReservationView, RunView, parse_reservation,
+    parse_top_up,
 };
 use crate::domain::access::{Administer, Drive, Read};
 use crate::http::authorized::Authorized;
@@ -14,13 +15,30 @@ fields! {
     pub(super) const SPEND: SpendParams = {
         subject: optional(kind::text),
     };
+    pub(super) const BRAKES: BrakesParams = {
+        wait: optional(|| kind::described(kind::amount(), "Seconds to wait while the run goes on.")),
+    };
 }
 
 pub(super) async fn reserve(mut call: Authorized<Drive>) -> Answer {
     let run = call.id("run")?;
-    let ((cost, ttl), once) = call.body("reserve", parse_reservation).await?;
-    let reservation = call.engine().reserve(call.caller, run, cost, ttl, once).await?;
-    created(ReservationView::new(reservation, false))
+    let (new, once) = call.body("reserve", parse_reservation).await?;
+    let (engine, caller) = (call.engine(), call.caller);
+    created(match new {
+        NewHold::Amounts { cost, ttl } => {
+            ReservationView::new(engine.reserve(caller, run, cost, ttl, once).await?, false)
+        }
+        NewHold::WorstCase { call, wait } => {
+            engine.hold_call(caller, run, *call, wait, once).await?.into()
+        }
+    })
+}
+
+pub(super) async fn brakes(call: Authorized<Read>) -> Answer {
+    let wait = params(&call.request, &BRAKES)?.wait.wait()?;
+    let status = call.engine().brakes(call.caller, call.id("run")?, wait).await?;
+    call.check_key_again()?;
+    ok(BrakesView::from(status))
 }
 
 pub(super) async fn release(mut call: Authorized<Drive>) -> Answer {

@@ -125,6 +125,9 @@ fn budget_routes(routes: &mut Routes) {
         "Release a hold",
         |op| op.once().gives::<wire::ReleasedView>(200),
     );
+    routes.get("/agent-runs/{run}/brakes", budgets::brakes, "Wait for a run to stop", |op| {
+        op.query(&budgets::BRAKES).gives::<wire::BrakesView>(200)
+    });
     routes.post(
         "/agent-runs/{run}/budget",
         budgets::top_up,

@@ -2,14 +2,13 @@
 
 use tokio::time::{Instant, sleep};
 
-use super::brakes::{Brakes, Clearance};
+use super::brakes::Brakes;
 use super::plan::{Leg, Plan};
-use crate::domain;
 use crate::domain::extraction::{AttemptResult, Ending, Model, Outcome, Retries, Source};
 use crate::domain::json::Json;
 use crate::domain::money::Money;
 use crate::domain::record::Idempotency;
-use crate::engine::{Begun, Error, Extracted, NewExtraction, Recording, Result};
+use crate::engine::{Begun, Error, Extracted, MeteredCall, NewExtraction, Recording, Result};
 use crate::outbound::providers::{Ask, Reply};
 
 struct Attempts<'a> {
@@ -18,8 +17,9 @@ struct Attempts<'a> {
     recording: Box<Recording>,
     brakes: Brakes<'a>,
     deadline: Instant,
-    /// For the first attempt, which is on record from the start.
-    first: Option<Clearance>,
+    /// The first attempt is held and on record from the start.
+    is_first: bool,
+    first_hold: Option<MeteredCall>,
     /// What went wrong last.
     problem: String,
 }
@@ -41,7 +41,7 @@ impl Plan {
     ) -> Result<Extracted> {
         let Self { engine, caller, request, schema, .. } = self;
         let deadline = Instant::now() + self.deadline;
-        let (brakes, legs, clearance) = match self.prepare(&prompt, deadline).await {
+        let (brakes, legs, first_hold) = match self.prepare(&prompt, deadline).await {
             Ok(prepared) => prepared,
             // The request that this one repeats may be what used the budget up.
             Err(refusal) => match engine.repeated_extraction(*caller, idempotency).await {
@@ -60,13 +60,21 @@ impl Plan {
         let recording = match engine.begin_extraction(*caller, new, first, idempotency).await? {
             Begun::New(recording) => recording,
             Begun::Repeat(first) => {
-                drop(clearance);
+                drop(first_hold);
                 return engine.extraction_once_ended(*caller, first).await;
             }
         };
-        let (first, problem) = (Some(clearance), String::new());
-        let mut attempts =
-            Attempts { plan: self, prompt, recording, brakes, deadline, first, problem };
+        let (is_first, problem) = (true, String::new());
+        let mut attempts = Attempts {
+            plan: self,
+            prompt,
+            recording,
+            brakes,
+            deadline,
+            is_first,
+            first_hold,
+            problem,
+        };
         let (source, output, error) = match attempts.with_each(&legs).await {
             Ok((source, value)) => (source, Some(value), None),
             Err(Stop(why)) => match &schema.schema.safe_fallback {
@@ -83,18 +91,13 @@ impl Plan {
         &self,
         prompt: &str,
         deadline: Instant,
-    ) -> Result<(Brakes<'_>, Vec<&Leg>, Clearance)> {
+    ) -> Result<(Brakes<'_>, Vec<&Leg>, Option<MeteredCall>)> {
         let (mut brakes, legs) = self.open_legs().await?;
         let sent_bytes = self.retries().system_prompt(&self.schema.schema).len() + prompt.len();
-        let clearance = brakes.clear(self.first_model(&legs), sent_bytes, deadline).await?;
-        if !self.engine.is_ready() {
-            return Err(Error::Stopping);
-        }
-        // A batch, or a wait for room, can outlast the key that began it.
-        if !self.engine.is_still_valid(&self.caller) {
-            return Err(domain::Error::Forbidden("this key has been deleted".into()).into());
-        }
-        Ok((brakes, legs, clearance))
+        let hold = brakes.hold(self.first_model(&legs), sent_bytes, deadline).await?;
+        // An item of a batch may have waited long for its turn.
+        self.engine.refuse_after_wait(self.caller)?;
+        Ok((brakes, legs, hold))
     }
 
     fn first_model<'a>(&'a self, legs: &[&'a Leg]) -> &'a Model {
@@ -136,10 +139,14 @@ impl Attempts<'_> {
         }
     }
 
-    /// Gets leave for an attempt, and puts it on record.
-    async fn begin(&mut self, model: &Model, sent_bytes: usize) -> Result<Clearance, Stop> {
-        if let Some(clearance) = self.first.take() {
-            return Ok(clearance);
+    /// Holds budget for an attempt, and puts it on record.
+    async fn begin(
+        &mut self,
+        model: &Model,
+        sent_bytes: usize,
+    ) -> Result<Option<MeteredCall>, Stop> {
+        if std::mem::take(&mut self.is_first) {
+            return Ok(self.first_hold.take());
         }
         if Instant::now() >= self.deadline {
             return Err(Stop(format!("the deadline passed; last, {}", self.problem)));
@@ -147,9 +154,9 @@ impl Attempts<'_> {
         if !self.plan.engine.is_ready() {
             return Err(Stop(format!("the server is shutting down; last, {}", self.problem)));
         }
-        let clearance = self.brakes.clear(model, sent_bytes, self.deadline).await?;
+        let hold = self.brakes.hold(model, sent_bytes, self.deadline).await?;
         self.recording.ask(model.clone()).await?;
-        Ok(clearance)
+        Ok(hold)
     }
 
     async fn attempt(
@@ -157,9 +164,11 @@ impl Attempts<'_> {
         leg: &Leg,
         retries: &Retries,
     ) -> Result<Result<Json, Outcome>, Stop> {
-        let Plan { engine, schema, max_tokens, provider_timeout, request, .. } = self.plan;
+        let Plan { engine, schema, max_tokens, provider_timeout, .. } = self.plan;
         let system = retries.system_prompt(&schema.schema);
-        let clearance = self.begin(&leg.model, system.len() + self.prompt.len()).await?;
+        let mut hold = self.begin(&leg.model, system.len() + self.prompt.len()).await?;
+        let lowered = hold.as_ref().and_then(|hold| hold.max_output_tokens()?.try_into().ok());
+        hold.iter_mut().for_each(MeteredCall::mark_sent);
         let asked_at = Instant::now();
         let ask = Ask {
             model: &leg.model.name,
@@ -167,7 +176,7 @@ impl Attempts<'_> {
             system: &system,
             prompt: &self.prompt,
             temperature: retries.temperature(),
-            max_tokens: *max_tokens,
+            max_tokens: lowered.unwrap_or(*max_tokens),
         };
         let timeout = self.deadline.saturating_duration_since(asked_at).min(*provider_timeout);
         let Reply { text, problem, usage, temperature } = leg.provider.ask(ask, timeout).await;
@@ -187,9 +196,9 @@ impl Attempts<'_> {
         let outcome = judged.as_ref().err().cloned().unwrap_or(Outcome::Valid);
         let result = AttemptResult { outcome, text, temperature, usage, cost, latency_ms };
         self.recording.answered(result.clone());
-        if request.run.is_some() {
+        if let Some(hold) = hold {
             self.recording.write();
-            self.brakes.charge(clearance, self.recording.id(), &leg.model, &result).await?;
+            self.brakes.settle(hold, self.recording.id(), &leg.model, &result).await?;
         }
         Ok(judged)
     }

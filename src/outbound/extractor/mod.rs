@@ -3,7 +3,6 @@
 
 mod attempts;
 mod brakes;
-mod exposure;
 mod plan;
 
 use std::sync::Arc;
@@ -13,7 +12,6 @@ use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use self::exposure::Exposure;
 use self::plan::Plan;
 pub use self::plan::Request;
 use super::providers::Providers;
@@ -39,13 +37,12 @@ pub struct Extractor {
     providers: Providers,
     options: ExtractorOptions,
     slots: Arc<Semaphore>,
-    exposure: Exposure,
 }
 
 impl Extractor {
     pub fn new(engine: Engine, providers: Providers, options: ExtractorOptions) -> Arc<Self> {
         let slots = Arc::new(Semaphore::new(options.max_in_flight as usize));
-        Arc::new(Self { engine, providers, options, slots, exposure: Exposure::default() })
+        Arc::new(Self { engine, providers, options, slots })
     }
 
     pub fn providers(&self) -> &Providers {

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use super::Extractor;
 use super::brakes::Brakes;
-use super::exposure::Exposure;
 use crate::domain::Error;
 use crate::domain::access::{Drive, May};
 use crate::domain::extraction::{CompiledSchema, Model, Source};
@@ -37,7 +36,6 @@ pub struct Request {
 
 pub(super) struct Plan {
     pub engine: Engine,
-    pub exposure: Exposure,
     pub caller: May<Drive>,
     pub request: Request,
     pub schema: Arc<CompiledSchema>,
@@ -65,7 +63,7 @@ impl Leg {
 
 impl Plan {
     pub async fn new(extractor: &Extractor, caller: May<Drive>, request: Request) -> Result<Self> {
-        let Extractor { engine, providers, options, exposure, .. } = extractor;
+        let Extractor { engine, providers, options, .. } = extractor;
         let provider = providers.named(&request.model.provider)?.clone();
         let schema = engine.compiled_schema(caller.read(), &request.schema).await?;
         provider.admit(caller.project)?;
@@ -89,7 +87,6 @@ impl Plan {
         }
         Ok(Self {
             engine: engine.clone(),
-            exposure: exposure.clone(),
             caller,
             schema,
             max_tokens: request.max_tokens.unwrap_or(u32::MAX).min(options.max_output_tokens),

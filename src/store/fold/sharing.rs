@@ -67,12 +67,12 @@ impl PendingTotals {
 
 impl Round<'_> {
     pub(super) fn lapse(&mut self, run: RunId, reservation: Reservation) -> Result<(), Error> {
-        let accounts = match self.shared.holds.remove(&(run, reservation.id)).flatten() {
-            Some(hold) => hold.accounts.clone(),
-            None => self.writer.require(HOLDS, &hold_key(run, reservation.id))?.1.accounts,
+        let mut hold = match self.shared.holds.remove(&(run, reservation.id)).flatten() {
+            Some(hold) => Arc::unwrap_or_clone(hold),
+            None => self.writer.require(HOLDS, &hold_key(run, reservation.id))?.1,
         };
-        let reservation = Reservation { lapsed: true, ..reservation };
-        self.shared.hold(run, Arc::new(Hold { reservation, accounts }));
+        hold.reservation.lapsed = true;
+        self.shared.hold(run, Arc::new(hold));
         Ok(())
     }
 

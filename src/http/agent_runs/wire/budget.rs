@@ -10,20 +10,31 @@ use super::run::BUDGET;
 use crate::domain::budget::{Budget, BudgetEdit, Cost, Scope};
 use crate::domain::id::ReservationId;
 use crate::domain::money::Money;
-use crate::domain::run::Reservation;
+use crate::domain::run::{CallHold, LlmCall, Reservation, Status};
 use crate::domain::spending::{SharedBudget, Standing};
 use crate::domain::time::Timestamp;
 use crate::domain::tool::Period;
 use crate::http::ApiError;
+use crate::http::error::HaltView;
 use crate::http::fields::{Field, fields};
 use crate::http::openapi::{kind, optional, required};
+use crate::http::query::bounded_wait;
 
 const MOST_BUDGETS: usize = 16;
+const MOST_TOKENS: u32 = 1_000_000_000;
+const MOST_CHOICES: u32 = 128;
 
 fields! {
     const RESERVATION: ReservationFields = {
         tokens: optional(kind::count),
         cost_usd: optional(kind::money),
+        model: optional(kind::name),
+        provider: optional(kind::name),
+        service_tier: optional(kind::name),
+        input_tokens: optional(kind::count),
+        max_output_tokens: optional(kind::count),
+        choices: optional(kind::count),
+        wait_seconds: optional(kind::measure),
         ttl_seconds: optional(kind::seconds),
     };
     const SHARED_BUDGET: SharedBudgetFields = {
@@ -57,18 +68,54 @@ pub(super) fn read_budgets(budgets: Field) -> Result<Option<Vec<SharedBudget>>, 
 
 pub fn reservation_schema() -> Value {
     let mut schema = RESERVATION.schema();
-    let amounts = [("tokens", kind::count()), ("cost_usd", kind::money())];
-    schema["anyOf"] = json!(amounts.map(|amount| kind::object([amount])));
+    schema["anyOf"] = json!([
+        kind::object([("tokens", kind::count())]),
+        kind::object([("cost_usd", kind::money())]),
+        kind::object([("model", kind::name()), ("input_tokens", kind::count())]),
+    ]);
     schema
 }
 
-pub fn parse_reservation(text: &str) -> Result<(Cost, Option<Duration>), ApiError> {
+pub enum NewHold {
+    Amounts { cost: Cost, ttl: Option<Duration> },
+    WorstCase { call: Box<LlmCall>, wait: Duration },
+}
+
+pub fn parse_reservation(text: &str) -> Result<NewHold, ApiError> {
     let given = RESERVATION.read(text)?;
-    let cost = match (given.tokens.count()?, given.cost_usd.money()?) {
-        (None, None) => return Err(given.cost_usd.invalid("or `tokens` is required")),
-        (tokens, usd) => Cost { tokens: tokens.unwrap_or(0), usd: usd.unwrap_or_default() },
+    let (tokens, usd) = (given.tokens.count()?, given.cost_usd.money()?);
+    let ttl = given.ttl_seconds.seconds()?;
+    if tokens.is_some() || usd.is_some() {
+        let ReservationFields { model, provider, service_tier, input_tokens, .. } = given;
+        let ReservationFields { max_output_tokens, choices, wait_seconds, .. } = given;
+        let of_call =
+            [model, provider, service_tier, input_tokens, max_output_tokens, choices, wait_seconds];
+        if let Some(field) = of_call.iter().find(|field| field.raw().is_some()) {
+            return Err(field.invalid("cannot be given with `tokens` or `cost_usd`"));
+        }
+        let cost = Cost { tokens: tokens.unwrap_or(0), usd: usd.unwrap_or_default() };
+        return Ok(NewHold::Amounts { cost, ttl });
+    }
+    let Some(model) = given.model.name()? else {
+        return Err(given.cost_usd.invalid("or `tokens` is required, or else `model`"));
     };
-    Ok((cost, given.ttl_seconds.seconds()?))
+    let up_to = |field: Field, most: u32| match field.count()? {
+        Some(count) if count > most.into() => Err(field.invalid(format!("must be at most {most}"))),
+        count => Ok(count),
+    };
+    let call = LlmCall {
+        model,
+        provider: given.provider.name()?,
+        service_tier: given.service_tier.name()?,
+        input_tokens: given.input_tokens.required(|field| up_to(field, MOST_TOKENS))?,
+        // Some servers read 0 as no limit.
+        max_output_tokens: up_to(given.max_output_tokens, MOST_TOKENS)?.filter(|limit| *limit > 0),
+        choices: up_to(given.choices, MOST_CHOICES)?.unwrap_or(1),
+        ttl,
+        ..LlmCall::default()
+    };
+    let wait = given.wait_seconds.measure()?.map(bounded_wait).unwrap_or_default();
+    Ok(NewHold::WorstCase { call: Box::new(call), wait })
 }
 
 /// `null` removes a cap.
@@ -100,15 +147,39 @@ pub struct ReservationView {
     cost_usd: Money,
     expires_at: Timestamp,
     status: &'static str,
+    /// In the answer to a worst-case hold: the lower limit to send to the provider, if one is needed.
+    max_output_tokens: Option<u64>,
 }
 
 impl ReservationView {
     pub fn new(
-        Reservation { id, cost, expires_at, lapsed }: Reservation,
+        Reservation { id, cost, expires_at, lapsed, .. }: Reservation,
         run_stopped: bool,
     ) -> Self {
         let status = if lapsed || run_stopped { "presumed" } else { "held" };
-        Self { id, tokens: cost.tokens, cost_usd: cost.usd, expires_at, status }
+        let Cost { tokens, usd: cost_usd } = cost;
+        Self { id, tokens, cost_usd, expires_at, status, max_output_tokens: None }
+    }
+}
+
+impl From<CallHold> for ReservationView {
+    fn from(CallHold { reservation, max_output_tokens }: CallHold) -> Self {
+        Self { max_output_tokens, ..Self::new(reservation, false) }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct BrakesView {
+    /// Whether the run has stopped, for any reason.
+    halt: bool,
+    #[serde(flatten)]
+    why: HaltView,
+    status: &'static str,
+}
+
+impl From<Status> for BrakesView {
+    fn from(status: Status) -> Self {
+        Self { halt: status != Status::Running, why: status.into(), status: status.name() }
     }
 }
 

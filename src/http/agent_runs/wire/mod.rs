@@ -17,7 +17,8 @@ pub use agent::{AgentView, parse_edit, parse_new_agent, read_bundle};
 
 pub(super) use approval::{APPROVE, ApprovalView, DENY, parse_approve, parse_deny};
 pub(super) use budget::{
-    BucketView, ReleasedView, ReservationView, parse_reservation, parse_top_up, reservation_schema,
+    BrakesView, BucketView, NewHold, ReleasedView, ReservationView, parse_reservation,
+    parse_top_up, reservation_schema,
 };
 pub use events::webhook_body;
 pub(super) use events::{DeliveryView, connected_message, stream_message};
