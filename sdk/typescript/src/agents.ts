@@ -1,14 +1,15 @@
 import { type AgentParams, configToWire, path, query, type ToolPatch } from './params.js';
 import type { RequestOptions, Transport } from './transport.js';
-import type { Agent, SpendBucket, TrafficReplay } from './wire.js';
+import type { Agent, ReplayBaseline, SpendBucket, TrafficReplay } from './wire.js';
 
 export interface TrafficReplayParams extends Pick<
   AgentParams,
-  'unknownTools' | 'maxRepeats' | 'timezone'
+  'unknownTools' | 'maxRepeats' | 'timezone' | 'bundle'
 > {
   tools?: ToolPatch[];
   /** `tools` is the whole new list, not patches. */
   replace?: boolean;
+  against?: ReplayBaseline;
   since?: Date | string;
   until?: Date | string;
 }
@@ -23,7 +24,7 @@ export class Agents {
     this.#transport = transport;
   }
 
-  /** Creates the agent, or replaces the config of the one with this name. */
+  /** Creates the agent, or replaces the config of the one with this name. A killed one stays so. */
   async create(params: AgentParams, options?: RequestOptions): Promise<Agent> {
     return this.#transport.send('POST', '/agents', await configToWire(params), options);
   }
@@ -40,6 +41,14 @@ export class Agents {
   async update(id: string, params: Partial<AgentParams>, options?: RequestOptions): Promise<Agent> {
     const body = await configToWire(params);
     return this.#transport.send('PATCH', path`/agents/${id}`, body, options);
+  }
+
+  kill(id: string, options?: RequestOptions): Promise<Agent> {
+    return this.update(id, { killSwitch: true }, options);
+  }
+
+  revive(id: string, options?: RequestOptions): Promise<Agent> {
+    return this.update(id, { killSwitch: false }, options);
   }
 
   async delete(id: string, options?: RequestOptions): Promise<void> {

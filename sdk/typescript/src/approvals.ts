@@ -32,6 +32,8 @@ export type ApprovalVerdict =
       reason: TimeoutReason;
       message: string;
       approval?: Approval;
+      /** Set if a rule refused the claim. */
+      policy_rule?: string;
       /** Set if the claim was refused because of a halt. */
       halt?: Partial<Halt>;
     };
@@ -103,7 +105,8 @@ export class ApprovalWaiter {
       }
       if (!hasCode(error, ...CLAIM_REFUSALS)) throw error;
       const [reason, message] = [error.code as TimeoutReason, error.message];
-      return { status: 'timeout', reason, message, approval, halt: haltOf(error) };
+      const why = { policy_rule: error.policyRule, halt: haltOf(error) };
+      return { status: 'timeout', reason, message, approval, ...why };
     }
   }
 }

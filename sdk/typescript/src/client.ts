@@ -60,6 +60,9 @@ export interface Review {
 export interface ReplayParams {
   agentId?: string;
   tools?: ToolPatch[];
+  /** A policy bundle to try, as YAML. */
+  bundle?: string;
+  against?: wire.ReplayBaseline;
 }
 
 export class Checkrein {

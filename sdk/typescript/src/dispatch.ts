@@ -2,7 +2,7 @@
 // called with an `AllowedCall`, and only an allow or a claim makes one.
 import type { WaitOptions } from './approvals.js';
 import { toLogged } from './content.js';
-import { toText } from './json.js';
+import { mayBeRounded, toText } from './json.js';
 import {
   deniedText,
   editNote,
@@ -10,6 +10,7 @@ import {
   notApprovedText,
   OUT_OF_SEQUENCE,
   REMOTE_EDIT,
+  ROUNDED,
   type Outcome,
   UNAVAILABLE,
   withNote,
@@ -27,6 +28,8 @@ export interface GuardOptions extends WaitOptions {
   onEscalate?: 'wait' | 'block';
   /** Gives a call's `context`, such as `{ confidence }`. */
   context?: (name: string, args: Args) => unknown;
+  /** Names the model turn. By default each one gets a random name. */
+  turn?: string;
 }
 
 export interface DispatchOptions extends GuardOptions {
@@ -116,10 +119,24 @@ export async function dispatchApproved(
   const { tool_name: name, ...approval } = await run.getApproval(approvalId, {
     signal: options.signal,
   });
-  const call = { name, args: approval.args as unknown, approvalId };
+  const call = {
+    name,
+    args: approval.args as unknown,
+    approvalId,
+    policyRule: approval.policy_rule,
+  };
   const cleared = await claim(run, call, { ...options, timeoutMs: options.timeoutMs ?? 0 });
   return runIfCleared(run, cleared, ({ args }) => dispatch(name, args));
 }
+
+/** The server would judge, and the tool would get, another account's number than the model wrote. */
+const ROUNDED_VERDICT: Verdict = {
+  decision: 'block',
+  rule: 'rounded_integer',
+  retry_guidance: ROUNDED,
+  halt: false,
+  halt_reason: null,
+};
 
 /** Never throws: a failure is each call's answer. */
 export async function guardBatch(
@@ -128,12 +145,19 @@ export async function guardBatch(
   options: GuardOptions,
 ): Promise<Answer[]> {
   try {
-    const batch = calls.map(({ name, args, context }) => ({
+    const turn = run.turns.next();
+    const batch = calls.map(({ name, args, context, turn: own }) => ({
       name,
       args,
       context: context ?? options.context?.(name, args),
+      turn: options.turn ?? own ?? turn,
     }));
-    return await run.guardTools(batch, { signal: options.signal });
+    const isExact = batch.map(({ args }) => !mayBeRounded(args));
+    const answers = await run.guardTools(
+      batch.filter((_call, at) => isExact[at]),
+      { signal: options.signal },
+    );
+    return isExact.map((exact) => (exact ? answers.shift()! : ROUNDED_VERDICT));
   } catch (cause) {
     const error = cause instanceof Error ? cause : new Error(toText(cause), { cause });
     return calls.map(() => error);
@@ -152,7 +176,13 @@ export async function clear(
   options: GuardOptions,
 ): Promise<AllowedCall | Outcome> {
   const verdict = answer instanceof Error ? undefined : answer;
-  const call = { name, args, verdict, approvalId: verdict?.approval_id };
+  const call = {
+    name,
+    args,
+    verdict,
+    approvalId: verdict?.approval_id,
+    policyRule: verdict?.rule,
+  };
   try {
     if (verdict?.decision === 'block') {
       return refuse(call, verdict.halt ? 'halted' : 'blocked', verdict.retry_guidance);
@@ -175,7 +205,7 @@ export async function clear(
   }
 }
 
-type Proposal = Pick<Outcome, 'name' | 'args' | 'verdict' | 'approvalId'>;
+type Proposal = Pick<Outcome, 'name' | 'args' | 'verdict' | 'approvalId' | 'policyRule'>;
 
 function refuse(call: Proposal, status: Outcome['status'], text: string): Outcome {
   return { ...call, status, text: withSafeResult(text, call.verdict) };
@@ -210,7 +240,11 @@ async function claim(
     case 'pending':
       return refuse(call, 'pending', text);
     default:
-      return refuse(call, 'blocked', text);
+      return refuse(
+        { ...call, policyRule: decided.policy_rule ?? call.policyRule },
+        'blocked',
+        text,
+      );
   }
 }
 

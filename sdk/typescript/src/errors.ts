@@ -24,6 +24,11 @@ export class CheckreinError extends Error {
     this.body = details.body;
   }
 
+  /** The rule that refused a claim or an edit. */
+  get policyRule(): string | undefined {
+    return this.body?.rule;
+  }
+
   /** Whether the same request may succeed later. If so, it may also have been applied already. */
   get transient(): boolean {
     const { status } = this;
@@ -31,7 +36,7 @@ export class CheckreinError extends Error {
   }
 }
 
-/** A reservation does not fit, or a budget across runs is used up. It halts no run. */
+/** A reservation does not fit, or a budget across runs is used up. */
 export class BudgetExhaustedError extends CheckreinError {
   override readonly name = 'BudgetExhaustedError';
 }
@@ -56,5 +61,6 @@ export function hasCode(error: unknown, ...codes: string[]): error is CheckreinE
 /** Why the run has stopped, if that is what the error says. */
 export function haltOf(error: unknown): Partial<Halt> | undefined {
   if (hasCode(error, 'kill_switch')) return { halt_reason: 'kill_switch' };
-  return hasCode(error, 'run_stopped') ? { ...error.body } : undefined;
+  const hasHalted = hasCode(error, 'budget_exhausted') && error.body?.halt;
+  return hasHalted || hasCode(error, 'run_stopped') ? { ...error.body } : undefined;
 }

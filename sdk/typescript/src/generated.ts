@@ -10,6 +10,7 @@ export interface components {
       approval_timeout_seconds: number | null;
       approval_webhook_url: string | null;
       budgets: components['schemas']['SharedBudget'][];
+      bundle?: string | null;
       /** Format: date-time */
       created_at: string;
       description: string | null;
@@ -86,6 +87,24 @@ export interface components {
       tool_name: string;
       validated_args?: wire.Args;
     };
+    /** Brakes */
+    Brakes: {
+      /** @description Whether the run has stopped, for any reason. */
+      halt: boolean;
+      /** @enum {string|null} */
+      halt_reason?:
+        | 'kill_switch'
+        | 'budget_steps'
+        | 'budget_tokens'
+        | 'budget_usd'
+        | 'manual'
+        | 'unpriced_usage'
+        | 'deadline_exceeded'
+        | 'parent'
+        | null;
+      halt_scope?: wire.HaltScope | null;
+      status: wire.RunStatus;
+    };
     /** Budget */
     Budget: {
       /** Format: int64 */
@@ -126,6 +145,8 @@ export interface components {
         | null;
       halt_scope?: wire.HaltScope | null;
       message: string;
+      policy_rule?: string | null;
+      rule?: string;
     };
     /** ExecuteBatch */
     ExecuteBatch: {
@@ -234,6 +255,16 @@ export interface components {
       name: string;
       role: string;
     };
+    /**
+     * NotJudged
+     * @description Calls that were skipped for one reason.
+     */
+    NotJudged: {
+      /** Format: int64 */
+      count: number;
+      message: string;
+      reason: string;
+    };
     /** OutputSchema */
     OutputSchema: {
       /** Format: date-time */
@@ -293,6 +324,7 @@ export interface components {
     };
     /** ReplayReport */
     ReplayReport: {
+      against: wire.ReplayBaseline;
       changes: components['schemas']['ReplayChange'][];
       /** Format: int64 */
       escalation_changes: number;
@@ -300,6 +332,7 @@ export interface components {
       newly_allowed: number;
       /** Format: int64 */
       newly_blocked: number;
+      not_judged: components['schemas']['NotJudged'][];
       /** Format: int64 */
       runs?: number | null;
       /** Format: int64 */
@@ -325,6 +358,11 @@ export interface components {
       expires_at: string;
       /** Format: uuid */
       id: string;
+      /**
+       * Format: int64
+       * @description In the answer to a worst-case hold: the lower limit to send to the provider, if one is needed.
+       */
+      max_output_tokens?: number | null;
       status: 'held' | 'presumed';
       /** Format: int64 */
       tokens: number;
@@ -595,6 +633,7 @@ export interface components {
       policy_reason?: string;
       policy_rule?: string;
       retry_guidance?: string;
+      rule?: string;
       safe_result?: unknown;
       shadow_decision?: wire.Decision;
       /** Format: int64 */
@@ -615,6 +654,7 @@ export type Agent = components['schemas']['Agent'];
 export type AgentReplay = components['schemas']['AgentReplay'];
 export type Amounts = components['schemas']['Amounts'];
 export type Approval = components['schemas']['Approval'];
+export type Brakes = components['schemas']['Brakes'];
 export type Budget = components['schemas']['Budget'];
 export type Checkpoint = components['schemas']['Checkpoint'];
 export type Cost = components['schemas']['Cost'];
@@ -625,6 +665,7 @@ export type ExecuteBatchSummary = components['schemas']['ExecuteBatchSummary'];
 export type ExecuteMetadata = components['schemas']['ExecuteMetadata'];
 export type ExecuteResult = components['schemas']['ExecuteResult'];
 export type Key = components['schemas']['Key'];
+export type NotJudged = components['schemas']['NotJudged'];
 export type OutputSchema = components['schemas']['OutputSchema'];
 export type Pagination = components['schemas']['Pagination'];
 export type RejectedSchema = components['schemas']['RejectedSchema'];

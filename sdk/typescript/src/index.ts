@@ -2,6 +2,7 @@ export { stopWhenHalted, wrapAISDKTools } from './adapters/ai-sdk.js';
 export { logTurns, type LogTurnsOptions } from './adapters/ai-sdk-turns.js';
 export { type AnthropicToolResult, guardAnthropicToolUses } from './adapters/anthropic.js';
 export { ToolRefusedError } from './adapters/gate.js';
+export { meter } from './adapters/meter.js';
 export { guardOpenAIToolCalls } from './adapters/openai.js';
 export { wrapRunnerTools } from './adapters/runners.js';
 export { Checkrein } from './client.js';
@@ -24,6 +25,7 @@ export type {
   OutputSchema,
   OutputSchemaParams,
 } from './execute.js';
+export type { MeterOptions } from './metering/call.js';
 export type { Outcome } from './outcome.js';
 export type {
   AgentParams,
@@ -42,4 +44,5 @@ export type { StreamOptions } from './stream.js';
 export type { Schema, ToolRules } from './tool-schemas.js';
 export type { ClientOptions, RequestOptions } from './transport.js';
 export type { LlmReply, TurnFields, TurnOptions } from './turns.js';
+export type { WebhookHeaders } from './webhooks.js';
 export type * from './wire.js';

@@ -32,11 +32,19 @@ export function parseJson(text: string): unknown {
   );
 }
 
-function holdsBigNumber(value: unknown): boolean {
-  if (typeof value === 'number') return Math.abs(value) > Number.MAX_SAFE_INTEGER;
-  if (!isObject(value)) return Array.isArray(value) && value.some(holdsBigNumber);
-  for (const key in value) if (holdsBigNumber(value[key])) return true;
+function holdsBigNumber(value: unknown, counts?: (big: number) => boolean): boolean {
+  if (typeof value === 'number') {
+    return Math.abs(value) > Number.MAX_SAFE_INTEGER && (counts?.(value) ?? true);
+  }
+  if (Array.isArray(value)) return value.some((item) => holdsBigNumber(item, counts));
+  if (!isObject(value)) return false;
+  for (const key in value) if (holdsBigNumber(value[key], counts)) return true;
   return false;
+}
+
+/** Whether `JSON.parse` may have changed an integer. A short number with an exponent is no id. */
+export function mayBeRounded(parsed: unknown): boolean {
+  return holdsBigNumber(parsed, (big) => !/^-?\d(\.\d{1,12})?e/.test(String(big)));
 }
 
 /** Turns each big integer into a marked string. Gives nothing if there is none. */

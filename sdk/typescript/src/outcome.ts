@@ -19,6 +19,8 @@ export interface Outcome {
   error?: unknown;
   /** Set if a person changed the arguments. `text` begins with it. */
   editNote?: string;
+  /** The rule that blocked the call, sent it to a person, or refused its claim. */
+  policyRule?: string;
   approvalId?: string;
   verdict?: Verdict;
   /** False if the tool ran and its step is waiting for `run.flush()`. */
@@ -30,6 +32,13 @@ export const HALTED = 'The run has stopped, and this call has not run. Call no m
 export const UNAVAILABLE =
   'This call has not run, because the service that checks tool calls gave no answer. Do not ' +
   'work around it. Try again later, or tell the user.';
+
+export const NO_STEP_LEFT =
+  'This call has not run, because other calls have taken the last steps of the run.';
+
+export const ROUNDED =
+  'This call has not run, because it has a number too long to be passed on exactly. Send that ' +
+  'number as a string.';
 
 export const OUT_OF_SEQUENCE = 'it has not run, because an earlier action of this turn did not';
 

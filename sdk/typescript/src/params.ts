@@ -28,16 +28,27 @@ export interface SharedBudgetParams extends Omit<BudgetParams, 'maxSteps'> {
   per?: 'agent' | 'subject';
 }
 
-/** The most that one LLM call can use. */
+/** The most that one LLM call can use: amounts, or a call whose worst case the server works out. */
 export interface ReservationParams {
   tokens?: number;
   costUsd?: number | string;
+  model?: string;
+  /** A cautious bound. It is needed with `model`. */
+  inputTokens?: number;
+  /** The call's own limit. If the hold has `max_output_tokens`, send that one in its place. */
+  maxOutputTokens?: number;
+  choices?: number;
+  provider?: string;
+  serviceTier?: string;
+  /** How long to wait for other holds to settle, up to 60. */
+  waitSeconds?: number;
   ttlSeconds?: number;
 }
 
 export interface AgentParams extends BudgetParams {
   name: string;
   description?: string | null;
+  /** `create` never turns it off. `revive` and `update` do. */
   killSwitch?: boolean;
   approvalWebhookUrl?: string | null;
   webhookSecret?: string | null;
@@ -49,6 +60,8 @@ export interface AgentParams extends BudgetParams {
   tools?: ToolParams[];
   /** Judged beside `tools`, and never enforced. */
   shadowTools?: ToolPatch[] | null;
+  /** A policy bundle, as YAML. If left out it is kept, and `''` removes it. */
+  bundle?: string | null;
   maxRepeats?: number | null;
   budgets?: readonly SharedBudgetParams[] | null;
   /** Saves only if the agent still has this `version`. */
@@ -91,6 +104,8 @@ export interface ToolCall {
   /** An object, or a string that holds one. */
   args?: unknown;
   context?: unknown;
+  /** Names the model turn that made the call. By default the handle keeps count. */
+  turn?: string;
 }
 
 export interface PageParams {

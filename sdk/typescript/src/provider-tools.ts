@@ -18,3 +18,15 @@ export function requireListed(name: string, kind: string, options: ProviderToolO
       `remove it, or allow it with \`providerTools: ['${name}']\``,
   );
 }
+
+/** The kinds whose use has a fee beside the tokens. */
+const WITH_FEES = ['web_search', 'file_search', 'code_interpreter', 'image_generation'];
+
+/** Counts the uses that have a fee, given the type or the id of each. */
+export function countFees(used: readonly string[]): Record<string, number> | undefined {
+  const counts: Record<string, number> = {};
+  for (const kind of used.map(kindOf)) {
+    if (WITH_FEES.includes(kind)) counts[kind] = (counts[kind] ?? 0) + 1;
+  }
+  return Object.keys(counts).length > 0 ? counts : undefined;
+}

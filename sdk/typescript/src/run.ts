@@ -4,6 +4,7 @@ import { type Dispatch, dispatchApproved } from './dispatch.js';
 import { type CheckreinError, hasCode, refusal } from './errors.js';
 import type { StartedRun } from './generated.js';
 import { HaltState } from './halt-state.js';
+import { stopped } from './metering/call.js';
 import type { Outcome } from './outcome.js';
 import {
   type BudgetParams,
@@ -16,9 +17,10 @@ import {
 } from './params.js';
 import { runSchema } from './tool-schemas.js';
 import { badResponse, type RequestOptions, type Transport } from './transport.js';
-import { type LlmReply, logTurn, noteLogged, type TurnFields } from './turns.js';
+import { type LlmReply, logTurn, type TurnFields, Turns } from './turns.js';
 import type {
   Approval,
+  Brakes,
   Budget,
   Checkpoint,
   HaltReason,
@@ -40,6 +42,8 @@ export interface Ending {
 export class AgentRun {
   readonly id: string;
   readonly agentId: string;
+  /** @internal */
+  readonly turns = new Turns();
   readonly #transport: Transport;
   readonly #approvals: ApprovalWaiter;
   readonly #route: string;
@@ -82,13 +86,13 @@ export class AgentRun {
 
   async logStep(step: StepParams, options?: RequestOptions): Promise<StepReceipt> {
     const receipt = await this.#step(toWire(step), options);
-    noteLogged(this, step);
+    this.turns.noteStep(step);
     return receipt;
   }
 
   /** Like `logStep`, but a step that cannot be sent is kept for `flush`, and this gives false. */
   recordStep(step: StepParams): Promise<boolean> {
-    noteLogged(this, step);
+    this.turns.noteStep(step);
     return this.#backlog.record(step);
   }
 
@@ -100,9 +104,18 @@ export class AgentRun {
   /** Holds budget until a step names its id. Throws `BudgetExhaustedError` if it does not fit. */
   async reserve(params: ReservationParams, options?: RequestOptions): Promise<Reservation> {
     await this.flush();
-    const held = await this.#send<Reservation>('POST', '/reservations', toWire(params), options);
+    const patient = this.#waiting(params.waitSeconds ?? 0, options);
+    const held = await this.#send<Reservation>('POST', '/reservations', toWire(params), patient);
     if (typeof held.id !== 'string') throw badResponse('a reservation');
     return held;
+  }
+
+  /** Says whether the run must stop. With `waitSeconds`, up to 60, it answers as soon as it must. */
+  async checkBrakes(waitSeconds = 0, options?: RequestOptions): Promise<Brakes> {
+    const [route, patient] = [`/brakes?wait=${waitSeconds}`, this.#waiting(waitSeconds, options)];
+    const brakes = await this.#send<Brakes>('GET', route, undefined, patient);
+    if (typeof brakes.halt !== 'boolean') throw badResponse("the state of a run's brakes");
+    return this.#halt.noteAnswer(brakes);
   }
 
   /** Frees a hold. Only for a call that is known to have spent nothing. */
@@ -116,13 +129,13 @@ export class AgentRun {
    */
   async withReservation<Reply extends LlmReply>(
     params: ReservationParams,
-    call: () => Reply | PromiseLike<Reply>,
+    call: (hold: Reservation) => Reply | PromiseLike<Reply>,
   ): Promise<Reply> {
-    const { id: reservationId } = await this.reserve(params);
+    const hold = await this.reserve(params);
     const started = performance.now();
-    const reply = await call();
+    const reply = await call(hold);
     const latencyMs = Math.round(performance.now() - started);
-    await this.logTurn(reply, { reservationId, latencyMs });
+    await this.logTurn(reply, { reservationId: hold.id, latencyMs });
     return reply;
   }
 
@@ -149,8 +162,9 @@ export class AgentRun {
   }
 
   /** Sends the steps that were kept. Guarding, reserving and ending all do this first. */
-  flush(): Promise<void> {
-    return this.#backlog.flush();
+  async flush(): Promise<void> {
+    await this.turns.settled();
+    await this.#backlog.flush();
   }
 
   /** Run the tool only if `decision` is `allow`. Throws if the server gives no verdict. */
@@ -158,10 +172,11 @@ export class AgentRun {
     name: string,
     args?: unknown,
     context?: unknown,
-    options?: RequestOptions,
+    options?: RequestOptions & Pick<ToolCall, 'turn'>,
   ): Promise<Verdict> {
-    if (this.#backlog.size > 0) await this.flush();
-    const [route, body] = [`${this.#route}/guard-tool`, { tool_name: name, args, context }];
+    const turn = options?.turn ?? this.turns.current;
+    await this.flush();
+    const [route, body] = [`${this.#route}/guard-tool`, { tool_name: name, args, context, turn }];
     try {
       return this.#noteVerdict(await this.#transport.send('POST', route, body, options));
     } catch (error) {
@@ -177,9 +192,9 @@ export class AgentRun {
   ): Promise<(Verdict | CheckreinError)[]> {
     if (calls.length === 0) return [];
     await this.flush();
-    const items = calls.map(({ name, args, context }) => ({
+    const items = calls.map(({ name, args, context, turn = this.turns.current }) => ({
       run_id: this.id,
-      guard: { tool_name: name, args, context },
+      guard: { tool_name: name, args, context, turn },
     }));
     const { results } = await this.#transport.send<{
       results?: { status: number; body: Verdict }[];
@@ -241,7 +256,9 @@ export class AgentRun {
     return this.#stop('halt', {}, options);
   }
 
+  /** Cuts any stream that is still open, so that the summary has its cost. */
   async end(ending: Ending | Ending['status'] = {}, options?: RequestOptions): Promise<RunSummary> {
+    for (const stream of this.turns.openStreams) void stream.cut(stopped(this));
     await this.flush();
     return this.#stop('end', typeof ending === 'string' ? { status: ending } : ending, options);
   }
@@ -259,6 +276,11 @@ export class AgentRun {
       if (!hasCode(error, 'run_stopped')) throw error;
       return { ok: false, halt: true, ...this.#halt.why };
     }
+  }
+
+  /** The client's time limit starts when the server's wait ends. */
+  #waiting(seconds: number, options?: RequestOptions): RequestOptions {
+    return { timeoutMs: seconds * 1000 + this.#transport.timeoutMs, ...options };
   }
 
   /** A request under the run's path, noting a refusal that tells of a halt. */

@@ -5,6 +5,7 @@ export type {
   Agent,
   Amounts,
   Approval,
+  Brakes,
   Budget,
   Cost as Spend,
   Key,
@@ -35,6 +36,8 @@ export type HaltReason = NonNullable<api.Run['halt_reason']>;
 /** Whose cap was reached, when it is not the run's own. */
 export type HaltScope = 'agent' | 'subject' | 'ancestor';
 export type Halt = Pick<api.Run, 'halt_reason' | 'halt_scope'>;
+/** What a replay compares with: the rules in force, or what was decided at the time. */
+export type ReplayBaseline = 'rules' | 'record';
 export type Paged = { pagination: api.Pagination };
 
 /** `budget_remaining` is absent once the run has stopped. */

@@ -21,6 +21,13 @@ await doomed.server.kill();
 const PAY: Call = ['pay', { amount: 5 }];
 const OVERPAY: Call = ['pay', { amount: 900 }];
 const REFUND: Call = ['refund', { amount: 40 }];
+const NOT_AFTER_PAID = `
+default_action: allow
+rules:
+  - id: paid
+    when: {target: pay, history: [{target: get_order, result: {status: {equals: paid}}}]}
+    then: {decision: deny}
+`;
 
 for (const [framework, anyLoop] of Object.entries(LOOPS)) {
   const loop: typeof anyLoop = (run, calls, options) =>
@@ -78,6 +85,54 @@ for (const [framework, anyLoop] of Object.entries(LOOPS)) {
       assert.match(waited!.c0!, /no one has decided/);
     });
 
+    test('a call that is repeated in a later turn keeps its approval, and runs once', async () => {
+      const [run, { ran, dispatch }] = [await startRun(), recorder()];
+      const pending = async () =>
+        (await admin.listAgentApprovals({ agentId: run.agentId })).approvals;
+      await loop(run, [REFUND], { dispatch });
+      await loop(run, [REFUND], { dispatch });
+      const [first, ...others] = await pending();
+      await admin.resolveAgentApproval(first!.id, 'approve');
+      await loop(run, [REFUND], { dispatch, onEscalate: 'wait', timeoutMs: 0 });
+      assert.deepEqual([others, ran], [[], [REFUND]]);
+      await loop(run, [REFUND, REFUND], { dispatch });
+      assert.equal((await pending()).length, 3);
+    });
+
+    test('a worker that restarts while it waits takes up the approval', async () => {
+      const [run, { ran, dispatch }, crash] = [await startRun(), recorder(), new AbortController()];
+      const waiting = loop(run, [REFUND], { dispatch, onEscalate: 'wait', signal: crash.signal });
+      const id = await nextApproval(run);
+      crash.abort();
+      await waiting;
+      await admin.resolveAgentApproval(id, 'approve');
+      const { run: resumed } = await connect(server.url).resumeAgentRun(run.id);
+      await loop(resumed, [REFUND], { dispatch, onEscalate: 'wait', timeoutMs: 0 });
+      assert.deepEqual(ran, [REFUND]);
+    });
+
+    test("a bundle reads a tool's result in whichever form it was returned", async () => {
+      for (const status of ['paid', 'open']) {
+        const text = JSON.stringify({ status });
+        for (const result of [
+          { status },
+          text,
+          { content: [{ type: 'text', text }] },
+          { content: [], structuredContent: { status } },
+          [{ type: 'text', text }],
+          [{ type: 'input_text', text }],
+        ]) {
+          const [run, { ran, dispatch }] = [
+            await startRun({ bundle: NOT_AFTER_PAID }),
+            recorder(() => result),
+          ];
+          await loop(run, [['get_order', {}]], { dispatch });
+          await loop(run, [PAY], { dispatch });
+          assert.equal(ran.length, status === 'paid' ? 1 : 2, JSON.stringify(result));
+        }
+      }
+    });
+
     test('a tool that throws is logged, and the model is told', async () => {
       const run = await startRun();
       const results = await loop(run, [PAY], { dispatch: () => assert.fail('card declined') });
@@ -96,6 +151,24 @@ for (const [framework, anyLoop] of Object.entries(LOOPS)) {
       const [run, { ran, dispatch }] = [await startRun({ maxSteps: 1 }), recorder()];
       assert.equal(await loop(run, [PAY], { dispatch }), null);
       assert.deepEqual([ran, run.haltReason], [[PAY], 'budget_steps']);
+    });
+
+    test("a turn's calls do not together pass the cap on steps", async () => {
+      const [run, { ran, dispatch }] = [await startRun({ maxSteps: 3 }), recorder()];
+      await loop(run, [OVERPAY, PAY, PAY, PAY, PAY], { dispatch });
+      assert.deepEqual([ran, run.haltReason], [[PAY, PAY], 'budget_steps']);
+    });
+
+    test('a long integer reaches the tool exactly, or not at all', async () => {
+      const [run, { ran, dispatch }] = [await startRun(), recorder()];
+      const [long, huge]: [Call, Call] = [
+        ['find', { ids: [2 ** 53 + 2] }],
+        ['weigh', { kg: 5.972e24 }],
+      ];
+      const results = await loop(run, [long, huge], { dispatch });
+      const isExact = framework.startsWith('OpenAI');
+      assert.deepEqual(ran, isExact ? [['find', { ids: [2n ** 53n + 2n] }], huge] : [huge]);
+      assert.match(results!.c0!, isExact ? /done/ : /as a string/);
     });
 
     test('a halt anywhere in a batch voids its allows', async () => {

@@ -11,7 +11,7 @@ import { z } from 'zod';
 import { AI_SDKS, type Call, script, scriptedFetch } from './support/frameworks.js';
 import { recorder, startWorld } from './support/world.js';
 
-const { startRun, steps } = await startWorld();
+const { admin, startRun, steps } = await startWorld();
 const [PAY, OVERPAY]: [Call, Call] = [
   ['pay', { amount: 5 }],
   ['pay', { amount: 900 }],
@@ -82,6 +82,21 @@ for (const [version, { ai, Model }] of Object.entries(AI_SDKS)) {
         messages: [...first.response.messages, { role: 'tool', content }],
       });
       assert.deepEqual(ran, [PAY]);
+    });
+
+    test('a halt ends a loop that has nothing else to stop it', async () => {
+      for (const method of ['generate', 'stream'] as const) {
+        const { run, tools } = await setUp();
+        await admin.agents.kill(run.agentId);
+        const model = new Model({
+          doGenerate: (request) => script([PAY]).model.doGenerate(request),
+          doStream: (request) => script([PAY]).model.doStream(request),
+        });
+        const looping = async () =>
+          (await new ai.ToolLoopAgent({ model, tools })[method]({ prompt: 'go' })).text;
+        await looping().catch(() => {});
+        assert.equal(model.doGenerateCalls.length + model.doStreamCalls.length, 2);
+      }
     });
 
     test('a tool with no execute is refused', async () => {

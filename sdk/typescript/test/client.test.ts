@@ -1,11 +1,10 @@
 import assert from 'node:assert/strict';
-import { EventEmitter, once } from 'node:events';
 import { test } from 'node:test';
 import { inspect } from 'node:util';
-import { Checkrein, guardToolCalls, parseWebhook, verifyWebhookSignature } from 'checkrein';
+import { Checkrein, guardToolCalls } from 'checkrein';
 import { z } from 'zod';
 import { KEY } from './support/server.js';
-import { connect, fakeProvider, recorder, serve, startWorld } from './support/world.js';
+import { connect, fakeProvider, recorder, startWorld } from './support/world.js';
 
 const provider = await fakeProvider(() => '{"city":"Porto"}');
 const { server, admin, startRun, steps } = await startWorld(provider);
@@ -124,24 +123,14 @@ test('a wait says why it gives no arguments', async () => {
   await assert.rejects(why({ run: used.run, id: killed.id }), { status: 404 });
 });
 
-test("only the server's own webhook verifies", async () => {
-  const received = new EventEmitter();
-  const approvalWebhookUrl = await serve((request, body, response) => {
-    received.emit('hook', body, request.headers['x-reliant-signature']);
-    response.end();
-  });
-  const delivery = once(received, 'hook');
-  await escalated({ amount: BIG }, { approvalWebhookUrl, webhookSecret: 'sécret' });
-  const [body, signature] = await delivery;
-  const event = parseWebhook(body, signature, 'sécret');
-  assert(event?.event === 'agent.approval_requested');
-  assert.equal(event.approval.args.amount, BIG);
-  assert.equal(parseWebhook(`${body} `, signature, 'sécret'), null);
-  assert(!verifyWebhookSignature(body, signature, 'secret'));
-  for (const wrong of [undefined, '', 'sha256=', 'é'.repeat(71)]) {
-    assert(!verifyWebhookSignature(body, wrong, 'sécret'));
+test('a redeploy does not revive a killed agent', async () => {
+  const config = { name: 'deployed', killSwitch: false };
+  await admin.agents.create(config);
+  await admin.agents.kill(config.name);
+  for (const again of [config, { name: config.name }]) {
+    assert.equal((await admin.agents.create(again)).kill_switch, true);
   }
-  assert.throws(() => verifyWebhookSignature(body, signature, ''), /secret is empty/);
+  assert.equal((await admin.agents.revive(config.name)).kill_switch, false);
 });
 
 test("the stream gives one agent's events in order, until it is aborted", async () => {

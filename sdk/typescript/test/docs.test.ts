@@ -1,10 +1,12 @@
 import assert from 'node:assert/strict';
-import { createHmac } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { test } from 'node:test';
+import Anthropic from '@anthropic-ai/sdk';
 import * as checkrein from 'checkrein';
+import { Webhook } from 'standardwebhooks';
 import { z } from 'zod';
 import { AI_SDKS, script } from './support/frameworks.js';
+import { startProvider } from './support/provider.js';
 import { KEY } from './support/server.js';
 import { runSnippet } from './support/snippet.js';
 import { fakeProvider, recorder, startWorld } from './support/world.js';
@@ -13,8 +15,8 @@ test("the guide's snippets run, one after another", async () => {
   const { server, admin } = await startWorld(await fakeProvider(() => '{"city":"Porto"}'));
   Object.assign(process.env, { CHECKREIN_URL: server.url, CHECKREIN_KEY: KEY });
   const [{ ai, Model }, { ran, dispatch }] = [AI_SDKS.v7, recorder()];
-  const [rawBody, secret] = ['{"event":"agent.approval_requested"}', 'secret'];
-  const signature = `sha256=${createHmac('sha256', secret).update(rawBody).digest('hex')}`;
+  const [rawBody, secret] = ['{"event":"agent.approval_requested"}', 'whsec_c2VjcmV0'];
+  const sent = new Date();
   const inputSchema = z.object({ amount: z.number() });
   const used = { model: 'test-model', usage: { input_tokens: 1000, output_tokens: 0 } };
   const call = { id: 'b', function: { name: 'refund', arguments: '{"amount":2}' } };
@@ -27,11 +29,17 @@ test("the guide's snippets run, one after another", async () => {
     },
     completion: { choices: [{ message: { tool_calls: [call] } }], ...used },
     askModel: async () => used,
+    client: new Anthropic({ baseURL: (await startProvider()).url, apiKey: 'fake' }),
+    request: { model: 'test-model', max_tokens: 1000, messages: [] },
     model: new Model(script([['refund', { amount: 3 }]]).model),
     tools: { refund: ai.tool({ inputSchema, execute: (args) => dispatch('refund', args) }) },
     rawBody,
     secret,
-    headers: { 'x-reliant-signature': signature },
+    headers: {
+      'webhook-id': 'a',
+      'webhook-timestamp': String(Math.floor(sent.getTime() / 1000)),
+      'webhook-signature': new Webhook(secret).sign('a', sent, rawBody),
+    },
   };
   const guide = readFileSync(new URL('../../../docs/sdk-typescript.md', import.meta.url), 'utf8');
   for (const [, source] of guide.matchAll(/^```ts\n([^]*?)^```/gm)) {

@@ -95,3 +95,56 @@ test("all of an agent's traffic is replayed", async () => {
   const since = new Date(Date.now() + 86_400_000);
   assert.equal((await admin.agents.replay(agent, { since })).report.runs, 0);
 });
+
+test('every refusal names its rule', async () => {
+  const run = await startRun();
+  const [blocked, invalid] = [await call(run, 'pay', { amount: 900 }), await call(run, 'pay', {})];
+  const pending = await call(run, 'refund', { amount: 900 });
+  const edit = admin.resolveAgentApproval(pending.approvalId!, 'approve', { args: {} });
+  await assert.rejects(edit, { status: 400, policyRule: 'args_schema' });
+  await admin.resolveAgentApproval(pending.approvalId!, 'approve');
+  await admin.agents.update(run.agentId, { tools: [tool('refund', STRICTER.policy)] });
+  const claimed = await run.dispatchApproved(pending.approvalId!, recorder().dispatch);
+  assert.deepEqual(
+    [blocked, invalid, pending, claimed].map(({ status, policyRule }) => [status, policyRule]),
+    [
+      ['blocked', 'max_value'],
+      ['blocked', 'args_schema'],
+      ['pending', 'requires_approval'],
+      ['blocked', 'max_value'],
+    ],
+  );
+});
+
+test('a guard call by hand is in the turn that was last logged, or the one it names', async () => {
+  const run = await startRun();
+  const ask = async (turn?: string) =>
+    (await run.guardTool('refund', { amount: 1 }, undefined, { turn })).approval_id;
+  const first = await ask();
+  await run.logStep({ type: 'llm_turn' });
+  assert.deepEqual([await ask(), await ask('later')], [first, first]);
+  const other = await startRun();
+  const twice = [0, 1].map(() => other.guardTool('refund', { amount: 1 }));
+  assert.equal(new Set((await Promise.all(twice)).map((one) => one.approval_id)).size, 2);
+});
+
+test('a replay tries a bundle, against the rules or the record', async () => {
+  const run = await startRun();
+  await call(run, 'pay', { amount: 200 });
+  await admin.agents.update(run.agentId, { tools: [tool('pay', STRICTER.policy)] });
+  const bundle = 'rules: [{id: never, when: {target: pay}, then: {decision: deny}}]';
+  for (const [against, blocked] of [
+    ['rules', 0],
+    ['record', 1],
+  ] as const) {
+    for (const { report } of [
+      await admin.replayAgentRun(run.id, { bundle, against }),
+      await admin.agents.replay(run.agentId, { bundle, against }),
+    ]) {
+      assert.deepEqual(
+        [report.against, report.newly_blocked, report.not_judged],
+        [against, blocked, []],
+      );
+    }
+  }
+});

@@ -153,39 +153,5 @@ for (const [version, { ai, Model }] of Object.entries(AI_SDKS)) {
       proxy.heal();
       assert.deepEqual([(await run.end()).steps, prompts.length], [1, 1]);
     });
-
-    test('only a request that the provider refused frees its hold', async () => {
-      for (const [statusCode, held] of [
-        [429, 0],
-        [500, 40],
-        [undefined, 40],
-      ]) {
-        const run = await startRun({ maxTokens: 100 });
-        const error = new ai.APICallError({
-          message: 'no',
-          url: '',
-          requestBodyValues: {},
-          statusCode,
-        });
-        const fake = { doGenerate: () => Promise.reject(error) };
-        await assert.rejects(ai.generateText(settings(run, fake, { reserve: { tokens: 40 } })));
-        assert.equal((await reserved(run)).tokens, held);
-      }
-    });
-
-    test('a stream that breaks keeps its hold', async () => {
-      const { usage } = await script([]).model.doGenerate({ prompt: [] });
-      const finishReason = { unified: 'error' as const, raw: undefined };
-      for (const chunks of [[], [{ type: 'finish' as const, finishReason, usage }]]) {
-        const run = await startRun({ maxUsd: 1 });
-        const stream = ai.simulateReadableStream({ chunks });
-        const fake = { modelId: 'test-model', doStream: async () => ({ stream }) };
-        await ai.streamText(settings(run, fake, { reserve: { costUsd: 0.4 } })).consumeStream();
-        assert.deepEqual(
-          [(await reserved(run)).usd, (await turns(run)).length],
-          [0.4, chunks.length],
-        );
-      }
-    });
   });
 }

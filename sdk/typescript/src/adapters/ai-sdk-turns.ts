@@ -1,112 +1,181 @@
-// The Vercel AI SDK's model calls. Middleware sees each before its tools run; `onStepFinish` after.
-import { CheckreinError } from '../errors.js';
+// The Vercel AI SDK's model calls. Middleware sees each attempt, and sees it before its tools run.
 import { isObject } from '../json.js';
-import type { ReservationParams } from '../params.js';
+import { MeteredCall, type MeterOptions } from '../metering/call.js';
+import { inputTokensAtStart } from '../metering/estimate.js';
+import { relay } from '../metering/relay.js';
+import { countFees, kindOf, requireListed } from '../provider-tools.js';
 import type { AgentRun } from '../run.js';
+import { searchesOf } from '../turns.js';
+import {
+  configured,
+  limited,
+  type Model,
+  optionsNamed,
+  type Params,
+  requestOf,
+} from './ai-sdk-request.js';
 
-export interface LogTurnsOptions {
-  /** Held before each call of the model, and settled by its step. */
-  reserve?: ReservationParams;
-  /** The name to price turns under, in place of the model's own. */
-  model?: string;
-}
-
-/** Each `total` includes the counts beside it. */
-interface Usage {
-  inputTokens: { total?: number; cacheRead?: number; cacheWrite?: number };
-  outputTokens: { total?: number; reasoning?: number };
-}
+export type LogTurnsOptions = MeterOptions;
 
 interface Ending {
-  usage: Usage;
+  usage: { inputTokens: { total?: number }; outputTokens: { total?: number } };
   finishReason: { unified: string };
+  providerMetadata?: Record<string, object>;
+}
+
+/** The members that matter here, of any part of a result or a stream. */
+interface Part {
+  type: string;
+  modelId?: string;
+  delta?: string;
+  text?: string;
+  toolName?: string;
+  providerExecuted?: boolean;
+  rawValue?: unknown;
+  error?: unknown;
 }
 
 interface Generated extends Ending {
-  response?: { modelId?: string };
+  content: { type: string }[];
+  response?: { modelId?: string; body?: unknown };
 }
 
 interface Streamed {
   stream: ReadableStream<{ type: string }>;
 }
 
-interface Call {
-  model: { modelId: string };
-}
-
-/** Middleware for `wrapLanguageModel`. It throws in place of calling the model after a halt. */
+/**
+ * Middleware for `wrapLanguageModel`. It holds each call's worst case, settles it however the call
+ * ends, and throws in place of calling the model after a halt.
+ */
 export function logTurns(run: AgentRun, options: LogTurnsOptions = {}) {
-  /** Makes the call, and gives its result with the function that logs how it ended. */
-  async function begin<Result>({ model }: Call, call: () => PromiseLike<Result>) {
-    // A turn that the server has not seen may have spent the budget.
-    await run.flush();
-    if (run.halted) throw stopped(run);
-    const held = options.reserve && (await run.reserve(options.reserve));
-    const started = performance.now();
-    const end = ({ usage, finishReason }: Ending, modelId = model.modelId) =>
-      run.logTurn(
-        { model: options.model ?? modelId, usage: inclusiveUsage(usage) },
-        {
-          // A call that broke off may have cost more than its usage says.
-          reservationId: finishReason.unified === 'error' ? undefined : held?.id,
-          latencyMs: Math.round(performance.now() - started),
-        },
-      );
-    try {
-      return { result: await call(), end };
-    } catch (error) {
-      if (held && wasRefused(error)) await run.release(held.id).catch(() => undefined);
-      throw error;
-    }
-  }
-
   return {
     specificationVersion: 'v3' as const,
 
-    async wrapGenerate<Result extends Generated>(
-      call: Call & { doGenerate: () => PromiseLike<Result> },
-    ): Promise<Result> {
-      const { result, end } = await begin(call, call.doGenerate);
-      await end(result, result.response?.modelId);
+    async wrapGenerate<Result extends Generated>(call: {
+      doGenerate: () => PromiseLike<Result>;
+      model: Model & { doGenerate(params: never): unknown };
+      params: Params;
+    }): Promise<Result> {
+      const turn = await Turn.begin(run, call, options);
+      const result = await turn.send(
+        call.model,
+        (model, params) => model.doGenerate(params as never) as PromiseLike<Result>,
+      );
+      turn.read({ type: 'response-metadata', modelId: result.response?.modelId });
+      turn.read({ type: 'raw', rawValue: result.response?.body });
+      for (const part of result.content) turn.read(part);
+      await turn.end(result);
       return result;
     },
 
-    async wrapStream<Result extends Streamed>(
-      call: Call & { doStream: () => PromiseLike<Result> },
-    ): Promise<Result> {
-      const { result, end } = await begin(call, call.doStream);
-      let modelId: string | undefined;
-      const metered = new TransformStream<{ type: string; modelId?: string }>({
-        async transform(part, controller) {
-          if (part.type === 'response-metadata') modelId = part.modelId ?? modelId;
-          // Tools start once this part is passed on.
-          if (part.type === 'finish') await end(part as typeof part & Ending, modelId);
-          controller.enqueue(part);
-        },
+    async wrapStream<Result extends Streamed>(call: {
+      doStream: () => PromiseLike<Result>;
+      model: Model & { doStream(params: never): unknown };
+      params: Params;
+    }): Promise<Result> {
+      const turn = await Turn.begin(run, call, options);
+      turn.call.watch();
+      // Only the provider's own chunks say which service tier was used.
+      const result = await turn.send(
+        call.model,
+        (model, params) =>
+          model.doStream({ ...params, includeRawChunks: true } as never) as PromiseLike<Result>,
+      );
+      const stream = relay(turn.call, result.stream, async (part) => {
+        turn.read(part);
+        // Tools start once this part is passed on.
+        if (part.type === 'finish') await turn.end(part as Part & Ending);
+        return part.type !== 'raw' || call.params.includeRawChunks === true;
       });
-      return { ...result, stream: result.stream.pipeThrough(metered) };
+      return { ...result, stream };
     },
   };
 }
 
-/** In the shape of OpenAI's Responses API, where the totals include their details too. */
-function inclusiveUsage({ inputTokens: input, outputTokens: output }: Usage): object | undefined {
-  if (!input.total && !output.total) return undefined;
-  return {
-    input_tokens: input.total,
-    input_tokens_details: { cached_tokens: input.cacheRead, cache_write_tokens: input.cacheWrite },
-    output_tokens: output.total,
-    output_tokens_details: { reasoning_tokens: output.reasoning },
-  };
-}
+class Turn {
+  /** The id or the name of each tool that the provider ran. */
+  readonly #used: string[] = [];
+  #error?: unknown;
 
-/** The AI SDK retries outside middleware, so this is one request, and a refused one is free. */
-function wasRefused(error: unknown): boolean {
-  return isObject(error) && [401, 403, 404, 429].includes(error.statusCode as number);
-}
+  private constructor(
+    readonly call: MeteredCall,
+    private readonly params: Params,
+    private readonly checkUsed: (name: string) => void,
+  ) {}
 
-function stopped({ haltReason, haltScope }: AgentRun): CheckreinError {
-  const body = { halt_reason: haltReason, halt_scope: haltScope };
-  const message = `the run has stopped (${haltReason ?? 'ended'})`;
-  return new CheckreinError('run_stopped', message, { status: 409, body });
+  static async begin(
+    run: AgentRun,
+    { model, params }: { model: Model; params: Params },
+    options: MeterOptions,
+  ) {
+    const offered = (params.tools ?? []).filter(({ type }) => type === 'provider');
+    for (const { name, id = name } of offered) {
+      if (!run.turns.vettedTools.has(name)) requireListed(name, kindOf(id), options);
+    }
+    const servers = optionsNamed(params, 'mcpServers').flat() as { name: string }[];
+    for (const { name } of servers) requireListed(name, 'mcp', options);
+    // A tool that was allowed can bring others with it, as a remote MCP server does.
+    const checkUsed = (name: string) => {
+      if (offered.length + servers.length === 0) requireListed(name, name, options);
+    };
+    return new Turn(
+      await MeteredCall.begin(run, requestOf(model, params), options),
+      params,
+      checkUsed,
+    );
+  }
+
+  send<Own extends Model, Result>(
+    model: Own,
+    request: (model: Own, params: Params) => PromiseLike<Result>,
+  ): Promise<Result> {
+    const { loweredLimit: limit, signal: abortSignal } = this.call;
+    const params = limit === undefined ? this.params : limited(this.params, limit);
+    return this.call.send(() =>
+      request(configured(model, params, limit), { ...params, abortSignal }),
+    );
+  }
+
+  read({ type, modelId, delta, text, toolName, providerExecuted, rawValue, error }: Part): void {
+    const { progress } = this.call;
+    const written = delta ?? text;
+    if (typeof written === 'string') progress.streamedBytes += Buffer.byteLength(written);
+    if (type === 'response-metadata') progress.model = modelId ?? progress.model;
+    if (type === 'error') this.#error = error;
+    if (type === 'raw' && isObject(rawValue)) {
+      const { service_tier } = isObject(rawValue.response) ? rawValue.response : rawValue;
+      if (typeof service_tier === 'string') progress.serviceTier = service_tier;
+      progress.inputTokens ??= inputTokensAtStart(rawValue);
+    }
+    if (type === 'tool-call' && providerExecuted) {
+      this.#used.push(this.params.tools?.find(({ name }) => name === toolName)?.id ?? toolName!);
+      progress.providerTools = countFees(this.#used);
+    }
+  }
+
+  async end({ usage, finishReason, providerMetadata = {} }: Ending): Promise<void> {
+    const { progress } = this.call;
+    const [inputTokens, outputTokens] = [usage.inputTokens.total, usage.outputTokens.total];
+    const isMeasured = Boolean(inputTokens || outputTokens);
+    const { unified } = finishReason;
+    // A provider reports `other` for a stream that stopped before its last chunk.
+    if (unified === 'error' || unified === 'interrupted' || (unified === 'other' && !isMeasured)) {
+      Object.assign(progress, { inputTokens: inputTokens ?? progress.inputTokens, outputTokens });
+      await this.call.breakOff(this.#error ?? 'the answer broke off');
+    } else {
+      const metadata = Object.values(providerMetadata) as { serviceTier?: unknown }[];
+      const tier = metadata.map((own) => own?.serviceTier).find((one) => typeof one === 'string');
+      await this.call.finish({
+        model: progress.model,
+        usage: isMeasured ? usage : undefined,
+        serviceTier: progress.serviceTier ?? tier,
+        providerTools: countFees([
+          ...this.#used,
+          ...searchesOf(metadata.find((own) => searchesOf(own).length > 0)),
+        ]),
+      });
+    }
+    for (const name of this.#used) this.checkUsed(name);
+  }
 }

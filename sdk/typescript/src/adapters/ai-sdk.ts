@@ -1,6 +1,8 @@
 // The Vercel AI SDK, versions 6 and 7. Wrapping `execute` is the one hook that both honour.
-import { type GuardOptions, startStep } from '../dispatch.js';
+import { randomUUID } from 'node:crypto';
+import type { GuardOptions } from '../dispatch.js';
 import { toText } from '../json.js';
+import { stopped } from '../metering/call.js';
 import { withNote } from '../outcome.js';
 import { kindOf, type ProviderToolOptions, requireListed } from '../provider-tools.js';
 import type { AgentRun } from '../run.js';
@@ -9,6 +11,7 @@ import { copyWith, type Gate, openGate } from './gate.js';
 
 interface CallOptions {
   toolCallId?: string;
+  messages?: object;
   abortSignal?: AbortSignal;
 }
 
@@ -24,6 +27,7 @@ interface Tool {
   args?: { environment?: { type?: string }; execution?: string };
   isProviderExecuted?: boolean;
   inputSchema?: unknown;
+  onInputAvailable?: (event: unknown) => unknown;
   execute?: (input: unknown, options?: CallOptions) => unknown;
   toModelOutput?: (result: { toolCallId: string; output: unknown }) => unknown;
   /** For a tool that calls others, the AI SDK runs what `bind` gives in place of the tool. */
@@ -47,7 +51,9 @@ export function wrapAISDKTools<Tools extends Record<string, object>>(
   if ('logTurns' in options && options.logTurns) {
     throw new TypeError('tools cannot see usage; give `logTurns(run)` to `wrapLanguageModel`');
   }
-  const gate = openGate(run, options);
+  const open = openGate(run, options);
+  let hasToldOfHalt = false;
+  const gate: Gate = (...call) => open(...call).finally(() => (hasToldOfHalt = run.halted));
 
   function wrap(name: string, tool: Tool): Tool {
     if (runsElsewhere(tool)) {
@@ -63,13 +69,27 @@ export function wrapAISDKTools<Tools extends Record<string, object>>(
     }
     const bind = (callable: object) => wrap(name, caller!.bind!(callable));
     return copyWith(tool, {
-      ...(tool.execute && guardedMembers(name, tool, run, gate, options.onEscalate === 'wait')),
+      // An error here ends the loop. One from `execute` would only be shown to the model.
+      onInputAvailable(event: unknown) {
+        if (hasToldOfHalt && run.halted) throw stopped(run);
+        return tool.onInputAvailable?.(event);
+      },
+      ...(tool.execute && guardedMembers(name, tool, gate, options.onEscalate === 'wait')),
       ...(caller?.bind && { experimental_toolCaller: { ...caller, bind } }),
     });
   }
 
   const wrapped = Object.entries<Tool>(tools).map(([name, tool]) => [name, wrap(name, tool)]);
+  for (const name of Object.keys(tools)) run.turns.vettedTools.add(name);
   return Object.fromEntries(wrapped) as Tools;
+}
+
+const turns = new WeakMap<object, string>();
+
+/** The calls of one turn are given the same list of messages, even if they run one at a time. */
+function turnOf(messages: object | undefined): string | undefined {
+  if (messages && !turns.has(messages)) turns.set(messages, randomUUID());
+  return messages && turns.get(messages);
 }
 
 function runsElsewhere(tool: Tool): boolean {
@@ -83,7 +103,6 @@ function runsElsewhere(tool: Tool): boolean {
 function guardedMembers(
   name: string,
   tool: Tool,
-  run: AgentRun,
   gate: Gate,
   mayBeEdited: boolean,
 ): Pick<Tool, 'execute' | 'toModelOutput'> {
@@ -93,10 +112,13 @@ function guardedMembers(
   async function* stream(input: unknown, options?: CallOptions) {
     // Some providers use the same call ids in every turn.
     editNotes.delete(options?.toolCallId);
-    const cleared = await gate({ name, args: input }, options?.abortSignal);
+    const cleared = await gate(
+      { name, args: input, turn: turnOf(options?.messages) },
+      options?.abortSignal,
+    );
     const note = cleared.editNote;
     if (note) editNotes.set(options?.toolCallId, note);
-    const finish = startStep(run, cleared);
+    const { finish } = cleared;
     let result: Parameters<typeof finish>[0] = { error: 'the caller stopped reading the output' };
     try {
       // `input` has been through the tool's schema, and may hold dates; an edit has not.

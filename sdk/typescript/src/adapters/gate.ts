@@ -6,8 +6,9 @@ import {
   type AllowedCall,
   guardBatch,
   type GuardOptions,
+  startStep,
 } from '../dispatch.js';
-import type { Outcome } from '../outcome.js';
+import { NO_STEP_LEFT, type Outcome } from '../outcome.js';
 import type { ToolCall } from '../params.js';
 import type { AgentRun } from '../run.js';
 
@@ -22,8 +23,11 @@ export class ToolRefusedError extends Error {
   }
 }
 
+/** A call that may start, and the function that logs how it ended. */
+type Started = AllowedCall & { finish: ReturnType<typeof startStep> };
+
 /** Resolves if the call may run, and otherwise throws `ToolRefusedError`. */
-export type Gate = (call: ToolCall, signal?: AbortSignal | null) => Promise<AllowedCall>;
+export type Gate = (call: ToolCall, signal?: AbortSignal | null) => Promise<Started>;
 
 /** Calls that start together, as a turn's do, share one request. */
 export function openGate(run: AgentRun, options: GuardOptions): Gate {
@@ -39,12 +43,30 @@ export function openGate(run: AgentRun, options: GuardOptions): Gate {
       batch = { calls, answers: send(calls) };
     }
     const index = batch.calls.push(call) - 1;
-    const answer = (await batch.answers)[index]!;
+    const answers = await batch.answers;
     const signal = AbortSignal.any([callSignal ?? [], options.signal ?? []].flat());
-    const cleared = await clear(run, call, answer, { ...options, signal });
+    const cleared = await clear(run, call, answers[index]!, { ...options, signal });
     if (cleared.status !== 'cleared') throw new ToolRefusedError(cleared);
-    return cleared;
+    // The server counts a step once it is logged, and a framework starts its calls all at once.
+    if (!cleared.approvalId && run.turns.runningTools >= Math.min(...answers.map(stepsLeft))) {
+      throw new ToolRefusedError({
+        ...cleared,
+        status: 'blocked',
+        policyRule: 'budget_steps',
+        text: NO_STEP_LEFT,
+      });
+    }
+    run.turns.runningTools++;
+    const finish = startStep(run, cleared);
+    return {
+      ...cleared,
+      finish: (result) => finish(result).finally(() => run.turns.runningTools--),
+    };
   };
+}
+
+function stepsLeft(answer: Answer): number {
+  return (answer instanceof Error ? undefined : answer.budget_remaining?.steps) ?? Infinity;
 }
 
 /** A copy with some members replaced. Unlike a spread, it keeps hidden and inherited ones. */

@@ -1,6 +1,6 @@
 // The loops that Anthropic's and OpenAI's own packages run: `toolRunner` and `runTools`.
 import { ANTHROPIC_BLOCKS, blocksOf } from '../content.js';
-import { type GuardOptions, startStep } from '../dispatch.js';
+import type { GuardOptions } from '../dispatch.js';
 import { isObject, stringifyJson, toText } from '../json.js';
 import { withNote } from '../outcome.js';
 import { kindOf, type ProviderToolOptions, requireListed } from '../provider-tools.js';
@@ -42,7 +42,7 @@ export function wrapRunnerTools<Runnable extends object>(
 
   async function guarded(call: Invocation): Promise<unknown> {
     const cleared = await gate({ name: call.name, args: call.args }, call.signal);
-    const [note, finish] = [cleared.editNote, startStep(run, cleared)];
+    const { editNote: note, finish } = cleared;
     let output: unknown;
     try {
       output = await call.invoke(note ? await call.edit(cleared.args) : call.args);

@@ -175,7 +175,7 @@ export function script(calls: Call[], { name: modelId, counts }: Llm = LLM) {
     return entries ? Object.fromEntries(entries) : null;
   };
   const model = {
-    modelId: 'alias',
+    modelId: 'test-model',
     doGenerate: async (request: Parameters<typeof turn>[0]) => ({
       ...turn(request),
       response: { modelId },

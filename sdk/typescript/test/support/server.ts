@@ -9,6 +9,9 @@ export const KEY = 'rel_0123456789abcdef0123456789abcdef';
 const PRICES =
   '[prices]\ntest-model = { input = 2, cached_input = 0.5, cache_write = 4, output = 8 }';
 
+// Each server that is running has a listener, and `all.ts` starts one for every file.
+process.setMaxListeners(50);
+
 /** The real server, on a port and in a folder of its own. */
 export class Server {
   url = 'http://127.0.0.1:0';
