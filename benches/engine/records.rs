@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use checkrein::domain::access::Role;
+use checkrein::domain::access::{Caller, Role};
 use checkrein::domain::agent::AgentConfig;
 use checkrein::domain::execution::Terms;
 use checkrein::domain::id::Ordinals;
@@ -31,7 +31,10 @@ impl Records {
         let (terms, shared_caps) = (Terms::default(), SharedCaps::default());
         let context =
             Context { now, agent: &agent, ids: &ids, terms: &terms, shared_caps: &shared_caps };
-        let start = |_| NewRun::default().start(Role::Admin, None, context).unwrap().run;
+        let (project, key, role) = (agent.project, agent.updated_by, Role::Admin);
+        let admin =
+            Caller { project, key, role, agent: None, acts_for_others: true, expires_at: None };
+        let start = |_| NewRun::default().start(&admin, None, context).unwrap().run;
         Self {
             runs: (0..live_runs).map(start).collect(),
             steps: synthetic::traces().iter().flatten().map(step).collect(),

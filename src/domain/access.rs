@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::Error;
-use super::agent::Secret;
-use super::id::{Id, KeyId, ProjectId};
+use super::agent::{Agent, Secret};
+use super::id::{AgentId, Id, KeyId, ProjectId};
+use super::run::Run;
 use super::time::Timestamp;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,12 +30,81 @@ pub struct Key {
     pub configured: bool,
     pub created_at: Timestamp,
     pub revoked_at: Option<Timestamp>,
+    /// It starts only this agent's runs, and reaches only the runs that it started.
+    #[serde(default)]
+    pub agent: Option<AgentId>,
+    /// Whether an approver's key may decide under any name, as a chat bot's must.
+    #[serde(default)]
+    pub acts_for_others: bool,
+    #[serde(default)]
+    pub expires_at: Option<Timestamp>,
+}
+
+/// What a new key is to be.
+#[derive(Clone, Debug)]
+pub struct KeyRequest {
+    pub name: String,
+    pub role: Role,
+    /// An id or a name.
+    pub agent: Option<String>,
+    pub acts_for_others: bool,
+    pub expires_at: Option<Timestamp>,
+}
+
+impl KeyRequest {
+    pub fn new(name: impl Into<String>, role: Role) -> Self {
+        Self { name: name.into(), role, agent: None, acts_for_others: false, expires_at: None }
+    }
+
+    pub fn check(&self, now: Timestamp) -> Result<(), Error> {
+        let problem = if self.agent.is_some() && self.role != Role::Agent {
+            "`agent` is only for a key with role `agent`"
+        } else if self.acts_for_others && !Decide::ROLES.contains(&self.role) {
+            "`acts_for_others` is only for a key that decides approvals"
+        } else if self.expires_at.is_some_and(|at| at <= now) {
+            "`expires_at` must be in the future"
+        } else {
+            return Ok(());
+        };
+        Err(Error::Invalid(problem.into()))
+    }
 }
 
 impl Key {
     pub fn revoked(&self, at: Timestamp) -> Self {
         Self { revoked_at: Some(at), ..self.clone() }
     }
+
+    pub fn caller(&self) -> Caller {
+        let &Self { project, id: key, role, agent, expires_at, .. } = self;
+        let acts_for_others = self.acts_for_others || role == Role::Admin;
+        Caller { project, key, role, agent, acts_for_others, expires_at }
+    }
+
+    /// A project always keeps one of these, so that it is never left with no admin.
+    pub fn is_lasting_admin(&self) -> bool {
+        self.role == Role::Admin && self.revoked_at.is_none() && self.expires_at.is_none()
+    }
+
+    /// The name under which it decides an approval, given the one that its request states.
+    pub fn deciding_as(&self, stated: Option<String>) -> Result<Option<String>, Error> {
+        let Some(stated) = stated else {
+            return Ok((self.role != Role::Admin).then(|| self.name.clone()));
+        };
+        if stated == self.name || stated == principal(self.id) || self.caller().acts_for_others {
+            return Ok(Some(stated));
+        }
+        Err(Error::Forbidden(format!(
+            "this key decides only as `{}`; leave `decided_by` out, or use a key made with \
+             `acts_for_others`",
+            self.name
+        )))
+    }
+}
+
+/// How `/v0` names whoever holds a key.
+pub fn principal(key: KeyId) -> String {
+    format!("service:{key}")
 }
 
 /// A fresh secret of 128 random bits.
@@ -83,9 +153,25 @@ pub struct Caller {
     pub project: ProjectId,
     pub key: KeyId,
     pub role: Role,
+    pub agent: Option<AgentId>,
+    pub acts_for_others: bool,
+    pub expires_at: Option<Timestamp>,
 }
 
 impl Caller {
+    /// Its key, if that is for one agent and so owns the runs that it starts.
+    pub fn owner(&self) -> Option<KeyId> {
+        self.agent.map(|_| self.key)
+    }
+
+    pub fn reaches_run(&self, run: &Run) -> bool {
+        run.project == self.project && self.owner().is_none_or(|key| run.owner == Some(key))
+    }
+
+    pub fn reaches_agent(&self, agent: &Agent) -> bool {
+        agent.project == self.project && self.agent.is_none_or(|own| own == agent.id)
+    }
+
     pub fn may<P: Permission>(self) -> Result<May<P>, Error> {
         if !P::ROLES.contains(&self.role) {
             let roles: Vec<_> = P::ROLES.iter().map(|role| role.name()).collect();
@@ -95,7 +181,10 @@ impl Caller {
                 P::ACTION
             )));
         }
-        if P::FIRST_PROJECT_ONLY && self.project.ordinal() != 0 {
+        if P::EXTENT != Extent::Agent && self.agent.is_some() {
+            return Err(Error::Forbidden(format!("a key for one agent cannot {}", P::ACTION)));
+        }
+        if P::EXTENT == Extent::Server && self.project.ordinal() != 0 {
             let message = format!("only an admin key of the first project can {}", P::ACTION);
             return Err(Error::Forbidden(message));
         }
@@ -126,11 +215,21 @@ impl<P> Deref for May<P> {
 pub trait Permission: Copy + Send + 'static {
     const ACTION: &'static str;
     const ROLES: &'static [Role];
-    const FIRST_PROJECT_ONLY: bool;
+    const EXTENT: Extent;
+}
+
+/// How much a key must reach to hold a permission.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Extent {
+    /// Any key will do. Whatever takes the permission must hold to what the caller reaches.
+    Agent,
+    Project,
+    /// Only the first project's keys.
+    Server,
 }
 
 macro_rules! permissions {
-    ($($name:ident: $action:literal, [$($role:ident),*], $first_only:literal;)*) => {$(
+    ($($name:ident: $action:literal, [$($role:ident),*], $extent:ident;)*) => {$(
         #[doc = concat!("Permission to ", $action, ".")]
         #[derive(Clone, Copy, Debug)]
         pub struct $name;
@@ -138,16 +237,17 @@ macro_rules! permissions {
         impl Permission for $name {
             const ACTION: &'static str = $action;
             const ROLES: &'static [Role] = &[$(Role::$role),*];
-            const FIRST_PROJECT_ONLY: bool = $first_only;
+            const EXTENT: Extent = Extent::$extent;
         }
     )*};
 }
 
 permissions! {
-    Read: "read", [Admin, Agent, Approver, Viewer], false;
-    Drive: "start or drive runs", [Admin, Agent], false;
-    Halt: "halt runs", [Admin, Agent, Approver], false;
-    Decide: "decide approvals", [Admin, Approver], false;
-    Administer: "administer the project", [Admin], false;
-    Operate: "create projects or back the server up", [Admin], true;
+    Read: "read", [Admin, Agent, Approver, Viewer], Agent;
+    Oversee: "read across the project", [Admin, Agent, Approver, Viewer], Project;
+    Drive: "start or drive runs", [Admin, Agent], Agent;
+    Halt: "halt runs", [Admin, Agent, Approver], Agent;
+    Decide: "decide approvals", [Admin, Approver], Project;
+    Administer: "administer the project", [Admin], Project;
+    Operate: "create projects or back the server up", [Admin], Server;
 }

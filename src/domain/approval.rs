@@ -78,9 +78,10 @@ pub enum Resolution {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Decider {
     pub key: KeyId,
-    /// Taken at face value.
     pub name: Option<String>,
     pub note: Option<String>,
+    #[serde(default)]
+    pub key_name: Option<String>,
 }
 
 impl Decider {

@@ -48,7 +48,9 @@ pub enum Error {
     LeaseSuperseded,
     #[error("this dispatch attempt has signed with `v1=`, so `sha256=` is not accepted for it")]
     WeakSignature,
-    #[error("this is the project's only admin key; create another before deleting it")]
+    #[error(
+        "this is the project's only admin key that never expires; create another before deleting it"
+    )]
     LastAdminKey,
     #[error("this `Idempotency-Key` was used for a different request; use a new key")]
     IdempotencyMismatch,

@@ -36,7 +36,7 @@ impl Deltas {
         if engine.is_still_valid(&caller) && engine.is_ready() {
             listeners.entry(execution).or_default().push((caller, sender));
         }
-        Listening { engine: engine.clone(), execution, receiver }
+        Listening { engine: engine.clone(), caller, execution, receiver }
     }
 
     pub fn publish(&self, execution: RunId, delta: Delta) {
@@ -53,14 +53,16 @@ impl Deltas {
 
 pub struct Listening {
     engine: Engine,
+    caller: Caller,
     execution: RunId,
     receiver: mpsc::Receiver<Arc<Delta>>,
 }
 
 impl Listening {
-    /// `None` once the key has been deleted or the server is shutting down.
+    /// `None` once the key has been deleted or has expired, or the server is shutting down.
     pub async fn next(&mut self) -> Option<Arc<Delta>> {
-        self.receiver.recv().await.filter(|_| !self.receiver.is_closed())
+        let next = self.engine.unless_expired(&self.caller, self.receiver.recv()).await?;
+        next.filter(|_| !self.receiver.is_closed())
     }
 }
 

@@ -24,7 +24,8 @@ pub(super) struct Directory {
 #[derive(Default)]
 struct Keys {
     callers: HashMap<KeyHash, Caller>,
-    valid: foldhash::HashSet<KeyId>,
+    /// Expired ones too, until they are revoked.
+    unrevoked: HashMap<KeyId, Key>,
 }
 
 impl Directory {
@@ -44,10 +45,9 @@ impl Directory {
     pub fn publish_key(&self, key: &Key) {
         let mut keys = self.keys.write();
         if key.revoked_at.is_none() {
-            keys.valid.insert(key.id);
-            keys.callers
-                .insert(key.hash, Caller { project: key.project, key: key.id, role: key.role });
-        } else if keys.valid.remove(&key.id) {
+            keys.unrevoked.insert(key.id, key.clone());
+            keys.callers.insert(key.hash, key.caller());
+        } else if keys.unrevoked.remove(&key.id).is_some() {
             keys.callers.remove(&key.hash);
         }
     }
@@ -56,8 +56,12 @@ impl Directory {
         self.keys.read().callers.get(hash).copied()
     }
 
-    pub fn is_valid(&self, key: KeyId) -> bool {
-        self.keys.read().valid.contains(&key)
+    pub fn is_revoked(&self, key: KeyId) -> bool {
+        !self.keys.read().unrevoked.contains_key(&key)
+    }
+
+    pub fn key(&self, id: KeyId) -> Result<Key, Error> {
+        self.keys.read().unrevoked.get(&id).cloned().ok_or_else(|| id.not_found())
     }
 
     /// Lists an agent under its present name, and no longer under `former_name`.
@@ -89,11 +93,21 @@ impl Directory {
     }
 
     /// By id, or else by name. Deleted agents are found too.
-    pub fn find_agent(&self, project: ProjectId, text: &str) -> Result<Arc<AgentHandle>, Error> {
-        let by_id = text.parse().and_then(|id| self.agent(id)).ok();
-        let by_id = by_id.filter(|handle| handle.published().config.agent.project == project);
-        let found = by_id.or_else(|| self.agent_named(project, text));
-        found.ok_or_else(|| Error::not_found("agent", text))
+    pub fn find_agent(&self, caller: &Caller, text: &str) -> Result<Arc<AgentHandle>, Error> {
+        let is_reached =
+            |handle: &Arc<AgentHandle>| caller.reaches_agent(&handle.published().config.agent);
+        let by_id = text.parse().and_then(|id| self.agent(id)).ok().filter(is_reached);
+        let found = by_id.or_else(|| self.agent_named(caller.project, text).filter(is_reached));
+        match (found, caller.agent) {
+            (Some(found), _) => Ok(found),
+            (None, None) => Err(Error::not_found("agent", text)),
+            // The same whether or not the other agent exists.
+            (None, Some(own)) => {
+                let own = self.agent(own)?.published();
+                let name = &own.config.agent.settings.name;
+                Err(Error::Forbidden(format!("this key is only for agent `{name}`")))
+            }
+        }
     }
 
     pub fn agents(&self) -> Vec<Arc<AgentHandle>> {

@@ -61,6 +61,8 @@ pub enum Closed {
     FellBehind,
     #[error("this key has been deleted")]
     KeyRevoked,
+    #[error("this key has expired")]
+    KeyExpired,
     #[error("the server is shutting down")]
     ShuttingDown,
 }
@@ -96,7 +98,7 @@ impl Feed {
     pub fn publish(&self, run: &Run, seq: Seq, at: Timestamp, happening: impl Fn() -> Happening) {
         let readers = self.readers.read();
         let interested = readers.iter().filter(|reader| {
-            reader.caller.project == run.project && reader.agent.is_none_or(|id| id == run.agent)
+            reader.caller.reaches_run(run) && reader.agent.is_none_or(|id| id == run.agent)
         });
         let mut shared = None;
         for reader in interested {
@@ -145,7 +147,7 @@ impl Engine {
         let reader = Arc::new(Reader { caller: *caller, agent, queue, changed });
         self.core.feed.readers.write().push(reader.clone());
         // Either may have happened just before the reader was there to be told.
-        if !self.core.directory.is_valid(caller.key) {
+        if self.core.directory.is_revoked(caller.key) {
             reader.queue.lock().close(Closed::KeyRevoked);
         } else if !self.is_ready() {
             reader.queue.lock().close(Closed::ShuttingDown);
@@ -157,6 +159,11 @@ impl Engine {
 impl Subscription {
     /// The next notice, once it is durable. Dropping the future loses nothing.
     pub async fn next(&mut self) -> Result<Arc<Notice>, Closed> {
+        let next = self.engine.unless_expired(&self.reader.caller, self.next_durable());
+        next.await.unwrap_or(Err(Closed::KeyExpired))
+    }
+
+    async fn next_durable(&self) -> Result<Arc<Notice>, Closed> {
         let log = &self.engine.core.log;
         loop {
             let unsynced = {

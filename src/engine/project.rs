@@ -22,7 +22,7 @@ impl ProjectActor {
         Self { id, keys, journal: Journal::reopened(Scope::Project(id)) }
     }
 
-    pub fn valid_keys(&self) -> impl DoubleEndedIterator<Item = &Key> {
+    pub fn unrevoked_keys(&self) -> impl DoubleEndedIterator<Item = &Key> {
         self.keys.iter().filter(|key| key.revoked_at.is_none())
     }
 

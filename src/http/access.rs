@@ -5,18 +5,28 @@ use utoipa::ToSchema;
 
 use super::authorized::Authorized;
 use super::fields::{Field, fields};
-use super::openapi::{kind, required};
+use super::openapi::{kind, optional, required};
 use super::query::no_params;
 use super::respond::{Answer, Deleted, List, created, deleted, ok};
 use super::router::Routes;
-use crate::domain::access::{Administer, Key, Operate, Role};
-use crate::domain::id::{KeyId, ProjectId};
+use crate::domain::access::{Administer, Key, KeyRequest, Operate, Role};
+use crate::domain::id::{AgentId, KeyId, ProjectId};
 use crate::domain::time::Timestamp;
+use crate::engine::Engine;
 
 fields! {
     const NEW_KEY: KeyFields = {
         name: required(kind::name),
         role: required(|| kind::one_of(&Role::ALL, Role::name)),
+        agent: optional(|| {
+            let meaning = "An agent's id or name. The key starts only that agent's runs, and \
+                reaches only those that it started.";
+            kind::described(kind::text(), meaning)
+        }),
+        acts_for_others: optional(|| {
+            kind::described(kind::flag(), "Whether it may state any `decided_by`.")
+        }),
+        expires_at: optional(kind::time),
     };
     const NEW_PROJECT: NewProjectFields = {
         name: required(kind::name),
@@ -25,7 +35,7 @@ fields! {
 
 pub(super) fn routes(routes: &mut Routes) {
     routes.post("/keys", create_key, "Create a key, whose secret is shown once", |op| {
-        op.once().takes(&NEW_KEY).gives::<KeyView>(201)
+        op.once().takes(&NEW_KEY).gives::<KeyView>(201).fails(&[404])
     });
     routes.get("/keys", list_keys, "List keys", |op| op.query(&[]).gives_list::<KeyView>("keys"));
     routes.delete("/keys/{key}", delete_key, "Revoke a key", |op| {
@@ -41,15 +51,28 @@ struct KeyView<'a> {
     id: KeyId,
     name: &'a str,
     role: &'static str,
+    agent: Option<String>,
+    agent_id: Option<AgentId>,
+    acts_for_others: bool,
+    expires_at: Option<Timestamp>,
     created_at: Timestamp,
     #[serde(skip_serializing_if = "Option::is_none")]
     key: Option<String>,
 }
 
-impl<'a> From<&'a Key> for KeyView<'a> {
-    fn from(key: &'a Key) -> Self {
-        let (id, name, role) = (key.id, &key.name, key.role.name());
-        Self { id, name, role, created_at: key.created_at, key: None }
+impl<'a> KeyView<'a> {
+    fn new(key: &'a Key, engine: &Engine) -> Self {
+        Self {
+            id: key.id,
+            name: &key.name,
+            role: key.role.name(),
+            agent: key.agent.map(|agent| engine.agent_name(agent)),
+            agent_id: key.agent,
+            acts_for_others: key.caller().acts_for_others,
+            expires_at: key.expires_at,
+            created_at: key.created_at,
+            key: None,
+        }
     }
 }
 
@@ -65,19 +88,27 @@ struct ProjectView {
 
 async fn create_key(mut call: Authorized<Administer>) -> Answer {
     let parse = |text: &str| {
-        let KeyFields { name, role } = NEW_KEY.read(text)?;
-        let role = role.required(|role| role.one_of(&Role::ALL, Role::name))?;
-        Ok((name.required(Field::name)?, role))
+        let given = NEW_KEY.read(text)?;
+        Ok(KeyRequest {
+            role: given.role.required(|role| role.one_of(&Role::ALL, Role::name))?,
+            name: given.name.required(Field::name)?,
+            agent: given.agent.text()?,
+            acts_for_others: given.acts_for_others.flag()?.unwrap_or_default(),
+            expires_at: given.expires_at.time()?,
+        })
     };
-    let ((name, role), once) = call.body("create key", parse).await?;
-    let new = call.engine().create_key(call.caller, name, role, once).await?;
-    created(KeyView { key: new.secret.map(|secret| secret.0), ..(&new.key).into() })
+    let (request, once) = call.body("create key", parse).await?;
+    let new = call.engine().create_key(call.caller, request, once).await?;
+    created(KeyView {
+        key: new.secret.map(|secret| secret.0),
+        ..KeyView::new(&new.key, call.engine())
+    })
 }
 
 async fn list_keys(call: Authorized<Administer>) -> Answer {
     no_params(&call.request)?;
     let keys = call.engine().keys(call.caller).await?;
-    ok(List::of("keys", keys.iter().map(KeyView::from)))
+    ok(List::of("keys", keys.iter().map(|key| KeyView::new(key, call.engine()))))
 }
 
 async fn delete_key(mut call: Authorized<Administer>) -> Answer {

@@ -12,6 +12,7 @@ use super::incoming::{Incoming, LARGE_BODY, text_of};
 use super::openapi::Operation;
 use super::router::Admit;
 use crate::domain::access::{May, Permission};
+use crate::domain::id::Id;
 use crate::domain::record::Idempotency;
 use crate::engine::Engine;
 
@@ -73,7 +74,7 @@ pub(super) fn authenticate<P: Permission>(
 }
 
 impl<P> Authorized<P> {
-    /// For a key that may have been deleted while its request waited.
+    /// For a key that may have been deleted, or have expired, while its request waited.
     pub fn check_key_again(&self) -> Result<(), ApiError> {
         self.engine().is_still_valid(&self.caller).then_some(()).ok_or_else(ApiError::wrong_key)
     }
@@ -94,9 +95,16 @@ impl<P> Authorized<P> {
             self.check_key_again()?;
         }
         let is_large = bytes.len() > LARGE_BODY;
+        // A key for one agent must not get the answer that another key was given.
+        let owner = self.caller.owner();
         let work = move || {
             let request = [command.as_ref().as_bytes(), &bytes];
-            let idempotency = key.map(|key| Idempotency::new(&[key.as_bytes()], &request));
+            let idempotency = key.map(|key| match owner {
+                Some(owner) => {
+                    Idempotency::new(&[key.as_bytes(), &owner.ordinal().to_le_bytes()], &request)
+                }
+                None => Idempotency::new(&[key.as_bytes()], &request),
+            });
             Ok((parse(text_of(&bytes, depth)?)?, idempotency))
         };
         if is_large { Box::pin(self.engine().compute(work)).await? } else { work() }

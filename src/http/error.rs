@@ -91,7 +91,10 @@ impl ApiError {
     }
 
     pub(super) fn wrong_key() -> Self {
-        Self::unauthorized("Invalid API key", "this key is unknown or has been deleted")
+        Self::unauthorized(
+            "Invalid API key",
+            "this key is unknown, has expired or has been deleted",
+        )
     }
 }
 

@@ -78,7 +78,7 @@ pub(super) fn array<T>(
     Array::within(move |out: &mut Rope| encode_onto(out, &envelope), write)
 }
 
-/// A stream ends if the key of its `reader` is deleted. An agent that signed has none.
+/// A stream ends if the key of its `reader` is deleted or expires. An agent that signed has none.
 pub(super) async fn answer<T: Send + 'static, F: Format<T>>(
     reader: impl Into<Option<May<Read>>>,
     listing: Listing<T>,

@@ -6,7 +6,7 @@ use super::Error;
 use super::index::{Page, Tag, Window, select};
 use super::tables::{APPROVALS, DUE, Key, Rows, View};
 use crate::domain::approval::{Approval, ApprovalStatus};
-use crate::domain::id::{AgentId, ApprovalId, Id, ProjectId, RunId};
+use crate::domain::id::{AgentId, ApprovalId, Id, KeyId, ProjectId, RunId};
 use crate::domain::time::Timestamp;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -16,6 +16,8 @@ pub struct ApprovalFilter {
     pub status: Option<ApprovalStatus>,
     /// Only those that hold up an execution's step.
     pub of_executions: bool,
+    /// The engine sets it from the caller's key.
+    pub owner: Option<KeyId>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -55,6 +57,7 @@ impl View {
     ) -> Result<Page<u64>, Error> {
         let tags = [
             filter.run.map(|run| Tag::ApprovalOfRun(run.ordinal())),
+            filter.owner.map(|key| Tag::ApprovalOwnedBy(key.ordinal())),
             filter.status.map(Tag::ApprovalIn),
             filter.of_executions.then_some(Tag::ApprovalGatingStep),
             filter.agent.map(|agent| Tag::ApprovalOfAgent(agent.ordinal())),

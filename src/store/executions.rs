@@ -4,7 +4,7 @@ use super::index::{BLOCK, Bitmap, Page, Tag, Window, select, select_narrowed};
 use super::tables::View;
 use super::{Error, trace};
 use crate::domain::execution::{ExecutionStatus, Ledger, Stage, Start};
-use crate::domain::id::{AgentId, Id, ProjectId, RunId};
+use crate::domain::id::{AgentId, Id, KeyId, ProjectId, RunId};
 use crate::domain::run::Run;
 use crate::domain::time::Timestamp;
 
@@ -18,6 +18,8 @@ pub struct ExecutionFilter {
     pub previous: Option<RunId>,
     /// Only those created before this one.
     pub before: Option<RunId>,
+    /// The engine sets it from the caller's key.
+    pub owner: Option<KeyId>,
 }
 
 impl ExecutionFilter {
@@ -38,6 +40,7 @@ impl View {
             filter.session.as_deref().map(Tag::session),
             filter.spawned_by.map(|id| Tag::ExecutionSpawnedBy(id.ordinal())),
             filter.previous.map(|id| Tag::ExecutionAfter(id.ordinal())),
+            filter.owner.map(|key| Tag::RunOwnedBy(key.ordinal())),
             filter.status.map(Tag::ExecutionIn),
             filter.agent.map(|id| Tag::ExecutionOfAgent(id.ordinal())),
             Some(Tag::ExecutionOfProject(project.ordinal())),

@@ -151,9 +151,9 @@ impl View {
         &self,
         cutoff: Timestamp,
         limit: usize,
-    ) -> Result<Vec<ExtractionId>, Error> {
+    ) -> Result<Vec<Extraction>, Error> {
         let ended = self.scan(EXTRACTIONS_ENDED, Key::EMPTY..Key::at(cutoff))?;
-        ended.take(limit).map(|row| Ok(row?.1)).collect()
+        ended.take(limit).map(|row| self.require(EXTRACTIONS, &Key::of(row?.1))).collect()
     }
 
     pub fn each_tally(

@@ -20,7 +20,7 @@ use crate::domain::run::{Phase, Run};
 const WORDS: usize = 8;
 pub(super) const BLOCK: u64 = WORDS as u64 * 64;
 
-/// Numbers are the ordinals of projects, agents and runs.
+/// Numbers are the ordinals of projects, keys, agents and runs.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[cfg_attr(test, derive(Deserialize))]
 pub(super) enum Tag {
@@ -55,6 +55,9 @@ pub(super) enum Tag {
     RunOfSubject(Fingerprint),
     RunChildOf(u64),
     RunBelow(u64),
+    /// Of runs and executions alike.
+    RunOwnedBy(u64),
+    ApprovalOwnedBy(u64),
 }
 
 impl Tag {
@@ -80,10 +83,12 @@ impl Tag {
 
     pub fn of_run(run: &Run) -> Vec<Self> {
         let (project, agent) = (run.project.ordinal(), run.agent.ordinal());
+        let owner = run.owner.map(|key| Self::RunOwnedBy(key.ordinal()));
         let Some(execution) = &run.execution else {
             let (phase, shares) = (run.status.phase(), run.shares());
             let mut tags =
                 vec![Self::RunOfProject(project), Self::RunOfAgent(agent), Self::RunIn(phase)];
+            tags.extend(owner);
             tags.extend(shares.subject.as_deref().map(Self::subject));
             tags.extend(run.parent().map(|parent| Self::RunChildOf(parent.ordinal())));
             tags.extend(shares.ancestors.iter().map(|ancestor| Self::RunBelow(ancestor.ordinal())));
@@ -92,6 +97,7 @@ impl Tag {
         Self::given([
             Some(Self::ExecutionOfProject(project)),
             Some(Self::ExecutionOfAgent(agent)),
+            owner,
             Some(Self::ExecutionIn(ExecutionStatus::of(run, execution))),
             run.shares().subject.as_deref().map(Self::subject),
             execution.owes_follow_up.then_some(Self::ExecutionOwingFollowUp),
@@ -112,6 +118,11 @@ impl Tag {
         tags.extend(approval.step.map(|_| Self::ApprovalGatingStep));
         tags.extend(approval.is_open().then_some(Self::ApprovalOpen));
         tags
+    }
+
+    /// What each approval of this run carries besides its own tags.
+    pub fn of_approvals_in(run: &Run) -> Option<Self> {
+        run.owner.map(|key| Self::ApprovalOwnedBy(key.ordinal()))
     }
 
     pub fn of_delivery(delivery: &Delivery) -> Vec<Self> {

@@ -7,7 +7,7 @@ use super::tables::{
     CHECKPOINTS, ENDED, Key, LABELS, PERMITS, REPLAYS, RUNS, Rows, RunRow, STARTS, View,
 };
 use super::{Error, trace};
-use crate::domain::id::{AgentId, Id, ProjectId, ReplayId, RunId};
+use crate::domain::id::{AgentId, Id, KeyId, ProjectId, ReplayId, RunId};
 use crate::domain::replay::Replay;
 use crate::domain::run::{Checkpoint, LabelledRun, Permit, Phase, Run};
 use crate::domain::step::Step;
@@ -24,6 +24,8 @@ pub struct RunFilter {
     pub since: Option<Timestamp>,
     /// Started before this.
     pub until: Option<Timestamp>,
+    /// The engine sets it from the caller's key.
+    pub owner: Option<KeyId>,
 }
 
 impl View {
@@ -69,6 +71,7 @@ impl View {
             filter.external_id.as_deref().map(Tag::external_id),
             filter.subject.as_deref().map(Tag::subject),
             filter.parent.map(|parent| Tag::RunChildOf(parent.ordinal())),
+            filter.owner.map(|key| Tag::RunOwnedBy(key.ordinal())),
             filter.phase.map(Tag::RunIn),
             filter.agent.map(|agent| Tag::RunOfAgent(agent.ordinal())),
             Some(Tag::RunOfProject(project.ordinal())),

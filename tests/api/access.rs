@@ -360,6 +360,33 @@ fn every_route_opens_only_to_its_roles_and_only_on_their_own_project() {
 }
 
 #[test]
+fn no_route_shows_or_changes_for_a_key_for_one_agent_what_it_did_not_start() {
+    for (agent, own) in [("support", "AGENT"), ("picker", "PICKER")] {
+        let mut world = World::new(NoKey);
+        world.client = world.server.for_agent(agent);
+        let is_hidden = |name: &str| ![own, "SCHEMA", "SLUG"].contains(&name);
+        let hidden = Vec::from_iter(world.ids.iter().filter(|(name, _)| is_hidden(name)));
+        let before = world.state();
+        for route @ &(method, path, body, _, callers) in ROUTES {
+            let target = format!("{path} {body}");
+            let names_hidden = hidden.iter().any(|(name, _)| target.contains(name));
+            if method == "POST" && callers == DRIVERS && body.contains(own) {
+                continue; // It starts a run of its own.
+            } else if path == "/agent-runs/batch" {
+                world.hides_from_outsider(route);
+            } else if names_hidden || method != "GET" || !callers.contains(&Role("agent")) {
+                let status = world.send(route).status;
+                assert!([401, 403, 404].contains(&status), "{method} {target} gave {status}");
+            } else if !path.ends_with("/stream") {
+                let text = world.send(route).text;
+                assert!(hidden.iter().all(|(_, id)| !text.contains(id)), "{path} gave {text}");
+            }
+        }
+        assert_eq!(world.state(), before);
+    }
+}
+
+#[test]
 fn a_key_works_in_either_header_until_it_is_deleted() {
     let server = Server::new();
     let made = server.post("/keys", json!({"name": "ci", "role": "viewer"})).created();

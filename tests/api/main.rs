@@ -25,6 +25,7 @@ mod fleet_replay;
 mod guard;
 mod idempotency;
 mod input;
+mod keys;
 mod lists;
 mod operations;
 mod policy;

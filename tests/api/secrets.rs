@@ -27,9 +27,7 @@ fn only_an_admin_reads_a_url_whole() {
         /ui/agents/support/history /ui/agents/support/bundle /ui/webhooks";
     for role in ["viewer", "approver", "agent"] {
         let client = server.as_role(role);
-        let signed_in = client.post("/sign-in", "");
-        let cookie = signed_in.headers["set-cookie"].to_str().unwrap().split(';').next().unwrap();
-        let client = client.with_header("Cookie", cookie);
+        let client = client.signed_in().with_key(client.key());
         for path in paths.split(' ').chain(pages.split(' ')) {
             assert!(!client.get(path).raw(200).contains("hush"), "{path} as {role}");
         }

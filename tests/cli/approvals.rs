@@ -42,3 +42,13 @@ fn a_denial_leaves_the_inbox_and_stands() {
     server.cli("approvals list --status all").ok().shows("denied");
     server.cli(&format!("approvals approve {}", approval.id)).exits(1, "409");
 }
+
+#[test]
+fn an_approvers_key_decides_under_its_own_name_whoever_is_logged_in() {
+    let server = Server::new();
+    let approval = server.run_of(supervised(json!({}))).escalates(REFUND, refund(1));
+    let key = server.new_key(json!({"name": "ana", "role": "approver"}));
+    let mut approve = server.command(&["approvals", "approve", &approval.id]);
+    run(approve.env("CHECKREIN_KEY", key.key()).env("USER", "ops")).ok();
+    approval.read().has(json!({"decided_by": "ana"}));
+}

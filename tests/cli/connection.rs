@@ -3,7 +3,7 @@
 use std::process::Stdio;
 
 use crate::shell::{Shell, Text, checkrein, run};
-use crate::support::{Answer, Launch, Receiver, Server, json};
+use crate::support::{Answer, Expect, Launch, Receiver, Server, json};
 
 #[test]
 fn beside_its_data_folder_a_command_finds_the_server_and_its_key() {
@@ -101,6 +101,18 @@ fn a_key_is_printed_alone_works_and_can_be_revoked() {
     let row = listed.lines().find(|row| row.ends_with("worker")).unwrap();
     server.cli(&format!("keys revoke {}", &row[..36])).ok();
     worker.get("/agents").refused(401, "unauthorized");
+}
+
+#[test]
+fn a_key_is_made_for_one_agent_or_for_others_and_may_expire() {
+    let server = Server::new();
+    server.agent(json!({}));
+    server.cli("keys create proxy --role agent --agent support --expires-at 2999-01-01").ok();
+    server.cli("keys create bot --role approver --acts-for-others").ok();
+    let keys = server.get("/keys").ok()["keys"].take();
+    keys[0].has(json!({"acts_for_others": true, "agent": null, "expires_at": null}));
+    keys[1].has(json!({"agent": "support", "expires_at": "2999-01-01T00:00:00.000Z"}));
+    server.cli("keys list").ok().shows("agent support");
 }
 
 #[test]

@@ -11,6 +11,21 @@ fn under(run: &Run) -> Value {
 }
 
 #[test]
+fn a_key_for_one_agent_executes_only_under_its_own_runs() {
+    let world = World::new();
+    let (theirs, key) = (world.run_of(json!({})), world.for_agent("support"));
+    let path =
+        |answer: Value| format!("/executions/{}", answer["metadata"]["execution_id"].string());
+    key.post("/execute", request(json!({}))).refused(403, "forbidden");
+    key.post("/execute", request(under(&theirs))).refused(404, "not_found");
+    assert!(world.providers.asked().is_empty());
+
+    world.providers.will([valid()]);
+    key.get(&path(key.post("/execute", request(under(&key.run()))).ok())).ok();
+    key.get(&path(world.execute(under(&theirs), [valid()]).ok())).refused(404, "not_found");
+}
+
+#[test]
 fn each_attempt_is_a_turn_of_the_run() {
     let world = World::new();
     let run = world.run_of(json!({}));

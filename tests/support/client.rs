@@ -104,8 +104,33 @@ impl Client {
     /// A client with a new key of this project.
     #[track_caller]
     pub fn as_role(&self, role: &str) -> Self {
-        let key = self.post("/keys", json!({"name": role, "role": role})).created();
-        self.with_key(&key["key"].string())
+        self.new_key(json!({"name": role, "role": role}))
+    }
+
+    #[track_caller]
+    pub fn new_key(&self, request: Value) -> Self {
+        self.with_key(&self.post("/keys", request).created()["key"].string())
+    }
+
+    #[track_caller]
+    pub fn for_agent(&self, agent: &str) -> Self {
+        self.new_key(json!({"name": agent, "role": "agent", "agent": agent}))
+    }
+
+    /// A client whose key expires in a few seconds, and when.
+    #[track_caller]
+    pub fn expiring(&self, role: &str) -> (Self, Value) {
+        let at = chrono::Utc::now() + chrono::TimeDelta::seconds(5);
+        let at = json!(at.to_rfc3339_opts(chrono::SecondsFormat::Millis, true));
+        (self.new_key(json!({"name": role, "role": role, "expires_at": at})), at)
+    }
+
+    /// A client with only the cookie of a dashboard session.
+    #[track_caller]
+    pub fn signed_in(&self) -> Self {
+        let answer = self.post("/sign-in", "");
+        let cookie = answer.headers["set-cookie"].to_str().unwrap().split(';').next().unwrap();
+        self.without_key().with_header("Cookie", cookie)
     }
 
     /// A client with the admin key of a new project.

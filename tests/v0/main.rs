@@ -8,6 +8,7 @@ mod approvals;
 mod brakes;
 mod dispatch;
 mod harness;
+mod keys;
 mod limits;
 mod lists;
 mod manifest;

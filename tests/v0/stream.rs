@@ -9,7 +9,7 @@ use crate::harness::*;
 struct Reader(Lines<BufReader<Response>>);
 
 impl Reader {
-    fn open(server: &Server, execution: &Execution) -> Self {
+    fn open(server: &Client, execution: &Execution) -> Self {
         let http = reqwest::blocking::Client::builder().no_proxy().timeout(PATIENCE).build();
         let request = http.unwrap().get(server.url() + &execution.path("/stream"));
         let response = request.bearer_auth(server.key()).send().unwrap();
@@ -34,6 +34,15 @@ impl Reader {
 
 fn publish(attempt: &Attempt, step: &str, seq: u64, data: &str) -> Reply {
     attempt.post(&format!("/steps/{step}/stream"), json!({"seq": seq, "data": data}))
+}
+
+#[test]
+fn a_stream_ends_when_its_key_expires() {
+    let world = World::new(GATED);
+    let (attempt, (key, _)) = (world.begin(), world.server.expiring("viewer"));
+    let Reader(lines) = Reader::open(&key, &attempt);
+    assert!(lines.take(4).map(Result::unwrap).count() < 4);
+    key.get(&attempt.path("")).fails(401, "unauthorized");
 }
 
 #[test]

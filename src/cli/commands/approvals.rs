@@ -46,8 +46,8 @@ pub struct Review {
     /// Why. The note of a denial goes back to the model
     #[arg(long, alias = "reason")]
     note: Option<String>,
-    /// Who decides
-    #[arg(long, value_name = "NAME", env = "USER")]
+    /// Who decides [default: $USER, or the key's own name if it may state no other]
+    #[arg(long, value_name = "NAME")]
     by: Option<String>,
 }
 
@@ -118,6 +118,7 @@ async fn show(context: &Context, id: &str) -> Outcome {
             ("Expires", time("expires_at")),
             ("Decided", time("decided_at")),
             ("Decided by", text("decided_by")),
+            ("With key", text("decided_by_key_name")),
             ("Note", text("note")),
             ("Closed", text("closed_reason")),
             ("Claimed", time("claimed_at")),
@@ -128,9 +129,16 @@ async fn show(context: &Context, id: &str) -> Outcome {
 
 async fn decide(context: &Context, verb: &str, review: Review, args: Option<Json>) -> Outcome {
     let id = locate(context, &review.id).await?;
-    let body = Object::new().text_if("decided_by", review.by).text_if("note", review.note);
-    let body = body.json_if("args", args.as_ref().map(Raw::of));
-    let answer = context.api.post(&["agent-approvals", &id, verb]).body(body).send().await?;
+    let send = async |name: Option<&String>| {
+        let body = Object::new().text_if("decided_by", name).text_if("note", review.note.as_ref());
+        let body = body.json_if("args", args.as_ref().map(Raw::of));
+        context.api.post(&["agent-approvals", &id, verb]).body(body).send().await
+    };
+    let user = std::env::var("USER").ok();
+    let answer = match send(review.by.as_ref().or(user.as_ref())).await {
+        Err(problem) if problem.is("forbidden") && review.by.is_none() => send(None).await?,
+        answer => answer?,
+    };
     context.show(&answer, |approval| {
         let (status, tool) = (approval.get("status").text(), approval.get("tool_name").text());
         let args = approval.get("validated_args").present().unwrap_or(approval.get("args"));

@@ -20,6 +20,15 @@ pub enum Command {
         /// What it may do
         #[arg(long, value_parser = Role::ALL.map(Role::name))]
         role: String,
+        /// Let it start only this agent's runs, and read only those that it started
+        #[arg(long)]
+        agent: Option<String>,
+        /// Let an approver's key decide under any name, as a chat bot's must
+        #[arg(long)]
+        acts_for_others: bool,
+        /// When it stops working: an RFC 3339 time, or the start of a UTC date
+        #[arg(long, value_name = "TIME")]
+        expires_at: Option<String>,
     },
     /// Revoke a key, at once
     Revoke { id: String },
@@ -29,15 +38,18 @@ pub async fn run(context: &Context, command: Command) -> Outcome {
     let api = &context.api;
     match command {
         Command::List => context.show(&api.get(&["keys"]).send().await?, |answer| {
-            let mut table = Table::new(["ID", "ROLE", "CREATED", "NAME"]);
+            let mut table = Table::new(["ID", "ROLE", "AGENT", "CREATED", "EXPIRES", "NAME"]);
             for key in answer.get("keys").items() {
                 let [id, role, name] = key.pick(["id", "role", "name"]).map(Raw::text);
-                table.row([id, role, terminal::time(key.get("created_at")), name]);
+                let [created, expires] = key.pick(["created_at", "expires_at"]).map(terminal::time);
+                table.row([id, role, key.get("agent").text(), created, expires, name]);
             }
             table.print()
         }),
-        Command::Create { name, role } => {
+        Command::Create { name, role, agent, acts_for_others, expires_at } => {
             let body = Object::new().text("name", name).text("role", &role);
+            let body = body.text_if("agent", agent).text_if("expires_at", expires_at);
+            let body = body.json("acts_for_others", acts_for_others);
             context.show(&api.post(&["keys"]).body(body).send().await?, |key| {
                 let id = key.get("id").text();
                 terminal::note(format_args!("Created the {role} key {id}. It is shown only now."));

@@ -46,7 +46,7 @@ impl NewExecution {
     ) -> Result<LabelledRun, Error> {
         let name = &context.agent.settings.name;
         let new = NewRun { subject: self.subject, ..NewRun::default() };
-        let mut created = new.start(caller.role, parent, context).map_err(|error| match error {
+        let mut created = new.start(caller, parent, context).map_err(|error| match error {
             Error::KillSwitch(_) => Error::Forbidden(error.to_string()),
             other => other,
         })?;

@@ -2,7 +2,7 @@
 
 use super::{Context, LabelledRun, Labels, LiveRun, Run, RunEvent, Shares, Status};
 use crate::domain::Error;
-use crate::domain::access::Role;
+use crate::domain::access::{Caller, Role};
 use crate::domain::agent::Agent;
 use crate::domain::approval::{ClosedReason, Resolution};
 use crate::domain::budget::{Budget, HaltReason, Spend};
@@ -34,7 +34,7 @@ impl NewRun {
     /// `parent` is the run that `self.parent` names, or the execution that spawns this one.
     pub fn start(
         self,
-        role: Role,
+        caller: &Caller,
         parent: Option<&Run>,
         context: Context,
     ) -> Result<LabelledRun, Error> {
@@ -42,8 +42,9 @@ impl NewRun {
         if agent.settings.deleted {
             return Err(Error::not_found("agent", &agent.settings.name));
         }
+        assert!(caller.reaches_agent(agent), "a key started a run of an agent outside its scope");
         agent.refuse_if_killed()?;
-        if role != Role::Admin
+        if caller.role != Role::Admin
             && let Some(cap) = self.budget.first_above(&agent.settings.budget)
         {
             return Err(Error::Forbidden(format!(
@@ -71,6 +72,7 @@ impl NewRun {
             started_at: now,
             updated_at: now,
             ended_at: halt.map(|_| now),
+            owner: caller.owner(),
         };
         Ok(LabelledRun { run, labels: self.labels() })
     }

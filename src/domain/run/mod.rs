@@ -39,7 +39,7 @@ use super::counter::Slot;
 use super::delivery::Delivery;
 use super::execution::{Execution, Fact, Payloads};
 use super::guard::ToolSchema;
-use super::id::{AgentId, ApprovalId, ProjectId, RunId};
+use super::id::{AgentId, ApprovalId, KeyId, ProjectId, RunId};
 use super::json::Json;
 use super::replay::Replay;
 use super::spending::{Account, Movement};
@@ -67,6 +67,9 @@ pub struct Run {
     pub started_at: Timestamp,
     pub updated_at: Timestamp,
     pub ended_at: Option<Timestamp>,
+    /// The key that started it, if that is a key for one agent.
+    #[serde(default)]
+    pub owner: Option<KeyId>,
 }
 
 /// The part of a run that users wrote.

@@ -1,14 +1,19 @@
 //! Keys and projects.
 
+use std::time::Duration;
+
 use crate::domain::Error;
 use crate::domain::access::{
-    Administer, Caller, Key, KeyHash, May, Operate, Project, Role, new_secret,
+    Administer, Caller, Key, KeyHash, KeyRequest, May, Operate, Project, Role, new_secret,
 };
 use crate::domain::agent::Secret;
 use crate::domain::id::{Id, KeyId, ProjectId};
 use crate::domain::record::Idempotency;
 use crate::engine::admission::{Lane, Ticket};
 use crate::engine::{Engine, Result};
+
+/// The clock may jump, so a wait for a key to expire looks at it this often.
+const EXPIRY_RECHECK: Duration = Duration::from_secs(20);
 
 #[derive(Debug)]
 pub struct NewKey {
@@ -19,12 +24,33 @@ pub struct NewKey {
 
 impl Engine {
     pub fn authenticate(&self, secret: &[u8]) -> Option<Caller> {
-        self.core.directory.caller(&KeyHash::of(secret))
+        self.core.directory.caller(&KeyHash::of(secret)).filter(|caller| !self.has_expired(caller))
     }
 
     /// Whether the caller's key still works, for a request that has been open for a while.
     pub fn is_still_valid(&self, caller: &Caller) -> bool {
-        self.core.directory.is_valid(caller.key)
+        !self.core.directory.is_revoked(caller.key) && !self.has_expired(caller)
+    }
+
+    fn has_expired(&self, caller: &Caller) -> bool {
+        caller.expires_at.is_some_and(|at| at <= self.now())
+    }
+
+    /// What `work` gives, or `None` as soon as the caller's key has expired.
+    pub(in crate::engine) async fn unless_expired<T>(
+        &self,
+        caller: &Caller,
+        work: impl Future<Output = T>,
+    ) -> Option<T> {
+        let Some(expires_at) = caller.expires_at else { return Some(work.await) };
+        let mut work = std::pin::pin!(work);
+        while !self.has_expired(caller) {
+            let wait = expires_at.since(self.now()).min(EXPIRY_RECHECK);
+            if let Ok(done) = tokio::time::timeout(wait, &mut work).await {
+                return (!self.has_expired(caller)).then_some(done);
+            }
+        }
+        None
     }
 
     /// Whether `configure_admin_key` has ever been called on this data.
@@ -60,9 +86,8 @@ impl Engine {
     pub async fn operator(&self) -> Result<Caller> {
         let project = self.first_project()?;
         let find = self.ask_project(project, Ticket::EXEMPT, async move |actor, _| {
-            let key = actor.valid_keys().rfind(|key| key.role == Role::Admin);
-            let key = key.ok_or_else(|| Error::not_found("key", "admin"))?;
-            Ok(Caller { project, key: key.id, role: key.role })
+            let key = actor.keys.iter().rfind(|key| key.is_lasting_admin());
+            Ok(key.ok_or_else(|| Error::not_found("key", "admin"))?.caller())
         });
         find.await
     }
@@ -70,8 +95,7 @@ impl Engine {
     pub async fn create_key(
         &self,
         caller: May<Administer>,
-        name: String,
-        role: Role,
+        request: KeyRequest,
         idempotency: Option<Idempotency>,
     ) -> Result<NewKey> {
         let ticket = self.admit(Lane::Write).await?;
@@ -79,19 +103,24 @@ impl Engine {
             if let Some(key) = actor.journal.first_answer(engine, idempotency).await? {
                 return Ok(NewKey { key, secret: None });
             }
+            request.check(engine.now())?;
+            let KeyRequest { name, role, agent, acts_for_others, expires_at } = request;
+            let agent = agent.map(|agent| engine.core.directory.find_agent(&caller, &agent));
+            let agent = agent.transpose()?.map(|agent| agent.id());
             let (secret, hash) = new_secret();
-            let key = engine.mint_key(caller.project, name, role, hash);
+            let plain = engine.mint_key(caller.project, name, role, hash);
+            let key = Key { agent, acts_for_others, expires_at, ..plain };
             actor.commit(engine, None, vec![key.clone()], idempotency, &key);
             Ok(NewKey { key, secret: Some(secret) })
         });
         create.await
     }
 
-    /// Newest first.
+    /// Newest first, expired ones too.
     pub async fn keys(&self, caller: May<Administer>) -> Result<Vec<Key>> {
         let ticket = self.admit(Lane::Read).await?;
         let list = self.ask_project(caller.project, ticket, async |actor, _| {
-            Ok(actor.valid_keys().rev().cloned().collect())
+            Ok(actor.unrevoked_keys().rev().cloned().collect())
         });
         list.await
     }
@@ -107,8 +136,9 @@ impl Engine {
             if let Some(()) = actor.journal.first_answer(engine, idempotency).await? {
                 return Ok(());
             }
-            let key = actor.valid_keys().find(|key| key.id == id).ok_or_else(|| id.not_found())?;
-            if !actor.valid_keys().any(|other| other.role == Role::Admin && other.id != id) {
+            let key =
+                actor.unrevoked_keys().find(|key| key.id == id).ok_or_else(|| id.not_found())?;
+            if !actor.keys.iter().any(|other| other.is_lasting_admin() && other.id != id) {
                 return Err(Error::LastAdminKey.into());
             }
             actor.commit(engine, None, vec![key.revoked(engine.now())], idempotency, &());
@@ -146,6 +176,18 @@ impl Engine {
     fn mint_key(&self, project: ProjectId, name: String, role: Role, hash: KeyHash) -> Key {
         let created_at = self.now();
         let id = self.core.ids.mint(created_at);
-        Key { id, project, name, role, hash, configured: false, created_at, revoked_at: None }
+        Key {
+            id,
+            project,
+            name,
+            role,
+            hash,
+            configured: false,
+            created_at,
+            revoked_at: None,
+            agent: None,
+            acts_for_others: false,
+            expires_at: None,
+        }
     }
 }

@@ -89,7 +89,7 @@ impl Engine {
         edit: Edit,
         idempotency: Option<Idempotency>,
     ) -> Result<SavedAgent> {
-        let handle = self.core.directory.find_agent(caller.project, agent)?;
+        let handle = self.core.directory.find_agent(&caller, agent)?;
         let (ticket, prepared) = self.prepare(caller.key, edit, Some(&handle), idempotency).await?;
         let Some(name) = prepared.edit.name.clone() else {
             let saved = self.edit(&handle, ticket, prepared).durable(self).await?;
@@ -152,7 +152,7 @@ impl Engine {
         caller: May<Read>,
         agent: &str,
     ) -> Result<AgentConfig> {
-        let published = self.core.directory.find_agent(caller.project, agent)?.published();
+        let published = self.core.directory.find_agent(&caller, agent)?.published();
         self.core.log.wait(published.seq).await?;
         Ok(published.config.clone().shown_to(caller.role))
     }
@@ -160,7 +160,7 @@ impl Engine {
     /// Newest first.
     pub async fn agents(&self, caller: May<Read>) -> Result<Vec<AgentConfig>> {
         let mut all: Vec<_> = self.core.directory.agents().iter().map(|a| a.published()).collect();
-        all.retain(|published| published.config.agent.project == caller.project);
+        all.retain(|published| caller.reaches_agent(&published.config.agent));
         self.core.log.wait(all.iter().map(|published| published.seq).max().unwrap_or(0)).await?;
         all.retain(|published| !published.config.agent.settings.deleted);
         all.sort_by_key(|published| Reverse(published.config.agent.id.ordinal()));
@@ -190,7 +190,7 @@ impl Engine {
 
     /// The rules that `agent` enforces now.
     pub async fn rules(&self, caller: May<Read>, agent: &str) -> Result<RuleSet> {
-        let published = self.core.directory.find_agent(caller.project, agent)?.published();
+        let published = self.core.directory.find_agent(&caller, agent)?.published();
         self.compute(move || published.rules().enforced.clone()).await
     }
 

@@ -18,7 +18,8 @@ impl Engine {
     pub async fn run_of_approval(&self, caller: May<Read>, id: ApprovalId) -> Result<RunId> {
         let _ticket = self.admit(Lane::Read).await?;
         let find = move |view: &View| {
-            Ok(view.approval(id)?.filter(|found| found.project == caller.project).map(|a| a.run))
+            let Some(Approval { run, .. }) = view.approval(id)? else { return Ok(None) };
+            Ok(caller.reaches_run(&view.bare_run_at(run.ordinal())?).then_some(run))
         };
         // An approval never moves, so a stale answer will do, and is quicker.
         match self.read(find).await? {
@@ -36,7 +37,7 @@ impl Engine {
         wait: Duration,
     ) -> Result<Arc<Approval>> {
         let _stays_loaded = self.core.runs.entry(run);
-        let first_look = self.on_run(caller.project, run, Lane::Read, async move |run, engine| {
+        let first_look = self.on_run(*caller, run, Lane::Read, async move |run, engine| {
             let approval = run.approval(engine, id).await?;
             let watch = (approval.is_pending() && !wait.is_zero()).then(|| run.watch(id));
             Ok((approval, watch))
@@ -65,6 +66,7 @@ impl Engine {
         if let Some(run) = filter.run {
             self.run(caller, run).await?;
         }
+        let filter = ApprovalFilter { owner: caller.owner(), ..filter };
         self.approvals_chosen_by(caller, move |view| {
             view.approval_ordinals(caller.project, filter, window)
         })
@@ -73,8 +75,9 @@ impl Engine {
 
     /// The pending approvals that hold up executions' steps, oldest first.
     pub async fn approvals_of_steps(&self, caller: May<Read>) -> Result<Listing<Approval>> {
-        let status = Some(ApprovalStatus::Pending);
-        let filter = ApprovalFilter { status, of_executions: true, ..ApprovalFilter::default() };
+        let (status, owner) = (Some(ApprovalStatus::Pending), caller.owner());
+        let filter =
+            ApprovalFilter { status, owner, of_executions: true, ..ApprovalFilter::default() };
         self.approvals_chosen_by(caller, move |view| {
             Ok(view.approval_ordinals(caller.project, filter, Window::ALL)?.reversed())
         })
@@ -107,8 +110,10 @@ impl Engine {
             Choice::Deny => Lane::urgent_with([&decided_by, &note]),
             Choice::Approve { .. } => Lane::Write,
         };
-        let by = Decider { key: caller.key, name: decided_by, note };
-        self.on_run(caller.project, run, lane, async move |run, engine| {
+        let key = self.core.directory.key(caller.key)?;
+        let name = key.deciding_as(decided_by)?;
+        let by = Decider { key: key.id, name, note, key_name: Some(key.name) };
+        self.on_run(*caller, run, lane, async move |run, engine| {
             run.decide_approval(engine, id, choice, by, first_only, idempotency).await
         })
         .await
@@ -122,7 +127,7 @@ impl Engine {
         id: ApprovalId,
         idempotency: Option<Idempotency>,
     ) -> Result<Json> {
-        self.on_run(caller.project, run, Lane::Write, async move |run, engine| {
+        self.on_run(*caller, run, Lane::Write, async move |run, engine| {
             run.claim(engine, id, idempotency).await
         })
         .await

@@ -79,7 +79,7 @@ impl Engine {
                     let _share = share;
                     item.put_to(run, engine, key).await
                 };
-                replies.push(engine.ask_run(Some(caller.project), run, Ticket::EXEMPT, put));
+                replies.push(engine.ask_run(Some(*caller), run, Ticket::EXEMPT, put));
             }
             (replies, ticket)
         });

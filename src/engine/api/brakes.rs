@@ -20,7 +20,7 @@ impl Engine {
         loop {
             let can_wait = Instant::now() < deadline && self.is_ready();
             let is_worker = caller.may::<Drive>().is_ok() && self.is_still_valid(&caller);
-            let look = self.on_run(caller.project, run, lane, async move |run, engine| {
+            let look = self.on_run(*caller, run, lane, async move |run, engine| {
                 let listener = can_wait.then(|| run.listen(engine, stop_signals));
                 Ok((run.check_brakes(engine, is_worker)?, listener))
             });

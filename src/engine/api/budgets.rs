@@ -24,7 +24,7 @@ impl Engine {
         ttl: Option<Duration>,
         idempotency: Option<Idempotency>,
     ) -> Result<Reservation> {
-        self.on_run(caller.project, run, Lane::Write, async move |run, engine| {
+        self.on_run(*caller, run, Lane::Write, async move |run, engine| {
             run.hear(engine.now()); // A worker that waits for room has not gone away.
             let answer: Result<_, Status> =
                 match run.journal.first_answer(engine, idempotency).await? {
@@ -46,7 +46,7 @@ impl Engine {
         id: ReservationId,
         idempotency: Option<Idempotency>,
     ) -> Result<()> {
-        self.on_run(caller.project, run, Lane::Write, async move |run, engine| {
+        self.on_run(*caller, run, Lane::Write, async move |run, engine| {
             if let Some(first) = run.journal.first_answer(engine, idempotency).await? {
                 return Ok(first);
             }
@@ -63,7 +63,7 @@ impl Engine {
         edit: BudgetEdit,
         idempotency: Option<Idempotency>,
     ) -> Result<LabelledRun> {
-        self.on_run(caller.project, run, Lane::Write, async move |run, engine| {
+        self.on_run(*caller, run, Lane::Write, async move |run, engine| {
             run.refuse_if_ancestor_erased()?;
             run.change(engine, idempotency, |run, context| run.top_up(edit, context)).await
         })
@@ -79,15 +79,18 @@ impl Engine {
         subject: Option<Subject>,
     ) -> Result<Vec<Standing>> {
         let _ticket = self.admit(Lane::Read).await?;
-        let handle = self.core.directory.find_agent(caller.project, agent)?;
+        let handle = self.core.directory.find_agent(&caller, agent)?;
         let (now, timezone) = (self.now(), self.core.options.timezone);
         let (agent, lists_subjects) = (handle.published().config.agent.id, subject.is_none());
         let reading = self.compute(move || {
             let published = handle.published();
             let agent = &published.config.agent;
             let lock = || MutexGuard::map(handle.totals(), |totals| &mut totals.balances);
-            let found =
+            // Other subjects come from runs that a key for one agent may not read.
+            let hides_subjects = caller.agent.is_some() && subject.is_none();
+            let mut found =
                 standings(lock, &agent.settings.budgets, subject, agent.timezone(timezone), now);
+            found.retain(|standing| !(hides_subjects && standing.budget.per_subject));
             (found, published.seq.max(handle.totals().seq))
         });
         let (found, seq) = reading.await?;

@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
+use wal::Seq;
+
 use crate::domain::Error;
-use crate::domain::access::{Administer, May, Read};
+use crate::domain::access::{Administer, May, Oversee, Read};
 use crate::domain::extraction::{
     Day, Extraction, ExtractionChange, SchemaLabel, Tally, TallyRow, Transcript,
 };
@@ -12,7 +14,7 @@ use crate::domain::id::{ExtractionId, Id, ProjectId, SchemaId};
 use crate::domain::record::{Change, Record};
 use crate::domain::time::Timestamp;
 use crate::engine::admission::Lane;
-use crate::engine::{Engine, ExtractionFilter, Listing, Result, Window};
+use crate::engine::{self, Engine, ExtractionFilter, Listing, Result, Window};
 use crate::store::View;
 
 const ERASED_PER_ROUND: usize = 20_000;
@@ -46,13 +48,21 @@ impl Engine {
             let own = view.extraction(id)?.filter(|found| found.project == caller.project);
             own.map(|extraction| view.transcript(extraction)).transpose()
         });
-        Ok(found.await?.ok_or_else(|| id.not_found())?)
+        let found = found.await?.ok_or_else(|| id.not_found())?;
+        if caller.agent.is_some() {
+            let run = found.extraction.run.ok_or_else(|| id.not_found())?;
+            let hidden = |error: engine::Error| {
+                if error.is_not_found() { id.not_found().into() } else { error }
+            };
+            self.run(caller, run).await.map_err(hidden)?;
+        }
+        Ok(found)
     }
 
     /// Newest first, with long texts shortened.
     pub async fn transcripts(
         &self,
-        caller: May<Read>,
+        caller: May<Oversee>,
         filter: ExtractionFilter,
         window: Window,
     ) -> Result<Listing<Transcript>> {
@@ -63,7 +73,7 @@ impl Engine {
     }
 
     /// Over today and the days before it, `days` in all.
-    pub async fn analytics(&self, caller: May<Read>, days: u64) -> Result<Analytics> {
+    pub async fn analytics(&self, caller: May<Oversee>, days: u64) -> Result<Analytics> {
         let (_ticket, today) = (self.admit(Lane::Read).await?, Day::of(self.now()));
         let period = Day(today.0.saturating_sub(days.saturating_sub(1)))..=today;
         let (by_day, by_schema, by_provider) = Default::default();
@@ -78,10 +88,10 @@ impl Engine {
     /// One version's, over all time.
     pub async fn schema_tally(
         &self,
-        caller: May<Read>,
+        caller: May<Oversee>,
         name: &str,
     ) -> Result<(SchemaLabel, Tally)> {
-        let label = self.schema(caller, name).await?.schema.label;
+        let label = self.schema(caller.read(), name).await?.schema.label;
         self.query(move |view| view.schema_tally(label.id).map(|tally| (label, tally))).await
     }
 
@@ -91,9 +101,7 @@ impl Engine {
         if self.extraction_of(caller.project, id).await?.ending.is_none() {
             return Err(Error::ExtractionLive.into());
         }
-        self.erase_extractions(vec![id]).await?;
-        self.core.marks.note(caller.project, self.core.log.appended());
-        Ok(())
+        Ok(self.core.log.wait(self.erase_extractions(caller.project, vec![id])).await?)
     }
 
     pub(in crate::engine) async fn erase_extractions_before(
@@ -104,16 +112,20 @@ impl Engine {
         let old = self.read(find).await?;
         let count = old.len() as u64;
         if count > 0 {
-            self.erase_extractions(old).await?;
+            let mut by_project = BTreeMap::<_, Vec<_>>::new();
+            old.iter().for_each(|one| by_project.entry(one.project).or_default().push(one.id));
+            for (project, ids) in by_project {
+                self.erase_extractions(project, ids);
+            }
+            self.core.log.wait(self.core.log.appended()).await?;
             self.catch_up().await?;
         }
         Ok(count)
     }
 
-    async fn erase_extractions(&self, ids: Vec<ExtractionId>) -> Result<()> {
+    fn erase_extractions(&self, project: ProjectId, ids: Vec<ExtractionId>) -> Seq {
         let change = Change::Extraction(ExtractionChange::Erased(ids));
-        let record = self.append(&Record { at: self.now(), change, receipt: None });
-        Ok(self.core.log.wait(record).await?)
+        self.append_for(project, &Record { at: self.now(), change, receipt: None })
     }
 
     pub(super) async fn extraction_of(

@@ -12,7 +12,7 @@ use crate::store::{self, View};
 
 impl Engine {
     pub async fn run(&self, caller: May<Read>, run: RunId) -> Result<LabelledRun> {
-        self.on_run(caller.project, run, Lane::Read, async |run, engine| {
+        self.on_run(*caller, run, Lane::Read, async |run, engine| {
             run.lapse_due(engine).map(|_| run.labelled())
         })
         .await
@@ -26,6 +26,7 @@ impl Engine {
         window: Window,
     ) -> Result<Listing<LabelledRun>> {
         let _ticket = self.admit(Lane::Read).await?;
+        let filter = RunFilter { owner: caller.owner(), ..filter };
         self.list(move |view| view.run_ordinals(caller.project, &filter, window), View::run_at)
             .await
     }
@@ -34,6 +35,7 @@ impl Engine {
     /// of them. A run that is erased meanwhile is given whole or not at all.
     pub async fn export(&self, caller: May<Read>, filter: RunFilter) -> Result<Listing<TracePart>> {
         let _ticket = self.admit(Lane::Read).await?;
+        let filter = RunFilter { owner: caller.owner(), ..filter };
         let choose = move |view: &View| {
             Ok(view.run_ordinals(caller.project, &filter, Window::ALL)?.reversed())
         };

@@ -93,32 +93,31 @@ impl Engine {
         let shared = Arc::new((call, tariff));
         loop {
             let (shared, can_wait) = (shared.clone(), Instant::now() < deadline);
-            let attempt =
-                self.on_run(caller.project, run, Lane::Write, async move |run, engine| {
-                    run.hear(engine.now()); // A worker that waits for room has not gone away.
-                    let first = run.journal.first_answer(engine, idempotency).await?;
-                    if let Some(HoldAnswer::Held(_)) = first {
-                        // An old hold is no licence to spend once the run must stop.
-                        run.refuse_dispatch(engine)?;
+            let attempt = self.on_run(*caller, run, Lane::Write, async move |run, engine| {
+                run.hear(engine.now()); // A worker that waits for room has not gone away.
+                let first = run.journal.first_answer(engine, idempotency).await?;
+                if let Some(HoldAnswer::Held(_)) = first {
+                    // An old hold is no licence to spend once the run must stop.
+                    run.refuse_dispatch(engine)?;
+                }
+                let listener = can_wait.then(|| run.listen(engine, room_signals));
+                let answer = match first {
+                    Some(first) => first,
+                    None => run.decide(engine, idempotency, |run, context| {
+                        run.hold_call(&shared.0, &shared.1, can_wait, context)
+                    })?,
+                };
+                let refusal = match (answer, listener) {
+                    (HoldAnswer::Held(hold), _) => return Ok(Ok(own(engine, hold))),
+                    (HoldAnswer::Blocked { .. }, Some(listener)) => return Ok(Err(listener)),
+                    (HoldAnswer::Blocked { why }, None) => domain::Error::BudgetExhausted(why),
+                    (HoldAnswer::TooLarge { why, reason }, _) => {
+                        domain::Error::CallTooLarge { why, reason }
                     }
-                    let listener = can_wait.then(|| run.listen(engine, room_signals));
-                    let answer = match first {
-                        Some(first) => first,
-                        None => run.decide(engine, idempotency, |run, context| {
-                            run.hold_call(&shared.0, &shared.1, can_wait, context)
-                        })?,
-                    };
-                    let refusal = match (answer, listener) {
-                        (HoldAnswer::Held(hold), _) => return Ok(Ok(own(engine, hold))),
-                        (HoldAnswer::Blocked { .. }, Some(listener)) => return Ok(Err(listener)),
-                        (HoldAnswer::Blocked { why }, None) => domain::Error::BudgetExhausted(why),
-                        (HoldAnswer::TooLarge { why, reason }, _) => {
-                            domain::Error::CallTooLarge { why, reason }
-                        }
-                        (HoldAnswer::Stopped(status), _) => domain::Error::RunStopped(status),
-                    };
-                    Err(refusal.into())
-                });
+                    (HoldAnswer::Stopped(status), _) => domain::Error::RunStopped(status),
+                };
+                Err(refusal.into())
+            });
             match attempt.await? {
                 Ok(held) => return Ok(held),
                 Err(listener) => listener.wait(deadline).await,
@@ -140,7 +139,7 @@ impl Engine {
 
     /// Refuses if the server may make no call for this run.
     pub async fn caps_on_calls(&self, caller: May<Drive>, run: RunId) -> Result<Capped> {
-        self.on_run(caller.project, run, Lane::Read, async move |run, engine| {
+        self.on_run(*caller, run, Lane::Read, async move |run, engine| {
             // Its steps are its agent's to log, so a call could never be charged to it.
             if run.live.run.execution.is_some() {
                 let why = "`run_id` names a durable execution; make the call as one of its steps";

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use crate::domain::access::{May, Read};
+use crate::domain::access::{May, Oversee};
 use crate::domain::agent::Agent;
 use crate::domain::approval::{Approval, Progress};
 use crate::domain::delivery::{ApprovalOf, Delivery, DeliveryStatus, Outcome, Topic};
@@ -81,7 +81,7 @@ impl Engine {
 
     pub async fn deliveries(
         &self,
-        caller: May<Read>,
+        caller: May<Oversee>,
         agent: Option<AgentId>,
         status: Option<DeliveryStatus>,
         window: Window,

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::domain::access::{May, Read};
+use crate::domain::access::{May, Oversee};
 use crate::domain::approval::ApprovalStatus;
 use crate::domain::id::{ApprovalId, KeyId};
 use crate::domain::time::Timestamp;
@@ -14,7 +14,7 @@ impl Engine {
     /// The rows that begin at `since` or later, oldest first.
     pub async fn activity(
         &self,
-        caller: May<Read>,
+        caller: May<Oversee>,
         grain: Grain,
         since: Timestamp,
     ) -> Result<Vec<ActivityRow>> {
@@ -24,7 +24,7 @@ impl Engine {
 
     pub async fn approval_statuses(
         &self,
-        caller: May<Read>,
+        caller: May<Oversee>,
         ids: Vec<ApprovalId>,
     ) -> Result<HashMap<ApprovalId, ApprovalStatus>> {
         if ids.is_empty() {
@@ -45,7 +45,7 @@ impl Engine {
     /// Revoked keys too, since history names them.
     pub async fn key_names(
         &self,
-        caller: May<Read>,
+        caller: May<Oversee>,
         ids: Vec<KeyId>,
     ) -> Result<HashMap<KeyId, String>> {
         let ticket = self.admit(Lane::Read).await?;

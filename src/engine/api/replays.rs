@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::domain::access::{Administer, May, Read};
+use crate::domain::access::{Administer, May, Oversee};
 use crate::domain::agent::{AgentConfig, Edit};
 use crate::domain::guard::RuleSet;
 use crate::domain::id::{AgentId, Id, ReplayId, RunId};
@@ -42,7 +42,7 @@ impl Engine {
             add_trace(replayer, &trace, view)
         };
         let report = self.judge_again(plan, recorded_by, Reach::OneRun, judge).await?;
-        let saving = self.ask_run(Some(project), run, ticket, async move |actor, engine| {
+        let saving = self.ask_run(Some(*caller), run, ticket, async move |actor, engine| {
             if let Some(first) = actor.journal.first_answer(engine, idempotency).await? {
                 return Ok(first);
             }
@@ -113,7 +113,7 @@ impl Engine {
         .await
     }
 
-    pub async fn saved_replay(&self, caller: May<Read>, id: ReplayId) -> Result<Replay> {
+    pub async fn saved_replay(&self, caller: May<Oversee>, id: ReplayId) -> Result<Replay> {
         let _ticket = self.admit(Lane::Read).await?;
         let found = self.query(move |view| view.replay(id)).await?;
         Ok(found.filter(|replay| replay.project == caller.project).ok_or_else(|| id.not_found())?)
@@ -121,11 +121,11 @@ impl Engine {
 
     pub async fn replays(
         &self,
-        caller: May<Read>,
+        caller: May<Oversee>,
         run: RunId,
         window: Window,
     ) -> Result<Listing<Replay>> {
-        self.run(caller, run).await?;
+        self.run(caller.read(), run).await?;
         let _ticket = self.admit(Lane::Read).await?;
         self.list(move |view| view.replay_ordinals(run, window), View::replay_at).await
     }

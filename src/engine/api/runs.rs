@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use crate::domain::Error;
-use crate::domain::access::{Administer, Drive, Halt, May, Read};
+use crate::domain::access::{Administer, Caller, Drive, Halt, May, Read};
 use crate::domain::approval::Approval;
 use crate::domain::budget::HaltReason;
 use crate::domain::guard::{SuppliedSchemas, ToolSchema};
-use crate::domain::id::{ProjectId, RunId};
+use crate::domain::id::RunId;
 use crate::domain::json::Json;
 use crate::domain::record::Idempotency;
 use crate::domain::run::{
@@ -40,7 +40,7 @@ impl Engine {
         report: Report,
         idempotency: Option<Idempotency>,
     ) -> Result<StepAnswer> {
-        self.on_run(caller.project, run, Lane::Write, async move |run, engine| {
+        self.on_run(*caller, run, Lane::Write, async move |run, engine| {
             run.log_step(engine, report, idempotency).await
         })
         .await
@@ -55,7 +55,7 @@ impl Engine {
         idempotency: Option<Idempotency>,
     ) -> Result<Verdict> {
         let call = call.into();
-        self.on_run(caller.project, run, Lane::Write, async move |run, engine| {
+        self.on_run(*caller, run, Lane::Write, async move |run, engine| {
             run.guard(engine, call, idempotency).await
         })
         .await
@@ -69,7 +69,7 @@ impl Engine {
         cursor: Option<u64>,
         idempotency: Option<Idempotency>,
     ) -> Result<CheckpointMark> {
-        self.on_run(caller.project, run, Lane::Write, async move |run, engine| {
+        self.on_run(*caller, run, Lane::Write, async move |run, engine| {
             run.save_checkpoint(engine, state, cursor, idempotency).await
         })
         .await
@@ -84,10 +84,8 @@ impl Engine {
         idempotency: Option<Idempotency>,
     ) -> Result<LabelledRun> {
         let lane = Lane::urgent_with([&ending.summary]);
-        self.stop_run(caller.project, run, lane, idempotency, |run, context| {
-            run.end(ending, context)
-        })
-        .await
+        self.stop_run(*caller, run, lane, idempotency, |run, context| run.end(ending, context))
+            .await
     }
 
     pub async fn halt_run(
@@ -97,18 +95,18 @@ impl Engine {
         idempotency: Option<Idempotency>,
     ) -> Result<LabelledRun> {
         let halt = |run: &LiveRun, context: Context| Ok(run.halt(HaltReason::Manual, context));
-        self.stop_run(caller.project, run, Lane::Urgent, idempotency, halt).await
+        self.stop_run(*caller, run, Lane::Urgent, idempotency, halt).await
     }
 
     async fn stop_run(
         &self,
-        project: ProjectId,
+        caller: Caller,
         run: RunId,
         lane: Lane,
         idempotency: Option<Idempotency>,
         stop: impl FnOnce(&LiveRun, Context) -> Result<Vec<RunEvent>, Error> + Send + 'static,
     ) -> Result<LabelledRun> {
-        let stopping = self.on_run(project, run, lane, async move |run, engine| {
+        let stopping = self.on_run(caller, run, lane, async move |run, engine| {
             run.change(engine, idempotency, stop).await
         });
         let stopped = stopping.await?;
@@ -128,7 +126,7 @@ impl Engine {
     ) -> Result<Arc<SuppliedSchemas>> {
         let (ticket, source) = (self.admit(Lane::Write).await?, schemas.clone());
         let compiled = Arc::new(self.compute(move || SuppliedSchemas::compile(&source)).await?);
-        let supply = self.ask_run(Some(caller.project), run, ticket, async move |run, engine| {
+        let supply = self.ask_run(Some(*caller), run, ticket, async move |run, engine| {
             run.supply_schemas(engine, schemas, compiled.clone(), idempotency)
                 .await
                 .map(|()| compiled)
@@ -138,23 +136,22 @@ impl Engine {
 
     /// Erases a stopped run with its steps, approvals, checkpoint, replays and idempotency keys.
     pub async fn erase_run(&self, caller: May<Administer>, run: RunId) -> Result<()> {
-        let erase_if_settled =
-            self.on_run(caller.project, run, Lane::Urgent, async |run, engine| {
-                let settled = run.live.run.execution.as_ref().is_none_or(|own| !own.owes_follow_up);
-                Ok(settled && run.erase(engine, Timestamp::MAX).await? > 0)
-            });
+        let erase_if_settled = self.on_run(*caller, run, Lane::Urgent, async |run, engine| {
+            let settled = run.live.run.execution.as_ref().is_none_or(|own| !own.owes_follow_up);
+            Ok(settled && run.erase(engine, Timestamp::MAX).await? > 0)
+        });
         if erase_if_settled.await? {
             return Ok(());
         }
         self.wake(run).await;
-        self.on_run(caller.project, run, Lane::Urgent, async |run, engine| {
+        self.on_run(*caller, run, Lane::Urgent, async |run, engine| {
             run.erase(engine, Timestamp::MAX).await.map(drop)
         })
         .await
     }
 
     pub async fn checkpoint(&self, caller: May<Read>, run: RunId) -> Result<Checkpoint> {
-        self.on_run(caller.project, run, Lane::Read, async |run, engine| {
+        self.on_run(*caller, run, Lane::Read, async |run, engine| {
             Ok(run.checkpoint(engine).await?.ok_or(Error::NoCheckpoint)?)
         })
         .await
@@ -162,7 +159,7 @@ impl Engine {
 
     /// It checks the brakes, so a worker's resume may halt the run.
     pub async fn resume(&self, caller: May<Read>, run: RunId) -> Result<Resumed> {
-        self.on_run(caller.project, run, Lane::Read, async move |run, engine| {
+        self.on_run(*caller, run, Lane::Read, async move |run, engine| {
             let checkpoint = run.checkpoint(engine).await?;
             run.expire_due(engine, None)?;
             run.lapse_due(engine)?;
@@ -179,12 +176,12 @@ impl Engine {
     /// Admits a request, has the run's actor do it, and waits until its answer is durable.
     pub(super) async fn on_run<T: Send + 'static>(
         &self,
-        project: ProjectId,
+        caller: Caller,
         run: RunId,
         lane: Lane,
         work: impl AsyncFnOnce(&mut RunActor, &Engine) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let ticket = self.admit(lane).await?;
-        self.ask_run(Some(project), run, ticket, work).durable(self).await
+        self.ask_run(Some(caller), run, ticket, work).durable(self).await
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::domain::Error;
-use crate::domain::access::{Drive, May, Role};
+use crate::domain::access::{Caller, Drive, May};
 use crate::domain::id::RunId;
 use crate::domain::record::{Change, Idempotency, Scope};
 use crate::domain::run::{Context, LabelledRun, NewRun, Run, SharedCaps};
@@ -17,7 +17,7 @@ use crate::engine::{Engine, Result};
 
 struct Start {
     handle: Arc<AgentHandle>,
-    role: Role,
+    caller: Caller,
     new: NewRun,
     idempotency: Option<Idempotency>,
     parent: Option<Run>,
@@ -40,10 +40,10 @@ impl Engine {
         new: NewRun,
         idempotency: Option<Idempotency>,
     ) -> Result<LabelledRun> {
-        let handle = self.core.directory.find_agent(caller.project, agent)?;
+        let handle = self.core.directory.find_agent(&caller, agent)?;
         let (parent, shared_caps, owners) = Default::default();
         let start =
-            Start { handle, role: caller.role, new, idempotency, parent, shared_caps, owners };
+            Start { handle, caller: *caller, new, idempotency, parent, shared_caps, owners };
         let started = match start.new.parent {
             None => start.ask(self, self.admit(Lane::Write).await?).durable(self).await?,
             Some(parent) => self.start_child(caller, parent, start).await?,
@@ -71,7 +71,7 @@ impl Engine {
         mut start: Start,
     ) -> Result<Started> {
         // In the parent's turn, so that no ancestor halts or is erased meanwhile.
-        self.on_run(caller.project, parent, Lane::Write, async move |parent, engine| {
+        self.on_run(*caller, parent, Lane::Write, async move |parent, engine| {
             parent.refuse_if_ancestor_erased()?;
             parent.act(engine, |run, _| Ok(Vec::from_iter(run.run.adoption())))?;
             (start.shared_caps, start.owners) = parent.caps_for_child();
@@ -97,7 +97,7 @@ impl Start {
     }
 
     fn commit(self, agent: &mut AgentActor, engine: &Engine) -> Result<LabelledRun> {
-        let Self { handle, role, new, idempotency, parent, mut shared_caps, mut owners } = self;
+        let Self { handle, caller, new, idempotency, parent, mut shared_caps, mut owners } = self;
         let (published, now) = (agent.published.load_full(), engine.now());
         if published.has_budgets() {
             owners.push(BudgetOwner::new(&handle, published.clone(), new.subject(parent.as_ref())));
@@ -105,7 +105,7 @@ impl Start {
         let read = Locked::new(engine, &mut owners, &mut shared_caps, now).seq();
         agent.journal.last = agent.journal.last.max(read);
         let context = Context { shared_caps: &shared_caps, ..published.context(engine, now) };
-        let started = deciding(|| new.start(role, parent.as_ref(), context))??;
+        let started = deciding(|| new.start(&caller, parent.as_ref(), context))??;
         let LabelledRun { run, labels } = started.clone();
         engine.core.runs.add(engine, run.id, || {
             let (scope, run) = (Scope::Run(run.id), Box::new(run));

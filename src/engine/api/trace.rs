@@ -160,7 +160,7 @@ impl Source<TracePart> for Parts {
 
 impl Engine {
     pub async fn trace(&self, caller: May<Read>, run: RunId) -> Result<Trace> {
-        self.on_run(caller.project, run, Lane::Read, async |run, engine| {
+        self.on_run(*caller, run, Lane::Read, async |run, engine| {
             run.lapse_due(engine).map(|_| Trace { run: run.labelled(), steps: Steps::of(run) })
         })
         .await

@@ -8,7 +8,8 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::RunActor;
-use crate::domain::id::{Id, ProjectId, RunId};
+use crate::domain::access::Caller;
+use crate::domain::id::{Id, RunId};
 use crate::engine::admission::Ticket;
 use crate::engine::mailbox::{Mailbox, Reply};
 use crate::engine::{Engine, Result};
@@ -152,10 +153,10 @@ impl Registry {
 }
 
 impl Engine {
-    /// Queues `work` for a run, which must belong to `project` if one is given.
+    /// Queues `work` for a run, which `caller` must reach if one is given.
     pub(in crate::engine) fn ask_run<T: Send + 'static>(
         &self,
-        project: Option<ProjectId>,
+        caller: Option<Caller>,
         id: RunId,
         ticket: Ticket,
         work: impl AsyncFnOnce(&mut RunActor, &Engine) -> Result<T> + Send + 'static,
@@ -170,7 +171,7 @@ impl Engine {
                 }
             }
             let Some(actor) = loaded else { return (Err(id.not_found().into()), 0) };
-            let visible = !actor.erased && project.is_none_or(|id| id == actor.live.run.project);
+            let visible = !actor.erased && caller.is_none_or(|by| by.reaches_run(&actor.live.run));
             let ready = match (visible, actor.live.run.parent()) {
                 (false, _) => Err(id.not_found().into()),
                 (true, None) => Ok(()),

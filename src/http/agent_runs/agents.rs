@@ -3,7 +3,7 @@
 use actix_web::http::StatusCode;
 
 use super::wire::{AgentView, VersionView, parse_edit, parse_new_agent};
-use crate::domain::access::{Administer, Read};
+use crate::domain::access::{Administer, Permission, Read};
 use crate::domain::agent::AgentConfig;
 use crate::domain::id::{AgentId, Id};
 use crate::engine::Listing;
@@ -61,9 +61,12 @@ pub fn as_json(config: &AgentConfig) -> String {
 }
 
 /// Reads an `agent_id` filter, which may be a name. An unknown agent matches nothing.
-pub async fn filter(call: &Authorized<Read>, param: Param) -> Result<Option<AgentId>, ApiError> {
+pub async fn filter<P: Permission>(
+    call: &Authorized<P>,
+    param: Param,
+) -> Result<Option<AgentId>, ApiError> {
     let Some(agent) = param.value else { return Ok(None) };
-    match call.engine().agent_even_if_deleted(call.caller, &agent).await {
+    match call.engine().agent_even_if_deleted(call.caller.read(), &agent).await {
         Ok(config) => Ok(Some(config.agent.id)),
         Err(error) if error.is_not_found() => Ok(Some(AgentId::none())),
         Err(error) => Err(error.into()),

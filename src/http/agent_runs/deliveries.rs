@@ -2,7 +2,7 @@
 
 use super::agents;
 use super::wire::DeliveryView;
-use crate::domain::access::Read;
+use crate::domain::access::Oversee;
 use crate::domain::delivery::DeliveryStatus;
 use crate::http::authorized::Authorized;
 use crate::http::fields::fields;
@@ -17,7 +17,7 @@ fields! {
     };
 }
 
-pub(super) async fn list(call: Authorized<Read>) -> Answer {
+pub(super) async fn list(call: Authorized<Oversee>) -> Answer {
     let (given, paging) = paged_params(&call.request, &LIST, 50)?;
     let status = given.status.one_of(&DeliveryStatus::ALL, DeliveryStatus::name)?;
     let agent = agents::filter(&call, given.agent_id).await?;

@@ -53,6 +53,7 @@ async fn read_filter(
         parent: parent_run_id.expect("a run's id", |text| text.parse().ok())?,
         since: since.time()?,
         until: until.time()?,
+        ..RunFilter::default()
     })
 }
 

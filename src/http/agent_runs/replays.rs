@@ -1,7 +1,7 @@
 //! Replaying a run or all of an agent's, and the saved reports.
 
 use super::wire::{AgentReplayView, ReplayView, parse_agent_replay, parse_replay};
-use crate::domain::access::{Administer, Read};
+use crate::domain::access::{Administer, Oversee};
 use crate::http::authorized::Authorized;
 use crate::http::listing::{self, array};
 use crate::http::query::Paging;
@@ -28,15 +28,15 @@ pub(super) async fn replay_agent(mut call: Authorized<Administer>) -> Answer {
     ok(AgentReplayView::new(agent, &report))
 }
 
-pub(super) async fn show(call: Authorized<Read>) -> Answer {
+pub(super) async fn show(call: Authorized<Oversee>) -> Answer {
     let replay = call.engine().saved_replay(call.caller, call.id("replay")?).await?;
     call.render(move || written(&ReplayView::from(&replay))).await
 }
 
-pub(super) async fn list(call: Authorized<Read>) -> Answer {
+pub(super) async fn list(call: Authorized<Oversee>) -> Answer {
     let paging = Paging::of(&call.request, 100)?;
     let page = call.engine().replays(call.caller, call.id("run")?, paging.window()).await?;
     let envelope = List::of("replays", [(); 0]).paged(paging, page.total);
     let format = array(envelope, |out, one| encode_onto(out, &ReplayView::from(one)));
-    listing::answer(call.caller, page, format).await
+    listing::answer(call.caller.read(), page, format).await
 }

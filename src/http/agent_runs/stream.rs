@@ -112,7 +112,7 @@ fn complaint(error: &ProtocolError) -> CloseCode {
 fn close_reason(why: Closed) -> CloseReason {
     let code = match why {
         Closed::FellBehind => CloseCode::Again,
-        Closed::KeyRevoked => CloseCode::Policy,
+        Closed::KeyRevoked | Closed::KeyExpired => CloseCode::Policy,
         Closed::ShuttingDown => CloseCode::Away,
     };
     CloseReason { code, description: Some(why.to_string()) }

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::frame::{Theme, brand, document, respond};
 use super::session::{Opened, Session};
 use super::visit::with_query;
-use crate::domain::access::Read;
+use crate::domain::access::Oversee;
 use crate::http::authorized::{authenticate, key_in_headers};
 use crate::http::incoming::Incoming;
 use crate::http::respond::{Answer, encode};
@@ -59,7 +59,7 @@ pub(super) async fn page(call: Incoming) -> Answer {
 
 /// The key comes in a header, which no other site can make a browser send.
 pub(super) async fn sign_in(call: Incoming) -> Answer {
-    let caller = authenticate::<Read>(call.engine(), key_in_headers(&call.request))?;
+    let caller = authenticate::<Oversee>(call.engine(), key_in_headers(&call.request))?;
     let name = call.engine().key_names(caller, vec![caller.key]).await?.remove(&caller.key);
     if let Some(replaced) = Session::of(&call) {
         replaced.close(&call);

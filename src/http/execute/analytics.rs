@@ -6,7 +6,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::{clamped, ratio};
-use crate::domain::access::Read;
+use crate::domain::access::Oversee;
 use crate::domain::extraction::{Day, Tally};
 use crate::domain::id::SchemaId;
 use crate::domain::json::Rope;
@@ -119,7 +119,7 @@ pub(super) struct SchemaFigures<'a> {
     figures: Figures,
 }
 
-async fn over_days(call: &Authorized<Read>, most: u64) -> Result<(u64, Analytics), ApiError> {
+async fn over_days(call: &Authorized<Oversee>, most: u64) -> Result<(u64, Analytics), ApiError> {
     let days = clamped(&params(&call.request, &DAYS)?.days, 30, most)?;
     Ok((days, call.engine().analytics(call.caller, days).await?))
 }
@@ -138,20 +138,20 @@ fn summarise(period_days: u64, days: impl IntoIterator<Item = (Day, Tally)>) -> 
 }
 
 /// Idle days are left out.
-pub(super) async fn metrics(call: Authorized<Read>) -> Answer {
+pub(super) async fn metrics(call: Authorized<Oversee>) -> Answer {
     let (days, analytics) = over_days(&call, MOST_METRICS_DAYS).await?;
     call.render(move || summarise(days, analytics.by_day)).await
 }
 
 /// Idle days are shown as zeros.
-pub(super) async fn summary(call: Authorized<Read>) -> Answer {
+pub(super) async fn summary(call: Authorized<Oversee>) -> Answer {
     let (days, Analytics { period, by_day, .. }) = over_days(&call, MOST_ANALYTICS_DAYS).await?;
     let every_day = (period.start().0..=period.end().0).map(Day);
     let filled = every_day.map(move |day| (day, by_day.get(&day).copied().unwrap_or_default()));
     call.render(move || summarise(days, filled)).await
 }
 
-pub(super) async fn by_schema(call: Authorized<Read>) -> Answer {
+pub(super) async fn by_schema(call: Authorized<Oversee>) -> Answer {
     let (period_days, analytics) = over_days(&call, MOST_ANALYTICS_DAYS).await?;
     call.render(move || {
         let rows = analytics.by_schema.values().map(|(schema, tally)| SchemaRow {
@@ -166,7 +166,7 @@ pub(super) async fn by_schema(call: Authorized<Read>) -> Answer {
     .await
 }
 
-pub(super) async fn by_provider(call: Authorized<Read>) -> Answer {
+pub(super) async fn by_provider(call: Authorized<Oversee>) -> Answer {
     let (period_days, analytics) = over_days(&call, MOST_ANALYTICS_DAYS).await?;
     let rows = analytics.by_provider.iter().map(|(provider, (models, tally))| ProviderRow {
         provider,
@@ -182,7 +182,7 @@ fn busiest_first<Row>(rows: impl Iterator<Item = Row>, figures: fn(&Row) -> &Fig
     rows
 }
 
-pub(super) async fn of_schema(call: Authorized<Read>) -> Answer {
+pub(super) async fn of_schema(call: Authorized<Oversee>) -> Answer {
     let (schema, tally) = call.engine().schema_tally(call.caller, &call.name()).await?;
     ok(SchemaFigures {
         schema_id: schema.id,

@@ -4,7 +4,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::clamped;
-use crate::domain::access::{Administer, Read};
+use crate::domain::access::{Administer, Oversee, Read};
 use crate::domain::extraction::{Attempt, Extraction, Outcome, Status, Transcript};
 use crate::domain::id::{ExtractionId, Id, RunId, SchemaId};
 use crate::domain::json::Json;
@@ -29,7 +29,7 @@ fields! {
     };
 }
 
-pub(super) async fn list(call: Authorized<Read>) -> Answer {
+pub(super) async fn list(call: Authorized<Oversee>) -> Answer {
     let ListParams { status, schema_id, run_id, page, limit } = params(&call.request, &LIST)?;
     let paging = Paging { page: clamped(&page, 1, u64::MAX)?, limit: clamped(&limit, 20, 100)? };
     let filter = ExtractionFilter {
@@ -40,7 +40,7 @@ pub(super) async fn list(call: Authorized<Read>) -> Answer {
     let found = call.engine().transcripts(call.caller, filter, paging.window()).await?;
     let envelope = List::of("executions", [(); 0]).paged(paging, found.total);
     let format = array(envelope, |out, one| encode_onto(out, &ExecutionView::from(one)));
-    listing::answer(call.caller, found, format).await
+    listing::answer(call.caller.read(), found, format).await
 }
 
 pub(super) async fn show(call: Authorized<Read>) -> Answer {

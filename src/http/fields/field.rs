@@ -8,7 +8,9 @@ use crate::domain::agent::Secret;
 use crate::domain::json::{Json, JsonStr, Number, shorten, string_lossy};
 use crate::domain::money::Money;
 use crate::domain::redaction::is_redacted;
+use crate::domain::time::Timestamp;
 use crate::http::ApiError;
+use crate::http::query::{A_TIME, read_time};
 use crate::outbound::address::parse_url;
 
 pub const LONGEST_NAME: usize = 256;
@@ -127,6 +129,10 @@ impl<'a> Field<'a> {
             let millis = Number::parse(unquoted(text)).filter(|n| !n.is_negative())?.scaled(3)?;
             (1..=1_000_000_000_000).contains(&millis).then(|| Duration::from_millis(millis as u64))
         })
+    }
+
+    pub fn time(self) -> Parsed<Option<Timestamp>> {
+        self.expect(A_TIME, |text| read_time(&string_lossy(text)?))
     }
 
     pub fn one_of<T: Copy>(self, all: &[T], name: fn(T) -> &'static str) -> Parsed<Option<T>> {

@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 
 use super::member::{Member, Presence};
 use super::{kind, view};
-use crate::domain::access::{Permission, Role};
+use crate::domain::access::{Extent, Permission, Role};
 use crate::http::fields::{Fields, Shape};
 use crate::http::respond::Pagination;
 use crate::http::{ApiError, v0};
@@ -83,12 +83,13 @@ impl Operation {
     pub fn keyed<P: Permission>(mut self) -> Self {
         if P::ROLES != Role::ALL {
             let roles = Vec::from_iter(P::ROLES.iter().map(|role| role.name())).join("` or `");
-            let project = if P::FIRST_PROJECT_ONLY { " in the first project" } else { "" };
+            let project = if P::EXTENT == Extent::Server { " in the first project" } else { "" };
             self.object["description"] =
                 format!("Needs a key with role `{roles}`{project}.").into();
-            self.failures.insert(403);
+        } else if P::EXTENT != Extent::Agent {
+            self.object["description"] = "Not for a key that is for one agent.".into();
         }
-        self.proved_by(Proof::Bearer).proved_by(Proof::KeyHeader)
+        self.fails(&[403]).proved_by(Proof::Bearer).proved_by(Proof::KeyHeader)
     }
 
     fn parameter(mut self, place: &str, name: &str, required: bool, schema: Value) -> Self {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::no_content;
 use super::signed::path_id;
 use super::wire::ApprovalView;
-use crate::domain::access::{Decide, Permission, Read};
+use crate::domain::access::{Decide, Permission, Read, Role, principal};
 use crate::domain::approval::Approval;
 use crate::domain::id::{ApprovalId, Id};
 use crate::domain::run::{Choice, Review};
@@ -61,9 +61,11 @@ async fn decide(mut call: Authorized<Decide>, choice: Choice) -> Answer {
         Ok([decided_by.text()?, rationale.text()?].map(|text| text.filter(|text| !text.is_empty())))
     };
     let ([name, note], _) = call.body("decide", parse).await?;
-    let decided_by = name.or_else(|| Some(super::wire::principal(call.caller.key)));
-    let (approval, review) =
-        (find(&call).await?, Review { choice, decided_by, note, first_only: true });
+    let (approval, own) = (find(&call).await?, principal(call.caller.key));
+    // Otherwise the engine gives an approver's key its own name.
+    let goes_by_id = call.caller.role == Role::Admin || approval.approvers.contains(&own);
+    let decided_by = name.or(goes_by_id.then_some(own));
+    let review = Review { choice, decided_by, note, first_only: true };
     call.engine().decide_approval(call.caller, approval.run, approval.id, review, None).await?;
     no_content()
 }

@@ -98,10 +98,10 @@ pub(super) async fn list(call: Authorized<Read>) -> Answer {
         agent: agent_filter(&call, given.agent_id).await?,
         status: given.status.one_of(&ExecutionStatus::ALL, ExecutionStatus::name)?,
         session: given.session.value,
-        idempotency_key: None,
         spawned_by: id(given.spawned_by)?,
         previous: id(given.parent_execution_id)?,
         before: id(given.cursor)?,
+        ..ExecutionFilter::default()
     };
     let (found, next_cursor) =
         call.engine().executions(call.caller, filter, limit(&given.limit, 50, 200)?).await?;

@@ -64,6 +64,10 @@ impl Leg {
 impl Plan {
     pub async fn new(extractor: &Extractor, caller: May<Drive>, request: Request) -> Result<Self> {
         let Extractor { engine, providers, options, .. } = extractor;
+        if caller.agent.is_some() && request.run.is_none() {
+            let why = "a key for one agent spends only under that agent's brakes; give `run_id`";
+            return Err(Error::Forbidden(why.into()).into());
+        }
         let provider = providers.named(&request.model.provider)?.clone();
         let schema = engine.compiled_schema(caller.read(), &request.schema).await?;
         provider.admit(caller.project)?;

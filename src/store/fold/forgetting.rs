@@ -89,7 +89,9 @@ impl Round<'_> {
         tags.extend(labels.external_id.as_deref().map(Tag::external_id));
         self.tags.change(&self.writer, ordinal, &tags, &[])?;
 
+        let owner = Tag::of_approvals_in(&row.run);
         for approval in self.tagged(Tag::ApprovalOfRun(ordinal))? {
+            self.tags.change(&self.writer, approval, owner.as_slice(), &[])?;
             let approval = self.writer.require(APPROVALS, &Key::number(approval))?;
             self.replace_approval(Some(&approval), None)?;
         }

@@ -145,6 +145,8 @@ impl Round<'_> {
             RunEvent::ApprovalRequested(approval) => {
                 self.position.ordinals.observe(approval.id);
                 self.replace_approval(None, Some(&approval))?;
+                let owner = Tag::of_approvals_in(&open.row.run);
+                self.tags.change(&self.writer, approval.id.ordinal(), &[], owner.as_slice())?;
             }
             RunEvent::Approval(id, event) => {
                 let before = self.writer.require(APPROVALS, &Key::of(id))?;

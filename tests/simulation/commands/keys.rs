@@ -1,6 +1,6 @@
 //! Making and revoking keys.
 
-use checkrein::domain::access::Role;
+use checkrein::domain::access::{KeyRequest, Role};
 
 use super::{Choice, Dice, Request};
 use crate::client::idempotency;
@@ -19,7 +19,10 @@ fn create(dice: &mut Dice) -> Option<Request> {
         },
         async move |client| {
             let (name, key) = (ticket.to_string(), idempotency(key));
-            let made = client.engine.create_key(client.may(), name, Role::Agent, key).await?;
+            let made = client
+                .engine
+                .create_key(client.may(), KeyRequest::new(name, Role::Agent), key)
+                .await?;
             let mut known = client.known.borrow_mut();
             known.keys.insert(ticket, made.key.id);
             known.secrets.extend(made.secret.map(|secret| (ticket, secret.0)));

@@ -32,7 +32,7 @@ impl Engine {
         agent: &str,
         mut new: NewExecution,
     ) -> Result<LabelledRun> {
-        let agent = self.core.directory.find_agent(caller.project, agent)?;
+        let agent = self.core.directory.find_agent(&caller, agent)?;
         let _ticket = self.admit(Lane::Write).await?;
         agent.published().check_input(self, new.input.clone()).await?;
         let compares_input = new.idempotency_key.is_some();
@@ -54,7 +54,9 @@ impl Engine {
     async fn create_once(&self, creation: Creation, compares_input: bool) -> Result<LabelledRun> {
         let (agent, project) = (Some(creation.agent.id()), creation.caller.project);
         let idempotency_key = creation.new.idempotency_key.clone();
-        let filter = ExecutionFilter { agent, idempotency_key, ..ExecutionFilter::default() };
+        let owner = creation.caller.owner();
+        let filter =
+            ExecutionFilter { agent, idempotency_key, owner, ..ExecutionFilter::default() };
         let found = self.query_all_appended(move |view| {
             let ordinal = view.execution_ordinals(project, &filter, 1)?.items.pop();
             ordinal.map_or(Ok(None), |ordinal| view.run_at(ordinal))
@@ -77,13 +79,14 @@ impl Engine {
         let (agent, project, previous) =
             (creation.agent.id(), creation.caller.project, creation.new.previous);
         if let Some(previous) = previous {
-            self.check_previous(project, agent, previous).await?;
+            self.check_previous(creation.caller, agent, previous).await?;
         }
         let Some(session) = creation.new.session.clone() else {
             return self.create_under_parent(creation, Some(Start::default())).await;
         };
         let name = session.clone();
         let create = async move |engine: &Engine| {
+            engine.check_session_owner(creation.caller, &session).await?;
             let looking = engine.query_all_appended(move |view| {
                 let all = ExecutionFilter::session(&session);
                 let used = !view.execution_runs(project, &all, 1)?.is_empty();
@@ -104,8 +107,21 @@ impl Engine {
         self.core.turns.by_session(self, &name, create).await
     }
 
-    async fn check_previous(&self, project: ProjectId, agent: AgentId, id: RunId) -> Result<()> {
-        let check = self.ask_run(Some(project), id, Ticket::EXEMPT, async move |previous, _| {
+    /// An execution inherits its session's state, so a key for one agent may not join another's.
+    async fn check_session_owner(&self, caller: Caller, session: &str) -> Result<()> {
+        let Some(key) = caller.owner() else { return Ok(()) };
+        let all = ExecutionFilter::session(session);
+        let is_own = self.query_all_appended(move |view| {
+            let count = |filter| view.execution_ordinals(caller.project, filter, 0);
+            let own = ExecutionFilter { owner: Some(key), ..all.clone() };
+            Ok(count(&own)?.total == count(&all)?.total)
+        });
+        let why = "this `session` has executions that another key started; use a new one";
+        Ok(is_own.await?.then_some(()).ok_or_else(|| Error::Forbidden(why.into()))?)
+    }
+
+    async fn check_previous(&self, caller: Caller, agent: AgentId, id: RunId) -> Result<()> {
+        let check = self.ask_run(Some(caller), id, Ticket::EXEMPT, async move |previous, _| {
             previous.live.execution()?;
             if previous.live.run.status != Status::Completed || previous.live.run.agent != agent {
                 let why = "`parent_execution_id` must be a completed execution of the same agent";
@@ -124,9 +140,9 @@ impl Engine {
         let Some(origin) = creation.new.spawned_by else {
             return self.create_now(creation, start, None);
         };
-        let project = Some(creation.caller.project);
+        let caller = Some(creation.caller);
         let spawn =
-            self.ask_run(project, origin.execution, Ticket::EXEMPT, async move |parent, engine| {
+            self.ask_run(caller, origin.execution, Ticket::EXEMPT, async move |parent, engine| {
                 parent.apply_brakes(engine)?;
                 let session = creation.new.session.as_deref();
                 let step =
@@ -190,7 +206,7 @@ impl Engine {
 
     /// Its subagents are cancelled too before this answers.
     pub async fn cancel_execution(&self, caller: May<Halt>, id: RunId) -> Result<()> {
-        let cancel = self.on_run(caller.project, id, Lane::Urgent, async |run, engine| {
+        let cancel = self.on_run(*caller, id, Lane::Urgent, async |run, engine| {
             run.act(engine, |run, context| run.cancel(HaltReason::Manual, context))
         });
         cancel.await?;

@@ -35,6 +35,7 @@ impl Engine {
         limit: u64,
     ) -> Result<(Listing<LabelledRun>, Option<RunId>)> {
         let _ticket = self.admit(Lane::Read).await?;
+        let filter = ExecutionFilter { owner: caller.owner(), ..filter };
         let choose = move |view: &View| {
             let page = view.execution_ordinals(caller.project, &filter, limit)?;
             let last = page.items.last().filter(|_| page.total > limit);
@@ -119,7 +120,7 @@ impl Engine {
                 .await
             }
             Viewer::Key(caller) => {
-                self.on_run(caller.project, id, Lane::Read, async |run, engine| {
+                self.on_run(*caller, id, Lane::Read, async |run, engine| {
                     run.live.execution()?;
                     read(run, engine).await
                 })

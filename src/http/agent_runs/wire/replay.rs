@@ -12,14 +12,12 @@ use super::agent::{
 use super::tool::{patches_schema, read_patches};
 use crate::domain::agent::{AgentConfig, Edit};
 use crate::domain::id::{AgentId, ReplayId, RunId};
-use crate::domain::json::string_lossy;
 use crate::domain::replay::{Against, Replay, ReplayReport};
 use crate::domain::time::Timestamp;
 use crate::domain::tool_patch::ToolPatch;
 use crate::engine::ReplayPlan;
-use crate::http::fields::{Field, fields};
+use crate::http::fields::fields;
 use crate::http::openapi::{Unnamed, kind, optional};
-use crate::http::query::{A_TIME, read_time};
 use crate::http::{ApiError, Limits};
 
 const AGAINST: Unnamed = optional(|| kind::one_of(&Against::ALL, Against::name));
@@ -93,8 +91,8 @@ pub fn parse_agent_replay(
     let is_edit = patches.is_some() || replace || settings != Edit::default();
     let usual = if is_edit { Against::Rules } else { Against::Record };
     let against = given.against.one_of(&Against::ALL, Against::name)?.unwrap_or(usual);
-    let time = |field: Field| field.expect(A_TIME, |text| read_time(&string_lossy(text)?));
-    let span = time(given.since)?.unwrap_or_default()..time(given.until)?.unwrap_or(Timestamp::MAX);
+    let span =
+        given.since.time()?.unwrap_or_default()..given.until.time()?.unwrap_or(Timestamp::MAX);
     Ok((Tried { patches: patches.unwrap_or_default(), replace, settings, against }, span))
 }
 

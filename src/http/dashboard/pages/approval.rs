@@ -27,7 +27,8 @@ pub async fn show(visit: Visit) -> Shown {
     let trace = engine.trace(caller, run).await?;
     let steps = Steps::before(&visit, &trace, approval.step_index, STEPS_BEFORE).await?;
     let key = decider(&approval).map(|by| by.key);
-    let key_name = engine.key_names(caller, key.into_iter().collect()).await?.into_values().next();
+    let key_name =
+        engine.key_names(caller.may()?, key.into_iter().collect()).await?.into_values().next();
     let pending = ApprovalFilter { status: Some(ApprovalStatus::Pending), ..Default::default() };
     let next = match approval.is_pending() {
         true => None,
@@ -133,7 +134,9 @@ fn decision_form(visit: &Visit, approval: &Approval) -> Markup {
             }
             label.field {
                 span { "Decided by" }
-                @if approval.approvers.is_empty() {
+                @if !visit.caller.acts_for_others {
+                    input value=(visit.key_name) readonly;
+                } @else if approval.approvers.is_empty() {
                     input name="decided_by" value=(visit.key_name);
                 } @else {
                     select name="decided_by" required {

@@ -35,7 +35,8 @@ pub async fn list(visit: Visit) -> Shown {
         run: None,
     };
     let paging = visit.paging(ROWS)?;
-    let transcripts = visit.engine.transcripts(visit.caller, filter, paging.window()).await?;
+    let transcripts =
+        visit.engine.transcripts(visit.caller.may()?, filter, paging.window()).await?;
     let page = rows(&visit, transcripts, row).await?;
     screen(Section::Executions, "Executions", move |visit| {
         html! {

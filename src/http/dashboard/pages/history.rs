@@ -52,7 +52,7 @@ pub async fn show(visit: Visit) -> Shown {
     });
     let versions = compared.await?;
     let keys = versions.items.iter().map(|version| version.updated_by).collect();
-    let key_names = visit.engine.key_names(visit.caller, keys).await?;
+    let key_names = visit.engine.key_names(visit.caller.may()?, keys).await?;
     page.show("History", move |visit, _, _| {
         let author = |key| key_names.get(&key).map_or("", String::as_str);
         let shown = versions.items.iter().enumerate().take(VERSIONS_PER_PAGE as usize);

@@ -4,9 +4,10 @@ use maud::{Markup, html};
 
 use super::ROWS;
 use crate::domain::access::{Key, Role};
+use crate::domain::agent::AgentConfig;
 use crate::http::dashboard::frame::Section;
 use crate::http::dashboard::parts::format::{ago, words};
-use crate::http::dashboard::parts::forms::{Field, problem};
+use crate::http::dashboard::parts::forms::{Field, agent_options, problem};
 use crate::http::dashboard::parts::text::{plain, text};
 use crate::http::dashboard::parts::widgets::{heading, pager, toned};
 use crate::http::dashboard::visit::{Shown, Visit, screen};
@@ -21,6 +22,7 @@ const ROLES: [(Role, &str); 4] = [
 
 pub async fn list(visit: Visit) -> Shown {
     let (keys, paging) = (visit.engine.keys(visit.caller.may()?).await?, visit.paging(ROWS)?);
+    let agents = visit.engine.agents(visit.caller).await?;
     screen(Section::Keys, "Keys", move |visit| {
         let shown = keys.iter().skip(paging.window().skip as usize).take(ROWS as usize);
         html! {
@@ -40,7 +42,7 @@ pub async fn list(visit: Visit) -> Shown {
                     }
                     (pager(visit, paging, keys.len() as u64))
                 }
-                aside { (new_key()) }
+                aside { (new_key(&agents)) }
             }
         }
     })
@@ -51,6 +53,13 @@ fn row(visit: &Visit, key: &Key) -> Markup {
         tr id=(key.id.to_string()) {
             td.main {
                 (text(&key.name, 80))
+                @if let Some(agent) = key.agent {
+                    small { "Only for " (text(&visit.agent_name(agent), 60)) }
+                }
+                @if key.acts_for_others { small { "Decides under any name" } }
+                @if let Some(at) = key.expires_at {
+                    small { @if at > visit.engine.now() { "Expires " } @else { "Expired " } (ago(at)) }
+                }
                 @if key.id == visit.caller.key { small { "You are signed in with this key" } }
             }
             td { (toned("plain", &words(key.role.name()))) }
@@ -67,7 +76,7 @@ fn row(visit: &Visit, key: &Key) -> Markup {
     }
 }
 
-fn new_key() -> Markup {
+fn new_key(agents: &[AgentConfig]) -> Markup {
     html! {
         form.card.padded id="new-key" data-keep data-call="POST /keys" data-shows="key" {
             h2 { "Create a key" }
@@ -81,6 +90,25 @@ fn new_key() -> Markup {
                         small { (power) }
                     }
                 }
+            }
+            label.field {
+                span { "Only for one agent" }
+                select name="agent" {
+                    option value="" { "No, for the whole project" }
+                    (agent_options(agents, None))
+                }
+                small { "For the role Agent. It then reads only the runs that it started." }
+            }
+            (Field {
+                name: "acts_for_others",
+                label: "Decides for others",
+                hint: "For an approver that passes on people's decisions, such as a chat bot.",
+                json: None,
+            }.flag())
+            label.field {
+                span { "Expires" }
+                input type="date" name="expires_at";
+                small { "At the start of that day, in UTC. Empty is never." }
             }
             (problem())
             button.button.primary { "Create key" }

@@ -69,6 +69,7 @@ pub async fn list(visit: Visit) -> Shown {
         subject: visit.param("subject").value,
         parent: visit.id_param("parent")?,
         until: None,
+        ..RunFilter::default()
     };
     let paging = visit.paging(ROWS)?;
     let runs = visit.engine.runs(visit.caller, filter, paging.window()).await?;

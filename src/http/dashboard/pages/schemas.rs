@@ -79,7 +79,7 @@ pub async fn show(visit: Visit) -> Shown {
     let (SchemaVersion { schema, is_active }, versions, (_, tally)) = tokio::try_join!(
         engine.schema(caller, name),
         engine.schema_versions(caller, name, VERSIONS_LISTED),
-        engine.schema_tally(caller, name),
+        engine.schema_tally(caller.may()?, name),
     )?;
     let versions = versions.gather(|one| (one.schema.label, one.schema.created_at)).await?.items;
     screen(Section::Schemas, schema.label.name.clone(), move |_| {

@@ -17,7 +17,7 @@ use crate::http::dashboard::visit::{Shown, Visit, screen};
 pub async fn list(visit: Visit) -> Shown {
     let status = visit.param("status").one_of(&DeliveryStatus::ALL, DeliveryStatus::name)?;
     let (agent, paging) = (visit.agent_filter().await?, visit.paging(ROWS)?);
-    let page = visit.engine.deliveries(visit.caller, agent, status, paging.window()).await?;
+    let page = visit.engine.deliveries(visit.caller.may()?, agent, status, paging.window()).await?;
     let agents = visit.engine.agents(visit.caller).await?;
     screen(Section::Webhooks, "Webhook deliveries", move |visit| {
         html! {

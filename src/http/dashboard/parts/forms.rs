@@ -128,18 +128,24 @@ pub fn filters(visit: &Visit, kept: &[&str], controls: Markup) -> Markup {
 }
 
 pub fn agent_choice(visit: &Visit, agents: &[AgentConfig]) -> Markup {
-    let mut agents = Vec::from_iter(agents.iter().map(|config| &config.agent));
-    agents.sort_by_key(|agent| &agent.settings.name);
-    let chosen = visit.value("agent");
     html! {
         select name="agent" aria-label="Agent" {
             option value="" { "All agents" }
-            @for (position, agent) in agents.into_iter().enumerate() {
-                @let (id, name) = (agent.id.to_string(), &agent.settings.name);
-                @let is_chosen = chosen == Some(&id) || chosen == Some(name);
-                @if position < AGENTS_OFFERED || is_chosen {
-                    option value=(id) selected[is_chosen] { (plain(name, 40)) }
-                }
+            (agent_options(agents, visit.value("agent")))
+        }
+    }
+}
+
+/// `chosen` is an id or a name.
+pub fn agent_options(agents: &[AgentConfig], chosen: Option<&str>) -> Markup {
+    let mut agents = Vec::from_iter(agents.iter().map(|config| &config.agent));
+    agents.sort_by_key(|agent| &agent.settings.name);
+    html! {
+        @for (position, agent) in agents.into_iter().enumerate() {
+            @let (id, name) = (agent.id.to_string(), &agent.settings.name);
+            @let is_chosen = chosen == Some(&id) || chosen == Some(name);
+            @if position < AGENTS_OFFERED || is_chosen {
+                option value=(id) selected[is_chosen] { (plain(name, 40)) }
             }
         }
     }

@@ -52,7 +52,7 @@ impl Steps {
         }
         let gates = steps.iter().filter(|step| step.guard_record().is_some());
         let gates = gates.filter_map(|step| step.report.approval).collect();
-        let approvals = visit.engine.approval_statuses(visit.caller, gates).await?;
+        let approvals = visit.engine.approval_statuses(visit.caller.may()?, gates).await?;
         Ok(Self {
             run: run.id,
             started_at: run.started_at,

@@ -3,7 +3,8 @@
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{empty, principal, refuse_unless_empty};
+use super::{empty, refuse_unless_empty};
+use crate::domain::access::principal;
 use crate::domain::approval::{Approval, ClosedReason, Resolution};
 use crate::domain::execution::{Conclusion, ExecutionStatus, NewExecution, Origin, StepId};
 use crate::domain::id::{ApprovalId, RunId};
@@ -170,14 +171,19 @@ pub(super) struct ResolutionView<'a> {
     pub status: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     decided_by: Option<&'a str>,
+    /// If the key that decided has another name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    decided_by_key_name: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     rationale: Option<&'a str>,
 }
 
 impl<'a> From<Option<&'a Resolution>> for ResolutionView<'a> {
     fn from(resolution: Option<&'a Resolution>) -> Self {
+        let mut decided_by_key_name = None;
         let (decided_by, rationale) = match resolution {
             Some(Resolution::Approved { by, .. } | Resolution::Denied { by }) => {
+                decided_by_key_name = by.key_name.as_deref().filter(|_| by.key_name != by.name);
                 (by.name.as_deref(), by.note.as_deref())
             }
             Some(Resolution::Expired(ClosedReason::Timeout)) => (None, Some("timeout")),
@@ -186,7 +192,7 @@ impl<'a> From<Option<&'a Resolution>> for ResolutionView<'a> {
         };
         let status =
             resolution.map_or("pending", |resolution| resolution.status().name_for_executions());
-        Self { status, decided_by, rationale }
+        Self { status, decided_by, decided_by_key_name, rationale }
     }
 }
 

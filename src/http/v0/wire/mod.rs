@@ -21,14 +21,8 @@ pub(super) use step::{
 use serde_json::{Value, json};
 
 use super::not_supported;
-use crate::domain::id::KeyId;
 use crate::http::ApiError;
 use crate::http::fields::Field;
-
-/// How this API names whoever holds a key.
-pub(super) fn principal(key: KeyId) -> String {
-    format!("service:{key}")
-}
 
 /// The SDKs always send some fields of features that are not built, but send them empty.
 fn refuse_unless_empty(field: Field, feature: &str) -> Result<(), ApiError> {
