@@ -58,7 +58,7 @@ pub enum HaltReason {
     BudgetTokens,
     BudgetUsd,
     Manual,
-    /// It has a cap in dollars, and used a model whose cost is unknown.
+    /// A step's cost or tokens are unknown, and it has a cap on them.
     UnpricedUsage,
     Deadline,
     Parent,

@@ -7,6 +7,7 @@
 pub mod access;
 pub mod agent;
 pub mod approval;
+pub mod billing;
 pub mod budget;
 mod condition;
 pub mod counter;

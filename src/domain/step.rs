@@ -2,17 +2,16 @@
 
 use serde::{Deserialize, Serialize};
 
+pub use super::billing::Billing;
 use super::budget::Spend;
 use super::counter::Reading;
 use super::guard::history::CallEvent;
 use super::guard::{CallKind, Violation};
-use super::id::{ApprovalId, ReservationId};
+use super::id::ApprovalId;
 use super::json::Json;
 use super::money::Money;
-use super::prices::Prices;
 use super::time::Timestamp;
 use super::tool::Action;
-use super::usage::Usage;
 
 /// What a client says happened.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -32,57 +31,12 @@ pub struct Report {
     pub billing: Option<Box<Billing>>,
 }
 
-/// What a step says of its cost besides the bare amounts.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Billing {
-    pub model: Option<String>,
-    /// As the provider gave it.
-    pub usage: Option<Json>,
-    /// The hold that the step settles.
-    pub reservation: Option<ReservationId>,
-    /// Whether the report's `tokens` are known.
-    pub counted: bool,
-    /// Whether its `cost` is.
-    pub priced: bool,
-}
-
 impl Report {
     /// The length of all the users' JSON in it.
     pub fn json_bytes(&self) -> usize {
         let Self { input, output, error, context, validation_errors, retry_log, .. } = self;
         let texts = [input, output, error, context, validation_errors, retry_log];
         texts.into_iter().flatten().chain(self.usage()).map(|json| json.text().len()).sum()
-    }
-
-    /// Works out from its usage whichever amounts the client left out.
-    pub fn price(&mut self, prices: &Prices) {
-        let Some(billing) = &mut self.billing else { return };
-        let Some(usage) = billing.usage.as_ref().and_then(|usage| Usage::read(usage.text())) else {
-            return;
-        };
-        if !billing.counted {
-            (self.tokens, billing.counted) = (usage.total(), true);
-        }
-        let cost = billing.model.as_ref().and_then(|model| prices.cost(model, usage));
-        if let Some(cost) = cost.filter(|_| !billing.priced) {
-            (self.cost, billing.priced) = (cost, true);
-        }
-    }
-
-    /// Whether it used a model at a cost that no one knows.
-    pub fn is_unpriced(&self) -> bool {
-        self.billing
-            .as_ref()
-            .is_some_and(|own| !own.priced && (own.model.is_some() || own.usage.is_some()))
-    }
-
-    /// Whether its tokens are unknown too.
-    pub fn is_unmeasured(&self) -> bool {
-        self.is_unpriced() && self.billing.as_ref().is_some_and(|own| !own.counted)
-    }
-
-    pub fn usage(&self) -> Option<&Json> {
-        self.billing.as_ref()?.usage.as_ref()
     }
 
     pub fn spend(&self) -> Spend {
@@ -257,7 +211,9 @@ impl Step {
     /// Roughly the bytes of memory that it holds.
     pub fn weight(&self) -> usize {
         let record = self.guard_record().map_or(0, |record| 4 * record.violation.guidance.len());
-        let model = self.report.billing.as_ref().and_then(|billing| billing.model.as_ref());
+        let billing = self.report.billing.iter();
+        let model =
+            billing.flat_map(|own| [&own.model, &own.provider, &own.service_tier]).flatten();
         let names: usize = self.report.tool_name.iter().chain(model).map(String::len).sum();
         size_of::<Self>() + 64 + self.report.json_bytes() + record + names
     }

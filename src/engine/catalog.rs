@@ -9,13 +9,10 @@ use parking_lot::RwLock;
 use serde::Serialize;
 use wal::Seq;
 
-use super::panics::deciding;
 use super::project::ProjectActor;
 use super::{Engine, Result};
 use crate::domain::extraction::{CompiledSchema, ExtractionChange, Webhook};
 use crate::domain::id::ProjectId;
-use crate::domain::json::QUICK_BYTES;
-use crate::domain::prices::{Pricer, Tariff};
 use crate::domain::record::{Change, Idempotency};
 use crate::store::{self, View};
 
@@ -122,39 +119,5 @@ impl Engine {
 
     pub(super) async fn catalog_is_synced(&self) -> Result<()> {
         Ok(self.core.log.wait(self.core.catalog.changed_in.load(Ordering::Acquire)).await?)
-    }
-}
-
-impl Engine {
-    /// The rates of a call that has yet to be made.
-    pub async fn tariff(
-        &self,
-        project: ProjectId,
-        model: &str,
-        provider: Option<&str>,
-        service_tier: Option<&str>,
-    ) -> Result<Arc<Tariff>> {
-        let names = [Some(model), provider, service_tier].map(|name| name.map(String::from));
-        self.with_prices(project, 0, move |pricer| {
-            let [model, provider, tier] = names.each_ref().map(Option::as_deref);
-            pricer.tariff(model.unwrap_or_default(), provider, tier)
-        })
-        .await
-    }
-
-    /// Does `work`, which reads `bytes` of JSON, here if it is quick, and otherwise in the pool.
-    pub async fn with_prices<T: Send + 'static>(
-        &self,
-        _project: ProjectId,
-        bytes: usize,
-        work: impl Fn(&Pricer) -> T + Send + 'static,
-    ) -> Result<T> {
-        let (prices, now) = (self.core.options.prices.clone(), self.now());
-        if bytes <= QUICK_BYTES
-            && let Some(done) = deciding(|| prices.quickly(now, &work))?
-        {
-            return Ok(done);
-        }
-        Box::pin(self.compute(move || work(&prices.at(now)))).await
     }
 }

@@ -24,6 +24,7 @@ mod metrics;
 mod options;
 mod panics;
 mod pool;
+mod pricing;
 mod project;
 mod run;
 mod signals;

@@ -43,7 +43,7 @@ impl Default for Options {
             unload_after: Duration::from_secs(60),
             retention: None,
             min_free_bytes: 512 << 20,
-            prices: Arc::new(Prices::shipped()),
+            prices: Arc::default(),
         }
     }
 }

@@ -100,3 +100,72 @@ fn a_hold_outlives_a_step_that_does_not_say_what_it_used() {
         assert_eq!(run.resume()["reservations"].list().len(), kept);
     }
 }
+
+#[test]
+fn what_stands_beside_the_usage_is_priced_and_shown() {
+    let server = Server::new();
+    let run = server.run_of(json!({"max_usd": 10}));
+    let usage = json!({"prompt_tokens": 100_000, "completion_tokens": 10_000});
+    let regional = "https://eu.api.openai.com/v1";
+    let steps = [
+        (json!({"service_tier": "flex"}), 0.06),
+        (json!({"service_tier": "default"}), 0.12),
+        (json!({"service_tier": "priority"}), 0.24),
+        (json!({"provider_tools": {"web_search": 2, "function": 1}}), 0.14),
+        (json!({ "provider": regional }), 0.132),
+        (json!({"estimated": true}), 0.12),
+        (json!({"estimated": true, "usage": {"input_tokens": 0, "output_tokens": 0}}), 0.0),
+    ];
+    let step = |fields: &Value| {
+        turn(merged(json!({"model": "gpt-5.4-mini", "usage": usage}), fields.clone()))
+    };
+    for (fields, _) in &steps {
+        run.step(step(fields)).ok().has(json!({"halt": false}));
+    }
+    run.step(step(&json!({"provider": "https://me:secret@eu.api.openai.com/v1?key=secret"}))).ok();
+    server.crash();
+    let trace = run.trace();
+    for (index, (fields, usd)) in steps.into_iter().enumerate() {
+        trace["steps"][index].has(merged(fields, json!({"unpriced": false})));
+        assert_eq!(trace["steps"][index]["cost_usd"].as_f64(), Some(usd));
+    }
+    trace["steps"][7].has(json!({"provider": regional, "cost_usd": 0.132, "estimated": false}));
+    run.step(step(&json!({"provider_tools": {"web_search": -1}}))).invalid("provider_tools");
+    run.step(step(&json!({"service_tier": "x".repeat(300)}))).invalid("service_tier");
+}
+
+#[test]
+fn a_providers_common_models_all_have_a_price() {
+    let server = Server::new();
+    let run = server.run_of(json!({"max_usd": 1}));
+    for model in ["gpt-5.5", "gemini-2.5-pro", "gemini-2.5-flash", "gpt-5-nano", "o3"] {
+        run.step(turn(json!({ "model": model }))).ok().has(json!({"halt": false}));
+    }
+}
+
+#[test]
+fn usage_is_counted_under_a_cap_in_tokens_or_else_it_halts_the_run() {
+    let server = priced();
+    server.agent(json!({"max_tokens": 1000}));
+    for (usage, tokens, reason) in [
+        (json!({"prompt_token_count": 1_000_000}), 1_000_000, "budget_tokens"),
+        (json!({"promptTokens": 1_000_000, "completionTokens": 0}), 1_000_000, "budget_tokens"),
+        (json!({"prompt_tokens": "900000", "completion_tokens": 10}), 900_010, "budget_tokens"),
+        (json!({"prompt_tokens": "lots", "completion_tokens": 10}), 10, "unpriced_usage"),
+        (json!({"prompt_tokens": 0, "completion_tokens": 0}), 0, "unpriced_usage"),
+        (json!({"words": 1_000_000}), 0, "unpriced_usage"),
+    ] {
+        for more in [json!({}), json!({"model": null}), json!({"cost_usd": 1})] {
+            let run = server.run();
+            run.step(turn(merged(more, json!({ "usage": usage }))))
+                .ok()
+                .has(json!({"halt_reason": reason}));
+            run.trace().has(json!({ "tokens": tokens }));
+        }
+    }
+    server
+        .run()
+        .step(turn(json!({"usage": {"words": 9}, "tokens": 12})))
+        .ok()
+        .has(json!({"halt": false}));
+}

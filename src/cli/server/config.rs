@@ -158,7 +158,7 @@ impl Config {
             unload_after: Duration::from_secs(self.unload_after_seconds.into()),
             retention: Some(retention).filter(|retention| !retention.is_zero()),
             min_free_bytes: self.min_free_bytes,
-            prices: Arc::new(Prices::shipped().with(self.prices.clone())),
+            prices: Arc::new(Prices::default().with(self.prices.clone())),
             ..Options::default()
         })
     }

@@ -10,14 +10,10 @@ use crate::domain::Error;
 use crate::domain::budget::{Cost, HaltReason};
 
 use crate::domain::json::{Document, Json};
-use crate::domain::money::Money;
-use crate::domain::prices::Prices;
+use crate::domain::prices::Pricer;
 use crate::domain::run::{Context, Decided, LabelledRun, LiveRun, RunEvent, Status};
-use crate::domain::step::{Report, Source, Step, StepKind};
-use crate::domain::usage::{Usage, of_llm_result};
-
-/// Stands in for usage that a provider did not report, so that it is never free.
-const BYTES_PER_TOKEN: usize = 4;
+use crate::domain::step::{Billing, Report, Source, Step, StepKind};
+use crate::domain::usage::Usage;
 
 #[derive(Clone, Debug)]
 pub enum Outcome {
@@ -26,28 +22,38 @@ pub enum Outcome {
 }
 
 /// What an LLM step used.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Meter {
-    pub usage: Option<Usage>,
-    tokens: u64,
-    cost: Money,
-    unpriced: bool,
+    usage: Option<Usage>,
+    /// The step's amounts and billing.
+    report: Box<Report>,
 }
 
 impl Meter {
-    /// `None` if the provider should have said what it used and did not; then `estimate`.
-    pub fn read(model: &str, result: &Json, prices: &Prices) -> Option<Self> {
-        let Some(usage) = of_llm_result(result) else {
-            return was_refused(result).then(Self::default);
-        };
-        let cost = prices.cost(model, usage);
-        let (unpriced, cost) = (cost.is_none(), cost.unwrap_or_default());
-        Some(Self { usage: Some(usage), tokens: usage.total(), cost, unpriced })
+    /// `guess` is how many tokens to count, at least, if the result does not say.
+    pub fn read(model: &str, result: &Json, guess: Option<u64>, pricer: &Pricer) -> Self {
+        let billing = Billing { model: Some(model.into()), ..Billing::default() };
+        let mut report = Box::new(Report {
+            kind: StepKind::Outcome,
+            output: Some(result.clone()),
+            billing: Some(Box::new(billing)),
+            ..Report::default()
+        });
+        let usage = report.price(pricer);
+        if usage.is_none() && report.tokens == 0 && was_refused(result) {
+            return Self::default();
+        }
+        if let (None, Some(guess), Some(billing)) = (usage, guess, &mut report.billing) {
+            (billing.counted, billing.estimated) = (true, true);
+            report.tokens = report.tokens.max(guess);
+            report.price(pricer);
+        }
+        Self { usage, report }
     }
 
-    /// From the size of the request and the result together.
-    pub fn estimate(bytes: usize) -> Self {
-        Self { tokens: (bytes / BYTES_PER_TOKEN) as u64, unpriced: true, ..Self::default() }
+    /// Whether the provider should have said what it used, and did not.
+    pub fn lacks_usage(&self) -> bool {
+        self.report.is_unmeasured()
     }
 }
 
@@ -153,9 +159,11 @@ impl LiveRun {
             }
         };
         events.extend(facts([Fact::Step(number, fact)]));
-        let unpriced = meter.unpriced && self.caps_dollars(context);
-        let reached =
-            self.run.halt_after(Cost { tokens: meter.tokens, usd: meter.cost }.into(), context);
+        let unpriced = meter.report.is_unpriced() && self.caps_dollars(context);
+        let reached = self.run.halt_after(
+            Cost { tokens: meter.report.tokens, usd: meter.report.cost }.into(),
+            context,
+        );
         match reached.or(unpriced.then_some(HaltReason::UnpricedUsage)) {
             Some(reason) => {
                 let cancels_it = RunEvent::Execution(Fact::Step(number, StepFact::Cancelled));
@@ -176,10 +184,12 @@ impl LiveRun {
         };
         match outcome.clone() {
             Outcome::Succeeded { result, meter } => {
-                (report.output, report.tokens, report.cost) = (result, meter.tokens, meter.cost);
+                let Report { tokens, cost, billing, .. } = *meter.report;
+                report = Report { output: result, tokens, cost, billing, ..report };
             }
             Outcome::Failed(error) => report.error = error,
         }
+        self.charge_provisionally(&mut report, context);
         let succeeded = matches!(outcome, Outcome::Succeeded { .. });
         let (source, late) =
             (Source::Outcome { call: call.args_at, succeeded }, !self.run.is_running());

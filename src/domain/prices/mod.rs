@@ -121,8 +121,14 @@ impl Pricer<'_> {
             self.find(Query { model: other, service, has_tools: false, provider }).charge(pass)
         };
         let unread = Charge { unpriced: bill.is_partial.then(Money::default), ..Charge::default() };
+        // A request that was refused has no passes, and no fee.
+        let fees = if bill.passes.is_empty() {
+            Charge::default()
+        } else {
+            tariff.charge_fees(&bill.tools)
+        };
         let passes = bill.passes.iter().filter(|pass| pass.counts != PerPart::default());
-        passes.map(charge_pass).fold(tariff.charge_fees(&bill.tools).plus(unread), Charge::plus)
+        passes.map(charge_pass).fold(fees.plus(unread), Charge::plus)
     }
 
     fn find(&self, mut query: Query) -> Arc<Tariff> {

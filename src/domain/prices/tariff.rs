@@ -150,6 +150,20 @@ impl Tariff {
         rates.cost(input, output).plus(self.per_request)
     }
 
+    /// Of text that no cache holds. `None` if the model has no price.
+    pub fn plain_cost(&self, input: u64, output: u64) -> Option<Money> {
+        let mut pass = Pass::default();
+        (pass.counts[Part::Input], pass.counts[Part::Output]) = (input, output);
+        self.charge(&pass).plus(self.charge_fees(&[])).in_full()
+    }
+
+    /// For each length of prompt: the rates of input, cache reads, cache writes and output.
+    pub fn text_rates(&self) -> impl Iterator<Item = (u64, [Option<Money>; 4])> {
+        let parts = [Part::Input, Part::CacheRead, Part::CacheWrite, Part::Output];
+        let tiers = self.card.iter().filter(|_| self.fits_service).flat_map(|card| &card.0);
+        tiers.map(move |(above, rates)| (*above, parts.map(|part| rate(rates, part))))
+    }
+
     pub(super) fn charge(&self, pass: &Pass) -> Charge {
         let usage = pass.usage();
         let rates = self.card.as_ref().and_then(|card| card.up_to(usage.input).last());

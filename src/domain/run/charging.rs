@@ -5,7 +5,9 @@ use super::{Context, Decided, LiveRun, Run, RunEvent, Status};
 use crate::domain::Error;
 use crate::domain::budget::{BudgetEdit, HaltReason, Spend};
 use crate::domain::execution::Fact;
+use crate::domain::money::Money;
 use crate::domain::spending::{Account, Movement};
+use crate::domain::step::Report;
 
 impl Run {
     pub(super) fn budget_state(&self) -> BudgetState {
@@ -68,6 +70,17 @@ impl LiveRun {
 
     pub fn caps_tokens(&self, context: Context) -> bool {
         self.budgets(context).any(|state| state.caps.tokens.is_some())
+    }
+
+    /// Has ancestors and shared budgets count an unpriced step at the dearest rates, if any of them
+    /// caps dollars. Its own run halts, but new runs could otherwise go on spending for nothing.
+    pub(in crate::domain) fn charge_provisionally(&self, report: &mut Report, context: Context) {
+        let is_unpriced = report.is_unpriced();
+        let Some(billing) = report.billing.as_mut().filter(|_| is_unpriced) else { return };
+        billing.accounts.clone_from(&context.shared_caps.accounts);
+        if !context.shared_caps.budgets().any(|state| state.caps.usd.is_some()) {
+            billing.provisional = Money::default();
+        }
     }
 
     /// Changes the caps, and resumes the run if a cap was all that stopped it.
@@ -146,7 +159,10 @@ impl LiveRun {
 pub fn movement(events: &[RunEvent]) -> Movement {
     events.iter().fold(Movement::default(), |mut sum, event| {
         match event {
-            RunEvent::StepLogged(step) => sum.spent = sum.spent.plus(step.report.spend()),
+            RunEvent::StepLogged(step) => {
+                sum.spent = sum.spent.plus(step.report.spend());
+                sum.spent.usd = sum.spent.usd.plus(step.report.provisional());
+            }
             RunEvent::Reserved(hold) => {
                 sum.held = sum.held.plus(hold.reservation.cost);
                 sum.steps_held += hold.reservation.steps;

@@ -154,12 +154,12 @@ impl LiveRun {
         let used = used.or(permit.map(|permit| RunEvent::PermitUsed(permit.number)));
         // A hold outlives a step of unknown cost, since it is the best that is known of it.
         let reservation = report.billing.as_ref().and_then(|billing| billing.reservation);
-        let uncounted = report.is_unmeasured() && self.caps_tokens(context);
-        let reservation = reservation.filter(|_| !uncounted && !self.is_blind_to(&report, context));
+        let reservation = reservation.filter(|_| !self.is_blind_to(&report, context));
         let hold = reservation.and_then(|id| self.holds.get(&id));
         if let Some(hold) = hold {
             self.charge_unstated(&mut report, hold, context);
         }
+        self.charge_provisionally(&mut report, context);
         let step = Step {
             at: context.now,
             report,
@@ -199,9 +199,10 @@ impl LiveRun {
         (events, Standing { status, remaining: self.run.budget.left_after(spent) })
     }
 
-    /// Whether a cap in dollars applies that this step's cost cannot be counted against.
+    /// Whether a cap applies that this step cannot be counted against.
     fn is_blind_to(&self, report: &Report, context: Context) -> bool {
-        report.is_unpriced() && self.caps_dollars(context)
+        (report.is_unpriced() && self.caps_dollars(context))
+            || (report.is_unmeasured() && self.caps_tokens(context))
     }
 
     /// Clients need not name the approval: equal arguments identify it. A claimed one fits best.

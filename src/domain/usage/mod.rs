@@ -14,7 +14,7 @@ use super::money::Money;
 
 /// For text whose tokens nobody counted.
 pub const BYTES_PER_TOKEN: u64 = 4;
-const MAX_TOOLS: usize = 32;
+pub const MAX_TOOLS: usize = 32;
 const MAX_NAME_CHARS: usize = 64;
 
 /// A call's tokens in sum, as they are stored and shown.

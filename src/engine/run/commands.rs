@@ -18,14 +18,11 @@ use crate::domain::step::{Decision, Report};
 use crate::domain::time::Timestamp;
 use crate::engine::{Engine, Result};
 
-/// Some clients give a whole response as its usage.
-const LARGE_USAGE: usize = 32 << 10;
-
 impl RunActor {
     pub async fn log_step(
         &mut self,
         engine: &Engine,
-        mut report: Report,
+        report: Report,
         idempotency: Option<Idempotency>,
     ) -> Result<StepAnswer> {
         if let Some(first) = self.journal.first_answer(engine, idempotency).await? {
@@ -34,18 +31,7 @@ impl RunActor {
         if let Some(id) = report.approval {
             self.fetch_approval(engine, id).await?;
         }
-        match report.usage().map(|usage| usage.text().len()) {
-            None => {}
-            Some(..=LARGE_USAGE) => report.price(engine.prices()),
-            Some(_) => {
-                let prices = engine.core.options.prices.clone();
-                report = Box::pin(engine.compute(move || {
-                    report.price(&prices);
-                    report
-                }))
-                .await?;
-            }
-        }
+        let report = engine.priced(self.live.run.project, report).await?;
         let matches = match self.live.candidates(&report) {
             Some(open) if open.is_slow() => Box::pin(engine.compute(|| open.compare())).await?,
             Some(open) => open.compare(),

@@ -8,14 +8,12 @@ use crate::domain::execution::{
 use crate::domain::guard::CallKind;
 use crate::domain::guard::Stage;
 use crate::domain::json::Json;
+use crate::domain::prices::Pricer;
 use crate::domain::run::LabelledRun;
 use crate::domain::time::Timestamp;
+use crate::domain::usage::BYTES_PER_TOKEN;
 use crate::engine::api::Claim;
-use crate::engine::panics::deciding;
 use crate::engine::{Engine, Result};
-
-/// Reading usage out of a result larger than this would stall the thread.
-const LARGE_RESULT: usize = 64 << 10;
 
 /// An execution's timers. Heartbeats are not recorded, so only the actor knows them.
 #[derive(Clone, Copy, Default)]
@@ -96,19 +94,20 @@ impl RunActor {
             return Ok(Meter::default());
         };
         let (bytes, args_at) = (result.text().len(), call.args_at);
-        let (call, prices) = (call.clone(), engine.core.options.prices.clone());
-        let read = move || Meter::read(&call.target, &result, &prices);
-        let meter = if bytes > LARGE_RESULT {
-            Box::pin(engine.compute(read)).await?
-        } else {
-            deciding(read)?
+        let (project, call) = (self.live.run.project, call.clone());
+        let read = |guess| {
+            let (call, result) = (call.clone(), result.clone());
+            let read = move |pricer: &Pricer| Meter::read(&call.target, &result, guess, pricer);
+            engine.with_prices(project, bytes, read)
         };
-        if let Some(meter) = meter {
+        let meter = read(None).await?;
+        if !meter.lacks_usage() {
             return Ok(meter);
         }
         engine.core.metrics.executions.usage_missing.inc();
         let args = self.step_at(engine, args_at).await?.payload();
-        Ok(Meter::estimate(bytes + args.map_or(0, |args| args.text().len())))
+        let all_bytes = bytes + args.map_or(0, |args| args.text().len());
+        read(Some(all_bytes as u64 / BYTES_PER_TOKEN)).await
     }
 
     async fn with_result(&mut self, engine: &Engine, mut answer: Submitted) -> Result<Submitted> {

@@ -57,6 +57,7 @@ pub fn tell(world: &World, agent: &str) {
         reservation,
         counted: false,
         priced: true,
+        ..Billing::default()
     };
     let report = Report { cost: usd("1"), billing: Some(Box::new(billing)), ..Report::default() };
     world.wait(engine.log_step(world.may(), child, report, None)).unwrap();

@@ -1,6 +1,11 @@
 //! A step, going in and coming back.
 
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
 use serde::Serialize;
+use serde_json::json;
+use url::Position::{AfterPort, BeforeHost};
 use utoipa::ToSchema;
 
 use super::Measure;
@@ -8,13 +13,15 @@ use super::guard::{ErrorView, ViolationView};
 use super::run::StandingView;
 use crate::domain;
 use crate::domain::id::{ApprovalId, ReservationId};
-use crate::domain::json::{Json, JsonStr, string_lossy};
+use crate::domain::json::{Json, JsonStr, Number, string_lossy};
 use crate::domain::money::Money;
+use crate::domain::prices::MAX_NAME_BYTES;
 use crate::domain::run::StepAnswer;
 use crate::domain::step::{Billing, Decision, Report, Source, Step, StepKind};
 use crate::domain::time::Timestamp;
+use crate::domain::usage::MAX_TOOLS;
 use crate::http::ApiError;
-use crate::http::fields::fields;
+use crate::http::fields::{Field, fields};
 use crate::http::openapi::{kind, optional, required};
 
 fields! {
@@ -33,12 +40,17 @@ fields! {
         retry_log: optional(kind::json),
         model: optional(kind::text),
         usage: optional(kind::json),
+        provider: optional(kind::text),
+        service_tier: optional(kind::text),
+        provider_tools: optional(|| json!({"type": "object", "additionalProperties": kind::count()})),
+        estimated: optional(kind::flag),
         reservation_id: optional(kind::id),
     }.ignoring(&[
         "index",
         "source",
         "late",
         "unpriced",
+        "provisional_usd",
         "policy_decision",
         "policy_rule",
         "policy_reason",
@@ -50,17 +62,24 @@ fields! {
 pub fn parse_step(body: JsonStr) -> Result<Report, ApiError> {
     let given = STEP.split(body)?;
     let (tokens, cost) = (given.tokens.count()?, given.cost_usd.money()?);
+    let StepFields { model, usage, provider, service_tier, provider_tools, estimated, .. } = given;
+    let billed_by = [model, usage, provider, service_tier, provider_tools, estimated];
     let is_billed =
-        [given.model, given.usage, given.reservation_id].iter().any(|field| field.raw().is_some());
+        billed_by.iter().chain([&given.reservation_id]).any(|field| field.raw().is_some());
     let read_billing = || {
         Ok::<_, ApiError>(Box::new(Billing {
-            model: given.model.text()?,
-            usage: given.usage.json()?,
+            model: model.text()?,
+            usage: usage.json()?,
+            provider: short_name(provider)?.map(without_credentials),
+            service_tier: short_name(service_tier)?,
+            provider_tools: tool_uses(provider_tools)?,
+            estimated: estimated.flag()?.unwrap_or_default(),
             reservation: given
                 .reservation_id
                 .expect("a reservation's id", |text| string_lossy(text)?.parse().ok())?,
             counted: tokens.is_some(),
             priced: cost.is_some(),
+            ..Billing::default()
         }))
     };
     Ok(Report {
@@ -80,6 +99,44 @@ pub fn parse_step(body: JsonStr) -> Result<Report, ApiError> {
         billing: is_billed.then(read_billing).transpose()?,
         latency_ms: given.latency_ms.measure()?,
     })
+}
+
+fn short_name(field: Field) -> Result<Option<String>, ApiError> {
+    match field.text()? {
+        Some(name) if name.len() > MAX_NAME_BYTES => {
+            Err(field.invalid(format_args!("may have at most {MAX_NAME_BYTES} bytes")))
+        }
+        name => Ok(name),
+    }
+}
+
+/// A base URL may hold a key, and every role can read a trace.
+fn without_credentials(provider: String) -> String {
+    match url::Url::parse(&provider) {
+        Ok(url) if url.has_host() => {
+            let (host, path) = (&url[BeforeHost..AfterPort], url.path());
+            format!("{}://{host}{}", url.scheme(), path.trim_end_matches('/'))
+        }
+        _ => provider,
+    }
+}
+
+fn tool_uses(field: Field) -> Result<Vec<(String, u64)>, ApiError> {
+    let Some(tools) = field.raw() else { return Ok(Vec::new()) };
+    let read = |(tool, uses): (Cow<str>, JsonStr)| {
+        let uses = Number::parse(uses.text()).filter(|n| n.is_integer() && !n.is_negative())?;
+        (tool.len() <= MAX_NAME_BYTES).then_some((tool.into(), uses.scaled(0)?.try_into().ok()?))
+    };
+    let all: Option<Vec<_>> = tools.members().take(MAX_TOOLS + 1).map(read).collect();
+    let mut all =
+        all.filter(|all| tools.is_object() && all.len() <= MAX_TOOLS).ok_or_else(|| {
+            let example = r#"{"web_search": 2}"#;
+            field.invalid(format_args!(
+                "must count the uses of up to {MAX_TOOLS} tools, as in {example}"
+            ))
+        })?;
+    all.retain(|(_, uses)| *uses > 0);
+    Ok(all)
 }
 
 #[derive(Serialize, ToSchema)]
@@ -132,7 +189,12 @@ struct BillingView<'a> {
     model: Option<&'a str>,
     usage: Option<&'a Json>,
     reservation_id: Option<ReservationId>,
+    provider: Option<&'a str>,
+    service_tier: Option<&'a str>,
+    provider_tools: BTreeMap<&'a str, u64>,
+    estimated: bool,
     unpriced: bool,
+    provisional_usd: Money,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -173,7 +235,16 @@ impl<'a> StepView<'a> {
                 model: billing.model.as_deref(),
                 usage: billing.usage.as_ref(),
                 reservation_id: billing.reservation,
+                provider: billing.provider.as_deref(),
+                service_tier: billing.service_tier.as_deref(),
+                provider_tools: billing
+                    .provider_tools
+                    .iter()
+                    .map(|(tool, uses)| (&**tool, *uses))
+                    .collect(),
+                estimated: billing.estimated,
                 unpriced: report.is_unpriced(),
+                provisional_usd: billing.provisional,
             }),
             tokens: report.tokens,
             cost_usd: report.cost,

@@ -153,7 +153,9 @@ fn why_halted(reason: HaltReason) -> &'static str {
         HaltReason::BudgetTokens => "Halted at its cap on tokens.",
         HaltReason::BudgetUsd => "Halted at its cap on spend.",
         HaltReason::Manual => "Halted on request.",
-        HaltReason::UnpricedUsage => "Halted: a cap in dollars applies, and a step had no price.",
+        HaltReason::UnpricedUsage => {
+            "Halted: a step had no price, or no count of tokens, and a cap applies."
+        }
         HaltReason::Deadline => "Halted at its deadline.",
         HaltReason::Parent => "Halted because a run above it stopped.",
         HaltReason::Shared(_, Scope::Agent) => "Halted at a budget that its agent's runs share.",
