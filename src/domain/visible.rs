@@ -6,6 +6,14 @@
 use std::borrow::Cow;
 use std::fmt::Write;
 
+use icu_properties::props::{
+    BidiControl, BinaryProperty, DefaultIgnorableCodePoint, EnumeratedProperty, GeneralCategory,
+};
+
+/// Symbols that draw nothing, which no Unicode property marks: the empty Braille pattern, the
+/// placeholder for an embedded object, and the null notehead.
+const BLANK_SYMBOLS: [char; 3] = ['\u{2800}', '\u{fffc}', '\u{1d159}'];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unseen {
     /// It moves the cursor or commands a terminal. Tabs and line breaks are among these.
@@ -18,19 +26,16 @@ pub enum Unseen {
 
 impl Unseen {
     pub fn of(character: char) -> Option<Self> {
-        match u32::from(character) {
-            0x20..=0x7e => None,
-            0..=0x9f | 0x2028 | 0x2029 => Some(Self::Control),
-            0x61c | 0x200e | 0x200f | 0x202a..=0x202e | 0x2066..=0x2069 => Some(Self::Direction),
-            // Spaces and blanks.
-            0xa0 | 0x1680 | 0x2000..=0x200a | 0x202f | 0x205f | 0x2800 | 0x3000
-            // The rest of Unicode's default-ignorable code points.
-            | 0xad | 0x34f | 0x115f | 0x1160 | 0x17b4 | 0x17b5 | 0x180b..=0x180f
-            | 0x200b..=0x200d | 0x2060..=0x206f | 0x3164 | 0xfe00..=0xfe0f | 0xfeff | 0xffa0
-            | 0xfff0..=0xfff8 | 0x1bca0..=0x1bca3 | 0x1d173..=0x1d17a | 0xe0000..=0xe0fff
-            // Marks of annotations, embedded objects and hieroglyph layout.
-            | 0xfff9..=0xfffc | 0x13430..=0x1343f => Some(Self::Hidden),
-            _ => None,
+        use GeneralCategory::{Control, Format, LineSeparator, ParagraphSeparator, SpaceSeparator};
+        if matches!(character, ' '..='~') {
+            return None;
+        }
+        match GeneralCategory::for_char(character) {
+            _ if BidiControl::for_char(character) => Some(Self::Direction),
+            Control | LineSeparator | ParagraphSeparator => Some(Self::Control),
+            Format | SpaceSeparator => Some(Self::Hidden),
+            _ if DefaultIgnorableCodePoint::for_char(character) => Some(Self::Hidden),
+            _ => BLANK_SYMBOLS.contains(&character).then_some(Self::Hidden),
         }
     }
 

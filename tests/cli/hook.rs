@@ -139,6 +139,7 @@ fn the_sample_policy_binds_every_shell_and_file_tool() {
         host.answer(&using(tool, json!({field: "/app/main.rs"}))).is(json!({}));
         assert_denied(&host.answer(&using(tool, json!({field: "/app/.claude/a"}))), "blocked");
     }
+    host.answer(&using("mcp__notes__write", json!({"text": "a"}))).is(json!({}));
 }
 
 #[test]

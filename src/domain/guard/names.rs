@@ -1,9 +1,25 @@
 //! Which registered tool a called name means.
 
+use std::borrow::Cow;
+
 use foldhash::HashMap;
+use icu_normalizer::DecomposingNormalizerBorrowed;
+use icu_properties::props::{BinaryProperty, Dash, EnumeratedProperty, GeneralCategory};
+
+use crate::domain::visible::Unseen;
 
 const MCP_PREFIX: &str = "mcp__";
 const MCP_SEPARATOR: &str = "__";
+
+/// The namespaces in which models are shown their tools, and which they sometimes repeat.
+const MODEL_PREFIXES: [&str; 4] = ["functions.", "functions:", "default_api.", "default_api:"];
+
+/// Claude Code's own tools, which no MCP server provides.
+const BUILT_IN: &str = "Agent Artifact AskUserQuestion Bash CronCreate CronDelete CronList Edit \
+    EnterPlanMode EnterWorktree ExitPlanMode ExitWorktree Glob Grep ListAgents LSP Monitor \
+    MultiEdit NotebookEdit PowerShell Projects PushNotification Read RemoteTrigger ScheduleWakeup \
+    SendMessage Skill Task TaskCreate TaskGet TaskList TaskStop TaskUpdate TodoWrite ToolSearch \
+    WebFetch WebSearch Workflow Write";
 
 /// Each holds the position of a registered tool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +34,8 @@ pub struct Names {
     exact: HashMap<Box<str>, usize>,
     folded: HashMap<String, (Box<str>, usize)>,
     longest_folded: usize,
+    /// Names such as `admin.delete`, by the spelling that hosts give them: `admin_delete`.
+    respelt: HashMap<String, usize>,
 }
 
 impl Names {
@@ -26,6 +44,9 @@ impl Names {
         let folded = fold(name);
         self.longest_folded = self.longest_folded.max(folded.len());
         self.exact.insert(name.into(), position);
+        if !name.chars().all(hosts_keep) {
+            self.respelt.insert(name.replace(|letter| !hosts_keep(letter), "_"), position);
+        }
         self.folded.insert(folded, (name.into(), position)).map_or(Ok(()), |(_, other)| Err(other))
     }
 
@@ -37,10 +58,26 @@ impl Names {
         }
     }
 
-    /// Both a server's name and a tool's may hold `__`, so every ending is tried, longest first.
     fn find_inexact(&self, called: &str) -> Match {
-        let (mut folded, mut starts) = (String::with_capacity(called.len()), Vec::new());
-        for piece in called.split(MCP_SEPARATOR) {
+        let name = without_model_prefix(called);
+        if let Some(&position) = self.exact.get(name) {
+            return Match::Tool(position);
+        }
+        let plain = normalized(called);
+        let bare = without_model_prefix(&plain);
+        let spellings = [&*plain, bare, without_debris(bare)];
+        let mut distinct = (0..3).filter(|&at| at == 0 || spellings[at] != spellings[at - 1]);
+        let found = distinct.find_map(|at| self.find_ending(name, spellings[at]));
+        match found {
+            Some(tool @ Match::Tool(_)) => tool,
+            _ => self.find_respelt(name).or(found).unwrap_or(Match::Unknown),
+        }
+    }
+
+    /// Both a server's name and a tool's may hold `__`, so every ending is tried, longest first.
+    fn find_ending(&self, called: &str, normalized: &str) -> Option<Match> {
+        let (mut folded, mut starts) = (String::with_capacity(normalized.len()), Vec::new());
+        for piece in normalized.split(MCP_SEPARATOR) {
             if starts.last() != Some(&folded.len()) {
                 starts.push(folded.len());
             }
@@ -53,39 +90,81 @@ impl Names {
             starts.truncate(1);
         }
         let endings = starts.into_iter().map(|start| &folded[start..]);
-        let mut endings = endings.filter(|ending| ending.len() <= self.longest_folded);
-        match endings.find_map(|ending| self.folded.get(ending)) {
-            Some((name, position)) if is_mcp_name_of(called, name) => Match::Tool(*position),
-            Some((_, position)) => Match::NearMiss(*position),
-            None => Match::Unknown,
-        }
+        let endings = endings.filter(|ending| ending.len() <= self.longest_folded);
+        endings.filter_map(|ending| self.folded.get(ending)).find_map(|(name, position)| {
+            if mcp_tools(called).any(|tool| tool == &**name) {
+                return Some(Match::Tool(*position));
+            }
+            let is_other_tool = mcp_tools(called).next().is_some()
+                && called.chars().all(hosts_keep)
+                && BUILT_IN.split(' ').any(|built_in| built_in == &**name);
+            (!is_other_tool).then_some(Match::NearMiss(*position))
+        })
+    }
+
+    fn find_respelt(&self, called: &str) -> Option<Match> {
+        mcp_tools(called).find_map(|tool| self.respelt.get(tool)).copied().map(Match::Tool)
     }
 }
 
-fn is_mcp_name_of(called: &str, name: &str) -> bool {
-    let server =
-        || called.strip_prefix(MCP_PREFIX)?.strip_suffix(name)?.strip_suffix(MCP_SEPARATOR);
-    server().is_some_and(|server| !server.is_empty())
+/// Each tool that `mcp__server__tool` could name, longest first.
+fn mcp_tools(called: &str) -> impl Iterator<Item = &str> {
+    let rest = called.strip_prefix(MCP_PREFIX).unwrap_or_default();
+    (1..rest.len()).filter_map(|at| rest.get(at..)?.strip_prefix(MCP_SEPARATOR))
+}
+
+/// Providers allow only these in a tool's name, so hosts write `_` for any other character.
+fn hosts_keep(letter: char) -> bool {
+    letter.is_ascii_alphanumeric() || matches!(letter, '_' | '-')
+}
+
+fn without_model_prefix(name: &str) -> &str {
+    MODEL_PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name)
+}
+
+/// Drops what open models' servers leave after a name: `<|channel|>commentary`, `()` or `:0`.
+fn without_debris(name: &str) -> &str {
+    let name = name.split(['<', '(']).next().unwrap_or(name);
+    match name.rsplit_once(':') {
+        Some((name, index)) if index.bytes().all(|byte| byte.is_ascii_digit()) => name,
+        _ => name,
+    }
 }
 
 pub fn is_blank(name: &str) -> bool {
     fold(name).is_empty()
 }
 
+/// With plain letters for compatibility forms such as `ｒ` and `ﬁ`, and nothing that is invisible.
+fn normalized(name: &str) -> Cow<'_, str> {
+    if name.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return name.into();
+    }
+    let is_visible = |letter: &char| {
+        use GeneralCategory::{PrivateUse, Unassigned};
+        Unseen::of(*letter).is_none()
+            && !matches!(GeneralCategory::for_char(*letter), PrivateUse | Unassigned)
+            && *letter != char::REPLACEMENT_CHARACTER
+    };
+    let visible = name.chars().filter(is_visible);
+    let letters = DecomposingNormalizerBorrowed::new_nfkd().normalize_iter(visible);
+    letters.filter(|letter| *letter != ' ').collect()
+}
+
 fn fold(name: &str) -> String {
     let mut folded = String::new();
-    fold_onto(&mut folded, name);
+    fold_onto(&mut folded, &normalized(name));
     folded
 }
 
-/// Drops case, separators and invisible characters.
+/// Drops case and separators from a normalized name.
 fn fold_onto(folded: &mut String, name: &str) {
     for letter in name.chars() {
         match letter {
-            '-' | '_' | '\u{AD}' | '\u{200B}'..='\u{200F}' | '\u{2060}' | '\u{FEFF}' => {}
+            '-' | '_' => {}
             '!'..='~' => folded.push(letter.to_ascii_lowercase()),
-            _ if letter.is_whitespace() || letter.is_control() => {}
-            // Through upper case, which joins the likes of `ſ` and `s`.
+            _ if Dash::for_char(letter) => {}
+            // Through upper case, which joins the likes of `ß` and `ss`.
             _ => folded.extend(letter.to_uppercase().flat_map(char::to_lowercase)),
         }
     }
@@ -124,10 +203,62 @@ mod tests {
             ("mcp__issue_refund", NearMiss(0)),
             ("mcp____issue_refund", NearMiss(0)),
             ("mcp__Bank__issue_refund", NearMiss(1)),
+            ("functions.issue_refund", Tool(0)),
+            ("default_api:mcp__billing__issue_refund", Tool(0)),
+            ("functions.issueRefund", NearMiss(0)),
+            ("functions.issue_refund:0", NearMiss(0)),
+            ("issue_refund<|channel|>commentary", NearMiss(0)),
+            ("issue_refund()", NearMiss(0)),
+            ("ｉｓｓｕｅ＿ｒｅｆｕｎｄ", NearMiss(0)),
+            ("𝐢ssue\u{2011}refund", NearMiss(0)),
+            ("mcp＿＿billing＿＿issue_refund", NearMiss(0)),
+            ("issue_refund:all", Unknown),
             ("lookup_order", Unknown),
             ("mcp__billing__reissue_refund", Unknown),
             ("billing__issue_refund", Unknown),
             ("", Unknown),
+        ] {
+            assert_eq!(names.find(called), expected, "{called}");
+        }
+    }
+
+    fn registered(all: &[&str]) -> Names {
+        let mut names = Names::default();
+        (0..).zip(all).for_each(|(position, name)| names.insert(name, position).unwrap());
+        names
+    }
+
+    #[test]
+    fn no_invisible_character_at_any_place_makes_another_name() {
+        let names = registered(&["refund"]);
+        let reported = ['\u{2062}', '\u{202e}', '\u{2066}', '\u{fe0f}', '\u{34f}', '\u{e0041}'];
+        let unseen = ('\0'..'\u{e1000}').filter(|letter| Unseen::of(*letter).is_some());
+        let mut random = fastrand::Rng::with_seed(45);
+        for letter in unseen.chain(reported).chain(['\u{3164}', '\u{2800}', '\u{ffff}']) {
+            assert_eq!(names.find(&format!("refund{letter}")), NearMiss(0), "{letter:?}");
+            let mut called = String::from("mcp__s__refund");
+            called.insert(random.usize(..=called.len()), letter);
+            assert_ne!(names.find(&called), Unknown, "{called:?}");
+        }
+    }
+
+    #[test]
+    fn accents_tell_names_apart_however_they_are_encoded() {
+        let names = registered(&["résumé", "resume"]);
+        assert_eq!(names.find("re\u{301}sume\u{301}"), NearMiss(0));
+    }
+
+    #[test]
+    fn a_servers_tool_is_no_misspelling_of_a_built_in_one() {
+        let names = registered(&["WebSearch", "Read", "search", "admin.delete"]);
+        for (called, expected) in [
+            ("mcp__finder__web_search", Unknown),
+            ("mcp__files__read", Unknown),
+            ("mcp__web__search", Tool(2)),
+            ("mcp__finder__WebSearch", Tool(0)),
+            ("mcp__finder__WebSearch\u{2062}", NearMiss(0)),
+            ("web_search", NearMiss(0)),
+            ("mcp__crm__admin_delete", Tool(3)),
         ] {
             assert_eq!(names.find(called), expected, "{called}");
         }
