@@ -124,6 +124,24 @@ fn a_near_miss_of_a_name_is_always_blocked_with_the_right_one() {
 }
 
 #[test]
+fn no_spelling_of_a_name_or_its_arguments_escapes_a_rule() {
+    let server = Server::new();
+    let now = json!({"name": "now", "args_schema": {"additionalProperties": false}});
+    let run =
+        server.run_of(json!({"tools": [refund_tool(json!({"policy": refund_cap(500)})), now]}));
+    for mark in ['\u{2062}', '\u{202e}', '\u{2066}', '\u{fe0f}', '\u{34f}', '\u{e0041}'] {
+        assert_eq!(
+            run.blocks(&format!("{REFUND}{mark}"), refund(9999))["policy_rule"],
+            "tool_name"
+        );
+    }
+    let twice = |amount: u64| json!(json!(refund(amount).to_string()).to_string());
+    assert_eq!(run.blocks("functions.issue_refund", twice(9999))["policy_rule"], "max_value");
+    run.allows(REFUND, twice(5))["validated_args"].is(refund(5));
+    run.allows("now", json!(""))["validated_args"].is(json!({}));
+}
+
+#[test]
 fn an_mcp_name_is_guarded_as_its_tool_unless_registered_in_full() {
     let server = Server::new();
     let capped = refund_tool(json!({"policy": merged(refund_cap(500), rate_limit(1))}));

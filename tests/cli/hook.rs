@@ -143,6 +143,34 @@ fn the_sample_policy_binds_every_shell_and_file_tool() {
 }
 
 #[test]
+fn rules_for_bash_alone_bind_the_other_shells_and_allow_them_nothing() {
+    let policy = json!({"blocked_patterns": {"field": "command", "patterns": ["sudo"]}});
+    let tools = json!([{"name": "Bash", "args_schema": {}, "policy": policy}]);
+    let bundle = |default: &str, more: Value| {
+        let when = json!({"target": "Bash", "arguments": {"command": {"regex": "sudo"}}});
+        let sudo = json!({"id": "sudo", "when": when, "then": {"decision": "deny"}});
+        json!({"bundle": json!({"default_action": default, "rules": [sudo, more]}).to_string()})
+    };
+    let allow =
+        |tool| json!({"id": "more", "when": {"target": tool}, "then": {"decision": "allow"}});
+    for (agent, allowed) in [
+        (json!({"tools": tools}), [true, false]),
+        (json!({"tools": tools, "unknown_tools": "block"}), [false, false]),
+        (bundle("allow", allow("Bash")), [true, false]),
+        (bundle("deny", allow("Bash")), [false, false]),
+    ] {
+        let host = Host::new(agent.clone());
+        for shell in ["Monitor", "PowerShell"] {
+            let passes =
+                |command| host.answer(&using(shell, json!({"command": command}))) == json!({});
+            assert_eq!(["ls", "sudo ls"].map(passes), allowed, "{shell} {agent}");
+        }
+    }
+    let host = Host::new(bundle("deny", allow("Monitor")));
+    host.answer(&using("Monitor", json!({"command": "ls"}))).is(json!({}));
+}
+
+#[test]
 fn a_skills_shell_command_is_judged_and_counted_and_callers_are_shown() {
     let host = coder();
     let skill = json!({"hook_event_name": "PreSkillShellCommand", "command_name": "deploy"});

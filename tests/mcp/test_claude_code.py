@@ -70,7 +70,7 @@ PROMPTS = {
 @pytest.mark.parametrize("file", ["allowed", "forbidden"])
 def test_each_way_to_a_shell_is_guarded(world, way, file):
     policy = {"blocked_patterns": {"field": "command", "patterns": ["forbidden"]}}
-    tools = [{"name": name, "args_schema": {}, "policy": policy} for name in ["Bash", "Monitor"]]
+    tools = [{"name": "Bash", "args_schema": {}, "policy": policy}]
     world.cli("agents", "apply", "-", given={"name": "coder", "tools": tools})
     key = world.folder / "agent.key"
     key.write_text(world.cli("keys", "create", "hook", "--role=agent")["key"])

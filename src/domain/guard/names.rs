@@ -131,6 +131,12 @@ fn without_debris(name: &str) -> &str {
     }
 }
 
+/// Claude Code has three tools that run a `command`. Rules that were written for `Bash` alone also
+/// bind the other two, or a model would only have to switch tools.
+pub fn main_shell_for(called: &str) -> Option<&'static str> {
+    matches!(called, "Monitor" | "PowerShell").then_some("Bash")
+}
+
 pub fn is_blank(name: &str) -> bool {
     fold(name).is_empty()
 }

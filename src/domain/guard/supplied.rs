@@ -32,7 +32,7 @@ enum Supplied {
 
 impl Supplied {
     fn compile(schema: &Json) -> Self {
-        match Schema::compile(schema) {
+        match Schema::compile_lenient(schema) {
             Ok(schema) => Self::Compiled(Box::new(schema)),
             Err(problem) => Self::Unusable(format!("schema {problem}")),
         }

@@ -115,7 +115,7 @@ fn a_schema_failure_blocks_even_a_tool_that_escalates() {
     assert_eq!(
         raised.guidance,
         "The arguments you produced for the tool \"issue_refund\" did not match its schema. \
-         Fix the following and call it again:\n- /amount_usd must be number"
+         Fix the following and call it again:\n- /amount_usd must be number, but is the string \"9\""
     );
 }
 
@@ -126,9 +126,8 @@ fn arguments_that_are_not_one_plain_object_are_blocked() {
     for (args, keyword) in [
         (text(json!(r#"{"amount_usd": 9"#)), "json"),
         (text(json!(r#"{"amount_usd": NaN}"#)), "json"),
-        (text(json!("")), "json"),
         (text(json!("[]")), "type"),
-        (text(json!(r#""{}""#)), "type"),
+        (text(json!(r#""[]""#)), "type"),
         (text("[]"), "type"),
         (text(r#"{"a":[{"n":1,"\u006e":900}]}"#), "duplicateKey"),
         (text(json!(r#"{"n":1,"n":900}"#)), "duplicateKey"),

@@ -8,7 +8,7 @@ use super::args::Args;
 use super::compiled::{CompiledTool, InvalidTool, MAX_NAME_CHARS, about};
 use super::guidance::{Explanation, invalid_args, unusable_tool};
 use super::history::Clause;
-use super::names::{Match, Names};
+use super::names::{Match, Names, main_shell_for};
 use super::quotas::Quota;
 use super::{Assessment, CallKind, Proposal, RuleSet, Stage, Violation};
 use crate::domain::condition::Regexes;
@@ -80,8 +80,16 @@ impl Toolbox {
     pub(super) fn is_slow(&self, tool_name: &str, bytes: usize) -> bool {
         let is_slow = |tool: &CompiledTool| tool.is_slow(bytes);
         bytes + tool_name.len() > QUICK_BYTES
-            || matches!(self.names.find(tool_name),
+            || matches!(self.find(tool_name).0,
                 Match::Tool(position) if self.compiled[position].as_ref().is_ok_and(is_slow))
+    }
+
+    /// Whose rules apply to a call, and whether it is an unregistered shell that borrows them.
+    fn find(&self, called: &str) -> (Match, bool) {
+        match (self.names.find(called), main_shell_for(called).map(|main| self.names.find(main))) {
+            (Match::Unknown, Some(main @ Match::Tool(_))) => (main, true),
+            (found, _) => (found, false),
+        }
     }
 
     /// The registered tool that a call of this name is guarded as.
@@ -100,14 +108,20 @@ impl Toolbox {
     pub(super) fn assess(&self, proposal: Proposal, rules: &RuleSet) -> Assessment {
         let (name, args) = (&proposal.call.tool_name, Args::new(proposal.call.args.as_ref()));
         let mut assessment = Assessment::new(args.json.clone(), proposal.stage);
-        let outright = match self.names.find(name) {
+        let (found, is_borrowed) = self.find(name);
+        if is_borrowed
+            && let Err(violation) = assess_unknown(&args, proposal, rules, &mut assessment)
+        {
+            violation.raise(&mut assessment.violation);
+        }
+        let outright = match found {
             Match::Tool(position) => {
                 let tool = &self.tools[position];
                 assessment.registered = true;
                 assessment.requires_approval = tool.requires_approval;
                 assessment.safe_result.clone_from(&tool.policy.safe_result);
                 assessment.reads_clock = !tool.policy.active_hours.is_empty();
-                assessment.reads_args = tool.policy.reads_args() || rules.max_repeats.is_some();
+                assessment.reads_args |= tool.policy.reads_args() || rules.max_repeats.is_some();
                 match &self.compiled[position] {
                     Ok(compiled) => compiled.assess(tool, &args, proposal, rules, &mut assessment),
                     Err(invalid) => Err(unusable_tool(name, &invalid.message)),

@@ -1,6 +1,7 @@
 //! Telling which of a run's open calls a step is the outcome of.
 
 use super::LiveRun;
+use crate::domain::guard::Args;
 use crate::domain::json::{Comparand, Json, QUICK_BYTES};
 use crate::domain::step::{Report, StepKind};
 
@@ -46,13 +47,9 @@ impl Candidates {
         texts.map(|json| json.text().len()).sum::<usize>() > QUICK_BYTES
     }
 
-    /// The input may be an object, or OpenAI's string of one.
+    /// The input may be in any form that the guard takes arguments in.
     pub fn compare(mut self) -> Matches {
-        let input = match self.input.unwrapped() {
-            Some(Ok(inner)) => inner,
-            Some(Err(_)) => return Matches::default(),
-            None => self.input,
-        };
+        let input = Args::new(Some(&self.input)).json;
         let input = Comparand::new(&input);
         self.args.retain(|args| input.is(args));
         self.args.extend(self.permitted.into_iter().find(|args| input.is(args)));

@@ -11,24 +11,53 @@ use super::check::Test;
 use super::instance::subject;
 use super::meter::Overrun;
 use super::rewrite::BRANCH;
-use crate::domain::json::{Document, Json, Node, Unreadable, first_repeat, shorten};
+use crate::domain::json::{self, Document, Json, Node, Unreadable, first_repeat, shorten};
 
 pub const MAX_ERRORS: usize = 20;
 
 /// Characters of a name or pattern, and bytes of allowed values, that one error repeats.
 pub const MAX_QUOTED: usize = 400;
 const MAX_LISTED: usize = 2_000;
+/// Characters of a value of the wrong type that an error repeats.
+const MAX_SENT: usize = 80;
 
 /// In Ajv's terms.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ValidationError {
     pub path: String,
     pub message: String,
     pub keyword: String,
     pub params: Json,
+    /// The value of the wrong type, for guidance. Ajv has no such field, so it is not stored.
+    #[serde(skip)]
+    sent: Option<Box<str>>,
+}
+
+/// An error equals its stored copy.
+impl PartialEq for ValidationError {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.path, &self.message, &self.keyword, &self.params)
+            == (&other.path, &other.message, &other.keyword, &other.params)
+    }
 }
 
 impl ValidationError {
+    /// Makes an error of type say what `value` is.
+    pub fn about(mut self, value: Node<'_>) -> Self {
+        let kind = match value.kind() {
+            _ if self.keyword != "type" => return self,
+            json::Kind::Null => "",
+            json::Kind::Boolean => "the boolean ",
+            json::Kind::Number => "the number ",
+            json::Kind::String => "the string ",
+            json::Kind::Array => "the array ",
+            json::Kind::Object => "the object ",
+        };
+        let text = shorten(value.text(), MAX_SENT).replace(['\n', '\r'], " ");
+        self.sent = Some(format!("{kind}{text}").into());
+        self
+    }
+
     /// One about the value as a whole.
     pub fn at_root(keyword: &str, message: impl Into<String>, params: Value) -> Self {
         Complaint::new(keyword, message, params).at("/".to_owned())
@@ -39,6 +68,9 @@ impl ValidationError {
 impl fmt::Display for ValidationError {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{} {}", self.path, self.message)?;
+        if let Some(sent) = &self.sent {
+            return write!(out, ", but is {sent}");
+        }
         let name = match self.keyword.as_str() {
             "additionalProperties" => "additionalProperty",
             "unevaluatedProperties" => "unevaluatedProperty",
@@ -133,7 +165,8 @@ impl Complaint {
     }
 
     fn at(self, path: String) -> ValidationError {
-        ValidationError { path, message: self.message, keyword: self.keyword, params: self.params }
+        let Self { keyword, message, params } = self;
+        ValidationError { path, message, keyword, params, sent: None }
     }
 }
 
@@ -192,7 +225,9 @@ impl<'a> Report<'a> {
         if let Some(node) = subject(error, self.document) {
             let room = MAX_ERRORS - self.errors.len();
             let (complaints, path) = (self.complaints(error, node), node.pointer());
-            self.errors.extend(complaints.into_iter().take(room).map(|one| one.at(path.clone())));
+            self.errors.extend(
+                complaints.into_iter().take(room).map(|one| one.at(path.clone()).about(node)),
+            );
         }
     }
 

@@ -89,7 +89,7 @@ fn every_keyword_fails_in_ajvs_words() {
             panic!("{row}");
         };
         let last = errors(&compile(schema), value).pop().expect(row);
-        let ValidationError { path, keyword, message, params } = last;
+        let ValidationError { path, keyword, message, params, .. } = last;
         assert_eq!(format!("{path} {keyword} {message} {params:?}"), expected);
     }
 }
@@ -126,6 +126,23 @@ fn older_forms_are_honoured_under_any_label() {
         sorts(linked, r#"{"a":1,"b":1} {}"#, r#"{"a":1} {"c":1} {"e":1}"#);
         sorts(json!({ "$schema": label, "format": "duration" }), r#""PT0.5S" 3"#, r#""PT.5S""#);
     }
+}
+
+#[test]
+fn a_wrong_type_is_told_with_what_was_sent() {
+    let schema = compile(json!({ "items": { "type": "integer" } }));
+    let failed = errors(&schema, json!(["5", 1.5, null, true, "é".repeat(999)]));
+    let told = Vec::from_iter(failed.iter().map(ToString::to_string));
+    assert_eq!(
+        told[..4],
+        [
+            r#"/0 must be integer, but is the string "5""#,
+            "/1 must be integer, but is the number 1.5",
+            "/2 must be integer, but is null",
+            "/3 must be integer, but is the boolean true",
+        ]
+    );
+    assert!(told[4].len() < 250 && failed[4].message == "must be integer");
 }
 
 #[test]
@@ -373,7 +390,7 @@ fn a_ring_of_definitions_reports_a_deep_error_by_its_path() {
     let schema = compile(definitions(29, link, link(json!({ "$ref": "#/$defs/d0" }))));
     let failed = errors(&schema, r#"{"a":{"b":{"a":{"b":{"a":1}}}}}"#);
     assert_eq!(failed.len(), 1);
-    assert_eq!(failed[0].to_string(), "/a/b/a/b/a must be object");
+    assert_eq!(failed[0].to_string(), "/a/b/a/b/a must be object, but is the number 1");
     assert_eq!(errors(&schema, nested(r#"{"a":"#, 127, "{}", "}")), []);
 }
 

@@ -128,13 +128,17 @@ fn a_servers_schema_is_read_as_that_server_reads_it() {
     let schema = json!({"type": "object", "properties": {
         "query": {"type": "string", "required": false, "pattern": r"^(?P<x>a)bc\Z"},
         "folder": {"type": "string", "required": true},
+        "since": {"type": "string", "format": "date-time"},
     }});
     session.client_sends(call(1, json!({"folder": 3})));
     session.server_lists(listing(schema));
-    session.is_blocked(1, "/folder must be string");
+    session.is_blocked(1, "/folder must be string, but is the number 3");
     session.client_sends(call(2, json!({"query": "abc"})));
     session.is_blocked(2, "required property 'folder'");
-    for args in [json!({"folder": "inbox"}), json!({"folder": "inbox", "query": "abc"})] {
+    for args in [
+        json!({"folder": "inbox"}),
+        json!({"folder": "inbox", "query": "abc", "since": "2030-01-31T09:30:00"}),
+    ] {
         session.client_sends(call(3, args.clone()));
         session.runs(args);
     }

@@ -18,6 +18,7 @@ pub use self::effect::{ApprovalConfig, Effect, RateLimit, TokenBudget};
 use self::glob::Globs;
 use super::CallKind;
 use super::history::{Clause, Query, Scope, Truth};
+use super::names::main_shell_for;
 use super::predicates::{Content, Predicates, Target};
 use crate::domain::json::{QUICK_BYTES, Unreadable};
 use crate::domain::tool::Action;
@@ -65,6 +66,8 @@ pub struct Candidates {
     /// Each matches if its history clauses hold.
     conditional: Vec<(Vec<Query>, Arc<Effect>)>,
     otherwise: Arc<Effect>,
+    /// For a shell that the bundle does not name: those of the main shell. The stricter decides.
+    as_main_shell: Option<Box<Candidates>>,
 }
 
 impl Bundle {
@@ -129,6 +132,13 @@ impl Bundle {
     }
 
     pub(super) fn candidates(&self, agent: &str, target: Target, args: &Content) -> Candidates {
+        let main =
+            main_shell_for(target.name).map(|name| Target { name, registered: None, ..target });
+        let has_own_rule = |main| {
+            self.rules.iter().any(|rule| rule.targets.cover(target) && !rule.targets.cover(main))
+        };
+        let main = main.filter(|main| !has_own_rule(*main));
+        let as_main_shell = main.map(|main| Box::new(self.candidates(agent, main, args)));
         let mut conditional = Vec::new();
         for rule in &self.rules {
             let Effect { rule_id, policy_hash, .. } = &*rule.effect;
@@ -144,11 +154,11 @@ impl Bundle {
                     Effect::fixed(Some(Action::Block), rule_id, &reason, policy_hash)
                 }
             };
-            return Candidates { conditional, otherwise };
+            return Candidates { conditional, otherwise, as_main_shell };
         }
         let is_local = target.kind == CallKind::Local;
         let otherwise = if is_local { &self.unmatched_local } else { &self.unmatched };
-        Candidates { conditional, otherwise: otherwise.clone() }
+        Candidates { conditional, otherwise: otherwise.clone(), as_main_shell }
     }
 }
 
@@ -188,11 +198,17 @@ impl Targets {
 
 impl Candidates {
     pub(super) fn read_history(&self) -> bool {
-        !self.conditional.is_empty()
+        self.each().any(|own| !own.conditional.is_empty())
+    }
+
+    fn each(&self) -> impl Iterator<Item = &Self> {
+        [self].into_iter().chain(self.as_main_shell.as_deref())
     }
 
     pub(super) fn effects(&self) -> impl Iterator<Item = &Arc<Effect>> {
-        self.conditional.iter().map(|(_, effect)| effect).chain([&self.otherwise])
+        self.each().flat_map(|own| {
+            own.conditional.iter().map(|(_, effect)| effect).chain([&own.otherwise])
+        })
     }
 
     /// The first that matches. When one may or may not match, the stricter outcome stands.
@@ -212,6 +228,7 @@ impl Candidates {
                 }
             }
         }
-        doubtful.into_iter().fold(certain, stricter)
+        let as_main_shell = self.as_main_shell.map(|main| main.choose(answer));
+        doubtful.into_iter().chain(as_main_shell).fold(certain, stricter)
     }
 }

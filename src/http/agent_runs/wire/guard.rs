@@ -120,7 +120,7 @@ pub(super) struct ErrorView<'a> {
 }
 
 impl<'a> From<&'a ValidationError> for ErrorView<'a> {
-    fn from(ValidationError { path, message, keyword, params }: &'a ValidationError) -> Self {
+    fn from(ValidationError { path, message, keyword, params, .. }: &'a ValidationError) -> Self {
         Self { path, message, keyword, params }
     }
 }
