@@ -10,6 +10,7 @@ import {
   sendExecute,
 } from './execute.js';
 import type { StartedRun } from './generated.js';
+import { Keys } from './keys.js';
 import type { Outcome } from './outcome.js';
 import {
   type BudgetParams,
@@ -67,6 +68,7 @@ export interface ReplayParams {
 
 export class Checkrein {
   readonly agents: Agents;
+  readonly keys: Keys;
   readonly schemas: Schemas;
   readonly #transport: Transport;
   readonly #approvals: ApprovalWaiter;
@@ -75,6 +77,7 @@ export class Checkrein {
     this.#transport = new Transport(options);
     this.#approvals = new ApprovalWaiter(this.#transport);
     this.agents = new Agents(this.#transport);
+    this.keys = new Keys(this.#transport);
     this.schemas = new Schemas(this.#transport);
   }
 

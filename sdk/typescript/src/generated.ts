@@ -68,6 +68,7 @@ export interface components {
       decided_at: string | null;
       decided_by: string | null;
       decided_by_key: string | null;
+      decided_by_key_name?: string | null;
       edited: boolean;
       expires_at: string | null;
       /** Format: uuid */
@@ -247,8 +248,12 @@ export interface components {
     };
     /** Key */
     Key: {
+      acts_for_others: boolean;
+      agent?: string | null;
+      agent_id?: string | null;
       /** Format: date-time */
       created_at: string;
+      expires_at?: string | null;
       /** Format: uuid */
       id: string;
       key?: string | null;
@@ -512,6 +517,7 @@ export interface components {
       /** Format: date-time */
       created_at: string;
       error: unknown;
+      estimated?: boolean;
       /** Format: int64 */
       index: number;
       input: unknown;
@@ -522,8 +528,14 @@ export interface components {
       policy_decision: wire.Decision | null;
       policy_reason: string | null;
       policy_rule: string | null;
+      provider?: string | null;
+      provider_tools?: {
+        [key: string]: number;
+      };
+      provisional_usd?: number;
       reservation_id?: string | null;
       retry_log: unknown;
+      service_tier?: string | null;
       source: 'client' | 'guard';
       /** Format: int64 */
       tokens: number;

@@ -25,6 +25,7 @@ export type {
   OutputSchema,
   OutputSchemaParams,
 } from './execute.js';
+export type { KeyParams } from './keys.js';
 export type { MeterOptions } from './metering/call.js';
 export type { Outcome } from './outcome.js';
 export type {

@@ -94,6 +94,14 @@ export interface StepParams {
   /** With `usage`, the provider's own object, it stands in for `tokens` and `costUsd`. */
   model?: string;
   usage?: unknown;
+  /** As OpenAI gives it beside `usage`. */
+  serviceTier?: string;
+  /** A name, or the API's base URL. */
+  provider?: string;
+  /** Uses of the provider's own tools that `usage` does not count, such as `{ web_search: 2 }`. */
+  providerTools?: Record<string, number>;
+  /** `usage` is the caller's own guess, as the call was cut short. */
+  estimated?: boolean;
   /** The hold that this step settles. */
   reservationId?: string;
   latencyMs?: number;

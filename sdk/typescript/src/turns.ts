@@ -18,7 +18,7 @@ export interface LlmReply {
   candidates?: unknown;
 }
 
-export type TurnFields = Pick<StepParams, 'reservationId' | 'output' | 'latencyMs'>;
+export type TurnFields = Pick<StepParams, 'reservationId' | 'output' | 'latencyMs' | 'provider'>;
 
 export interface TurnOptions {
   /** Logs the response as an `llm_turn` before its calls are guarded. On by default. */
@@ -125,7 +125,7 @@ export async function logTurn(
   const bill = billOf(known);
   return run.recordStep({
     ...fields,
-    usage: bill.usage,
+    ...bill,
     type: 'llm_turn',
     model: bill.model ?? UNKNOWN_MODEL,
   });

@@ -133,6 +133,25 @@ test('a redeploy does not revive a killed agent', async () => {
   assert.equal((await admin.agents.revive(config.name)).kill_switch, false);
 });
 
+test('a key can be for one agent, act for others, and expire', async () => {
+  const [{ run, id }, other] = [await escalated(), await startRun()];
+  const expiresAt = new Date(Date.now() + 86_400_000);
+  const made = await admin.keys.create({ name: 'w', role: 'agent', agent: run.agentId, expiresAt });
+  assert.deepEqual(new Date(made.expires_at!), expiresAt);
+  const worker = connect(server.url, { apiKey: made.key });
+  await worker.agentRun({ agent: run.agentId });
+  await assert.rejects(worker.agentRun({ agent: other.agentId }), { name: 'CheckreinError' });
+  await admin.keys.delete(made.id);
+  assert(!(await admin.keys.list()).keys.some((key) => key.id === made.id));
+
+  const approveAs = async (actsForOthers: boolean) => {
+    const { key } = await admin.keys.create({ name: 'desk', role: 'approver', actsForOthers });
+    return connect(server.url, { apiKey: key }).resolveAgentApproval(id, 'approve', 'ana');
+  };
+  await assert.rejects(approveAs(false), { status: 403 });
+  assert.equal((await approveAs(true)).decided_by, 'ana');
+});
+
 test("the stream gives one agent's events in order, until it is aborted", async () => {
   const [run, stop, types] = [await startRun(), new AbortController(), [] as string[]];
   for await (const event of admin.stream({ agentId: run.agentId, signal: stop.signal })) {

@@ -6,11 +6,11 @@ import { describe, test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { createOpenAI } from '@ai-sdk/openai';
 import Anthropic from '@anthropic-ai/sdk';
-import { type AgentRun, guardAnthropicToolUses, meter } from 'checkrein';
+import { type AgentRun, guardAnthropicToolUses, meter, wrapAISDKTools } from 'checkrein';
 import OpenAI from 'openai';
 import { sizeOf } from '../src/metering/estimate.js';
 import { withLimit } from '../src/metering/limit.js';
-import { CLIENTS, drain, HALF, startProvider } from './support/provider.js';
+import { type Ask, CLIENTS, drain, HALF, startProvider } from './support/provider.js';
 import { connect, recorder, startWorld, unreliable } from './support/world.js';
 
 Object.assign(globalThis, { AI_SDK_LOG_WARNINGS: false });
@@ -161,6 +161,88 @@ for (const [name, client] of Object.entries(CLIENTS)) {
     });
   });
 }
+
+/** What one call and one stream cost. */
+async function bills(
+  client: keyof typeof CLIENTS,
+  answer: Parameters<typeof startProvider>[1],
+  ask: (run: AgentRun) => Ask,
+) {
+  const [run, { url }] = [await startRun({ maxUsd: 50 }), await startProvider([], answer)];
+  await CLIENTS[client].generate(run, url, ask(run));
+  await drain(CLIENTS[client].stream(run, url, ask(run)));
+  return costs(run);
+}
+
+test('the service tier that was used sets the price', async () => {
+  const [input, output, name] = [100_000, 10_000, 'gpt-5.4-mini'];
+  for (const [service_tier, cost] of [
+    ['flex', 0.06],
+    ['default', 0.12],
+    ['priority', 0.24],
+  ] as const) {
+    for (const client of Object.keys(CLIENTS).filter((one) => one.includes('OpenAI'))) {
+      const answer = { input, output, extra: { service_tier } };
+      assert.deepEqual(
+        await bills(client as never, answer, () => ({ name })),
+        [cost, cost],
+        client,
+      );
+    }
+    const run = await startRun();
+    await run.logTurn({
+      model: name,
+      service_tier,
+      usage: { input_tokens: input, output_tokens: output },
+    });
+    assert.deepEqual(await costs(run), [cost]);
+  }
+});
+
+test("the provider's own usage reaches the server", async () => {
+  const cache_creation = { ephemeral_5m_input_tokens: 20_000, ephemeral_1h_input_tokens: 80_000 };
+  const answer = {
+    input: 1000,
+    output: 200,
+    extra: { cache_creation_input_tokens: 100_000, cache_creation },
+  };
+  for (const client of ['Anthropic', 'AI SDK v7, Anthropic'] as const) {
+    assert.deepEqual(
+      await bills(client, answer, () => ({ name: 'claude-opus-4-6' })),
+      [0.935, 0.935],
+    );
+  }
+});
+
+test("fees for the provider's tools are charged", async () => {
+  const action = { type: 'search', query: 'q' };
+  const items = ['a', 'b'].map((id) => ({
+    type: 'web_search_call',
+    id,
+    status: 'completed',
+    action,
+  }));
+  const [answer, name, providerTools] = [
+    { input: 10_000, output: 1000, items },
+    'gpt-5.4',
+    ['web_search'],
+  ];
+  const search = createOpenAI({ apiKey: 'fake', baseURL: 'http://127.0.0.1' }).tools.webSearch();
+  const wrapped = (run: AgentRun) => ({
+    name,
+    params: { tools: wrapAISDKTools({ search }, run, { providerTools }) },
+  });
+  assert.deepEqual(await bills('AI SDK v7, OpenAI responses', answer, wrapped), [0.06, 0.06]);
+  const plain = () => ({ name, providerTools, params: { tools: [{ type: 'web_search' }] } });
+  assert.deepEqual(await bills('OpenAI responses', answer, plain), [0.06, 0.06]);
+  const run = await startRun();
+  await run.logTurn({
+    model: name,
+    usage: { input_tokens: 10_000, output_tokens: 1000 },
+    output: items,
+  });
+  assert.deepEqual(await costs(run), [0.06]);
+});
 
 test('the model is not called with a tool that it would run unguarded', async () => {
   const [run, provider] = [await startRun(), await startProvider()];

@@ -79,12 +79,13 @@ test('usage that never arrives becomes presumed spend', async () => {
   await assert.rejects(run.reserve({ costUsd: 0.4 }), BudgetExhaustedError);
 });
 
-test('a reply without usage keeps its hold', async () => {
-  const run = await startRun({ maxTokens: 100 });
+test('a reply without usage halts a capped run, and its hold is not given back', async () => {
   for (const reply of [{ model: 'test-model', usage: null }, { usage: {} }, undefined as never]) {
+    const run = await startRun({ maxTokens: 100 });
     await run.withReservation({ tokens: 10 }, () => reply);
+    const { tokens, presumed } = await admin.getAgentRun(run.id);
+    assert.deepEqual([run.haltReason, tokens + presumed.tokens], ['unpriced_usage', 10]);
   }
-  assert.equal((await admin.getAgentRun(run.id)).reserved.tokens, 30);
 });
 
 test('lost replies make one hold and one step', async () => {

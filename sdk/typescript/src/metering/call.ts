@@ -35,10 +35,7 @@ export interface LlmRequest {
   signal?: AbortSignal | null;
 }
 
-export interface Bill extends Pick<StepParams, 'model' | 'usage'> {
-  serviceTier?: string;
-  providerTools?: Record<string, number>;
-}
+export type Bill = Pick<StepParams, 'model' | 'usage' | 'serviceTier' | 'providerTools'>;
 
 /** What an adapter has learnt of a call so far. A call that is cut short is charged by it. */
 export interface Progress extends Omit<Bill, 'usage'> {
@@ -129,7 +126,9 @@ export class MeteredCall {
       input_tokens: inputTokens || usualInputTokens(this.size),
       output_tokens: Math.max(outputTokens, Math.min(usual, most)),
     };
-    await this.#settle(() => this.#record({ ...known, usage, error: toText(error) }));
+    await this.#settle(() =>
+      this.#record({ ...known, usage, estimated: true, error: toText(error) }),
+    );
   }
 
   /** Stops the provider and settles. */
@@ -167,10 +166,11 @@ export class MeteredCall {
 
   #record(step: Omit<StepParams, 'type'>): Promise<boolean> {
     return this.run.recordStep({
-      usage: step.usage,
-      error: step.error,
+      ...step,
       type: 'llm_turn',
       model: this.options.model ?? (step.model || this.request.model),
+      provider: this.request.provider,
+      serviceTier: step.serviceTier ?? this.request.serviceTier,
       reservationId: this.hold?.id,
       latencyMs: Math.round(performance.now() - this.#started),
     });
