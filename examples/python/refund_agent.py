@@ -28,9 +28,9 @@ REFUND = {
 }
 
 
-def ask_model() -> dict[str, Any]:
+def ask_model(**request: Any) -> dict[str, Any]:
     """Answers as a provider would. The server prices the usage."""
-    return {"model": "claude-haiku-4-5", "usage": {"input_tokens": 5000, "output_tokens": 1000}}
+    return {"model": request["model"], "usage": {"input_tokens": 5000, "output_tokens": 1000}}
 
 
 def dispatch(name: str, args: dict[str, Any]) -> str:
@@ -42,7 +42,7 @@ with Checkrein() as client:
 
     with client.agent_run("refund-example", goal="Clear the refund queue") as run:
         for args in MODEL_TURNS:
-            run.with_reservation(ask_model, cost_usd=0.05)
+            run.call_model(ask_model, model="claude-haiku-4-5", input="Next", max_tokens=1000)
             outcome = run.call_tool("issue_refund", args, dispatch)
             print(f"{outcome.status}: {outcome.text}")
 

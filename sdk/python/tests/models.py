@@ -67,6 +67,8 @@ class Counts:
 
 
 class FakeChat(GenericFakeChatModel):
+    model_name: str = "test-model"
+
     def bind_tools(self, tools, **_):
         return self
 
@@ -90,7 +92,9 @@ class Llm:
             body = json.loads(request.content)
             self._asked(body)
             *earlier, last = body.get("messages") or body["input"]
-            reply = answer(body, not earlier and last.get("role") == "user")
+            reply = answer(
+                body, not earlier and last.get("role") == "user" and "c1" not in str(last)
+            )
             return httpx2.Response(200, json={"id": "r1", "model": self.name, **reply})
 
         kind = httpx2.AsyncClient if sdk.__name__.startswith("Async") else httpx2.Client
@@ -102,7 +106,8 @@ class Llm:
             call = {"type": "tool_use", "id": "c1", "name": "refund", "input": self.args}
             content = [{"type": "text", "text": "Done"}] + [call] * is_first
             usage = self.counts and self.counts.anthropic()
-            return {"role": "assistant", "content": content, "usage": usage}
+            why = "tool_use" if is_first else "end_turn"
+            return {"role": "assistant", "content": content, "usage": usage, "stop_reason": why}
 
         return self._client(sdk, answer)
 
@@ -145,7 +150,7 @@ class Llm:
                     usage_metadata=self.counts and self.counts.langchain(),
                 )
 
-        return FakeChat(messages=messages())
+        return FakeChat(messages=messages(), model_name=self.name)
 
     def pydantic_ai(self):
         def respond(messages, _):

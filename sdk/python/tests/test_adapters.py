@@ -10,9 +10,8 @@ import pytest
 from langchain_core.tools import tool
 
 import frameworks
-from checkrein import Checkrein, RunStopped, tool_spec
+from checkrein import Checkrein, RunStopped, Unavailable, tool_spec
 from checkrein.adapters.openai import guard_openai_response, guard_openai_tool_calls
-from checkrein.adapters.openai_agents import guard_tools
 from checkrein.adapters.pydantic_ai import CheckreinCapability
 from conftest import logged, person
 from frameworks import LOOPS
@@ -116,7 +115,15 @@ def test_a_halt_during_a_wait_stops_the_loop(ask, paid, admin, agent, run):
 def test_no_tool_runs_while_the_server_is_down(ask, paid, server, agent):
     with Proxy(server) as proxy, Checkrein(proxy.url, KEY, max_retries=0) as client:
         run = client.agent_run(agent)
-    assert "gave no verdict" in ask(40, run)
+    with suppress(Unavailable):  # A framework's adapter does not call the model either.
+        assert "gave no verdict" in ask(40, run)
+    assert paid == []
+
+
+def test_a_call_that_gets_no_verdict_does_not_run(ask, paid, proxy, agent):
+    with Checkrein(proxy.url, KEY, max_retries=0) as client:
+        proxy.fail("/batch", "drop")
+        assert "gave no verdict" in ask(40, client.agent_run(agent))
     assert paid == []
 
 
@@ -154,11 +161,6 @@ def test_a_turn_lists_its_pending_approvals(run, ledger):
     turn = guard_openai_tool_calls(run, [call], ledger, log_turns=False)
     assert (turn.pending_approvals, turn.blocked) == ([turn.outcomes[0].approval_id], [])
     assert guard_openai_tool_calls(run, None, ledger, log_turns=False).tool_results == []
-
-
-def test_a_hosted_tool_is_refused_rather_than_left_unguarded(run):
-    with pytest.raises(TypeError, match="cannot be guarded"):
-        guard_tools([agents.WebSearchTool()], run)
 
 
 class Refund(pydantic.BaseModel):

@@ -1,13 +1,15 @@
 import asyncio
-import hmac
+import base64
 import pickle
 import queue
 import ssl
 from contextlib import aclosing, closing
+from datetime import datetime, timedelta, timezone
 from decimal import Decimal
 
 import pytest
 import trustme
+from standardwebhooks import Webhook
 
 from checkrein import (
     ApiError,
@@ -159,27 +161,84 @@ def test_execute_retries_until_the_output_fits(connect, tmp_path):
         assert client.schemas.list() == []
 
 
-def test_the_servers_webhook_verifies_and_nothing_else_does(admin, agent):
+SECRET = "whsec_" + base64.b64encode(b"a secret of some length.").decode()
+
+
+@pytest.mark.parametrize("secret", ["sécret", "whsec_not base64", SECRET])
+def test_the_servers_webhook_verifies_and_nothing_else_does(secret, admin, agent):
     deliveries = queue.Queue()
 
     def receive(request, body):
-        deliveries.put((body, request.headers["X-Reliant-Signature"]))
+        deliveries.put((body, dict(request.headers)))
         return 200, {}
 
     with Stub(receive) as receiver:
-        admin.agents.update(agent, approval_webhook_url=receiver.url, webhook_secret="sécret")
+        admin.agents.update(agent, approval_webhook_url=receiver.url, webhook_secret=secret)
         verdict = admin.agent_run(agent).guard_tool("refund", {"amount": 900})
-        body, signature = deliveries.get(timeout=30)
-    assert verify_webhook(body, signature, "sécret")["approval"]["id"] == verdict.approval_id
+        body, headers = deliveries.get(timeout=30)
+    assert verify_webhook(body, headers, secret)["approval"]["id"] == verdict.approval_id
+    if secret == SECRET:
+        assert Webhook(secret).verify(body, headers) == verify_webhook(body, headers, secret)
+    changes = {"id": "other", "timestamp": "1", "signature": "v1,é"}
     for forged in [
-        (body + b" ", signature, "sécret"),
-        (body, signature, "other"),
-        (body, None, "sécret"),
-        (body, "sha256=é", "sécret"),
-        (body, "sha256=" + hmac.new(b"", body, "sha256").hexdigest(), ""),
+        (body + b" ", headers, secret),
+        (body, headers, "other"),
+        (body, {"X-Reliant-Signature": "sha256=00"}, secret),
+        *((body, {**headers, f"webhook-{name}": new}, secret) for name, new in changes.items()),
     ]:
         with pytest.raises(BadSignature):
             verify_webhook(*forged)
+
+
+def signed(secret, minutes=0):
+    at = datetime.now(timezone.utc) + timedelta(minutes=minutes)
+    signatures = f"v1,older {Webhook(secret).sign('d1', at, '{}')}"
+    stamp = str(int(at.timestamp()))
+    return {"Webhook-Id": "d1", "Webhook-Timestamp": stamp, "Webhook-Signature": signatures}
+
+
+def test_a_webhook_that_is_played_again_later_is_refused():
+    assert verify_webhook("{}", signed(SECRET, -4), SECRET) == {}
+    for minutes in (-6, 6):
+        with pytest.raises(BadSignature, match="five minutes"):
+            verify_webhook("{}", signed(SECRET, minutes), SECRET)
+    for empty in ("", "whsec_"):
+        with pytest.raises(BadSignature, match="empty"):
+            verify_webhook("{}", signed(SECRET), empty)
+    with pytest.raises(TypeError, match="headers"):
+        verify_webhook("{}", "sha256=00", SECRET)
+
+
+def test_a_redeploy_does_not_revive(client, agent):
+    name = client.agents.kill(agent).name
+    for config in ({}, {"kill_switch": False}):
+        assert client.agents.create(name, **config).kill_switch
+    assert not client.agents.revive(agent).kill_switch
+
+
+def test_a_key_may_be_for_one_agent_and_expire(client, connect, server, agent):
+    other = client.agents.create(f"other-{agent}").id
+    tomorrow = datetime.now(timezone.utc) + timedelta(days=1)
+    key = client.keys.create("worker", "agent", agent=agent, expires_at=tomorrow)
+    worker = connect(server.url, key.key)
+    assert key.expires_at and worker.agent_run(agent).id
+    with pytest.raises(ApiError):
+        worker.agent_run(other)
+    assert client.keys.create("bot", "approver", acts_for_others=True).acts_for_others
+    client.keys.delete(key.id)
+    assert key.id not in [each.id for each in client.keys.list()]
+
+
+def test_a_replay_can_try_a_bundle(client, agent, run, ledger):
+    run.call_tool("refund", {"amount": 1}, ledger)
+    bundle = "rules: [{id: x, when: {target: refund}, then: {decision: deny}}]"
+    for replay in (
+        client.agents.replay(agent, bundle=bundle),
+        client.replay_agent_run(run.id, bundle=bundle, against="record"),
+    ):
+        assert (replay.report.newly_blocked, replay.report.not_judged) == (1, [])
+    assert replay.report.against == "record"
+    assert client.agents.update(agent, bundle=bundle).bundle == bundle
 
 
 def test_any_other_route_may_answer_with_a_list_or_with_nothing(admin, agent):

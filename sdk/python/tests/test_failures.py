@@ -173,11 +173,11 @@ def test_arguments_without_a_faithful_json_form_are_blocked(run, ledger):
 def test_any_result_is_logged_with_the_arguments_as_they_were(run, admin):
     def tool(_, args):
         args.clear()
-        return {"ratio": float("nan"), "raw": b"x"}
+        return {"ratio": float("nan"), "raw": b"\xff"}
 
     assert run.call_tool("refund", SMALL, tool).logged
     [step] = logged(admin, run)
-    assert (step.input, step.output) == (SMALL, {"ratio": "NaN", "raw": "b'x'"})
+    assert (step.input, step.output) == (SMALL, {"ratio": "NaN", "raw": "b'\\xff'"})
 
 
 def test_a_result_too_large_to_store_still_leaves_its_step(connect, server, admin, agent):

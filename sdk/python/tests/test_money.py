@@ -104,7 +104,7 @@ def test_a_cancelled_call_or_an_unread_stream_keeps_its_hold(admin, agent):
     with pytest.raises(asyncio.CancelledError):
         asyncio.run(run.as_async().with_reservation(cancelled, tokens=40))
     run.with_reservation(lambda: iter([QUARTER]), tokens=40)
-    assert admin.get_agent_run(run.id).reserved.tokens == 80
+    assert (run.halt_reason, admin.get_agent_run(run.id).presumed.tokens) == ("unpriced_usage", 80)
 
 
 def test_lost_replies_make_one_hold_and_one_step(client, proxy, admin, agent):

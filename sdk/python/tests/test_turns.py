@@ -51,8 +51,7 @@ def paid():
 @pytest.fixture
 def drive(loop, paid):
     def drive(run, llm, **options):
-        asked = {"log_turns": True} if loop.startswith("anthropic") else {}
-        return LOOPS[loop](run, lambda amount: paid.append(amount) or "paid", llm, asked | options)
+        return LOOPS[loop](run, lambda amount: paid.append(amount) or "paid", llm, options)
 
     return drive
 
@@ -120,12 +119,20 @@ def test_a_turn_that_does_not_fit_is_not_made(drive, run):
 
 
 @every_framework
-def test_a_call_that_breaks_or_reports_nothing_keeps_its_hold(drive, admin, agent):
-    run = admin.agent_run(agent, max_tokens=1000)
+def test_a_call_that_breaks_is_charged_an_estimate(drive, admin, run, turns):
     with pytest.raises(ConnectionResetError):
-        drive(run, Llm(SMALL, breaks=True), reserve={"tokens": 100})
-    drive(run, Llm(SMALL, counts=None), reserve={"tokens": 100})
-    assert admin.get_agent_run(run.id).reserved.tokens == 300
+        drive(run, Llm(SMALL, breaks=True), reserve={"cost_usd": 0.5})
+    [(tokens, cost)] = turns(run)
+    assert tokens > 0 and 0 < cost < 0.5 and admin.get_agent_run(run.id).reserved.usd == 0
+
+
+@every_framework
+def test_without_a_hold_the_brakes_are_still_checked(drive, admin, agent, run):
+    llm = Llm(SMALL)
+    admin.agents.kill(agent)
+    with pytest.raises(RunStopped):
+        drive(run, llm, reserve=False)
+    assert llm.requests == []
 
 
 @every_framework
@@ -139,11 +146,12 @@ def test_an_unlogged_turn_holds_back_tools_and_the_model(drive, proxy, agent, pa
     assert (paid, len(llm.requests), turns(run)) == ([], 1, [TURN])
 
 
-def test_the_anthropic_adapter_logs_no_turn_unless_asked(run, ledger, turns):
+def test_the_anthropic_adapter_logs_no_turn_that_the_program_has_logged(run, ledger, turns):
     reply = Llm(SMALL).anthropic().messages.create(model="m", max_tokens=9, messages=[USER])
+    run.log_step("llm_turn", model=reply.model, usage=reply.usage)
     for given in (reply, reply.content):
         guard_anthropic_tool_uses(run, given, ledger)
-    assert (ledger, turns(run)) == ([SMALL] * 2, [])
+    assert (ledger, turns(run)) == ([SMALL] * 2, [TURN])
 
 
 def test_what_an_adapter_cannot_read_is_refused(run, ledger):
@@ -250,7 +258,7 @@ def test_a_response_that_a_capability_rejects_is_paid_for_once(streams, admin, r
     assert rejected and admin.get_agent_run(run.id).tokens == result.usage.total_tokens > 0
 
 
-def test_a_pydantic_ai_stream_that_is_cut_short_keeps_its_hold(admin, run):
+def test_a_pydantic_ai_stream_that_is_cut_short_is_charged(admin, run):
     async def words(*_):
         for word in ("one ", "two ", "three"):
             yield word
@@ -268,7 +276,8 @@ def test_a_pydantic_ai_stream_that_is_cut_short_keeps_its_hold(admin, run):
     trace = admin.get_agent_run(run.id)
     assert trace.usd > 0 and trace.reserved.usd == 0
     asyncio.run(read(whole=False))
-    assert admin.get_agent_run(run.id).reserved.usd == 0.4
+    after = admin.get_agent_run(run.id)
+    assert after.usd > trace.usd and after.reserved.usd == 0
 
 
 def test_openai_agents_reads_a_real_models_name_and_usage(run, turns):
@@ -303,7 +312,8 @@ def test_guarding_an_agent_twice_counts_once(admin, run):
     assert [step.type for step in logged(admin, run)] == ["llm_turn", "tool_call", "llm_turn"]
 
 
-def test_an_agent_that_does_not_name_its_model_is_not_priced_by_a_guess(run):
+def test_a_turn_is_priced_as_the_model_that_a_run_config_sets(run, turns):
     config = agents.RunConfig(model=Llm({}).agents(assistant_message("Done")))
-    asyncio.run(agents.Runner.run(guard_agent(agents.Agent("a"), run), "Go", run_config=config))
-    assert run.halt_reason == "unpriced_usage"
+    agent = guard_agent(agents.Agent("a", model="gpt-5.4"), run)
+    asyncio.run(agents.Runner.run(agent, "Go", run_config=config))
+    assert turns(run) == [TURN]

@@ -25,6 +25,8 @@ FIRST_PAUSE_SECONDS = 0.1
 LONGEST_PAUSE_SECONDS = 5.0
 #: How long the server may work on an execution or a replay, unless the request says.
 SLOW_SECONDS = 120.0
+#: Under the idle limit of most proxies.
+LONG_POLL_SECONDS = 25
 
 
 @dataclass

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from time import monotonic
 
-from ._api import new_key, route
+from ._api import LONG_POLL_SECONDS, new_key, route
 from ._session import Session
 from .errors import ApiError, CheckreinError, Unavailable
 from .outcome import ApprovalResult
@@ -11,8 +11,6 @@ from .records import Approval
 
 DEFAULT_TIMEOUT_MS = 600_000
 DEFAULT_POLL_MS = 1_000
-#: Under the idle limit of most proxies.
-LONG_POLL_SECONDS = 25.0
 
 
 async def wait(
@@ -48,7 +46,7 @@ async def _claim(session: Session, approval: Approval, key: str) -> ApprovalResu
     except ApiError as error:
         if error.status not in (409, 423):
             raise
-        return ApprovalResult("timeout", approval, reason=error.code)
+        return ApprovalResult("timeout", approval, reason=error.code, policy_rule=error.policy_rule)
     if "validated_args" not in claim:
         raise Unavailable("the answer is not a claim")
     return ApprovalResult("approved", approval, claim["validated_args"])

@@ -6,10 +6,12 @@ from time import perf_counter
 from typing import Any, Literal, TypedDict
 
 from . import _approvals
-from ._json import as_text, describe, given, recordable
+from ._json import as_text, describe, given, plain_result, recordable
+from ._modes import finish
+from ._pauses import Pausable
 from ._session import Call, Session
 from ._steps import flush, record
-from .errors import CheckreinError, NotJson
+from .errors import CheckreinError, NotJson, RunStopped
 from .outcome import ApprovalResult, Outcome, Status
 from .records import Verdict
 
@@ -35,6 +37,8 @@ class GuardOptions(TypedDict, total=False):
     timeout_ms: float
     #: Sent with every call, for rules such as `confidence_min`.
     context: Mapping[str, Any]
+    #: Names the model's turn, in place of the name that the SDK gives it.
+    turn: str
 
 
 def checked(options: GuardOptions) -> GuardOptions:
@@ -49,8 +53,43 @@ def by_name(dispatch: Dispatch) -> Invoke:
     return lambda call: dispatch(call.tool_name, call.args)
 
 
-async def call_one(session: Session, call: Call, invoke: Invoke, options: GuardOptions) -> Outcome:
-    return (await call_all(session, [call], invoke, options))[0]
+async def call_one(
+    session: Session,
+    call: Call,
+    invoke: Invoke,
+    options: GuardOptions,
+    pausable: Pausable | None = None,
+) -> Outcome:
+    if not pausable:
+        return (await call_all(session, [call], invoke, options))[0]
+
+    async def invoke_or_pause(cleared: Outcome) -> Any:
+        before = replace(cleared, args=recordable(cleared.args))
+        try:
+            return await session.api.transport.resolve(invoke(cleared))
+        except pausable.signal as signal:
+            await session.api.transport.shield(pausable.pause(session, call, before))
+            raise _Paused(signal) from None
+
+    # A blocking transport takes a result, not a coroutine.
+    around = invoke_or_pause if session.is_async else lambda c: finish(invoke_or_pause(c))
+    try:
+        resumed = await pausable.resume(session, call) if pausable.resuming else None
+    except RunStopped:
+        return _halted(session, Outcome(call[0], "halted"))
+    except CheckreinError as error:
+        return _unchecked(Outcome(call[0], "unavailable"), error)
+    try:
+        if resumed:
+            return await _run(session, _with_notice(resumed), around, options.get("context"))
+        return await call_one(session, call, around, options)
+    except _Paused as paused:
+        signal = paused.args[0]
+    raise signal
+
+
+class _Paused(BaseException):
+    """Carries a framework's signal past the logging of a call, which has not ended."""
 
 
 async def call_all(
@@ -59,7 +98,7 @@ async def call_all(
     context = checked(options).get("context")
     if session.run.halted:
         return [_halted(session, Outcome(name, "halted")) for name, _ in calls]
-    answers = await session.guard_all(calls, context)
+    answers = await session.guard_all(calls, context, options.get("turn"))
     outcomes = [_judged(name, answer) for (name, _), answer in zip(calls, answers, strict=True)]
     # Allowed calls go first: an allow must not grow old while a person thinks.
     for index in sorted(range(len(calls)), key=lambda index: outcomes[index].status == "pending"):
@@ -75,7 +114,12 @@ def _judged(name: str, answer: Verdict | CheckreinError) -> Outcome:
         return Outcome(name, "ok", args=answer.validated_args, verdict=answer)
     status: Status = "pending" if answer.decision == "escalate" else "blocked"
     return Outcome(
-        name, status, guidance=answer.retry_guidance, verdict=answer, approval_id=answer.approval_id
+        name,
+        status,
+        guidance=answer.retry_guidance,
+        verdict=answer,
+        approval_id=answer.approval_id,
+        policy_rule=answer.policy_rule,
     )
 
 
@@ -109,11 +153,14 @@ async def call_approved(
         return _unchecked(call, error)
     if result.status != "approved" or not result.approval:
         return _halted(session, call) if session.run.halted else _not_approved(call, result)
-    args, edited = result.validated_args, result.approval.edited
-    edit = f"A person approved this call after changing its arguments to {as_text(args)}."
-    notice = f"{edit} It ran with those; do not repeat the original call." if edited else None
-    cleared = replace(call, status="ok", args=args, edited=edited, guidance=notice)
-    return await _run(session, cleared, invoke, None)
+    cleared = replace(call, status="ok", args=result.validated_args, edited=result.approval.edited)
+    return await _run(session, _with_notice(cleared), invoke, None)
+
+
+def _with_notice(call: Outcome) -> Outcome:
+    edit = f"A person approved this call after changing its arguments to {as_text(call.args)}."
+    notice = f"{edit} It ran with those; do not repeat the original call."
+    return replace(call, guidance=notice if call.edited else None)
 
 
 async def _run(session: Session, call: Outcome, invoke: Invoke, context: Any) -> Outcome:
@@ -132,25 +179,37 @@ async def _run(session: Session, call: Outcome, invoke: Invoke, context: Any) ->
             returned = await transport.resolve(invoke(call))
             framed = returned if isinstance(returned, Framed) else Framed(returned, returned)
             call.result = framed.result
-            step |= given(output=recordable(framed.output), error=recordable(framed.error))
+            step |= given(output=plain_result(framed.output), error=recordable(framed.error))
         else:
             # The server passes anything for a tool that it does not know.
             step["error"] = why = "its arguments must be a valid JSON object"
-            call = _refused(call, "blocked", f"{why}. Fix them and call it again")
+            call = _malformed(call, f"{why}. Fix them and call it again")
+    except _Paused:
+        step.clear()
+        raise
     except BaseException as error:
         step["error"] = describe(error)
         if not isinstance(error, Exception):
             raise
         call.status, call.error = "failed", error
     finally:
-        step["latency_ms"] = round((perf_counter() - began) * 1000, 3)
-        call.logged = await transport.shield(record(session, step))
+        if step:
+            step["latency_ms"] = round((perf_counter() - began) * 1000, 3)
+            call.logged = await transport.shield(record(session, step))
     return call
 
 
 def _refused(call: Outcome, status: Status, why: str) -> Outcome:
     guidance = f'The call to the tool "{call.tool_name}" has not run: {why}.'
     return replace(call, status=status, args=None, guidance=guidance)
+
+
+def skipped(name: str) -> Outcome:
+    return _refused(Outcome(name, "blocked"), "blocked", "an action before it did not succeed")
+
+
+def _malformed(call: Outcome, why: str) -> Outcome:
+    return _refused(replace(call, policy_rule="args_schema"), "blocked", why)
 
 
 def _halted(session: Session, call: Outcome) -> Outcome:
@@ -160,7 +219,7 @@ def _halted(session: Session, call: Outcome) -> Outcome:
 def _unchecked(call: Outcome, error: CheckreinError) -> Outcome:
     call = replace(call, error=error)
     if isinstance(error, NotJson):
-        return _refused(call, "blocked", f"its arguments cannot be checked ({error})")
+        return _malformed(call, f"its arguments cannot be checked ({error})")
     return _unavailable(call)
 
 
@@ -170,6 +229,8 @@ def _unavailable(call: Outcome) -> Outcome:
 
 
 def _not_approved(call: Outcome, result: ApprovalResult) -> Outcome:
+    asked_by = vars(result.approval).get("policy_rule") if result.approval else None
+    call = replace(call, policy_rule=result.policy_rule or call.policy_rule or asked_by)
     if result.status == "denied":
         note = f" ({result.reason})" if result.reason else ""
         return _refused(call, "denied", f"a person denied it{note}. Do not repeat it")

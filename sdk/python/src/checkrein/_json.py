@@ -4,6 +4,7 @@ import dataclasses
 import datetime
 import json
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
 from pathlib import PurePath
@@ -41,6 +42,8 @@ def _convert_or_describe(value: Any) -> Any:
     try:
         return _convert(value)
     except Exception:
+        with suppress(TypeError, ValueError):
+            return str(value, "utf-8")  # Bytes that hold text, such as a response's JSON.
         return describe(value)
 
 
@@ -66,9 +69,39 @@ def recordable(value: Any) -> Any:
     if value is None or isinstance(value, str):
         return value
     try:
-        return json.loads(_anyhow(value), parse_constant=str)
+        try:
+            return json.loads(_anyhow(value), parse_constant=str)
+        except TypeError:
+            return json.loads(_anyhow(_with_text_keys(value)), parse_constant=str)
     except Exception:
         return describe(value)
+
+
+def _with_text_keys(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(key): _with_text_keys(inner) for key, inner in value.items()}
+    return [_with_text_keys(each) for each in value] if isinstance(value, list | tuple) else value
+
+
+def plain_result(result: Any) -> Any:
+    """A tool's result as rules should read it, without the wrapping that is meant for a model."""
+    if isinstance(result, tuple) and hasattr(result, "_asdict"):
+        result = result._asdict()
+    plain = recordable(result)
+    match plain[0] if isinstance(plain, list) and len(plain) == 1 else plain:
+        case {"type": "text" | "input_text", "text": str(text), **rest} if rest.keys() <= _BLOCK:
+            return text
+    return plain
+
+
+#: What a block of text may have beside its text.
+_BLOCK = {"_meta", "annotations", "cache_control", "citations", "id", "prompt_cache_breakpoint"}
+
+
+def field(item: Any, *names: str) -> Any:
+    """The first of these that an object or a dict has."""
+    read = item.get if isinstance(item, Mapping) else lambda name: getattr(item, name, None)
+    return next((value for value in map(read, names) if value is not None), None)
 
 
 def describe(value: Any) -> str:

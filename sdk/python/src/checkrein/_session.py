@@ -5,13 +5,17 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ._api import Api, route
+from ._api import Api, new_key, route
+from ._brakes import BrakeWatch
 from ._json import encode, given
 from ._steps import flush
 from .errors import CheckreinError, NotJson, RunStopped, Unavailable, refusal
 from .records import Budget, Verdict
+
+if TYPE_CHECKING:
+    from ._metering import LlmCall
 
 #: A tool's name and its arguments: an object, or the JSON text of one.
 Call = tuple[str, Any]
@@ -34,6 +38,16 @@ class RunState:
     #: How many answers have told of a halt.
     halts: int = 0
     logged_replies: deque[Any] = field(default_factory=lambda: deque(maxlen=REMEMBERED_REPLIES))
+    #: The ids of metered streams, whose messages the caller puts together.
+    logged_streams: deque[str] = field(default_factory=lambda: deque(maxlen=REMEMBERED_REPLIES))
+    #: Names the model's latest turn. A call that is repeated in another turn shares its approval.
+    turn: str = field(default_factory=new_key)
+    #: The program has logged that turn itself, with `log_step`.
+    logged_by_hand: bool = False
+    #: The size of the history, for a call that asks the provider to add it.
+    last_turn_tokens: int = 0
+    streams: set[LlmCall] = field(default_factory=set)
+    brakes: BrakeWatch = field(default_factory=BrakeWatch)
 
     def __post_init__(self) -> None:
         self.path = route("agent-runs", self.id)
@@ -48,6 +62,13 @@ class RunState:
         self.halted = True
         self.halts += 1
 
+    def begin_turn(self) -> None:
+        self.turn = new_key()
+
+    def raise_if_halted(self) -> None:
+        if self.halted:
+            raise self.stopped()
+
     def stopped(self) -> RunStopped:
         why = ", ".join(filter(None, [self.halt_reason, self.halt_scope]))
         body = {"code": "run_stopped", "message": f"the run has stopped ({why or 'ended'})"}
@@ -59,6 +80,14 @@ class RunState:
 class Session:
     api: Api
     run: RunState
+
+    @property
+    def is_async(self) -> bool:
+        return self.api.transport is self.api.link.awaiting
+
+    def in_mode(self, *, is_async: bool) -> Session:
+        link = self.api.link
+        return Session(Api(link, link.awaiting if is_async else link.blocking), self.run)
 
     async def request(
         self, method: str, path: str, body: Any = None, *, key: str | None = None, wait: float = 0
@@ -72,6 +101,14 @@ class Session:
         self.run.observe(answer)
         return answer
 
+    async def check_brakes(self) -> None:
+        """Raises `RunStopped` if the run has stopped, or must."""
+        if "halt" not in (answer := await self.request("GET", "/brakes")):
+            raise Unavailable("the answer does not tell of the brakes")
+        if answer["status"] != "running":
+            raise self.run.stopped()
+        self.run.raise_if_halted()
+
     async def refresh(self) -> None:
         """The one way in which a halt is lifted: the server says that the run is running again."""
         run, halts = self.run, self.run.halts
@@ -83,22 +120,23 @@ class Session:
         run.observe(answer)
 
     async def guard(
-        self, name: str, args: Any, context: Context, key: str | None = None
+        self, name: str, args: Any, context: Context, key: str | None, turn: str | None
     ) -> Verdict:
-        body = _proposal(name, args, context)
+        body = _proposal(name, args, context, turn or self.run.turn)
         if self.api.link.backlog:
             await flush(self)  # Budgets and rules must have seen all that has run.
         return _verdict(await self.request("POST", "/guard-tool", body, key=key))
 
     async def guard_all(
-        self, calls: Sequence[Call], context: Context
+        self, calls: Sequence[Call], context: Context, turn: str | None
     ) -> list[Verdict | CheckreinError]:
         """Judges a turn's calls in one round trip. One that fails does not affect the others."""
         answers: dict[int, Verdict | CheckreinError] = {}
         items, run_id = {}, encode(self.run.id)
         for index, (name, args) in enumerate(calls):
             try:
-                items[index] = f'{{"run_id":{run_id},"guard":{_proposal(name, args, context)}}}'
+                proposal = _proposal(name, args, context, turn or self.run.turn)
+                items[index] = f'{{"run_id":{run_id},"guard":{proposal}}}'
             except NotJson as error:
                 answers[index] = error
         try:
@@ -126,8 +164,8 @@ class Session:
         return answers
 
 
-def _proposal(name: str, args: Any, context: Context) -> str:
-    call = {"tool_name": name, "args": args, "context": context}
+def _proposal(name: str, args: Any, context: Context, turn: str) -> str:
+    call = {"tool_name": name, "args": args, "context": context, "turn": turn}
     try:
         return encode(call)
     except NotJson:

@@ -17,9 +17,9 @@ logger = logging.getLogger("checkrein")
 Backlog = dict[str, tuple[str, dict[str, Any]]]
 
 
-async def record(session: Session, step: dict[str, Any]) -> bool:
+async def record(session: Session, step: dict[str, Any], key: str | None = None) -> bool:
     """Says whether the server has the step. If not, it waits in the backlog."""
-    key, delivered = new_key(), False
+    key, delivered = key or new_key(), False
     try:
         await _deliver(session, key, step)
         delivered = True
@@ -27,7 +27,9 @@ async def record(session: Session, step: dict[str, Any]) -> bool:
         what = step.get("tool_name") or step.get("model")
         logger.warning("%s ran, and its step will be sent later: %s", what, error)
     finally:
-        if not delivered:
+        if delivered:
+            session.api.link.backlog.pop(key, None)
+        else:
             session.api.link.backlog[key] = session.run.id, step
     return delivered
 

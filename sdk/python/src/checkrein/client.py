@@ -35,7 +35,7 @@ from .records import (
     Summary,
     Trace,
 )
-from .resources import Agents, AsyncAgents, AsyncSchemas, Schemas
+from .resources import Agents, AsyncAgents, AsyncKeys, AsyncSchemas, Keys, Schemas
 from .run import AsyncRun, BaseRun, Run, dispatch_approval
 
 if TYPE_CHECKING:
@@ -192,10 +192,17 @@ class BaseClient(ABC, Generic[R]):
 
     @operation
     async def replay_agent_run(
-        self, run_id: str, *, tools: Sequence[Mapping[str, Any]] = (), agent_id: str | None = None
+        self,
+        run_id: str,
+        *,
+        tools: Sequence[Mapping[str, Any]] = (),
+        agent_id: str | None = None,
+        bundle: str | None = None,
+        against: Literal["rules", "record"] | None = None,
     ) -> Replay:
         """Judges the run's calls again, with `tools` as patches to the agent's."""
-        path, body = route("agent-runs", run_id, "replay"), given(tools=tools, agent_id=agent_id)
+        body = given(tools=tools, agent_id=agent_id, bundle=bundle, against=against)
+        path = route("agent-runs", run_id, "replay")
         return Replay(await self._api.request("POST", path, body, wait=SLOW_SECONDS))
 
     @operation
@@ -277,6 +284,10 @@ class Checkrein(BaseClient[Run], Blocking):
         return Agents(self._api)
 
     @property
+    def keys(self) -> Keys:
+        return Keys(self._api)
+
+    @property
     def schemas(self) -> Schemas:
         return Schemas(self._api)
 
@@ -303,6 +314,10 @@ class AsyncCheckrein(BaseClient[AsyncRun], Awaiting):
     @property
     def agents(self) -> AsyncAgents:
         return AsyncAgents(self._api)
+
+    @property
+    def keys(self) -> AsyncKeys:
+        return AsyncKeys(self._api)
 
     @property
     def schemas(self) -> AsyncSchemas:

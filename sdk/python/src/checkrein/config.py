@@ -119,3 +119,5 @@ class AgentConfig(Caps, total=False):
     tools: Sequence[Any]
     #: Patches to `tools`, judged beside them and never enforced.
     shadow_tools: Sequence[Any] | None
+    #: A policy bundle, as YAML. Leaving it out keeps the agent's, and `""` removes it.
+    bundle: str

@@ -27,6 +27,8 @@ class ApiError(CheckreinError):
         super().__init__(body.get("message") or f"the server answered {status}")
         self.status = status
         self.code: str | None = body.get("code")
+        #: The rule that refused a claim or an edit.
+        self.policy_rule: str | None = body.get("policy_rule")
         self.body = body
 
 
@@ -57,7 +59,7 @@ class ToolRefused(CheckreinError):
 
 
 class BadSignature(CheckreinError):
-    """A webhook was not signed with the secret."""
+    """A webhook was not signed with the secret, or not just now."""
 
 
 class StreamClosed(CheckreinError):

@@ -22,6 +22,8 @@ class ApprovalResult:
     validated_args: Any = None
     #: A denial's note, or for a timeout `pending`, `expired`, `unavailable` or an error's code.
     reason: str | None = None
+    #: The rule that refused the claim.
+    policy_rule: str | None = None
 
 
 @dataclass
@@ -40,6 +42,8 @@ class Outcome:
     edited: bool = False
     #: False if the tool ran and its step is still to be sent.
     logged: bool = True
+    #: The rule that blocked the call, sent it to a person, or refused its claim.
+    policy_rule: str | None = None
 
     @property
     def ran(self) -> bool:

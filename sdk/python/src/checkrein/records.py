@@ -24,6 +24,7 @@ class Agent(Record):
     version: int
     approval_timeout_seconds: float | None = None
     approval_webhook_url: str | None = None
+    bundle: str | None = None
     description: str | None = None
     idle_timeout_seconds: float | None = None
     max_repeats: int | None = None
@@ -60,6 +61,7 @@ class Approval(Record):
     decided_at: str | None = None
     decided_by: str | None = None
     decided_by_key: str | None = None
+    decided_by_key_name: str | None = None
     expires_at: str | None = None
     message: str | None = None
     note: str | None = None
@@ -94,11 +96,21 @@ class ExecutionMetadata(Record):
 
 
 class Key(Record):
+    acts_for_others: bool
     created_at: str
     id: str
     name: str
     role: str
+    agent: str | None = None
+    agent_id: str | None = None
+    expires_at: str | None = None
     key: str | None = None
+
+
+class NotJudged(Record):
+    count: int
+    message: str
+    reason: str
 
 
 class Pagination(Record):
@@ -115,10 +127,12 @@ class RejectedSchema(Record):
 
 
 class ReplayReport(Record):
+    against: str
     changes: list[dict[str, Any]]
     escalation_changes: int
     newly_allowed: int
     newly_blocked: int
+    not_judged: list[NotJudged]
     skipped: int
     tool_calls_evaluated: int
     total_steps: int
@@ -133,6 +147,7 @@ class Reservation(Record):
     id: str
     status: str
     tokens: int
+    max_output_tokens: int | None = None
 
 
 class Schema(Record):
@@ -184,6 +199,7 @@ class Step(Record):
     approval_id: str | None = None
     context: Any = None
     error: Any = None
+    estimated: bool = False
     input: Any = None
     latency_ms: float | None = None
     model: str | None = None
@@ -191,8 +207,12 @@ class Step(Record):
     policy_decision: str | None = None
     policy_reason: str | None = None
     policy_rule: str | None = None
+    provider: str | None = None
+    provider_tools: dict[str, Any] | None = None
+    provisional_usd: float | None = None
     reservation_id: str | None = None
     retry_log: Any = None
+    service_tier: str | None = None
     tool_name: str | None = None
     unpriced: bool = False
     usage: Any = None
@@ -307,6 +327,7 @@ class Verdict(Record):
     policy_reason: str | None = None
     policy_rule: str | None = None
     retry_guidance: str | None = None
+    rule: str | None = None
     safe_result: Any = None
     shadow_decision: str | None = None
     step_index: int | None = None

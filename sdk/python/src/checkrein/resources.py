@@ -1,16 +1,16 @@
-"""`client.agents` and `client.schemas`."""
+"""`client.agents`, `client.keys` and `client.schemas`."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from ._api import SLOW_SECONDS, Api, route
 from ._json import given
 from ._modes import Awaiting, Blocking, operation
 from .config import AgentConfig
-from .records import Agent, Schema, SpendBucket, TrafficReplay
+from .records import Agent, Key, Schema, SpendBucket, TrafficReplay
 from .tools import json_schema, tool_spec
 
 if TYPE_CHECKING:
@@ -32,7 +32,10 @@ class BaseAgents(_Resource):
 
     @operation
     async def create(self, name: str, **config: Unpack[AgentConfig]) -> Agent:
-        """Creates the agent, or replaces the config of the one with this name."""
+        """Creates the agent, or replaces the config of the one with this name.
+
+        An agent that is killed stays killed, whatever `kill_switch` says here.
+        """
         body = _with_tools({"name": name, **config})
         return Agent(await self._api.request("POST", "/agents", body))
 
@@ -44,6 +47,18 @@ class BaseAgents(_Resource):
     async def update(self, agent: str, **config: Unpack[AgentConfig]) -> Agent:
         """Changes only the fields given; `None` clears one."""
         return Agent(await self._api.request("PATCH", route("agents", agent), _with_tools(config)))
+
+    @operation
+    async def kill(self, agent: str) -> Agent:
+        return Agent(
+            await self._api.request("PATCH", route("agents", agent), {"kill_switch": True})
+        )
+
+    @operation
+    async def revive(self, agent: str) -> Agent:
+        return Agent(
+            await self._api.request("PATCH", route("agents", agent), {"kill_switch": False})
+        )
 
     @operation
     async def delete(self, agent: str) -> None:
@@ -68,9 +83,12 @@ class BaseAgents(_Resource):
         since: datetime | str | None = None,
         until: datetime | str | None = None,
         replace: bool = False,
+        bundle: str | None = None,
+        against: Literal["rules", "record"] | None = None,
     ) -> TrafficReplay:
         """Judges every stored run again. `tools` are patches, or with `replace` the whole list."""
         body = _with_tools(given(tools=tools, since=since, until=until, replace=replace))
+        body |= given(bundle=bundle, against=against)
         path = route("agents", agent, "replay")
         return TrafficReplay(await self._api.request("POST", path, body, wait=SLOW_SECONDS))
 
@@ -101,6 +119,36 @@ class BaseSchemas(_Resource):
     @operation
     async def list(self) -> Sequence[Schema]:
         return Schema.each((await self._api.request("GET", "/schemas"))["schemas"])
+
+
+class BaseKeys(_Resource):
+    @operation
+    async def create(
+        self,
+        name: str,
+        role: Literal["admin", "agent", "approver", "viewer"],
+        *,
+        agent: str | None = None,
+        acts_for_others: bool | None = None,
+        expires_at: datetime | str | None = None,
+    ) -> Key:
+        """Only this answer has the secret, as `key`. `agent` binds the key to that agent's runs."""
+        limits = given(agent=agent, acts_for_others=acts_for_others, expires_at=expires_at)
+        return Key(await self._api.request("POST", "/keys", {"name": name, "role": role, **limits}))
+
+    @operation
+    async def delete(self, key_id: str) -> None:
+        await self._api.request("DELETE", route("keys", key_id))
+
+    @operation
+    async def list(self) -> Sequence[Key]:
+        return Key.each((await self._api.request("GET", "/keys"))["keys"])
+
+
+class Keys(BaseKeys, Blocking): ...
+
+
+class AsyncKeys(BaseKeys, Awaiting): ...
 
 
 class Agents(BaseAgents, Blocking): ...

@@ -8,8 +8,8 @@ from contextvars import ContextVar
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from . import _approvals, _metering
-from ._api import Api, route
+from . import _approvals, _metering, _providers
+from ._api import route
 from ._dispatch import Dispatch, GuardOptions, by_name, call_all, call_approved, call_one
 from ._json import describe, given, recordable
 from ._modes import Awaiting, Blocking, finish, operation
@@ -81,18 +81,15 @@ class BaseRun:
         return self._session.run.halt_scope
 
     def raise_if_halted(self) -> None:
-        if self.halted:
-            raise self._session.run.stopped()
+        self._session.run.raise_if_halted()
 
     def as_sync(self) -> Run:
         """The same run, with blocking methods."""
-        link = self._session.api.link
-        return Run(Session(Api(link, link.blocking), self._session.run))
+        return Run(self._session.in_mode(is_async=False))
 
     def as_async(self) -> AsyncRun:
         """The same run, with awaitable methods."""
-        link = self._session.api.link
-        return AsyncRun(Session(Api(link, link.awaiting), self._session.run))
+        return AsyncRun(self._session.in_mode(is_async=True))
 
     @operation
     async def log_step(
@@ -115,6 +112,9 @@ class BaseRun:
         **fields: Any,
     ) -> StepReceipt:
         """Records a step. On a stopped run it is kept as late, and `RunStopped` is raised."""
+        if type == "llm_turn":
+            self._session.run.begin_turn()
+            self._session.run.logged_by_hand = True
         step = given(
             type=type,
             tool_name=tool_name,
@@ -150,7 +150,7 @@ class BaseRun:
     @operation
     async def release(self, reservation_id: str) -> None:
         """Frees a hold. Only for a call that is known to have spent nothing."""
-        await self._session.request("DELETE", route("reservations", reservation_id))
+        await _metering.release(self._session, reservation_id)
 
     @operation
     async def set_budget(self, **caps: Unpack[Caps]) -> Summary:
@@ -177,10 +177,11 @@ class BaseRun:
         args: Any = None,
         context: Mapping[str, Any] | None = None,
         *,
+        turn: str | None = None,
         idempotency_key: str | None = None,
     ) -> Verdict:
         """Asks whether a call may run. Raises if there is no verdict."""
-        return await self._session.guard(tool_name, args, context, idempotency_key)
+        return await self._session.guard(tool_name, args, context, idempotency_key, turn)
 
     @operation
     async def wait_for_approval(
@@ -205,6 +206,7 @@ class BaseRun:
         self, calls: Sequence[Call], dispatch: Dispatch, **options: Unpack[GuardOptions]
     ) -> list[Outcome]:
         """As `call_tool` for a turn's `(name, args)` pairs, guarded in one round trip."""
+        self._session.run.begin_turn()
         return await call_all(self._session, calls, by_name(dispatch), options)
 
     @operation
@@ -240,6 +242,8 @@ class BaseRun:
         return await self._end(status, summary)
 
     async def _end(self, status: str, summary: str | None) -> Summary:
+        for stream in self._session.run.streams.copy():
+            await stream.abandon(self._session)
         await flush(self._session)
         ending = given(status=status, summary=summary)
         return Summary(await self._session.request("POST", "/end", ending))
@@ -274,6 +278,13 @@ async def dispatch_approval(
 class Run(BaseRun, Blocking):
     """`with run:` ends it on the way out, as failed if the block raised."""
 
+    def call_model(self, create: Callable[..., Any], /, **request: Any) -> Any:
+        """Calls an OpenAI or Anthropic client's `create`, holding its worst case meanwhile.
+
+        With `stream=True` it gives a generator of the stream's events, which a halt cuts.
+        """
+        return finish(_providers.call_model(self._session, create, request))
+
     def with_reservation(self, call: Callable[[], T], **hold: Unpack[Hold]) -> T:
         """Reserves, makes the LLM call, and settles with the usage of the response that it gives.
 
@@ -292,6 +303,10 @@ class Run(BaseRun, Blocking):
 
 class AsyncRun(BaseRun, Awaiting):
     """`async with run:` ends it on the way out, as failed if the block raised or was cancelled."""
+
+    async def call_model(self, create: Callable[..., Any], /, **request: Any) -> Any:
+        """As `Run.call_model`, for an async client."""
+        return await _providers.call_model(self._session, create, request)
 
     async def with_reservation(self, call: Callable[[], Awaitable[T]], **hold: Unpack[Hold]) -> T:
         """As `Run.with_reservation`. A call that is cancelled keeps its hold too."""

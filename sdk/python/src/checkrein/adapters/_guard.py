@@ -1,0 +1,68 @@
+"""What the adapters for frameworks share."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from .._dispatch import GuardOptions, checked
+from .._metering import Meter
+from .._session import Session
+from ..config import Hold
+from ..run import BaseRun, current_run
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+class AdapterOptions(GuardOptions, total=False):
+    #: Log each call of the model as a step. On by default.
+    log_turns: bool
+    #: By default each call's worst case is held. Give amounts to hold those, or `False` for none.
+    reserve: Hold | bool | None
+    #: The name to price turns under, in place of the model's own.
+    model: str | None
+    #: The tools that the provider may run, out of the guard's sight. Any other is refused.
+    provider_tools: Collection[str]
+
+
+@dataclass(frozen=True)
+class Guard:
+    run: BaseRun | None
+    meter: Meter
+    provider_tools: frozenset[str]
+    options: GuardOptions
+
+    @classmethod
+    def of(cls, run: BaseRun | None, options: AdapterOptions) -> Self:
+        rest: Any = dict(options)
+        reserve = rest.pop("reserve", None)
+        meter = Meter(
+            rest.pop("log_turns", True), reserve is None or reserve, rest.pop("model", None)
+        )
+        return cls(run, meter, frozenset(rest.pop("provider_tools", ())), checked(rest))
+
+    def nested(self) -> Self:
+        """For an agent or a model that runs inside this one, and has a model of its own."""
+        return replace(self, meter=replace(self.meter, model=None))
+
+    def handle(self) -> BaseRun:
+        return self.run or current_run()
+
+    def blocking(self) -> Session:
+        return self.handle().as_sync()._session
+
+    def awaiting(self) -> Session:
+        return self.handle().as_async()._session
+
+    def check_provider_tools(self, kinds: Iterable[str]) -> None:
+        for kind in kinds:
+            name = re.sub(r"(_preview)?(_[0-9]+)*$", "", kind)
+            # A search for tools only shows the model more of those that are guarded.
+            if name not in self.provider_tools and not name.startswith("tool_search"):
+                raise TypeError(
+                    f"the provider runs the tool {name!r}, so it cannot be guarded;"
+                    f" to use it unguarded, pass `provider_tools=[{name!r}]`"
+                )
