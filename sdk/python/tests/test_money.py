@@ -78,6 +78,14 @@ def test_a_hold_is_settled_at_the_true_cost_or_released(client, agent):
     assert refusal.value.status == 404
 
 
+def test_a_hold_for_a_model_gives_the_call_its_limit(client, agent):
+    run, limits = client.agent_run(agent, max_tokens=200_000), []
+    call = {"model": "test-model", "input_tokens": 74_000, "max_output_tokens": 2000}
+    for _ in range(2):
+        run.with_reservation(lambda limit: limits.append(limit) or QUARTER, **call)
+    assert limits == [2000, 1000]
+
+
 def test_usage_that_never_arrives_becomes_presumed_spend(client, agent):
     def broken_stream():
         raise ConnectionResetError

@@ -79,9 +79,10 @@ async def log_reply_once(session: Session, reply: Any) -> None:
         await log_reply(session, reply)
 
 
-async def with_reservation(session: Session, call: Callable[[], Any], hold: Hold) -> Any:
+async def with_reservation(session: Session, call: Callable[..., Any], hold: Hold) -> Any:
     held, began = await reserve(session, hold), perf_counter()
-    reply = await session.api.transport.resolve(call())
+    limit = held.max_output_tokens or hold.get("max_output_tokens")
+    reply = await session.api.transport.resolve(call(limit) if "model" in hold else call())
     await log_reply(session, reply, reservation_id=held.id, latency_ms=_since_ms(began))
     return reply
 
@@ -174,7 +175,7 @@ class LlmCall:
         async def ask() -> None:
             held = await reserve(self._session, amounts or worst_case)
             self._reservation_id, self._began = held.id, perf_counter()
-            self.lowered_limit = vars(held).get("max_output_tokens")
+            self.lowered_limit = held.max_output_tokens
             if self._settled:
                 await self._release()
 

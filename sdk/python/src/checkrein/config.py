@@ -96,11 +96,19 @@ class SharedBudget(_Per):
 
 
 class Hold(TypedDict, total=False):
-    """What to reserve: the most that one LLM call can use."""
+    """What to reserve: the most that one LLM call can use, or the call to work that out for."""
 
     tokens: int
     cost_usd: float | Decimal
     ttl_seconds: float
+    model: str
+    #: A cautious bound, such as the prompt's size in bytes.
+    input_tokens: int
+    max_output_tokens: int
+    choices: int
+    service_tier: str
+    #: How long to wait for other holds to be settled; at most 60.
+    wait_seconds: float
 
 
 class AgentConfig(Caps, total=False):

@@ -285,9 +285,10 @@ class Run(BaseRun, Blocking):
         """
         return finish(_providers.call_model(self._session, create, request))
 
-    def with_reservation(self, call: Callable[[], T], **hold: Unpack[Hold]) -> T:
+    def with_reservation(self, call: Callable[..., T], **hold: Unpack[Hold]) -> T:
         """Reserves, makes the LLM call, and settles with the usage of the response that it gives.
 
+        With `model` in place of amounts, `call` is given the limit on output that it must send.
         If `call` raises or reports no usage, the hold stays: it may have spent the money.
         """
         reply: T = finish(_metering.with_reservation(self._session, call, hold))
@@ -308,7 +309,7 @@ class AsyncRun(BaseRun, Awaiting):
         """As `Run.call_model`, for an async client."""
         return await _providers.call_model(self._session, create, request)
 
-    async def with_reservation(self, call: Callable[[], Awaitable[T]], **hold: Unpack[Hold]) -> T:
+    async def with_reservation(self, call: Callable[..., Awaitable[T]], **hold: Unpack[Hold]) -> T:
         """As `Run.with_reservation`. A call that is cancelled keeps its hold too."""
         reply: T = await _metering.with_reservation(self._session, call, hold)
         return reply
