@@ -110,7 +110,7 @@ impl<P> Authorized<P> {
         if is_large { Box::pin(self.engine().compute(work)).await? } else { work() }
     }
 
-    /// For a write with nothing to say.
+    /// For a write that takes no fields: the body must be empty or `{}`.
     pub async fn no_body(
         &mut self,
         command: impl AsRef<str> + Send + 'static,

@@ -21,12 +21,12 @@ use rustix::net::{Shutdown, connect_unspec, shutdown};
 use tokio::net::TcpStream;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
-/// Time enough to send a request, or to be answered.
+/// A connection is not cut within this time, so that it can send a request or be answered.
 const GRACE: Duration = Duration::from_secs(1);
 const BETWEEN_CUTS: Duration = Duration::from_millis(20);
-/// One place in this many is freed at a time, since finding them is a scan of all.
+/// One connection in this many is cut at a time, since choosing them scans them all.
 const SHARE_CUT: usize = 64;
-/// Set in a rank while the server owes the next move.
+/// The bit of a connection's rank that is set while the server is working on its request.
 const SERVING: u64 = 1 << 63;
 
 pub(super) struct Connections {
@@ -105,7 +105,8 @@ impl Connections {
         result
     }
 
-    /// Those still in their grace count toward the share, so a flood of them costs no stream.
+    /// Idle connections too new to cut count toward the number to cut, so that a flood of them
+    /// does not get a stream cut in their place.
     fn take_stalest(&self) -> Vec<OwnedFd> {
         let (mut open, now) = (self.open.lock(), self.now());
         let uncut = open.values_mut().filter(|open| open.socket.is_some());

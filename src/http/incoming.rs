@@ -26,7 +26,7 @@ use crate::engine::{self, Engine};
 use crate::outbound::extractor::Extractor;
 use crate::outbound::webhooks::Sender;
 
-/// Up to this size a body is cheap: it needs no share of the body memory.
+/// A body up to this size does not count against the memory limit for bodies.
 const SMALL_BODY: usize = 16 << 10;
 /// Above this size, parsing or encoding would stall the runs that share this thread.
 pub(super) const LARGE_BODY: usize = 128 << 10;
@@ -79,7 +79,7 @@ impl Incoming {
         &self.services.outbound.sender
     }
 
-    /// For a long request whose body is counted elsewhere from here on.
+    /// Gives back the body's share of memory, for a long request that counts it elsewhere.
     pub fn release_body(&mut self) {
         self.memory = None;
     }
@@ -150,8 +150,8 @@ impl Incoming {
             if let Some(chunk) = next {
                 let chunk = chunk
                     .map_err(|why| ApiError::invalid(format!("the body is cut short: {why}")))?;
-                // A mere promise of a large body holds no memory. A known sender's takes its whole
-                // declared length at once, or many could each hold a part and wait for the rest.
+                // A declared length alone reserves no memory. A known sender reserves all of it at
+                // once, or many bodies could each hold a part and wait for the rest.
                 let arrived = body.len() + chunk.len();
                 let promised = declared.filter(|_| self.has_key && arrived > SMALL_BODY);
                 let needed = promised.unwrap_or(0).max(arrived);
@@ -180,7 +180,7 @@ impl Incoming {
         Ok(())
     }
 
-    /// Makes sure that this request may hold a body of `bytes`.
+    /// Reserves memory for a body of `bytes`.
     async fn make_room(&mut self, bytes: usize) -> Result<(), ApiError> {
         self.refuse_if_too_large(bytes)?;
         let held = self.memory.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);

@@ -49,7 +49,7 @@ pub(super) fn paged_params<F: Fields>(
     Ok((given, Paging::read(&paging.page, &paging.limit, default_limit)?))
 }
 
-/// For a list that is always given whole.
+/// Refuses any parameter, for a list that has no filters or pages.
 pub(super) fn no_params(request: &HttpRequest) -> Result<(), ApiError> {
     fill(request, &mut [], &mut [])
 }

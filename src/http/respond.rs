@@ -38,7 +38,7 @@ pub(super) fn ok(body: impl Serialize) -> Answer {
     Ok(json(StatusCode::OK, &body))
 }
 
-/// For an answer that was rendered as a 200.
+/// Turns an answer that was rendered as a 200 into a 201.
 pub(super) fn as_created(answer: Answer) -> Answer {
     answer.map(|response| with_status(StatusCode::CREATED, response))
 }

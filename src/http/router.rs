@@ -24,11 +24,11 @@ use super::{ApiError, v0};
 use crate::domain::json::shorten;
 use crate::engine;
 
-/// What a handler takes: the request, once whoever sent it has been let in.
+/// A handler's argument: the request, after its sender has been authenticated.
 pub(super) trait Admit: Sized + 'static {
     fn admit(incoming: Incoming) -> Result<Self, ApiError>;
 
-    /// Says who is let in.
+    /// Adds to the OpenAPI operation who may call it.
     fn describe(operation: Operation) -> Operation;
 }
 
@@ -172,7 +172,7 @@ impl Staged {
     }
 }
 
-/// The connection has closed, or the answer has been taken.
+/// Nothing needs the task now: the connection has closed, or the answer has been taken.
 impl Drop for Staged {
     fn drop(&mut self) {
         self.0.abort();

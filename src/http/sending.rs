@@ -14,7 +14,7 @@ use crate::domain::json::Rope;
 use crate::engine::Engine;
 
 pub(super) const JSON: &str = "application/json";
-/// A write to the socket is a copy too, so other requests get a turn after this much.
+/// Writing to a socket copies the bytes, so the task yields to others after this many.
 const BYTES_PER_TURN: usize = 256 << 10;
 
 /// Answers 200 with JSON that is written off this thread, unless its `weight` in bytes is small.

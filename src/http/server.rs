@@ -48,7 +48,7 @@ impl Limits {
 pub struct ServerOptions {
     pub workers: usize,
     pub max_connections: usize,
-    /// Beyond one for each connection. Cutting a connection takes a second.
+    /// File descriptors beyond one for each connection. Cutting a connection needs a second one.
     pub spare_descriptors: usize,
     pub client_timeout: Duration,
     /// For all the large request bodies that are in memory at once.
@@ -56,7 +56,7 @@ pub struct ServerOptions {
     pub limits: Limits,
 }
 
-/// What handlers call out through.
+/// The clients with which handlers reach providers and webhook receivers.
 #[derive(Clone)]
 pub struct Outbound {
     pub extractor: Arc<Extractor>,
@@ -84,7 +84,7 @@ pub fn serve(
     options: ServerOptions,
 ) -> io::Result<Server> {
     rustix::net::listen(&listener, BACKLOG)?;
-    // Connections inherit it. It ends one whose client has stopped reading.
+    // Connections inherit this timeout, which ends one whose client has stopped reading.
     #[cfg(target_os = "linux")]
     rustix::net::sockopt::set_tcp_user_timeout(
         &listener,

@@ -117,6 +117,23 @@ fn an_expired_key_loses_its_requests_its_stream_and_its_session() {
 }
 
 #[test]
+fn an_export_is_cut_when_its_key_is_deleted_and_that_is_no_error_of_the_servers() {
+    let server = Server::new();
+    let run = server.run_of(json!({}));
+    for _ in 0..32 {
+        run.step(json!({"type": "llm_turn", "output": "x".repeat(1 << 20)})).ok();
+    }
+    let key = server.post("/keys", json!({"name": "k", "role": "viewer"})).created();
+    let http = reqwest::blocking::Client::builder().no_proxy().build().unwrap();
+    let request = http.get(server.url() + "/agent-runs/export").bearer_auth(key["key"].string());
+    let export = request.send().unwrap();
+    server.delete(&format!("/keys/{}", key["id"].string())).ok();
+    assert!(export.bytes().is_err());
+    server.terminate();
+    assert!(!server.logs().contains("ERROR"));
+}
+
+#[test]
 fn a_project_keeps_an_admin_key_that_never_expires() {
     let server = Server::new();
     let path = |key: &Value| format!("/keys/{}", key["id"].string());

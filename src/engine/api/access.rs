@@ -82,7 +82,7 @@ impl Engine {
         configure.await
     }
 
-    /// The first project's newest admin, for a program that holds the engine and so needs no key.
+    /// The first project's newest lasting admin key, for a program that holds the engine and so needs no key.
     pub async fn operator(&self) -> Result<Caller> {
         let project = self.first_project()?;
         let find = self.ask_project(project, Ticket::EXEMPT, async move |actor, _| {

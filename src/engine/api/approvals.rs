@@ -21,7 +21,7 @@ impl Engine {
             let Some(Approval { run, .. }) = view.approval(id)? else { return Ok(None) };
             Ok(caller.reaches_run(&view.bare_run_at(run.ordinal())?).then_some(run))
         };
-        // An approval never moves, so a stale answer will do, and is quicker.
+        // An approval's run never changes, so a stale view of the store will do, and is quicker.
         match self.read(find).await? {
             Some(run) => Ok(run),
             None => Ok(self.query(find).await?.ok_or_else(|| id.not_found())?),
@@ -44,7 +44,7 @@ impl Engine {
         });
         let (approval, watch) = first_look.await?;
         let Some(mut watch) = watch else { return Ok(approval) };
-        // It holds no ticket meanwhile: waiting costs nothing, so it needs no limit.
+        // A wait costs nothing, so it does not count against the limit on requests in flight.
         tokio::select! {
             _ = watch.changed() => {}
             () = tokio::time::sleep(wait) => {}

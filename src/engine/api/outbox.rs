@@ -14,13 +14,13 @@ use crate::domain::run::LabelledRun;
 use crate::engine::admission::{Lane, Ticket};
 use crate::engine::{Engine, Page, Result, Window};
 
-/// What a webhook tells of. All of it is durable.
+/// What an approval's webhook reports. All of it is durable.
 pub struct Announcement {
     pub topic: Topic,
     /// As it was when the event happened, so that every attempt says the same.
     pub approval: Approval,
     pub run: LabelledRun,
-    /// As it is now, so that mending its URL or secret mends the deliveries that are owed.
+    /// As it is now, so that a corrected URL or secret applies to pending deliveries.
     pub agent: Agent,
 }
 
@@ -57,7 +57,7 @@ impl Engine {
         project: ProjectId,
         (webhook, extraction): (WebhookId, ExtractionId),
     ) -> Result<(Webhook, Extraction)> {
-        // It went on the agenda as soon as its record was appended.
+        // The delivery was scheduled when its record was appended, which may not be synced yet.
         self.core.log.wait(self.core.log.appended()).await?;
         Ok((
             self.webhook_of(project, webhook).await?,

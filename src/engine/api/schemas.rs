@@ -17,7 +17,7 @@ const LARGE_ANSWER: usize = 64 << 10;
 
 pub struct SavedSchema {
     pub version: SchemaVersion,
-    /// What the definition seems to ask for and does not get.
+    /// Parts of the definition that will not work as they seem meant to.
     pub warnings: Vec<String>,
 }
 

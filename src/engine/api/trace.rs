@@ -15,7 +15,7 @@ use crate::store::View;
 
 const STEPS_PER_PAGE: usize = 512;
 const BYTES_PER_PAGE: usize = 256 << 10;
-/// Up to this weight, writing a trace out takes no longer than a trip to another thread.
+/// A trace up to this many bytes is written in place: handing it to another thread costs more.
 const LIGHT_BYTES: usize = 32 << 10;
 
 /// A run at one instant, and the means to read the steps that it had then.

@@ -11,7 +11,7 @@ use crate::engine::admission::Lane;
 use crate::engine::{Engine, Result};
 
 impl Engine {
-    /// The answer's secret is blank: it says that there is one, not what it is.
+    /// The secret is blanked in the answer, which shows only whether there is one.
     pub async fn create_webhook(
         &self,
         caller: May<Administer>,

@@ -55,7 +55,7 @@ pub(super) async fn versions(call: Authorized<Read>) -> Answer {
     listing::answer(call.caller, page, format).await
 }
 
-/// As `show` gives it.
+/// The JSON of `GET /agents/{agent}`.
 pub fn as_json(config: &AgentConfig) -> String {
     String::from_utf8_lossy(&encode(&AgentView::from(config))).into()
 }

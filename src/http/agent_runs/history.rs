@@ -113,7 +113,7 @@ pub(super) fn trace_schema() -> Value {
 /// Writes each run with its steps inside it.
 #[derive(Default)]
 struct Traces {
-    /// Of the latest run.
+    /// The indexes of the steps of the run being written.
     steps: Range<u64>,
     next: u64,
 }

@@ -24,7 +24,7 @@ const ALL: &[(&str, &str, &str)] = assets! {
         "keyboard.js", "live.js", "time.js";
 };
 
-/// Changes with any of them, so that browsers may keep them for good.
+/// Changes whenever an asset does, so that browsers may cache them for ever.
 static VERSION: LazyLock<String> = LazyLock::new(|| {
     hex::encode(&fingerprint(&Vec::from_iter(ALL.iter().map(|(.., text)| text.as_bytes())))[..6])
 });

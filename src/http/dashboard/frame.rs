@@ -92,7 +92,7 @@ const SECTIONS: [(Section, Icon, &str, &str, &str); 8] = [
 pub(super) struct Frame {
     pub section: Option<Section>,
     pub title: String,
-    /// Approvals.
+    /// How many approvals are pending.
     pub pending: u64,
     pub theme: Theme,
     /// The engine's change mark when the page was begun.

@@ -18,7 +18,7 @@ use crate::http::ApiError;
 use crate::http::incoming::Incoming;
 
 const LIFETIME: Duration = Duration::from_hours(7 * 24);
-/// One more ends the key's oldest.
+/// Signing in once more than this ends the key's oldest session.
 const MOST_PER_KEY: usize = 100;
 const PROOF: HeaderName = HeaderName::from_static("x-checkrein-proof");
 

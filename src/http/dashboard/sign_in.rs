@@ -23,7 +23,7 @@ pub(super) fn redirect(call: &Incoming) -> HttpResponse {
     HttpResponse::SeeOther().insert_header((LOCATION, location)).finish()
 }
 
-/// Only ever one of our own pages.
+/// Where to go after signing in. It is always a page of the dashboard.
 fn destination(query: &str) -> String {
     let next = form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == "next");
     let is_ours = |path: &str| path.starts_with("/ui/") || path.starts_with("/?");

@@ -119,13 +119,13 @@ fn webhook_routes(routes: &mut Routes) {
     });
 }
 
-/// A whole number, brought within 1 to `most`.
+/// A whole number, clamped to the range from 1 to `most`.
 fn clamped(param: &Param, default: u64, most: u64) -> Result<u64, ApiError> {
     let given = param.expect("a whole number", |text| text.parse::<i128>().ok())?;
     Ok(given.map_or(default, |given| given.clamp(1, most.into()) as u64))
 }
 
-/// `part / whole` to so many decimal places, and 0 of nothing.
+/// `part / whole` rounded to `places` decimals, or 0 if `whole` is 0.
 fn ratio(part: u64, whole: u64, places: i32) -> Measure {
     let scale = 10f64.powi(places);
     let exact = if whole == 0 { 0.0 } else { part as f64 / whole as f64 };

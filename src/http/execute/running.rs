@@ -101,7 +101,7 @@ fn parse_batch(text: &str) -> Result<(Request, Vec<String>, usize), ApiError> {
     Ok((request, prompts.filter(|prompts| !prompts.is_empty()).ok_or_else(wrong)?, concurrency))
 }
 
-/// Clients of these two routes know the title with two capitals.
+/// Clients of these two routes expect a 400 to be titled `Validation Error`.
 fn retitled(error: impl Into<ApiError>) -> ApiError {
     let error = error.into();
     if error.status == StatusCode::BAD_REQUEST { error.titled("Validation Error") } else { error }

@@ -77,7 +77,7 @@ impl<'a> Field<'a> {
         })
     }
 
-    /// One that the server may call.
+    /// A URL that the server is allowed to call.
     pub fn url(self) -> Parsed<Option<String>> {
         let url = self.text()?;
         url.as_deref().map(parse_url).transpose().map_err(|problem| self.invalid(problem))?;

@@ -161,7 +161,7 @@ pub fn described(mut schema: Value, description: &str) -> Value {
     schema
 }
 
-/// Gives it a place of its own among the document's components.
+/// A schema with a title is listed in the document's `components`.
 pub fn titled(title: &str, mut schema: Value) -> Value {
     schema["title"] = title.into();
     schema

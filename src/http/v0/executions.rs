@@ -83,7 +83,7 @@ async fn answer(engine: &Engine, execution: LabelledRun) -> Answer {
         .await
 }
 
-/// Zero stands for the default, and more than the most is the most.
+/// Zero means the default, and a value above `most` is lowered to it.
 fn limit(param: &Param, default: u64, most: u64) -> Result<u64, ApiError> {
     Ok(param.whole()?.filter(|limit| *limit > 0).unwrap_or(default).min(most))
 }

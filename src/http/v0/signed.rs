@@ -23,7 +23,7 @@ const SIGNATURE: HeaderName = HeaderName::from_static("rebuno-signature");
 const DISPATCH: HeaderName = HeaderName::from_static("rebuno-dispatch-id");
 const ATTEMPT: HeaderName = HeaderName::from_static("rebuno-dispatch-attempt");
 
-/// An unknown agent gets the same words, so that names cannot be told from secrets.
+/// An unknown agent gets this message too, so that it does not reveal which agents exist.
 const MISMATCH: &str = "the signature does not match that agent's secret";
 
 /// A request that an agent must have signed. A signature covers the body, so `signed` checks it.
@@ -130,7 +130,7 @@ impl<const NEEDS_LEASE: bool> FromAgent<NEEDS_LEASE> {
         if !self.request.headers().contains_key(SIGNATURE) {
             return Err(refused("sign the request with `Rebuno-Agent-Id` and `Rebuno-Signature`"));
         }
-        // Before the body, so that a stranger cannot make the server hold one.
+        // Before the body, so that an unknown sender cannot make the server hold one.
         if !self.engine().knows_signer(agent_name(self.request.headers())) {
             return Err(refused(MISMATCH));
         }

@@ -72,7 +72,7 @@ impl Engine {
         self.reported("dispatch", reply.early().await.0)
     }
 
-    /// Logs a failure of background work. An execution that has been erased needs none.
+    /// Logs a failure of background work. It ignores an execution that has been erased.
     pub(super) fn reported<T: Default>(
         &self,
         worker: &'static str,

@@ -183,7 +183,7 @@ pub struct SummaryView {
     id: RunId,
     #[serde(flatten)]
     status: StatusView,
-    // Left out where the steps themselves take this name.
+    // A trace leaves this count out, since its `steps` is the list of steps.
     #[serde(skip_serializing_if = "Option::is_none")]
     steps: Option<u64>,
     tokens: u64,

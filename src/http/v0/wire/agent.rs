@@ -49,7 +49,7 @@ pub fn parse_registration(text: &str) -> Result<(String, Endpoint), ApiError> {
     ))
 }
 
-/// Only `""` clears the bundle: a request that forgets the field must not open the gates.
+/// Only `""` clears the bundle: a request that forgets the field must not remove the rules.
 pub fn parse_bundle(text: &str, limits: Limits) -> Result<Option<Arc<str>>, ApiError> {
     let field = BUNDLE.read(text)?.bundle;
     field.required(Field::text)?;

@@ -15,7 +15,7 @@ use crate::http::openapi::{Unnamed, kind, optional, required};
 const ACTIONS: [Action; 2] = [Action::Block, Action::Escalate];
 const SPANS: [Option<Period>; 4] =
     [None, Some(Period::Hourly), Some(Period::Daily), Some(Period::Monthly)];
-/// Of one kind on one tool; and the patterns or fields in one rule.
+/// The most rules of one kind on a tool, and the most patterns or fields in a rule.
 const MOST_RULES: usize = 100;
 
 pub const ON_VIOLATION: Unnamed = optional(|| kind::one_of(&ACTIONS, action_name));
