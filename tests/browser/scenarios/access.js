@@ -58,6 +58,20 @@ scenario('a new key is shown once, and revoking it ends its session', async (wor
   assert.equal(await page.getByText(key).count(), 0);
 });
 
+scenario('a key can be made for one agent, and to expire', async ({ server, page }) => {
+  await server.call('POST /agents', { name: 'payer' });
+  await signIn(page);
+  await page.goto('/ui/keys');
+  await page.getByLabel('Name').fill('proxy');
+  await page.getByRole('radio', { name: /^Agent/ }).check();
+  await page.getByLabel('Only for one agent').selectOption('payer');
+  await page.getByLabel('Expires').fill('2999-01-01');
+  await button(page, 'Create key').click();
+  await sees(page.getByRole('row', { name: 'proxy' }), 'Only for payer');
+  const [{ agent, expires_at }] = (await server.call('GET /keys')).keys;
+  assert.deepEqual([agent, expires_at], ['payer', '2999-01-01T00:00:00.000Z']);
+});
+
 scenario('a viewer is offered no action, and is refused any', async ({ server, page }) => {
   const { keys, ...pages } = await populate(server);
   await signIn(page, (await server.key('viewer')).key);

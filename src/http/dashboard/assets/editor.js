@@ -134,6 +134,8 @@ function fieldOf(form, name) {
   return form.elements[name];
 }
 
+const shadowOf = (form) => jsonOf(fieldOf(form, 'shadow_tools'));
+
 /** An empty field is no bundle. */
 function bundleOf(form) {
   const { value } = fieldOf(form, 'bundle');
