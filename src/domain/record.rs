@@ -8,6 +8,7 @@ use sha2::{Digest, Sha256};
 
 use super::access::{Key, Project};
 use super::agent::Agent;
+use super::counter::ZoneChange;
 use super::delivery::Delivery;
 use super::extraction::ExtractionChange;
 use super::id::{AgentId, ProjectId, RunId};
@@ -46,6 +47,8 @@ pub enum Change {
     Extraction(ExtractionChange),
     /// Changes to more than one run that must last together.
     Together(Vec<Change>),
+    /// The server has started in another zone than last time, or for the first time.
+    ServerZoneChanged(ZoneChange),
 }
 
 /// The first answer to a command that carried an idempotency key.

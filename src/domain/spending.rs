@@ -6,12 +6,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::budget::{Budget, Cost, Spend};
-use super::counter::{Bucket, Bucketed};
+use super::counter::{Bucket, Bucketed, Calendar};
 use super::id::AgentId;
 use super::record::{Fingerprint, fingerprint};
 use super::time::Timestamp;
 use super::tool::Period;
-use super::zone::Zone;
 
 const SUBJECTS_SHOWN: usize = 1_000;
 const PAGE: usize = 512;
@@ -125,17 +124,16 @@ pub fn standings<Guard: Deref<Target = Balances>>(
     lock: impl Fn() -> Guard,
     budgets: &[SharedBudget],
     only: Option<Subject>,
-    timezone: Zone,
+    calendar: Calendar,
     now: Timestamp,
 ) -> Vec<Standing> {
     let mut standings = Vec::new();
     for &budget in budgets {
-        let bucket = Bucket::containing(now, budget.period, timezone);
+        let (bucket, starts_at, ends_at) = calendar.period(now, budget.period);
         let balances = match only.clone().filter(|_| budget.per_subject) {
             None if budget.per_subject => biggest_spenders(&lock, bucket),
             subject => vec![(subject.clone(), lock().get(bucket, &subject))],
         };
-        let (starts_at, ends_at) = bucket.span(timezone);
         let standing =
             |(subject, balance)| Standing { budget, subject, bucket, starts_at, ends_at, balance };
         standings.extend(balances.into_iter().map(standing));
@@ -201,6 +199,7 @@ mod tests {
 
     use super::*;
     use crate::domain::id::Id;
+    use crate::domain::zone::Zone;
 
     #[test]
     fn runs_go_on_spending_while_the_biggest_spenders_are_found() {
@@ -227,7 +226,7 @@ mod tests {
         };
         let budget =
             SharedBudget { period: Period::Daily, per_subject: true, caps: Budget::default() };
-        let shown = standings(lock, &[budget], None, Zone::UTC, now);
+        let shown = standings(lock, &[budget], None, Zone::UTC.into(), now);
         assert!(shown.iter().map(|one| one.balance.spent.tokens).eq((9_001..=10_000).rev()));
         assert!(locks.get() > 10_000 / PAGE);
     }

@@ -17,6 +17,7 @@ use super::mailbox::{Mailbox, Reply};
 use super::{Engine, Result};
 use crate::domain;
 use crate::domain::agent::AgentConfig;
+use crate::domain::counter::Calendar;
 use crate::domain::counter::Counters;
 use crate::domain::guard::{Rules, Toolbox};
 use crate::domain::id::AgentId;
@@ -51,6 +52,7 @@ pub(super) struct Published {
     /// Kept apart, so that a change to another rule does not compile every schema again.
     toolbox: Arc<OnceLock<Arc<Toolbox>>>,
     server_timezone: Zone,
+    pub calendar: Calendar,
     input_schema: OnceLock<Result<Schema, InvalidSchema>>,
 }
 
@@ -79,8 +81,18 @@ impl AgentTotals {
 
 impl AgentHandle {
     pub fn new(config: AgentConfig, totals: AgentTotals, server_timezone: Zone) -> Arc<Self> {
+        let calendar = config.agent.timezone(server_timezone).into();
+        Self::reopen(config, totals, server_timezone, calendar)
+    }
+
+    pub fn reopen(
+        config: AgentConfig,
+        totals: AgentTotals,
+        server_timezone: Zone,
+        calendar: Calendar,
+    ) -> Arc<Self> {
         let journal = Journal::reopened(Scope::Agent(config.agent.id));
-        let published = Published::new(config, server_timezone);
+        let published = Published::new(config, server_timezone, calendar);
         let published = Arc::new(ArcSwap::from_pointee(published));
         let actor = AgentActor { published: published.clone(), journal };
         Arc::new(Self {
@@ -136,15 +148,29 @@ impl AgentHandle {
 
 impl Published {
     /// For an agent that has just been loaded or made.
-    fn new(config: AgentConfig, server_timezone: Zone) -> Self {
+    fn new(config: AgentConfig, server_timezone: Zone, calendar: Calendar) -> Self {
         let (rules, toolbox, input_schema) = Default::default();
         let rules_version = config.agent.version;
-        Self { config, seq: 0, rules, rules_version, toolbox, server_timezone, input_schema }
+        Self {
+            config,
+            seq: 0,
+            rules,
+            rules_version,
+            toolbox,
+            server_timezone,
+            calendar,
+            input_schema,
+        }
     }
 
     /// The version that record `seq` made. It keeps what is compiled and has not changed.
     pub fn next(&self, config: AgentConfig, seq: Seq, compiled: Option<Toolbox>) -> Self {
-        let mut next = Self { seq, ..Self::new(config, self.server_timezone) };
+        let zone = config.agent.timezone(self.server_timezone);
+        let calendar = match self.config.agent.version {
+            0 => zone.into(), // It is new, so it has counted nothing.
+            _ => self.calendar.moved_to(zone, config.agent.updated_at),
+        };
+        let mut next = Self { seq, ..Self::new(config, self.server_timezone, calendar) };
         if next.config.agent.tools_version == self.config.agent.tools_version {
             next.toolbox = self.toolbox.clone();
         }
@@ -195,7 +221,7 @@ impl Published {
         self.rules.get_or_init(|| {
             let tools = || Arc::new(Toolbox::reopen(self.config.tools.clone()));
             let tools = self.toolbox.get_or_init(tools).clone();
-            Rules::compile(&self.config, tools, self.server_timezone)
+            Rules::compile(&self.config, tools, self.calendar)
         })
     }
 }

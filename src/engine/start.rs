@@ -19,6 +19,7 @@ use super::project::ProjectActor;
 use super::run::Registry;
 use super::{Core, Engine, Health, Options, Window};
 use crate::domain::access::Project;
+use crate::domain::counter::{Calendar, ZoneChange};
 use crate::domain::delivery::DeliveryStatus;
 use crate::domain::record::{Change, Record};
 use crate::domain::run::{Hold, Run};
@@ -114,13 +115,23 @@ impl Engine {
     fn load_directory(&self, view: &View) -> Result<(), store::Error> {
         let directory = &self.core.directory;
         let (mut projects, mut keys) = (view.projects()?, view.keys()?);
+        let (mut zone_changes, mut changes) = (view.zone_changes()?, Vec::new());
+        let (at, zone) = (self.now(), self.core.options.timezone);
+        let from =
+            zone_changes.iter().rfind(|change| change.agent.is_none()).and_then(|last| last.to);
+        if from != Some(zone) {
+            let change = ZoneChange { agent: None, at, from, to: Some(zone) };
+            zone_changes.push(change);
+            changes.push(Change::ServerZoneChanged(change));
+        }
         if projects.is_empty() {
-            let at = self.now();
             let first =
                 Project { id: self.core.ids.mint(at), name: "default".into(), created_at: at };
-            let change = Change::Access { project: Some(first.clone()), keys: Vec::new() };
-            self.append(&Record { at, change, receipt: None });
+            changes.push(Change::Access { project: Some(first.clone()), keys: Vec::new() });
             projects.push(first);
+        }
+        if !changes.is_empty() {
+            self.append(&Record { at, change: Change::Together(changes), receipt: None });
         }
         keys.iter().for_each(|key| directory.publish_key(key));
         for Project { id, .. } in projects {
@@ -131,8 +142,8 @@ impl Engine {
             let id = config.agent.id;
             let totals =
                 AgentTotals { counters: view.counters(id)?, balances: view.balances(id)?, seq: 0 };
-            directory
-                .publish_agent(&AgentHandle::new(config, totals, self.core.options.timezone), None);
+            let calendar = Calendar::after(&zone_changes, &config.agent, zone);
+            directory.publish_agent(&AgentHandle::reopen(config, totals, zone, calendar), None);
         }
         Ok(())
     }

@@ -6,8 +6,9 @@ use super::Error;
 use super::index::{Tag, Window, select};
 use super::tables::{
     BOOKS, COUNTERS, HOLDS, Key, RUN_SCHEMAS, RUNS, Rows, TALLIES_OF_RUNS, TOKEN_BUCKETS, View,
+    ZONE_CHANGES,
 };
-use crate::domain::counter::{Bucket, Counters, Tallies};
+use crate::domain::counter::{Bucket, Counters, Tallies, ZoneChange};
 use crate::domain::guard::ToolSchema;
 use crate::domain::id::{AgentId, Id, RunId};
 use crate::domain::run::{Hold, Phase};
@@ -48,6 +49,11 @@ impl View {
     pub fn is_unnamed(&self, agent: AgentId, bucket: Bucket, subject: &str) -> Result<bool, Error> {
         let key = bucket_key(agent, bucket).and_bytes(&owner_hash(Some(subject)));
         Ok(self.get(BOOKS, &key)?.is_some_and(|(_, name, _)| name.is_none()))
+    }
+
+    /// Oldest first.
+    pub fn zone_changes(&self) -> Result<Vec<ZoneChange>, Error> {
+        self.all(ZONE_CHANGES, Key::EMPTY)
     }
 
     pub fn run_tallies(&self, run: RunId) -> Result<Tallies, Error> {

@@ -58,7 +58,7 @@ fn near_a_cap_the_limit_is_what_fits_and_what_the_model_accepts() {
 }
 
 #[test]
-fn a_model_with_no_price_is_not_held_as_free() {
+fn a_model_with_no_price_is_not_held_as_free_under_a_cap_in_dollars() {
     let server = priced();
     let run = server.run_of(json!({"max_usd": 1000}));
     let cost = |model| {
@@ -66,6 +66,8 @@ fn a_model_with_no_price_is_not_held_as_free() {
         held["cost_usd"].as_f64().unwrap()
     };
     assert!(cost("house-7b") > cost("claude-haiku-4-5"));
+    let uncapped = server.run_of(json!({"name": "free"}));
+    hold(&uncapped, json!({"model": "house-7b"})).created().has(json!({"cost_usd": 0}));
 }
 
 #[test]

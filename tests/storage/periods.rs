@@ -8,6 +8,7 @@ use checkrein::domain::step::{Billing, Decision, Report, StepKind};
 use checkrein::domain::time::Timestamp;
 use checkrein::domain::tool::Period;
 use checkrein::domain::zone::Zone;
+use checkrein::engine::Options;
 
 use crate::world::{AGENT, HOUR, World, at, call, unedited};
 
@@ -34,6 +35,48 @@ fn a_hold_settled_after_its_period_reaches_only_the_budgets_that_it_counts_in() 
         assert_eq!(spend(Some(hold.id)) == Status::Running, goes_on, "{daily} a day");
         let standings = world.wait(engine.spend(world.may(), AGENT, None)).unwrap();
         assert!(standings.iter().map(|one| one.balance.spent.tokens).eq([60, 120]));
+    }
+}
+
+#[test]
+fn a_change_of_zone_keeps_what_the_hour_the_day_and_the_month_have_counted() {
+    // In Kiritimati it is June, at GMT+12 the day before, and in Kathmandu another hour.
+    for (name, now) in [
+        ("Pacific/Kiritimati", "2026-05-31T12:20:00Z"),
+        ("Etc/GMT+12", "2026-06-01T06:20:00Z"),
+        ("Asia/Kathmandu", "2026-05-31T20:20:00Z"),
+    ] {
+        for is_servers in [false, true] {
+            let (mut world, zone) = (World::new(), Zone::named(name).unwrap());
+            let caps = Budget { tokens: Some(100), ..Budget::default() };
+            let budgets =
+                Period::ALL.map(|period| SharedBudget { period, per_subject: false, caps });
+            world.edit(Edit { budgets: Some(budgets.into()), ..Edit::default() });
+            world.set_clock(at(now));
+            let (run, report) = (world.start(), Report { tokens: 60, ..Report::default() });
+            assert_eq!(world.guard(run, "pay").decision(), Decision::Allow);
+            world.wait(world.engine.log_step(world.may(), run, report.clone(), None)).unwrap();
+
+            match is_servers {
+                true => {
+                    world = world.restart_with(Options { timezone: zone, ..Options::default() })
+                }
+                false => world.edit(Edit { timezone: Some(Some(zone)), ..Edit::default() }),
+            }
+            let spent = |world: &World| {
+                let standings = world.wait(world.engine.spend(world.may(), AGENT, None)).unwrap();
+                Vec::from_iter(standings.iter().map(|one| one.balance.spent.tokens))
+            };
+            for _ in 0..2 {
+                assert_eq!(spent(&world), [60; 3], "{name}");
+                assert_eq!(world.guard(run, "pay").decision(), Decision::Block, "{name}");
+                world = world.lose_power_and_restart();
+            }
+            let answer = world.wait(world.engine.log_step(world.may(), run, report, None)).unwrap();
+            assert_ne!(answer.standing.status, Status::Running, "{name}");
+            world.pass(32 * 24 * HOUR);
+            assert_eq!(spent(&world), [0; 3], "{name}");
+        }
     }
 }
 

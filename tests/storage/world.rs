@@ -83,6 +83,11 @@ impl World {
         Self::open_at(self.disk.lose_power(), self.options.clone(), self.engine.now()).unwrap()
     }
 
+    pub fn restart_with(mut self, options: Options) -> Self {
+        self.options = options;
+        self.lose_power_and_restart()
+    }
+
     /// What a crash leaves once the log has been idle for a moment.
     pub fn lose_power(self) -> FakeDisk {
         self.machinery.borrow_mut().idle().unwrap();

@@ -4,9 +4,9 @@ use super::guidance::{Explanation, describe, quote};
 use super::hours::Window;
 use super::{Proposal, Rule, Stage};
 use crate::domain::condition::{Condition, Found, Holds, Path, Regexes, Test};
+use crate::domain::counter::Calendar;
 use crate::domain::json::{Document, Json, Kind, Node, Number, ValueSet};
 use crate::domain::tool::{Action, Enforced, MaxValue, Patterns, Tool, ValueList};
-use crate::domain::zone::Zone;
 
 /// Allowed values that a message repeats.
 const MAX_LISTED: usize = 10;
@@ -68,7 +68,7 @@ impl Requirements {
         &self,
         args: Node<'_>,
         Proposal { call, stage, at, .. }: Proposal,
-        timezone: Zone,
+        calendar: Calendar,
     ) -> Option<(Action, Explanation)> {
         self.0.iter().find_map(|(action, rule)| {
             let checked = match rule {
@@ -77,7 +77,7 @@ impl Requirements {
                 Requirement::Confidence(minimum) => {
                     check_confidence(minimum, call.context.as_ref())
                 }
-                Requirement::Hours(window) => window.check(at, timezone),
+                Requirement::Hours(window) => window.check(at, calendar.zone),
             };
             Some((*action, checked.err()?))
         })

@@ -8,6 +8,7 @@ use super::history::{CallEvent, Clause, Entry, read_result};
 use super::predicates::{Content, Target};
 use super::{Assessment, CallKind, Proposal, Stage, Toolbox};
 use crate::domain::agent::{AgentConfig, Settings};
+use crate::domain::counter::Calendar;
 use crate::domain::json::Json;
 use crate::domain::tool::Action;
 use crate::domain::tool_patch::patch;
@@ -23,7 +24,7 @@ pub struct RuleSet {
     pub unknown_tools: Option<Action>,
     /// For tools that set none of their own.
     pub max_repeats: Option<u64>,
-    pub timezone: Zone,
+    pub timezone: Calendar,
 }
 
 /// The rules that an agent enforces, and those that it only tries on live traffic.
@@ -35,9 +36,9 @@ pub struct Rules {
 
 impl Rules {
     /// For a stored config, whose tools are compiled as `tools`.
-    pub fn compile(config: &AgentConfig, tools: Arc<Toolbox>, server_timezone: Zone) -> Self {
+    pub fn compile(config: &AgentConfig, tools: Arc<Toolbox>, timezone: Calendar) -> Self {
         let settings = &config.agent.settings;
-        let enforced = RuleSet::compile(settings, tools, server_timezone);
+        let enforced = RuleSet { timezone, ..RuleSet::compile(settings, tools, timezone.zone) };
         let shadow = settings.shadow.as_ref().map(|shadow| {
             // A patch whose tool has since been removed has nothing left to try.
             let (tools, _) = patch(&config.tools, &shadow.patches, "");
@@ -81,7 +82,7 @@ impl RuleSet {
             bundle: settings.bundle.as_ref().map(|text| Arc::new(Bundle::reopen(text))),
             unknown_tools: settings.unknown_tools,
             max_repeats: settings.max_repeats,
-            timezone: settings.timezone.unwrap_or(server_timezone),
+            timezone: settings.timezone.unwrap_or(server_timezone).into(),
         }
     }
 

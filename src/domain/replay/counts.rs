@@ -9,7 +9,7 @@ use foldhash::HashMap;
 
 use super::Reach;
 use super::recorded::RecordedCall;
-use crate::domain::counter::{Bucket, Counters, Reading, Slot, Tallies};
+use crate::domain::counter::{Bucket, Calendar, Counters, Reading, Slot, Tallies};
 use crate::domain::guard::history::{Entry, History, Scope};
 use crate::domain::guard::{Assessment, Counts, Evaluation, Quota, Span};
 use crate::domain::id::RunId;
@@ -17,7 +17,6 @@ use crate::domain::record::Fingerprint;
 use crate::domain::run::Run;
 use crate::domain::time::Timestamp;
 use crate::domain::tool::Action;
-use crate::domain::zone::Zone;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Side {
@@ -45,7 +44,7 @@ pub(super) struct SharedCounts {
     /// The sessions that have been replayed from their start.
     sessions: HashMap<String, History>,
     /// If the calls were counted by the calendar of another zone than the rules'.
-    recorded_in: Option<Zone>,
+    recorded_in: Option<Calendar>,
     reach: Reach,
 }
 
@@ -78,7 +77,7 @@ struct ForCall<'a, 'c> {
 }
 
 impl SharedCounts {
-    pub fn new(timezone: Zone, recorded_in: Zone, reach: Reach) -> Self {
+    pub fn new(timezone: Calendar, recorded_in: Calendar, reach: Reach) -> Self {
         let (counters, gaps, sessions) = Default::default();
         let recorded_in = Some(recorded_in).filter(|zone| *zone != timezone);
         Self { counters, gaps, sessions, recorded_in, reach }

@@ -10,13 +10,13 @@ use std::rc::Rc;
 use super::counts::{Counter, RunCounts, SharedCounts, Side};
 use super::recorded::{Due, Judged, RecordedCall, RunReader};
 use super::{Against, ChangedCall, ReplayReport, Skip};
+use crate::domain::counter::Calendar;
 use crate::domain::counter::{Counted, Slot};
 use crate::domain::guard::{Evaluation, RuleSet};
 use crate::domain::id::RunId;
 use crate::domain::run::Run;
 use crate::domain::time::Timestamp;
 use crate::domain::tool::Action;
-use crate::domain::zone::Zone;
 
 const CHANGES_OF_ALL_RUNS: usize = 100;
 
@@ -53,11 +53,11 @@ enum Turn {
 }
 
 impl<'a> Replayer<'a> {
-    /// `recorded_in` is the zone by whose calendar the calls were counted at the time.
+    /// `recorded_in` is the calendar by which the calls were counted at the time.
     pub fn new(
         tried: &'a RuleSet,
         in_force: Option<&'a RuleSet>,
-        recorded_in: Zone,
+        recorded_in: Calendar,
         reach: Reach,
     ) -> Self {
         let rule_sets = Vec::from_iter(in_force.into_iter().chain([tried]));

@@ -8,6 +8,7 @@ use super::shared_caps::BudgetState;
 use super::{Context, Decided, LiveRun, Reservation, Status};
 use crate::domain::Error;
 use crate::domain::budget::{Cap, HaltReason, Spend};
+use crate::domain::money::Money;
 use crate::domain::output_limits::OutputLimits;
 use crate::domain::prices::Tariff;
 use crate::domain::step::Report;
@@ -131,8 +132,13 @@ impl LiveRun {
                 return Ok((self.halt(reason, context), HoldAnswer::TooLarge { why, reason }));
             }
         };
+        let mut worst = sizing.worst_case(limit);
+        // The dearest known rate guards a cap. With none to guard, it would only mislead.
+        if !tariff.is_known() && !self.caps_dollars(context) {
+            worst.usd = Money::default();
+        }
         let (event, reservation) =
-            self.hold(sizing.worst_case(limit), call.ttl, call.if_interrupted.clone(), context)?;
+            self.hold(worst, call.ttl, call.if_interrupted.clone(), context)?;
         let max_output_tokens = (limit < sizing.wanted).then_some(limit);
         Ok((vec![event], HoldAnswer::Held(CallHold { reservation, max_output_tokens })))
     }
@@ -175,7 +181,6 @@ fn size<'a>(
 mod tests {
     use super::*;
     use crate::domain::budget::Budget;
-    use crate::domain::money::Money;
 
     #[test]
     fn a_call_gets_the_highest_limit_that_fits_and_that_its_model_accepts() {

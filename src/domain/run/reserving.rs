@@ -167,3 +167,46 @@ impl Report {
         self
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::access::{Caller, Role};
+    use crate::domain::agent::AgentConfig;
+    use crate::domain::execution::Terms;
+    use crate::domain::id::Ordinals;
+    use crate::domain::run::{NewRun, SharedCaps};
+
+    /// Checks the events that `spoil` makes of a run's release of its one hold.
+    fn check_release(spoil: impl FnOnce(&mut LiveRun, RunEvent) -> Vec<RunEvent>) {
+        let (ids, now, terms) = (Ordinals::default(), Timestamp::default(), Terms::default());
+        let agent = AgentConfig::unsaved(ids.mint(now), ids.mint(now), ids.mint(now), now).agent;
+        let context =
+            Context { now, agent: &agent, ids: &ids, terms: &terms, shared_caps: SharedCaps::NONE };
+        let (project, key, role) = (agent.project, agent.updated_by, Role::Admin);
+        let caller =
+            Caller { project, key, role, agent: None, acts_for_others: true, expires_at: None };
+        let started = NewRun::default().start(&caller, None, context).unwrap();
+        let mut run = LiveRun::new(started.run, started.labels);
+        let wanted = Spend { tokens: 5, ..Spend::default() };
+        let (held, reservation) = run.hold(wanted, None, None, context).unwrap();
+        run.apply(&held, now);
+        let events = spoil(&mut run, RunEvent::Unreserved(reservation));
+        run.account_charges(&events, context);
+    }
+
+    #[test]
+    #[should_panic(expected = "not an open hold")]
+    fn a_double_release_trips_an_assertion() {
+        check_release(|_, release| vec![release.clone(), release]);
+    }
+
+    #[test]
+    #[should_panic(expected = "more is given back than was held")]
+    fn giving_back_more_than_was_held_trips_an_assertion() {
+        check_release(|run, release| {
+            run.run.shares_mut().held.tokens -= 1;
+            vec![release]
+        });
+    }
+}

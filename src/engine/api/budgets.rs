@@ -80,7 +80,7 @@ impl Engine {
     ) -> Result<Vec<Standing>> {
         let _ticket = self.admit(Lane::Read).await?;
         let handle = self.core.directory.find_agent(&caller, agent)?;
-        let (now, timezone) = (self.now(), self.core.options.timezone);
+        let now = self.now();
         let (agent, lists_subjects) = (handle.published().config.agent.id, subject.is_none());
         let reading = self.compute(move || {
             let published = handle.published();
@@ -89,7 +89,7 @@ impl Engine {
             // Other subjects come from runs that a key for one agent may not read.
             let hides_subjects = caller.agent.is_some() && subject.is_none();
             let mut found =
-                standings(lock, &agent.settings.budgets, subject, agent.timezone(timezone), now);
+                standings(lock, &agent.settings.budgets, subject, published.calendar, now);
             found.retain(|standing| !(hides_subjects && standing.budget.per_subject));
             (found, published.seq.max(handle.totals().seq))
         });

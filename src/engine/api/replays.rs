@@ -102,9 +102,12 @@ impl Engine {
         self.catch_up().await?;
         let store = self.core.store.clone();
         self.background_job(move || {
-            let tried = RuleSet::compile(&settings, tools, server_timezone);
+            let (mut tried, recorded_in) =
+                (RuleSet::compile(&settings, tools, server_timezone), saved.calendar);
+            if tried.timezone.zone == recorded_in.zone {
+                tried.timezone = recorded_in;
+            }
             let in_force = (against == Against::Rules).then(|| &saved.rules().enforced);
-            let recorded_in = saved.config.agent.timezone(server_timezone);
             let mut replayer = Replayer::new(&tried, in_force, recorded_in, reach);
             // A fresh view each time, since one that is held keeps the store from reusing space.
             judge(&mut replayer, &|| Ok(store.view()?))?;

@@ -102,7 +102,7 @@ impl Start {
         if published.has_budgets() {
             owners.push(BudgetOwner::new(&handle, published.clone(), new.subject(parent.as_ref())));
         }
-        let read = Locked::new(engine, &mut owners, &mut shared_caps, now).seq();
+        let read = Locked::new(&mut owners, &mut shared_caps, now).seq();
         agent.journal.last = agent.journal.last.max(read);
         let context = Context { shared_caps: &shared_caps, ..published.context(engine, now) };
         let started = deciding(|| new.start(&caller, parent.as_ref(), context))??;

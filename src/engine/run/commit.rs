@@ -97,7 +97,7 @@ impl RunActor {
         Sources { agent, owners, shared_caps, needs_counters }: &'a mut Sources,
         now: Timestamp,
     ) -> Inputs<'a> {
-        let locked = Locked::new(engine, owners, shared_caps, now);
+        let locked = Locked::new(owners, shared_caps, now);
         self.rest_on(locked.seq());
         let now = if *needs_counters { time_under_lock(engine, now) } else { now };
         Inputs { now, agent, shared_caps, locked }

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use parking_lot::MutexGuard;
 
-use crate::domain::counter::Bucket;
 use crate::domain::id::AgentId;
 use crate::domain::run::{RunEvent, SharedCaps};
 use crate::domain::spending::Subject;
@@ -35,7 +34,6 @@ impl BudgetOwner {
 impl<'a> Locked<'a> {
     /// Adds their budgets to `shared_caps`. Locks are taken in the order of agents' ids.
     pub fn new(
-        engine: &Engine,
         owners: &'a mut [BudgetOwner],
         shared_caps: &mut SharedCaps,
         now: Timestamp,
@@ -46,8 +44,7 @@ impl<'a> Locked<'a> {
             let totals = same_agent[0].handle.totals();
             for BudgetOwner { agent, subject, .. } in same_agent {
                 if agent.has_budgets() {
-                    let agent = &agent.config.agent;
-                    let buckets = Bucket::all(now, agent.timezone(engine.core.options.timezone));
+                    let (buckets, agent) = (agent.calendar.buckets(now), &agent.config.agent);
                     shared_caps.add_budgets(agent, subject.as_ref(), &totals.balances, buckets);
                 }
             }

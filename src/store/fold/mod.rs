@@ -16,10 +16,11 @@ use super::index::{Retagging, Tag};
 use super::pace::give_way;
 use super::tables::{
     AGENT_VERSIONS, AGENTS, DELIVERIES, KEYS, Key, POSITION, PROJECTS, Position, RECEIPTS, Rows,
-    TOOLS, Writer,
+    TOOLS, Writer, ZONE_CHANGES,
 };
 use super::{Error, Store, decode_record};
 use crate::domain::agent::{Agent, Settings};
+use crate::domain::counter::ZoneChange;
 use crate::domain::delivery::Delivery;
 use crate::domain::id::{Id, RunId};
 use crate::domain::record::{Change, Receipt, Record};
@@ -153,6 +154,7 @@ impl<'t> Round<'t> {
                 }
                 self.save_agent(*agent)?;
             }
+            Change::ServerZoneChanged(change) => self.save_zone_change(change)?,
             Change::RunStarted { run, labels } => self.start_run(*run, &labels)?,
             Change::Run { run, events } => self.change_run(run, events)?,
             Change::Extraction(change) => self.change_extractions(change)?,
@@ -166,8 +168,22 @@ impl<'t> Round<'t> {
         Ok(())
     }
 
+    fn save_zone_change(&mut self, change: ZoneChange) -> Result<(), Error> {
+        let key = Key::EMPTY.and(self.position.folded);
+        // The server's are few, and the last of them says what its zone was.
+        if change.agent.is_some() {
+            self.forget_at(change.at.plus(ZoneChange::KEPT_FOR), ZONE_CHANGES, &key)?;
+        }
+        self.writer.put(ZONE_CHANGES, &key, &change)
+    }
+
     fn save_agent(&mut self, mut agent: Agent) -> Result<(), Error> {
         self.position.ordinals.observe(agent.id);
+        let (before, to) = (self.writer.get(AGENTS, &Key::of(agent.id))?, agent.settings.timezone);
+        if let Some(from) = before.map(|own| own.settings.timezone).filter(|from| *from != to) {
+            let at = agent.updated_at;
+            self.save_zone_change(ZoneChange { agent: Some(agent.id), at, from, to })?;
+        }
         self.writer.put(AGENTS, &Key::of(agent.id), &agent)?;
         // History needs to know that there was a secret, not what it was.
         let Settings { webhook_secret, endpoint, .. } = &mut agent.settings;

@@ -20,7 +20,7 @@ use crate::domain::json::Json;
 use crate::domain::record::Record;
 use crate::domain::replay::Replay;
 use crate::domain::run::{
-    CheckpointMark, LabelledRun, Reservation, Run, Status, StepAnswer, Verdict,
+    CheckpointMark, HoldAnswer, LabelledRun, Reservation, Run, Status, StepAnswer, Verdict,
 };
 use crate::domain::step::Step;
 use crate::domain::time::Timestamp;
@@ -44,7 +44,7 @@ pub(super) fn trace(mut tracer: Tracer) -> Types {
         ("agent_answers", roots!(tracer: Run, SavedAgent)),
         (
             "run_answers",
-            roots!(tracer: (), StepAnswer, Verdict, CheckpointMark, Approval, Json, LabelledRun, Result<Reservation, Status>, Replay),
+            roots!(tracer: (), StepAnswer, Verdict, CheckpointMark, Approval, Json, LabelledRun, Result<Reservation, Status>, Replay, HoldAnswer),
         ),
     ];
     tracer.types.extend(roots.map(|(name, members)| (name.to_string(), members)));

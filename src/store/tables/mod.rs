@@ -20,7 +20,7 @@ use super::{Error, codec};
 use crate::domain::access::{Key as ApiKey, Project};
 use crate::domain::agent::Agent;
 use crate::domain::approval::Approval;
-use crate::domain::counter::Bucket;
+use crate::domain::counter::{Bucket, ZoneChange};
 use crate::domain::delivery::Delivery;
 use crate::domain::extraction::{
     Attempt, Extraction, Family, OutputSchema, Tally, TallyRow, Webhook,
@@ -131,6 +131,8 @@ tables! {
     HOLDS = 38, (RunId, Hold);
     /// By run.
     RUN_SCHEMAS = 39, Vec<ToolSchema>;
+    /// By the record that made each.
+    ZONE_CHANGES = 40, ZoneChange;
 }
 
 /// Checks that `row` is a row of table `number`.

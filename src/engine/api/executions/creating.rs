@@ -166,7 +166,7 @@ impl Engine {
         let parent_run = parent.as_ref().map(|(parent, _)| &parent.live.run);
         let subject = new.subject.as_ref().or_else(|| parent_run?.shares().subject.as_ref());
         owners.push(BudgetOwner::new(&agent, published.clone(), subject));
-        drop(Locked::new(self, &mut owners, &mut shared_caps, now));
+        drop(Locked::new(&mut owners, &mut shared_caps, now));
         let context = Context { shared_caps: &shared_caps, ..published.context(self, now) };
         let mut created = new.create(&caller, parent_run, context)?;
         let LabelledRun { run, labels } = created.clone();

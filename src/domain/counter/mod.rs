@@ -1,5 +1,7 @@
 //! The counters behind rate limits, totals and repeats, and the calendar buckets that they use.
 
+mod calendar;
+
 use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::time::Duration;
@@ -10,6 +12,7 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+pub use self::calendar::{Calendar, ZoneChange};
 use super::guard::Span;
 use super::record::Fingerprint;
 use super::time::Timestamp;
@@ -23,17 +26,21 @@ const DAY: Duration = Duration::from_hours(24);
 pub struct Bucket {
     pub period: Period,
     /// For an hour, the instant at which it began. For a day or a month, its first local date
-    /// read as UTC, so that changing an agent's timezone does not empty today's bucket.
+    /// read as UTC.
     pub start: Timestamp,
 }
 
 impl Bucket {
     pub fn containing(now: Timestamp, period: Period, timezone: Zone) -> Self {
-        Self::all(now, timezone)[period as usize]
+        Self::in_zone(now, timezone)[period as usize]
     }
 
     /// Counting in all three means that editing a limit's period does not start it afresh.
-    pub fn all(now: Timestamp, timezone: Zone) -> [Self; 3] {
+    pub fn all(now: Timestamp, calendar: impl Into<Calendar>) -> [Self; 3] {
+        calendar.into().buckets(now)
+    }
+
+    fn in_zone(now: Timestamp, timezone: Zone) -> [Self; 3] {
         let local = timezone.local_time(now);
         let seconds = u64::from(local.minute() * 60 + local.second());
         let hour = now.minus(Duration::from_millis(seconds * 1000 + now.millis() % 1000));
