@@ -17,12 +17,12 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 from pydantic_ai.messages import ToolCallPart
 
-from checkrein import RunStopped
+from checkrein import ApiError, RunStopped
 from checkrein.adapters.anthropic import guard_anthropic_tool_uses
 from checkrein.adapters.langchain import CheckreinMiddleware
 from checkrein.adapters.openai_agents import guard_tools
 from checkrein.adapters.pydantic_ai import CheckreinCapability
-from conftest import logged, person
+from conftest import REFUND, logged, person
 from frameworks import LOOPS, USER, typed
 from models import FakeChat, Llm
 from servers import KEY
@@ -94,6 +94,22 @@ def test_a_worker_that_restarts_takes_up_the_approval(server, admin, agent, run)
         first.wait(60)
     assert subprocess.check_output(command, env=env, timeout=60) == b"paid\n"
     assert len(admin.list_agent_approvals(agent_id=agent).approvals) == 1
+
+
+def test_every_refusal_names_its_rule(admin, agent, run):
+    def rule(args):
+        return run.call_tool("refund", args, pytest.fail).policy_rule
+
+    assert [rule({"amount": -1}), rule("{"), rule({"amount": object()})] == ["args_schema"] * 3
+    asked = run.call_tool("refund", LARGE, pytest.fail)
+    with pytest.raises(ApiError) as edit:
+        admin.resolve_agent_approval(asked.approval_id, "approve", args={"amount": "all"})
+    assert (asked.policy_rule, edit.value.policy_rule) == ("max_value", "args_schema")
+
+    admin.resolve_agent_approval(asked.approval_id, "approve")
+    policy = {"blocked_values": {"field": "amount", "values": [900]}}
+    admin.agents.update(agent, tools=[{**REFUND, "on_violation": "block", "policy": policy}])
+    assert run.dispatch_approved(asked.approval_id, pytest.fail).policy_rule == "blocked_values"
 
 
 @pytest.fixture

@@ -119,7 +119,7 @@ def _judged(name: str, answer: Verdict | CheckreinError) -> Outcome:
         guidance=answer.retry_guidance,
         verdict=answer,
         approval_id=answer.approval_id,
-        policy_rule=answer.policy_rule,
+        policy_rule=answer.rule,
     )
 
 

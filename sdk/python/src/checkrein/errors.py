@@ -28,7 +28,7 @@ class ApiError(CheckreinError):
         self.status = status
         self.code: str | None = body.get("code")
         #: The rule that refused a claim or an edit.
-        self.policy_rule: str | None = body.get("policy_rule")
+        self.policy_rule: str | None = body.get("rule")
         self.body = body
 
 
