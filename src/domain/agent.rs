@@ -164,11 +164,12 @@ impl Edit {
         self
     }
 
-    /// Checks that its bundle and its profile's schemas compile. It may take a while.
-    pub fn check_documents(&self) -> Result<(), Error> {
-        if let Some(Some(bundle)) = &self.bundle {
-            Bundle::compile(bundle).map_err(|why| Error::Invalid(format!("`bundle`: {why}")))?;
-        }
+    /// Checks that its bundle and its profile's schemas compile, and gives its warnings. It may
+    /// take a while.
+    pub fn check_documents(&self) -> Result<Vec<String>, Error> {
+        let warnings = self.bundle.iter().flatten().next().map(|text| Bundle::check(text));
+        let warnings =
+            warnings.transpose().map_err(|why| Error::Invalid(format!("`bundle`: {why}")))?;
         let schemas = self.profile.iter().flat_map(|profile| {
             [("input_schema", &profile.input_schema), ("output_schema", &profile.output_schema)]
         });
@@ -176,7 +177,7 @@ impl Edit {
             let compiled = schema.as_ref().map(Schema::compile).transpose();
             compiled.map_err(|why| Error::InvalidSchema(format!("`{name}`: {why}")))?;
         }
-        Ok(())
+        Ok(warnings.unwrap_or_default())
     }
 
     pub fn applied_to(self, old: Settings) -> Settings {

@@ -47,15 +47,27 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// Each path into the arguments that a rule reads, with the kind of that rule.
+    pub fn fields(&self) -> Vec<(&'static str, &str)> {
+        fn of<'a, R, F: IntoIterator<Item = &'a String>>(
+            kind: &'static str,
+            rules: &'a [Enforced<R>],
+            fields: impl Fn(&'a R) -> F,
+        ) -> impl Iterator<Item = (&'static str, &'a str)> {
+            rules.iter().flat_map(move |own| fields(&own.rule)).map(move |field| (kind, &**field))
+        }
+        of("max_value", &self.max_value, |rule| [&rule.field])
+            .chain(of("allowed_values", &self.allowed_values, |rule| [&rule.field]))
+            .chain(of("blocked_values", &self.blocked_values, |rule| [&rule.field]))
+            .chain(of("blocked_patterns", &self.blocked_patterns, |rule| [&rule.field]))
+            .chain(of("max_total", &self.max_total, |rule| rule.by.iter().chain([&rule.field])))
+            .chain(of("requires_prior", &self.requires_prior, |rule| &rule.same))
+            .collect()
+    }
+
     /// Whether any rule reads the call's arguments.
     pub fn reads_args(&self) -> bool {
-        !(self.max_value.is_empty()
-            && self.allowed_values.is_empty()
-            && self.blocked_values.is_empty()
-            && self.blocked_patterns.is_empty()
-            && self.max_total.is_empty()
-            && self.max_repeats.is_none()
-            && self.requires_prior.iter().all(|prior| prior.rule.same.is_empty()))
+        !self.fields().is_empty() || self.max_repeats.is_some()
     }
 }
 

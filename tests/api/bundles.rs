@@ -181,3 +181,32 @@ fn a_replay_of_an_edit_lists_what_that_edit_changes() {
         .has(same_as_recorded);
     server.replay_all("support", json!({})).has(json!({"against": "record", "newly_allowed": 1}));
 }
+
+#[test]
+fn a_rule_that_can_never_fire_is_refused_or_warned_of() {
+    let server = Server::new();
+    server.agent(json!({}));
+    let listing = |rule: &str, field, value| {
+        refunding(json!({"policy": {rule: {"field": field, "values": [value]}}}))
+    };
+    let named = |name| json!({"tools": [{"name": name, "args_schema": {}}]});
+    let deny = |id, when| json!({"id": id, "when": when, "then": {"decision": "deny"}});
+    let by_role = json!({"arguments": {"context.role": {"equals": "guest"}}});
+    for (config, warning) in [
+        (listing("allowed_values", "context.role", "boss"), "the model writes"),
+        (listing("blocked_values", "orderId", "o_1"), "did you mean `order_id`?"),
+        (listing("blocked_values", "args.order_id", "o_1"), "did you mean `order_id`?"),
+        (listing("blocked_values", "amount_usd", "500"), "does not let"),
+        (named("*"), "no pattern"),
+        (named("pay "), "did you mean `pay`?"),
+        (json!({"bundle": bundle(json!([deny("a", by_role)]))}), "the model writes"),
+        (json!({"bundle": bundle(json!([deny("a", json!({})), deny("b", json!({}))]))}), "never"),
+    ] {
+        server.edit(config)["warnings"][0].mentions(warning);
+    }
+    server.edit(listing("blocked_values", "order_id", "o_1")).lacks("warnings");
+    for blank in ["\n", " \t\r\n", "---\n# to do\n"] {
+        server.patch("/agents/support", json!({"bundle": blank})).invalid("blank");
+        server.post("/v0/policies/support", json!({"bundle": blank})).expect(400);
+    }
+}

@@ -5,6 +5,7 @@ use serde_json::Value;
 use serde_saphyr::granit_parser::{Event, Marker, Parser};
 
 use crate::cli::client::{Object, Raw, array};
+use crate::domain::guard::bundle::yaml::plain;
 use crate::domain::json::{Json, MAX_NESTING, string_lossy};
 
 /// Of what anchors hold and aliases expand to, so that a few lines cannot stand for gigabytes.
@@ -166,42 +167,6 @@ impl Map {
 
 fn quoted(text: &str) -> String {
     Value::from(text).to_string()
-}
-
-/// By YAML 1.2, where `yes` and `09:30` are text. What its versions read differently is refused.
-fn plain(text: &str) -> Result<String, String> {
-    match text {
-        "" | "~" | "null" | "Null" | "NULL" => return Ok("null".into()),
-        "true" | "True" | "TRUE" | "false" | "False" | "FALSE" => return Ok(text.to_lowercase()),
-        _ => {}
-    }
-    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
-    if let Some(number) = decimal(unsigned) {
-        return Ok(if text.starts_with('-') { format!("-{number}") } else { number });
-    }
-    let is_in = |prefix, radix| {
-        let digits = unsigned.strip_prefix(prefix).filter(|digits: &&str| !digits.is_empty());
-        digits.is_some_and(|digits| digits.chars().all(|digit| digit.is_digit(radix)))
-    };
-    let is_padded_or_grouped = unsigned.starts_with(|first: char| first.is_ascii_digit())
-        && unsigned.replace('_', "").parse::<f64>().is_ok();
-    let is_special = [".inf", ".nan"].iter().any(|name| unsigned.eq_ignore_ascii_case(name));
-    match is_padded_or_grouped || is_special || is_in("0x", 16) || is_in("0o", 8) {
-        true => Err(format!("`{text}` is ambiguous; quote it, or write a plain decimal number")),
-        false => Ok(quoted(text)),
-    }
-}
-
-/// JSON's spelling of a number with no sign, which YAML may also write as `.5` or `5.`.
-fn decimal(text: &str) -> Option<String> {
-    let (digits, exponent) = text.split_at(text.find(['e', 'E']).unwrap_or(text.len()));
-    let number = match digits.split_once('.') {
-        Some(("", fraction)) => format!("0.{fraction}{exponent}"),
-        Some((whole, "")) => format!("{whole}.0{exponent}"),
-        _ => text.to_owned(),
-    };
-    let is_number = number.starts_with(|first: char| first.is_ascii_digit());
-    (is_number && Json::parse(&number).is_ok()).then_some(number)
 }
 
 #[cfg(test)]

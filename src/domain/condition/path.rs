@@ -58,6 +58,10 @@ impl Path {
         literal.or_else(|| self.steps.iter().try_fold(args, |here, step| here.get(&step.name)))
     }
 
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
     /// For messages.
     pub fn quoted(&self) -> String {
         format!("\"{}\"", shorten(&self.text, MAX_QUOTED))

@@ -45,6 +45,7 @@ pub struct CompiledTool {
     requirements: Requirements,
     quotas: Quotas,
     pub prerequisites: Vec<Arc<Prerequisite>>,
+    pub reads_args: bool,
     patterns: usize,
 }
 
@@ -77,6 +78,7 @@ impl CompiledTool {
             requirements: Requirements::compile(tool, regexes).map_err(in_policy)?,
             quotas: Quotas::compile(tool).map_err(in_policy)?,
             prerequisites: prerequisites.collect::<Result<_, _>>().map_err(in_policy)?,
+            reads_args: tool.policy.reads_args(),
             patterns: tool.policy.blocked_patterns.iter().map(|own| own.rule.patterns.len()).sum(),
         })
     }

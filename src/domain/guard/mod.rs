@@ -26,6 +26,7 @@ mod supplied;
 mod tests;
 mod toolbox;
 mod violation;
+mod warnings;
 
 use serde::{Deserialize, Serialize};
 

@@ -57,6 +57,7 @@ impl Toolbox {
                 ),
                 Err(invalid) => warnings.push(invalid.message.clone()),
             }
+            warnings.extend(super::warnings::of_tool(tool).iter().map(|text| about(tool, text)));
         }
         // Equal rules of different tools share one total.
         let (mut required, mut seen) = (HashMap::<_, Vec<_>>::default(), HashSet::default());
@@ -121,7 +122,8 @@ impl Toolbox {
                 assessment.requires_approval = tool.requires_approval;
                 assessment.safe_result.clone_from(&tool.policy.safe_result);
                 assessment.reads_clock = !tool.policy.active_hours.is_empty();
-                assessment.reads_args |= tool.policy.reads_args() || rules.max_repeats.is_some();
+                assessment.reads_args |= rules.max_repeats.is_some()
+                    || self.compiled[position].as_ref().is_ok_and(|own| own.reads_args);
                 match &self.compiled[position] {
                     Ok(compiled) => compiled.assess(tool, &args, proposal, rules, &mut assessment),
                     Err(invalid) => Err(unusable_tool(name, &invalid.message)),

@@ -34,6 +34,7 @@ pub struct SavedAgent {
 struct Prepared {
     edit: Edit,
     toolbox: Option<Toolbox>,
+    warnings: Vec<String>,
     by: KeyId,
     idempotency: Option<Idempotency>,
 }
@@ -235,11 +236,12 @@ impl Engine {
             self.compile_patched(tools.unwrap_or_default(), shadow.patches.clone(), "shadow_tools")
                 .await?;
         }
+        let mut warnings = toolbox.as_ref().map(|own| own.warnings().to_vec()).unwrap_or_default();
         if edit.profile.is_some() || edit.bundle.is_some() {
             let edit = edit.clone();
-            self.compute(move || edit.check_documents()).await??;
+            warnings.extend(self.compute(move || edit.check_documents()).await??);
         }
-        Ok((ticket, Prepared { edit, toolbox, by, idempotency }))
+        Ok((ticket, Prepared { edit, toolbox, warnings, by, idempotency }))
     }
 
     /// For the project actor, which alone changes names.
@@ -253,13 +255,11 @@ impl Engine {
 
 impl AgentActor {
     async fn edit(&mut self, engine: &Engine, prepared: Prepared) -> Result<SavedAgent> {
-        let Prepared { edit, toolbox, by, idempotency } = prepared;
+        let Prepared { edit, toolbox, mut warnings, by, idempotency } = prepared;
         if let Some(first) = self.journal.first_answer(engine, idempotency).await? {
             return Ok(first);
         }
         let (current, now) = (self.published.load_full(), engine.now());
-        let mut warnings =
-            toolbox.as_ref().map(|toolbox| toolbox.warnings().to_vec()).unwrap_or_default();
         let expects_to_run = edit.kill_switch.map_or(edit.deleted == Some(false), |on| !on);
         let edited = current.config.edited(edit, by, now)?;
         if expects_to_run && edited.as_ref().unwrap_or(&current.config).agent.settings.kill_switch {

@@ -50,13 +50,13 @@ pub fn agents(path: &Path, documents: &[Json]) -> Result<Vec<Wanted>, Failure> {
 /// Reads an agent with the server's own code, so that a dry run means what a real one does.
 fn preview(config: Raw) -> Result<Wanted, Failure> {
     let (name, edit) = parse_new_agent(config.source(), Limits::NONE)?;
-    edit.check_documents()?;
+    let mut warnings = edit.check_documents()?;
     let now = Timestamp::default();
     let blank = AgentConfig::unsaved(Id::none(), Id::none(), Id::none(), now);
     let agent = blank
         .edited(Edit { if_version: None, ..edit.replacing() }, Id::none(), now)?
         .unwrap_or(blank);
-    let warnings = Toolbox::compile(agent.tools.clone())?.warnings().to_vec();
+    warnings.extend_from_slice(Toolbox::compile(agent.tools.clone())?.warnings());
     if let Some(shadow) = &agent.agent.settings.shadow {
         let (tools, problem) = patch(&agent.tools, &shadow.patches, "shadow_tools");
         problem.map_or(Ok(()), Err)?;

@@ -16,10 +16,10 @@ use sha2::{Digest, Sha256};
 pub use self::duration::parse_duration;
 pub use self::effect::{ApprovalConfig, Effect, RateLimit, TokenBudget};
 use self::glob::Globs;
-use super::CallKind;
 use super::history::{Clause, Query, Scope, Truth};
 use super::names::main_shell_for;
 use super::predicates::{Content, Predicates, Target};
+use super::{CallKind, warnings};
 use crate::domain::json::{QUICK_BYTES, Unreadable};
 use crate::domain::tool::Action;
 
@@ -78,6 +78,42 @@ impl Bundle {
         let reason = default_action.map_or("default allow", |_| "no explicit allow rule matched");
         let unmatched = Effect::fixed(default_action, "default", reason, &hash);
         Ok(Self::new(rules, unmatched, Effect::fixed(None, "local", "local step", &hash)))
+    }
+
+    /// For a bundle that is being saved. Gives what is odd about it.
+    pub fn check(text: &str) -> Result<Vec<String>, String> {
+        let rules = Self::compile(text)?.rules;
+        if text.lines().all(|line| {
+            matches!(
+                line.trim_matches(['\u{FEFF}', ' ', '\t', '-']).trim().chars().next(),
+                None | Some('#')
+            )
+        }) {
+            return Err(
+                "it is blank, which would deny every call; to remove the bundle, send `\"\"`"
+                    .into(),
+            );
+        }
+        let mut warnings = Vec::new();
+        let mut warn = |rule: &Rule, what| {
+            warnings.push(format!("bundle rule `{}` {what}", rule.effect.rule_id))
+        };
+        for rule in &rules {
+            let clauses = rule.history.iter().map(|(_, clause)| &clause.arguments);
+            for condition in clauses.chain([&rule.arguments]).flat_map(|own| &own.conditions) {
+                if let Some(why) = warnings::of_field(condition.path.text(), None) {
+                    warn(rule, format!("reads {}, {why}", condition.path.quoted()));
+                }
+            }
+        }
+        let mut unreached = rules.iter().skip_while(|rule| !rule.matches_every_call());
+        if let (Some(all), Some(next)) = (unreached.next(), unreached.next()) {
+            warn(
+                next,
+                format!("is never reached, since `{}` matches every call", all.effect.rule_id),
+            );
+        }
+        Ok(warnings)
     }
 
     /// For stored text: if it no longer compiles, every call is denied.
@@ -167,6 +203,15 @@ fn hash(text: &str) -> Arc<str> {
 }
 
 impl Rule {
+    fn matches_every_call(&self) -> bool {
+        let Self { targets, agents, arguments, history, .. } = self;
+        targets.kind.is_none()
+            && targets.names.is_empty()
+            && agents.is_empty()
+            && arguments.conditions.is_empty()
+            && history.is_empty()
+    }
+
     /// What must hold of earlier calls for it to match. `None` if it does not match this call.
     fn queries(
         &self,

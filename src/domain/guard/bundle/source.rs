@@ -41,7 +41,7 @@ pub type Predicates = BTreeMap<String, Spanned<Predicate>>;
 #[serde(default, deny_unknown_fields)]
 pub struct Predicate {
     pub equals: Key<String>,
-    pub one_of: Key<Vec<String>>,
+    pub one_of: Key<Vec<Spanned<String>>>,
     pub contains: Key<String>,
     pub regex: Key<String>,
     pub equals_arg: Key<String>,

@@ -96,6 +96,25 @@ fn sorts(predicate: &str, passing: &str, failing: &str) {
 }
 
 #[test]
+fn an_unquoted_value_also_passes_what_yaml_takes_it_for() {
+    for spelt in ["True", "TRUE", "yes", "On"] {
+        sorts(&format!("{{equals: {spelt}}}"), &format!(r#"true | "{spelt}""#), "false | 1");
+    }
+    sorts(
+        "{one_of: [1_000, +5, .5, 7., -0x1F, 0o17, 1_0.2_5]}",
+        "1e3 | 5 | 0.50 | 7 | -31 | 15 | 10.25",
+        "1 | 31",
+    );
+    sorts("{equals: 007}", r#"7 | "007""#, r#""7""#);
+    sorts("{one_of: ['True', \"1_000\", 'no']}", r#""True" | "1_000""#, "true | 1000 | false");
+}
+
+#[test]
+fn a_stored_bundle_of_white_space_goes_on_denying() {
+    assert!(!allows(&Arc::new(Bundle::reopen("\n")), "t", "{}", &[]));
+}
+
+#[test]
 fn the_first_matching_rule_decides_and_the_default_takes_the_rest() {
     let bundle = compiled(
         "rules:
@@ -182,7 +201,7 @@ fn spelling_does_not_get_a_value_past_a_predicate() {
     sorts("{equals: 500}", r#"500 | 500.0 | 5e2 | "500" | "\u003500""#, r#""500.0" | [500] | 501"#);
     sorts("{equals: 9007199254740993}", "9007199254740993", "9007199254740992");
     sorts("{equals: 1.10}", r#"1.1 | "1.10""#, r#""1.1""#);
-    sorts("{one_of: [true, 'null', no, '']}", r#"true | null | "no" | """#, "false | []");
+    sorts("{one_of: [true, 'null', 'no', '']}", r#"true | null | "no" | """#, "false | []");
     sorts(r#"{equals: '{"a":1,"b":2}'}"#, r#"{ "b": 2.0, "a": 1 }"#, r#"{"a":1}"#);
     sorts("{contains: rm}", r#""a rm" | ["\u0072m"] | {"r\u006d":1}"#, r#"["r","m"] | 1"#);
     sorts(r#"{contains: '"b":[1.0,"<'}"#, r#"{ "b" : [ 1.0, "\u003c" ] }"#, r#"{"b":[1,"<"]}"#);

@@ -6,6 +6,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 pub use serde_saphyr::Spanned;
 
+use crate::domain::json::Json;
+
 /// Of what aliases expand to, so that a few lines cannot stand for gigabytes.
 const MAX_ALIASED_EVENTS: usize = 200_000;
 const MAX_SCALAR_BYTES: usize = 8 << 20;
@@ -56,5 +58,65 @@ impl<T> Key<T> {
     ) -> Result<Option<U>, String> {
         let Some(given) = &self.0 else { return Ok(None) };
         convert(&given.value).map(Some).map_err(|cure| fault(given, format!("`{name}` {cure}")))
+    }
+}
+
+/// An unquoted scalar as JSON, by YAML 1.2, where `yes` and `09:30` are text. What its versions
+/// read differently is refused.
+pub fn plain(text: &str) -> Result<String, String> {
+    match text {
+        "" | "~" | "null" | "Null" | "NULL" => return Ok("null".into()),
+        "true" | "True" | "TRUE" | "false" | "False" | "FALSE" => return Ok(text.to_lowercase()),
+        _ => {}
+    }
+    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
+    if let Some(number) = decimal(unsigned) {
+        return Ok(if text.starts_with('-') { format!("-{number}") } else { number });
+    }
+    let is_in = |prefix, radix| {
+        let digits = unsigned.strip_prefix(prefix).filter(|digits: &&str| !digits.is_empty());
+        digits.is_some_and(|digits| digits.chars().all(|digit| digit.is_digit(radix)))
+    };
+    let is_padded_or_grouped = unsigned.starts_with(|first: char| first.is_ascii_digit())
+        && unsigned.replace('_', "").parse::<f64>().is_ok();
+    let is_special = [".inf", ".nan"].iter().any(|name| unsigned.eq_ignore_ascii_case(name));
+    match is_padded_or_grouped || is_special || is_in("0x", 16) || is_in("0o", 8) {
+        true => Err(format!("`{text}` is ambiguous; quote it, or write a plain decimal number")),
+        false => Ok(serde_json::Value::from(text).to_string()),
+    }
+}
+
+/// JSON's spelling of a number with no sign, which YAML may also write as `.5` or `5.`.
+fn decimal(text: &str) -> Option<String> {
+    let (digits, exponent) = text.split_at(text.find(['e', 'E']).unwrap_or(text.len()));
+    let number = match digits.split_once('.') {
+        Some(("", fraction)) => format!("0.{fraction}{exponent}"),
+        Some((whole, "")) => format!("{whole}.0{exponent}"),
+        _ => text.to_owned(),
+    };
+    let is_number = number.starts_with(|first: char| first.is_ascii_digit());
+    (is_number && Json::parse(&number).is_ok()).then_some(number)
+}
+
+/// The JSON that some version of YAML takes an unquoted scalar for, if that is not text.
+pub fn meaning(scalar: &Spanned<String>) -> Option<String> {
+    let text = &scalar.value;
+    if scalar.defined.span().len() != text.chars().count() as u64 {
+        return None; // Its quotes make it longer.
+    }
+    match (plain(text), text.to_lowercase().as_str()) {
+        (_, "true" | "yes" | "on") => Some("true".into()),
+        (_, "false" | "no" | "off") => Some("false".into()),
+        (Ok(json), _) => Some(json).filter(|json| !json.starts_with('"')),
+        (Err(_), lower) => {
+            let digits = lower.replace('_', "");
+            let in_radix =
+                |(prefix, radix)| i128::from_str_radix(&digits.replacen(prefix, "", 1), radix);
+            let radix = [("0x", 16), ("0o", 8)].into_iter().find(|own| digits.contains(own.0));
+            in_radix(radix.unwrap_or(("", 10)))
+                .map(|n| n.to_string())
+                .or_else(|_| plain(&digits))
+                .ok()
+        }
     }
 }

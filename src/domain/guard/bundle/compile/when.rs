@@ -9,11 +9,11 @@ use super::{
 use crate::domain::condition::{Condition, Holds, Path, Regexes, Test};
 use crate::domain::guard::CallKind;
 use crate::domain::guard::bundle::glob::Globs;
-use crate::domain::guard::bundle::yaml::{Key, Spanned, fault};
+use crate::domain::guard::bundle::yaml::{Key, Spanned, fault, meaning};
 use crate::domain::guard::bundle::{Effect, Rule, Targets, source};
 use crate::domain::guard::history::{Amount, Clause, Measure};
 use crate::domain::guard::predicates::{Link, Predicates};
-use crate::domain::json::{Number, ValueSet};
+use crate::domain::json::{Document, Json, Number, ValueSet};
 use crate::domain::record::{Fingerprint, fingerprint};
 
 const MAX_PATH_STEPS: usize = 32;
@@ -58,7 +58,7 @@ fn predicates(key: &Key<source::Predicates>, regexes: &mut Regexes) -> Compiled<
         let subject = || path(name).map_err(|cure| fault(given, format!("a key {cure}")));
         let source::Predicate { equals, one_of, contains, regex, equals_arg } = &given.value;
         let tests = [
-            equals.read("equals", |text| names(slice::from_ref(text)).map(spelt))?,
+            equals.read("equals", |text| filled(text).map(|_| spelt(equals.0.as_slice())))?,
             one_of.read("one_of", |texts| filled_list(texts).map(spelt))?,
             contains
                 .read("contains", |part| filled(part).map(|part| Test::Contains(part.into())))?,
@@ -79,9 +79,14 @@ fn predicates(key: &Key<source::Predicates>, regexes: &mut Regexes) -> Compiled<
     Ok(all)
 }
 
-fn spelt(texts: &[String]) -> Test {
+/// Each passes as text, and as the value that JSON or YAML reads it as.
+fn spelt(scalars: &[Spanned<String>]) -> Test {
     let mut values = ValueSet::default();
-    texts.iter().for_each(|text| values.insert_spelt(text));
+    for scalar in scalars {
+        values.insert_spelt(&scalar.value);
+        let meant = meaning(scalar).and_then(|json| Json::parse(&json).ok());
+        meant.iter().flat_map(Document::read).for_each(|value| values.insert(value.root()));
+    }
     Test::OneOf(values)
 }
 
