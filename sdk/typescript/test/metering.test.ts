@@ -8,6 +8,7 @@ import { createOpenAI } from '@ai-sdk/openai';
 import Anthropic from '@anthropic-ai/sdk';
 import { type AgentRun, guardAnthropicToolUses, meter, wrapAISDKTools } from 'checkrein';
 import OpenAI from 'openai';
+import { Agent } from 'undici';
 import { sizeOf } from '../src/metering/estimate.js';
 import { withLimit } from '../src/metering/limit.js';
 import { type Ask, CLIENTS, drain, HALF, startProvider } from './support/provider.js';
@@ -310,6 +311,17 @@ test('a lowered limit goes in the member that the server knows', async () => {
     Object.keys(body).filter((key) => /^max/.test(key)),
   );
   assert.deepEqual(members, [['max_tokens'], ['max_completion_tokens']]);
+});
+
+test("a token in a provider's URL is not sent to the server", async () => {
+  const [sent, provider] = [[] as string[], await startProvider()];
+  const dispatcher = new Agent().compose((dispatch) => (request, handler) => {
+    sent.push(String(request.body));
+    return dispatch(request, handler);
+  });
+  const run = await startRun({}, connect(server.url, { dispatcher }));
+  await CLIENTS['OpenAI chat'].generate(run, `${provider.url}/s3cret/v1`);
+  assert(sent.join().includes(provider.url) && !sent.join().includes('s3cret'));
 });
 
 test('thinking keeps to a lowered limit too', async () => {

@@ -7,7 +7,7 @@ import { kindOf, type ProviderToolOptions, requireListed } from '../provider-too
 export type Body = Record<string, unknown>;
 
 /** Chat Completions, legacy completions, Responses and Messages. */
-const METERED = /(\/chat)?\/completions$|\/responses$|(?<=\/v1)\/messages$/;
+const METERED = /\/(completions|responses|v1\/messages)$/;
 
 /** These run a model, and answer before it has finished or in a form that is not read here. */
 const UNMETERED =
@@ -74,8 +74,8 @@ export function requestOf(url: URL, body: Body, options: ProviderToolOptions): L
   const { model, n, service_tier } = body;
   return {
     model: typeof model === 'string' ? model : 'unknown',
-    // Without the query and any password.
-    provider: url.origin + url.pathname.replace(METERED, ''),
+    // A gateway's path can hold a token.
+    provider: url.origin,
     prompt: body,
     continues: Boolean(body.previous_response_id ?? body.conversation),
     maxOutputTokens: limitOf(body),
