@@ -37,6 +37,13 @@ fn sorts(schema: impl ToString, good: &str, bad: &str) {
     }
 }
 
+#[track_caller]
+fn sorts_text(pattern: &str, good: &str, bad: &str) {
+    let schema = compile(json!({ "pattern": pattern }));
+    let passes = [good, bad].map(|value| errors(&schema, json!(value)).is_empty());
+    assert_eq!(passes, [true, false], "{pattern}");
+}
+
 /// A root that refers to `d0`, with `d0` to `d{count}` defined.
 fn definitions(count: usize, each: impl Fn(Value) -> Value, last: Value) -> Value {
     let next = |n: usize| json!({ "$ref": format!("#/$defs/d{}", n + 1) });
@@ -201,9 +208,7 @@ fn pythons_and_gos_patterns_mean_what_they_do_there() {
         (r"^\pL\x{e9}\p{Greek}$", "aéλ", "aéa"),
         (r#"^\<\_\ \"\é\>$"#, "<_ \"é>", "_ \"é"),
     ] {
-        let schema = Schema::compile(&text(json!({ "pattern": pattern }))).expect(pattern);
-        let passes = [good, bad].map(|value| errors(&schema, json!(value)).is_empty());
-        assert_eq!(passes, [true, false], "{pattern}");
+        sorts_text(pattern, good, bad);
     }
 }
 
@@ -352,7 +357,7 @@ fn patterns_mean_what_they_do_in_javascript() {
         (r"(?<!x)\Bfoo", "afoo", "éfoo"),
         (r"^\d$", "1", "١"),
     ] {
-        sorts(json!({ "pattern": pattern }), &json!(good).to_string(), &json!(bad).to_string());
+        sorts_text(pattern, good, bad);
         let keys = json!({ "patternProperties": { pattern: true }, "additionalProperties": false });
         sorts(keys, &json!({ good: 1 }).to_string(), &json!({ bad: 1 }).to_string());
     }

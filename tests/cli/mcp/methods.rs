@@ -75,7 +75,9 @@ fn a_task_is_recorded_with_what_came_of_it() {
     }
     let ask = |method, id: u64| request(9, method, json!({"taskId": id.to_string()}));
     session.exchanges(ask("tasks/get", 0), task(0, "completed"));
-    session.exchanges(ask("tasks/result", 0), json!({"content": [], "isError": true}));
+    session.client_sends(ask("tasks/result", 0));
+    session.refuses(request(9, "ping", json!({})), "in progress");
+    session.answers(ask("tasks/result", 0), json!({"content": [], "isError": true}));
     session.exchanges(ask("tasks/get", 1), merged(task(1, "completed"), json!({"result": done()})));
     session
         .server_sends(json!({"method": "notifications/tasks/status", "params": task(2, "failed")}));

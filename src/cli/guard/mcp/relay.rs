@@ -119,7 +119,7 @@ impl Proxy {
     /// The answer to such a request would be recorded as the result of the call.
     fn refuse_if_id_is_taken(&self, sent: Raw, request: Raw) -> Result<(), Refusal> {
         match RequestId::of(request.get("id")) {
-            Some(id) if self.calls.borrow().contains_key(&id) => {
+            Some(id) if self.calls.borrow().contains_key(&id) || self.tasks.is_fetched_by(&id) => {
                 Err(Refusal::of(sent, "its `id` is that of a call in progress"))
             }
             _ => Ok(()),

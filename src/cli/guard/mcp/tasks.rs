@@ -34,6 +34,10 @@ impl Tasks {
         }
     }
 
+    pub fn is_fetched_by(&self, request: &RequestId) -> bool {
+        self.0.borrow().iter().any(|task| task.fetched_by.as_ref() == Some(request))
+    }
+
     pub fn answered_by(&self, answer: &RequestId) -> Option<Forwarded> {
         self.take(|task| task.fetched_by.as_ref() == Some(answer))
     }
