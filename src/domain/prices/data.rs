@@ -3,7 +3,7 @@
 //! That crate prices a call in floats and does not show its rates. So each rate is found by pricing
 //! a call that has only that part, once, and calls are then priced exactly.
 
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, UNIX_EPOCH};
 
 use genai_prices::{Calculator, PriceCalculation, PriceRequest, Usage, UsageKey};
 
@@ -59,7 +59,7 @@ pub(super) fn exact(dollars: f64) -> Option<Money> {
 pub(super) struct Listing<'a> {
     data: &'a Calculator,
     name: &'a str,
-    at: SystemTime,
+    since_epoch: Duration,
     pub provider: String,
     pub id: String,
     pub per_request: Money,
@@ -73,14 +73,21 @@ impl<'a> Listing<'a> {
         name: &'a str,
         at: Timestamp,
     ) -> Option<Self> {
-        let (nothing, at) =
-            (Usage::new(), SystemTime::UNIX_EPOCH + Duration::from_millis(at.millis()));
-        let mut request = PriceRequest::new(name, &nothing).with_timestamp(at);
+        let (nothing, since_epoch) = (Usage::new(), Duration::from_millis(at.millis()));
+        let mut request =
+            PriceRequest::new(name, &nothing).with_timestamp(UNIX_EPOCH + since_epoch);
         request.provider_id = provider;
         // A warning means that the data has a kind of price that this version cannot apply.
         let found = data.calculate(&request).ok().filter(|found| found.warnings.is_empty())?;
         let per_request = exact(found.total_price)?;
-        Some(Self { data, name, at, provider: found.provider_id, id: found.model_id, per_request })
+        Some(Self {
+            data,
+            name,
+            since_epoch,
+            provider: found.provider_id,
+            id: found.model_id,
+            per_request,
+        })
     }
 
     /// `None` if the data has no rates for tokens or seconds, unless the model is a free one. For a
@@ -161,7 +168,7 @@ impl<'a> Listing<'a> {
     fn price(&self, usage: &Usage, tier: Option<&str>) -> Option<PriceCalculation> {
         let mut request = PriceRequest::new(self.name, usage)
             .with_provider_id(&self.provider)
-            .with_timestamp(self.at);
+            .with_timestamp(UNIX_EPOCH + self.since_epoch);
         let context = |tier| (if tier == "batch" { "processing" } else { "service_tier" }, tier);
         request.price_context.extend(tier.map(context));
         self.data.calculate(&request).ok()

@@ -160,21 +160,3 @@ impl Pricer<'_> {
         tariff
     }
 }
-
-impl Prices {
-    pub fn shipped() -> Self {
-        Self::default()
-    }
-
-    /// At the latest rates in the data.
-    pub fn cost(&self, model: &str, usage: super::usage::Usage) -> Option<Money> {
-        use super::usage::Part;
-        let mut pass = Pass::default();
-        let cached = usage.cached_input.saturating_add(usage.cache_write);
-        pass.counts[Part::Input] = usage.input.saturating_sub(cached);
-        pass.counts[Part::CacheRead] = usage.cached_input;
-        pass.counts[Part::CacheWrite] = usage.cache_write;
-        pass.counts[Part::Output] = usage.output;
-        self.at(Timestamp::MAX).tariff(model, None, None).charge(&pass).in_full()
-    }
-}

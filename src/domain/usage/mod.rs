@@ -236,15 +236,3 @@ pub fn tool_name(given: &str) -> String {
         name => name.into(),
     }
 }
-
-impl Usage {
-    /// `None` unless it is known in full.
-    pub fn read(text: &str) -> Option<Self> {
-        Some(Bill::read(text)).filter(|bill| !bill.is_partial).map(|bill| bill.usage())
-    }
-}
-
-/// `None` unless it is known in full.
-pub fn of_llm_result(result: &Json) -> Option<Usage> {
-    Some(Bill::of_llm_result(result)).filter(|bill| !bill.is_partial).map(|bill| bill.usage())
-}

@@ -6,7 +6,6 @@ use super::brakes::Brakes;
 use super::plan::{Leg, Plan};
 use crate::domain::extraction::{AttemptResult, Ending, Model, Outcome, Retries, Source};
 use crate::domain::json::Json;
-use crate::domain::money::Money;
 use crate::domain::record::Idempotency;
 use crate::engine::{Begun, Error, Extracted, MeteredCall, NewExtraction, Recording, Result};
 use crate::outbound::providers::{Ask, Reply};
@@ -189,10 +188,10 @@ impl Attempts<'_> {
                 judged.unwrap_or_else(unchecked).map_err(Outcome::Invalid)
             }
         };
-        let cost = usage.and_then(|usage| match usage.total() {
-            0 => Some(Money::default()),
-            _ => engine.prices().cost(&leg.model.name, usage),
-        });
+        let (usage, cost) = match usage {
+            Some(bill) => (Some(bill.usage()), self.plan.cost(&leg.model, bill).await),
+            None => (None, None),
+        };
         let outcome = judged.as_ref().err().cloned().unwrap_or(Outcome::Valid);
         let result = AttemptResult { outcome, text, temperature, usage, cost, latency_ms };
         self.recording.answered(result.clone());

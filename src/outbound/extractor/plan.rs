@@ -9,12 +9,15 @@ use crate::domain::Error;
 use crate::domain::access::{Drive, May};
 use crate::domain::extraction::{CompiledSchema, Model, Source};
 use crate::domain::id::RunId;
-use crate::domain::usage::Usage;
+use crate::domain::money::Money;
+use crate::domain::prices::Pricer;
+use crate::domain::usage::Bill;
 use crate::engine::{Engine, Result};
 use crate::outbound::providers::Provider;
 
-/// Models are ranked by what they charge for this.
-const TYPICAL_CALL: Usage = Usage { input: 3000, cached_input: 0, cache_write: 0, output: 1000 };
+/// Models are ranked by what they charge for this many tokens.
+const TYPICAL_INPUT: u64 = 3000;
+const TYPICAL_OUTPUT: u64 = 1000;
 
 /// All of an extraction but its prompt.
 #[derive(Clone, Debug)]
@@ -51,13 +54,21 @@ pub(super) struct Leg {
     pub model: Model,
     /// What valid output from it counts as.
     pub source: Source,
+    /// Of a typical call. `None` if the model has no price.
+    cost: Option<Money>,
 }
 
 impl Leg {
     fn default_of(provider: &Arc<Provider>, source: Source) -> Option<Self> {
         let model =
             Model { provider: provider.name.clone(), name: provider.default_model.clone()? };
-        Some(Self { provider: provider.clone(), model, source })
+        Some(Self { provider: provider.clone(), model, source, cost: None })
+    }
+
+    async fn priced(self, engine: &Engine, caller: May<Drive>) -> Result<Self> {
+        let Model { name, provider } = &self.model;
+        let tariff = engine.tariff(caller.project, name, Some(provider), None).await?;
+        Ok(Self { cost: tariff.plain_cost(TYPICAL_INPUT, TYPICAL_OUTPUT), ..self })
     }
 }
 
@@ -72,22 +83,26 @@ impl Plan {
         let schema = engine.compiled_schema(caller.read(), &request.schema).await?;
         provider.admit(caller.project)?;
 
-        let price = |model: &Model| engine.prices().cost(&model.name, TYPICAL_CALL);
+        let (model, source) = (request.model.clone(), Source::Requested);
+        let requested = Leg { provider, model, source, cost: None }.priced(engine, caller).await?;
         let mut legs = Vec::new();
-        if request.cheapest_first
-            && let Some(ceiling) = price(&request.model)
-        {
-            let open = providers.open_to(caller.project);
-            legs.extend(open.filter_map(|provider| Leg::default_of(provider, Source::Cheaper)));
-            legs.retain(|leg| price(&leg.model).is_some_and(|price| price < ceiling));
-            legs.sort_by_key(|leg| price(&leg.model));
+        if request.cheapest_first {
+            for provider in providers.open_to(caller.project) {
+                if let Some(leg) = Leg::default_of(provider, Source::Cheaper) {
+                    legs.push(leg.priced(engine, caller).await?);
+                }
+            }
+            legs.retain(|leg| leg.cost.is_some() && leg.cost < requested.cost);
+            legs.sort_by_key(|leg| leg.cost);
         }
-        legs.push(Leg { provider, model: request.model.clone(), source: Source::Requested });
+        legs.push(requested);
         for name in &schema.schema.fallback_providers {
             let open = providers.named(name).ok().filter(|p| p.admit(caller.project).is_ok());
             let leg = open.and_then(|provider| Leg::default_of(provider, Source::FallbackProvider));
             let leg = leg.filter(|leg| legs.iter().all(|earlier| earlier.model != leg.model));
-            legs.extend(leg);
+            if let Some(leg) = leg {
+                legs.push(leg.priced(engine, caller).await?);
+            }
         }
         Ok(Self {
             engine: engine.clone(),
@@ -101,17 +116,22 @@ impl Plan {
         })
     }
 
+    /// `None` unless every part of the bill has a price.
+    pub async fn cost(&self, model: &Model, bill: Bill) -> Option<Money> {
+        let Model { name, provider } = model.clone();
+        let charge = move |pricer: &Pricer| pricer.charge(&bill, Some(&name), Some(&provider));
+        self.engine.with_prices(self.caller.project, 0, charge).await.ok()?.in_full()
+    }
+
     /// Refuses if the run has stopped. Under a cap in dollars no model may go unpriced, so the
     /// requested one is refused and any other is passed over.
     pub async fn open_legs(&self) -> Result<(Brakes<'_>, Vec<&Leg>)> {
         let brakes = Brakes::of(self).await?;
-        let is_open = |model: &Model| {
-            !brakes.caps_dollars() || self.engine.prices().cost(&model.name, TYPICAL_CALL).is_some()
-        };
-        if !is_open(&self.request.model) {
+        let is_open = |leg: &&Leg| !brakes.caps_dollars() || leg.cost.is_some();
+        if self.legs.iter().any(|leg| leg.source == Source::Requested && !is_open(&leg)) {
             return Err(Error::Unpriced(self.request.model.name.clone()).into());
         }
-        let legs = self.legs.iter().filter(|leg| is_open(&leg.model)).collect();
+        let legs = self.legs.iter().filter(is_open).collect();
         Ok((brakes, legs))
     }
 }

@@ -10,7 +10,7 @@ use reqwest::{Client, RequestBuilder, StatusCode, Url};
 use super::{Protocol, Question, Reply, anthropic, chat, failure, gemini, secrecy};
 use crate::domain::agent::Secret;
 use crate::domain::json::{Document, Json};
-use crate::domain::usage::Usage;
+use crate::domain::usage::Bill;
 use crate::outbound::client::{builder_for, root_cause};
 
 const LARGEST_REPLY: usize = 4 << 20;
@@ -88,9 +88,8 @@ impl Endpoint {
             Protocol::Gemini => gemini::read(root),
             _ => chat::read(root),
         });
-        let usage = root.and_then(|root| root.get("usage").or_else(|| root.get("usageMetadata")));
-        // No prompt is empty, so a server that reports zeros has not counted.
-        let usage = usage.and_then(|usage| Usage::read(usage.text())).filter(|u| u.total() > 0);
+        let usage =
+            json.as_ref().map(|json| Bill::of_json(json.borrowed())).filter(Bill::is_counted);
         let Some((text, problem)) = reading else {
             let message = format!("the reply holds no answer: {}", message());
             return Reply { usage, ..Reply::lost(message) };
@@ -112,7 +111,7 @@ impl Endpoint {
 
 fn unsent(cause: String) -> Reply {
     Reply {
-        usage: Some(Usage::default()),
+        usage: Some(Bill::default()),
         ..Reply::lost(format!("cannot reach the provider: {cause}"))
     }
 }

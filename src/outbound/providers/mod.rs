@@ -20,7 +20,7 @@ use crate::domain::Error;
 use crate::domain::extraction::{Dialect, Failure, Outcome, Retry};
 use crate::domain::id::ProjectId;
 use crate::domain::json::{Json, Node, shorten};
-use crate::domain::usage::Usage;
+use crate::domain::usage::Bill;
 
 /// How much of a provider's own words is kept.
 const MESSAGE_CHARS: usize = 500;
@@ -67,7 +67,7 @@ pub struct Reply {
     /// `None` if the model finished its answer, which has yet to be judged.
     pub problem: Option<Outcome>,
     /// `None` if the provider may have done work and did not say how much.
-    pub usage: Option<Usage>,
+    pub usage: Option<Bill>,
     /// As sent.
     pub temperature: Option<f64>,
 }

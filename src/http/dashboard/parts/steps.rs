@@ -124,6 +124,7 @@ impl Steps {
                     }
                     @if let Some(model) = model { span.faint { (text(model, 60)) } }
                     @if report.is_unpriced() { (toned("warn", "No price")) }
+                    @if report.billing.as_ref().is_some_and(|own| own.estimated) { (toned("warn", "Estimated")) }
                     @if let Some(difference) = shadow { (dissent(difference)) }
                     @if report.error.is_some() { (toned("bad", "Error")) }
                     @if step.late { (toned("warn", "After the stop")) }
