@@ -163,7 +163,9 @@ impl Engine {
         let batches = backlog.take(durability);
         fold.round(batches.iter().flat_map(Batch::records), durability)?;
         backlog.folded.store(fold.folded(), Ordering::Release);
-        backlog.bytes.fetch_sub(batches.iter().map(Batch::payload_bytes).sum(), Ordering::Relaxed);
+        let bytes = batches.iter().map(Batch::payload_bytes).sum();
+        let expected = backlog.bytes.fetch_sub(bytes, Ordering::Relaxed);
+        assert!(bytes <= expected, "a record was appended without being counted in the backlog");
         backlog.round_ended.notify_waiters();
         if durability == Durability::Durable {
             self.core.log.release(fold.folded())?;

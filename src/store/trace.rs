@@ -88,6 +88,8 @@ pub(super) fn append(
     encoded: &[u8],
 ) -> Result<(), Error> {
     let tail = &mut row.tail;
+    assert!(row.run.trace_length > tail.length, "a chunk must add steps to its trace");
+    assert!(tail.chunk < Some(number), "chunks must be numbered in the order written");
     let chunk = Chunk::new(tail.chunk, tail.length, encoded);
     writer.put(CHUNKS, &Key::number(number), &chunk)?;
     (tail.chunk, tail.length) = (Some(number), row.run.trace_length);

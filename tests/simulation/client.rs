@@ -8,6 +8,7 @@ use checkrein::domain::access::{Caller, May, Permission};
 use checkrein::domain::delivery::Delivery;
 use checkrein::domain::id::{ApprovalId, KeyId, RunId};
 use checkrein::domain::json::Json;
+use checkrein::domain::money::Money;
 use checkrein::domain::record::Idempotency;
 use checkrein::engine::{Engine, Machinery};
 use serde_json::{Value, json};
@@ -69,6 +70,10 @@ impl Client {
 
 pub fn idempotency(key: Option<Ticket>) -> Option<Idempotency> {
     key.map(|key| Idempotency::new(&[&key.to_le_bytes()], &[]))
+}
+
+pub fn usd(money: u64) -> Money {
+    Money::from_units(money.into())
 }
 
 /// From 1 to 9.

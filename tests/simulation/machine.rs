@@ -11,7 +11,7 @@ use fastrand::Rng;
 use wal::Disk;
 use wal::fake::FakeDisk;
 
-use crate::commands::RETENTION;
+use crate::commands::{RETENTION, prices};
 use crate::model::{DAY, HOUR, MINUTE, Millis};
 use crate::sabotage::{Sabotage, SabotagedDisk};
 
@@ -74,6 +74,7 @@ impl Machine {
             unload_after: Duration::from_secs(one_of([0, 1, 4])),
             min_free_bytes: one_of([0, FREE_FLOOR, FREE_FLOOR]),
             retention: Some(Duration::from_millis(RETENTION)),
+            prices: prices().into(),
             ..Options::default()
         };
         let disk: Arc<dyn Disk> = match self.sabotage {

@@ -16,11 +16,10 @@ mod machine;
 mod model;
 mod observe;
 mod oracle;
+mod panics;
 mod sabotage;
 mod stepping;
 mod workflows;
-
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use driver::{Tally, simulate};
 use sabotage::Sabotage;
@@ -41,8 +40,7 @@ fn play_seeds(name: &str, quick: u64, expected: &[&str], play: Play) {
     let seeds = first..first + setting("SIM_SEEDS").unwrap_or(quick);
     let (mut tally, mut failed) = (Tally::new(), Vec::new());
     for seed in seeds.clone() {
-        let played = catch_unwind(AssertUnwindSafe(|| play(seed, None, &mut tally)));
-        if let Err(failure) = played.unwrap_or_else(|_| Err("it panicked".into())) {
+        if let Err(failure) = panics::forbidden(|| play(seed, None, &mut tally)) {
             println!("FAILED seed {seed} of {name}: {failure}");
             failed.push(seed);
         }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use checkrein::domain::access::{Caller, Role};
 use checkrein::domain::agent::AgentConfig;
 use checkrein::domain::approval::ApprovalStatus;
-use checkrein::domain::budget::{self, Cost};
+use checkrein::domain::budget::{self, Budget, Cost};
 use checkrein::domain::delivery::DeliveryState;
 use checkrein::domain::id::RunId;
 use checkrein::domain::run::{LabelledRun, Phase};
@@ -56,6 +56,10 @@ fn spend(spend: impl Into<budget::Spend>) -> Spend {
     Spend { steps, tokens, money: usd.units() as u64 }
 }
 
+fn caps(Budget { steps, tokens, usd }: Budget) -> Caps {
+    Caps { steps, tokens, money: usd.map(|usd| usd.units() as u64) }
+}
+
 /// The rest. Also teaches the client the ids whose answers a crash kept from it.
 pub async fn everything(client: Client) -> Result<Visible> {
     let (mut seen, mut agent_names) = (Visible::default(), BTreeMap::new());
@@ -95,7 +99,7 @@ pub fn agent(config: &AgentConfig) -> Agent {
         config.tools.iter().find_map(|tool| tool.policy.rate_limit.first().map(|own| own.rule));
     let budget = |per_subject| {
         let mut budgets = config.agent.settings.budgets.iter();
-        budgets.find(|it| it.per_subject == per_subject).and_then(|it| it.caps.tokens)
+        budgets.find(|it| it.per_subject == per_subject).map(|it| caps(it.caps)).unwrap_or_default()
     };
     Agent {
         version: config.agent.version,
@@ -103,8 +107,9 @@ pub fn agent(config: &AgentConfig) -> Agent {
         deleted: config.agent.settings.deleted,
         max_steps: config.agent.settings.budget.steps,
         hourly_limit: limit.unwrap().max,
-        hourly_budget: budget(false),
-        subject_budget: budget(true),
+        hourly_budget: budget(false).tokens,
+        hourly_money: budget(false).money,
+        subject_budget: budget(true).tokens,
     }
 }
 
@@ -140,7 +145,7 @@ async fn run(client: &Client, stored: &LabelledRun, agent: &str) -> Result<Run> 
         subject: shares.subject.as_deref().map(Into::into),
         ancestors: shares.ancestors.iter().map(|id| known.ticket_of(*id)).collect(),
         has_children: shares.has_children,
-        caps: Caps { steps: run.budget.steps, tokens: run.budget.tokens },
+        caps: caps(run.budget),
         status: plain(run.status),
         spent: spend(run.spent),
         late: spend(run.late),

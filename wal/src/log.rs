@@ -121,6 +121,7 @@ impl Log {
 
     /// Deletes the segments that hold nothing after `folded`, which must be durable in the store.
     pub fn release(&self, folded: Seq) -> Result<(), Error> {
+        assert!(folded <= self.synced(), "the store cannot hold a record that is not synced");
         let _in_order = self.0.releasing.lock();
         let oldest = || self.0.sealed.lock().first().copied();
         while let Some(oldest) = oldest().filter(|oldest| oldest.last <= folded) {

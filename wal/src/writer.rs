@@ -104,6 +104,7 @@ impl Writer {
     }
 
     fn write(&mut self, batch: &mut Batch) -> Result<(), Error> {
+        assert_eq!(batch.first, self.log.synced() + 1, "a batch must follow the last one");
         let started = Instant::now();
         let full = self.segment.end + batch.frame.len() as u64 > self.options.segment_bytes;
         let could_be_quicker = !self.prefilled && self.log.0.spare.is_ready();

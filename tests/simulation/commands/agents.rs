@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::approvals::TIMEOUT;
 use super::{Choice, Dice, Request};
-use crate::client::idempotency;
+use crate::client::{idempotency, usd};
 use crate::invariants::CAREFUL;
 use crate::model::{Agent, Answer};
 use crate::observe;
@@ -44,11 +44,11 @@ fn tools(max: u64) -> [Tool; 6] {
     [tool("look"), pay, ask, wrong, poll, refund]
 }
 
-fn budget(period: Period, per_subject: bool, tokens: Option<u64>) -> Option<SharedBudget> {
+fn budget(period: Period, per_subject: bool, tokens: Option<u64>, money: Option<u64>) -> Option<SharedBudget> {
     tokens.map(|_| SharedBudget {
         period,
         per_subject,
-        caps: Budget { tokens, ..Budget::default() },
+        caps: Budget { steps: None, tokens, usd: money.map(usd) },
     })
 }
 
@@ -69,10 +69,11 @@ fn save(dice: &mut Dice) -> Option<Request> {
     let hourly_limit = dice.either([1, 2, 4, 6], CAREFUL.hourly_calls)?;
     let hourly_budget = dice.either([None, Some(50), Some(200)], Some(CAREFUL.hourly_budget))?;
     let subject_budget = dice.either([None, Some(50), Some(300)], Some(CAREFUL.subject_budget))?;
+    let hourly_money = hourly_budget.and(dice.cap_on_money(8));
     let budgets =
-        [budget(Period::Hourly, false, hourly_budget), budget(Period::Daily, true, subject_budget)];
+        [budget(Period::Hourly, false, hourly_budget, hourly_money), budget(Period::Daily, true, subject_budget, None)];
     let saved =
-        Agent { max_steps, hourly_limit, hourly_budget, subject_budget, ..Agent::default() };
+        Agent { max_steps, hourly_limit, hourly_budget, hourly_money, subject_budget, ..Agent::default() };
     let edit = Edit {
         budgets: Some(budgets.into_iter().flatten().collect()),
         max_steps: Some(max_steps),

@@ -5,12 +5,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use checkrein::domain::budget::{BudgetEdit, Cost};
-use checkrein::domain::money::Money;
 use checkrein::domain::run::Status;
 
 use super::approvals::refuse_dispatch;
 use super::{AGENTS, Choice, Dice, Request, SUBJECTS};
-use crate::client::idempotency;
+use crate::client::{idempotency, usd};
 use crate::invariants::{CAREFUL, Reserved};
 use crate::model::{Answer, Caps, Hold, MINUTE, Millis, Run, Spend, State, Ticket, is_cap, plain};
 use crate::observe;
@@ -54,7 +53,7 @@ fn reserve(dice: &mut Dice) -> Option<Request> {
             if answer == HALTED { Err("run_stopped") } else { Ok(answer) }
         },
         async move |client| {
-            let cost = Cost { tokens, usd: Money::from_units(ticket.into()) };
+            let cost = Cost { tokens, usd: usd(ticket) };
             let (ttl, key) = (Some(Duration::from_millis(ttl)), idempotency(key));
             let held = client.engine.reserve(client.may(), id, cost, ttl, key).await?;
             client.known.borrow_mut().reserved.entry(ticket).and_modify(|it| it.id = Some(held.id));
@@ -129,15 +128,17 @@ fn top_up(dice: &mut Dice) -> Option<Request> {
     let (run, id) = dice.run_that(|status| is_at_cap(status) == aims_at_halted)?;
     let (steps, key) = (dice.random.choice([None, None, Some(6), Some(20)])?, dice.key());
     let tokens = dice.either([None, None, Some(20), Some(150)], Some(CAREFUL.topped_up))?;
+    let caps = Caps { steps, tokens, money: dice.cap_on_money(6) };
     let request = Request::new(
         "top up",
         move |state, now| {
             state.reach(run, now)?;
             state.refuse_if_ancestor_erased(run)?;
-            state.once_even_if_idle(key, |it| change_caps(it, run, Caps { steps, tokens }, now))
+            state.once_even_if_idle(key, |it| change_caps(it, run, caps, now))
         },
         async move |client| {
-            let edit = BudgetEdit { steps: Some(steps), tokens: Some(tokens), usd: None };
+            let usd = Some(caps.money.map(usd));
+            let edit = BudgetEdit { steps: Some(steps), tokens: Some(tokens), usd };
             let after = client.engine.top_up(client.may(), id, edit, idempotency(key)).await?;
             Ok(format!("{:?}", plain(after.run.status)))
         },

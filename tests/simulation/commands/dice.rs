@@ -37,6 +37,11 @@ impl Dice<'_> {
         if self.is_careful { Some(careful) } else { self.random.choice(any) }
     }
 
+    /// Sometimes a cap in dollars that about `steps` steps of today reach. Steps cost more with time.
+    pub(super) fn cap_on_money(&mut self, steps: u64) -> Option<u64> {
+        (!self.is_careful && self.one_in(3)).then_some((self.ticket + 100) * steps)
+    }
+
     /// Each run as it is in each possible state. A sweep finds its own work, so it must be
     /// ready for any of them.
     pub(super) fn possible_runs(&self) -> impl Iterator<Item = (&Ticket, &Run)> {

@@ -24,6 +24,7 @@ pub use self::agents::{AGENTS, ASKED_PER_RUN, PAID_PER_ORDER, SUBJECTS};
 pub use self::dice::Dice;
 use self::dice::{Asked, Held};
 pub use self::runs::RETENTION;
+pub use self::steps::prices;
 pub use self::webhooks::check_outbox;
 use crate::client::Client;
 use crate::model::{Answer, Millis, State, Ticket};
@@ -81,6 +82,9 @@ pub const ANSWERS: &[&str] = &[
     "poll is stopped by max_repeats",
     "refund is stopped by requires_prior",
     "a halt for BudgetTokens",
+    "a halt for BudgetUsd",
+    "a halt for UnpricedUsage",
+    "a halt for Shared(Usd, Agent)",
     "a halt for Parent",
     "a halt for ParentAtCap",
     "a halt for Shared(Tokens, Agent)",

@@ -4,7 +4,7 @@ use checkrein::domain::budget::Budget;
 use checkrein::domain::run::{NewRun, Status};
 
 use super::{AGENTS, Choice, Dice, Request, SUBJECTS};
-use crate::client::idempotency;
+use crate::client::{idempotency, usd};
 use crate::invariants::CAREFUL;
 use crate::model::{Answer, Caps, Millis, Run, Spend, State, Ticket};
 
@@ -21,6 +21,7 @@ struct Start {
     subject: Option<&'static str>,
     parent: Option<Ticket>,
     max_tokens: Option<u64>,
+    max_money: Option<u64>,
 }
 
 impl Start {
@@ -67,7 +68,7 @@ impl Start {
             subject,
             ancestors,
             has_children: false,
-            caps: Caps { steps: agent.max_steps, tokens: self.max_tokens },
+            caps: Caps { steps: agent.max_steps, tokens: self.max_tokens, money: self.max_money },
             status: Status::Running,
             spent: Spend::default(),
             late: Spend::default(),
@@ -99,6 +100,7 @@ fn start(dice: &mut Dice) -> Option<Request> {
         subject: dice.random.choice(SUBJECTS).filter(|_| !dice.one_in(5)),
         parent,
         max_tokens: dice.either([None, None, Some(30), Some(80)], Some(CAREFUL.started_with))?,
+        max_money: dice.cap_on_money(3),
     };
     let request = Request::new(
         if parent.is_some() { "start child" } else { "start" },
@@ -106,7 +108,7 @@ fn start(dice: &mut Dice) -> Option<Request> {
         async move |client| {
             let new = NewRun {
                 goal: Some(start.ticket.to_string()),
-                budget: Budget { tokens: start.max_tokens, ..Budget::default() },
+                budget: Budget { steps: None, tokens: start.max_tokens, usd: start.max_money.map(usd) },
                 subject: start.subject.map(Into::into),
                 parent: parent_id,
                 ..NewRun::default()

@@ -3,15 +3,16 @@
 use std::rc::Rc;
 
 use checkrein::domain::id::RunId;
-use checkrein::domain::money::Money;
+use checkrein::domain::prices::Prices;
 use checkrein::domain::run::{Status, StepAnswer};
 use checkrein::domain::step::{Billing, Report, StepKind};
 use checkrein::engine::{BatchAnswer, BatchItem};
+use serde_json::json;
 
 use super::approvals::awaits_step;
 use super::guards::{self, Call, TOOLS};
 use super::{Asked, Choice, Dice, Held, Request, answer};
-use crate::client::{Client, idempotency, order_of, payload};
+use crate::client::{Client, idempotency, order_of, payload, usd};
 use crate::model::{Answer, Millis, Spend, State, Ticket, plain};
 use crate::observe;
 use crate::oracle::Effect;
@@ -19,9 +20,20 @@ use crate::oracle::Effect;
 pub const CHOICES: &[Choice] =
     &[(18, step), (4, approved_step), (9, settle), (5, checkpoint), (5, batch), (5, read)];
 
+/// For a token of the model `house`. A dollar for a million tokens would be 1,000,000.
+const INPUT_RATE: u64 = 50;
+const OUTPUT_RATE: u64 = 200;
+
+pub fn prices() -> Prices {
+    let price = toml::from_str(&format!("input = 0.{INPUT_RATE:06}\noutput = 0.{OUTPUT_RATE:06}"));
+    Prices::default().with([("house".into(), price.unwrap())])
+}
+
 #[derive(Clone, Copy)]
 enum Kind {
     Turn,
+    /// It gives a model and its usage, and the engine works out the rest.
+    Metered { has_price: bool },
     Look { failed: bool },
     Approved(Asked),
     Settling(Held),
@@ -39,6 +51,8 @@ struct NewStep {
 impl NewStep {
     fn new(dice: &mut Dice, run: Ticket, ticket: Ticket, key: Option<Ticket>, kind: Kind) -> Self {
         let most = match kind {
+            // Its tokens would count at the dearest built-in rates, which the model does not know.
+            Kind::Metered { has_price: false } => 0,
             _ if !dice.is_careful => 20,
             Kind::Settling(held) => held.tokens,
             _ => 0,
@@ -50,8 +64,13 @@ impl NewStep {
         if let Kind::Settling(held) = self.kind { Some(held) } else { None }
     }
 
+    /// Its tokens in and out.
+    fn usage(self) -> (u64, u64) {
+        (self.tokens - self.tokens / 3, self.tokens / 3)
+    }
+
     fn report(self) -> Report {
-        let (input, cost) = (Some(payload(self.ticket)), Money::from_units(self.ticket.into()));
+        let (input, cost) = (Some(payload(self.ticket)), usd(self.ticket));
         let turn = Report {
             kind: StepKind::LlmTurn,
             input,
@@ -61,6 +80,16 @@ impl NewStep {
         };
         match self.kind {
             Kind::Turn => turn,
+            Kind::Metered { has_price } => {
+                let (input, output) = self.usage();
+                let billing = Billing {
+                    model: Some(if has_price { "house" } else { "no such model" }.into()),
+                    usage: has_price.then(|| json!({"input_tokens": input, "output_tokens": output}).into()),
+                    counted: !has_price,
+                    ..Billing::default()
+                };
+                Report { billing: Some(Box::new(billing)), tokens: 0, cost: usd(0), ..turn }
+            }
             Kind::Look { failed } => {
                 let (tool_name, error) = (Some("look".into()), failed.then(|| payload(0)));
                 Report { kind: StepKind::ToolCall, tool_name, error, ..turn }
@@ -87,8 +116,14 @@ impl NewStep {
                 Kind::Look { failed: false } => _ = state.looked_at.insert((run, order_of(ticket))),
                 _ => {}
             }
-            let spend = Spend { steps: 1, tokens, money: ticket };
-            let index = state.append(run, ticket, spend, self.settles().map(|it| it.ticket), now);
+            let (spend, (input, output)) = (|money| Spend { steps: 1, tokens, money }, self.usage());
+            let index = match kind {
+                Kind::Metered { has_price: true } => {
+                    state.append(run, ticket, spend(input * INPUT_RATE + output * OUTPUT_RATE), None, now)
+                }
+                Kind::Metered { has_price: false } => state.append_unpriced(run, ticket, spend(0), now),
+                _ => state.append(run, ticket, spend(ticket), self.settles().map(|it| it.ticket), now),
+            };
             Ok(format!("{index} {late} {:?}", state.run(run)?.status))
         })
     }
@@ -116,7 +151,8 @@ fn send_step(dice: &mut Dice, (run, id): (Ticket, RunId), kind: Kind) -> Option<
 
 fn step(dice: &mut Dice) -> Option<Request> {
     let (run, look) = (dice.running()?, Kind::Look { failed: dice.one_in(3) });
-    let kind = dice.random.choice([Kind::Turn, look])?;
+    let metered = Kind::Metered { has_price: !dice.one_in(3) };
+    let kind = dice.either([Kind::Turn, metered, metered, look, look], look)?;
     send_step(dice, run, kind)
 }
 

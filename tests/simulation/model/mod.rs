@@ -85,6 +85,8 @@ pub struct Agent {
     pub max_steps: Option<u64>,
     pub hourly_limit: u64,
     pub hourly_budget: Option<u64>,
+    /// Only beside an hourly budget of tokens.
+    pub hourly_money: Option<u64>,
     pub subject_budget: Option<u64>,
 }
 
@@ -203,6 +205,19 @@ impl State {
         let answer = self.once(key, command)?;
         self.receipts.extend(key.map(|key| (key, answer.clone())));
         Ok(answer)
+    }
+
+    /// Adds a step whose cost is unknown. Under a cap in dollars that halts the run, and no top-up
+    /// would help, so this reason beats a cap.
+    pub fn append_unpriced(&mut self, run: Ticket, ticket: Ticket, spend: Spend, now: Millis) -> usize {
+        let was_running = self.visible.runs[&run].status == Status::Running;
+        let (is_blind, halt) = (self.caps_money(run, now), self.halt_after(run, spend, now));
+        let index = self.append(run, ticket, spend, None, now);
+        if was_running && is_blind && halt.is_none_or(is_cap) {
+            self.halt(run, HaltReason::UnpricedUsage, now);
+            self.write(run, now).status = Status::Halted(HaltReason::UnpricedUsage);
+        }
+        index
     }
 
     /// Adds a step, and halts the run and its ancestors if that is due. Gives the step's index.

@@ -11,14 +11,15 @@ use super::{DAY, HOUR, Millis, State, Ticket};
 pub struct Spend {
     pub steps: u64,
     pub tokens: u64,
-    /// Each step and hold costs its ticket, so a sum shows which of them it counts.
+    /// Each hold and most steps cost their ticket, so a sum shows which of them it counts.
     pub money: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Caps {
     pub steps: Option<u64>,
     pub tokens: Option<u64>,
+    pub money: Option<u64>,
 }
 
 /// An agent's budget is hourly, and a subject's daily.
@@ -95,41 +96,47 @@ impl Ceiling {
         let spent = self.balance.spent + more;
         let steps = self.caps.steps.filter(|cap| spent.steps >= *cap).map(|_| Cap::Steps);
         let tokens = self.caps.tokens.filter(|cap| spent.tokens >= *cap).map(|_| Cap::Tokens);
-        steps.or(tokens).map(self.reason)
+        let money = self.caps.money.filter(|cap| spent.money >= *cap).map(|_| Cap::Usd);
+        steps.or(tokens).or(money).map(self.reason)
     }
 
     pub fn has_room_for(&self, cost: Spend) -> bool {
         let Balance { spent, held } = self.balance;
-        self.caps.tokens.is_none_or(|cap| (spent + held + cost).tokens <= cap)
+        let total = spent + held + cost;
+        self.caps.tokens.is_none_or(|cap| total.tokens <= cap)
+            && self.caps.money.is_none_or(|cap| total.money <= cap)
     }
 }
 
-/// When the budgets of two agents are reached at once, either may name the scope.
+/// When two budgets that runs share are reached at once, either may name the reason.
 pub fn plain(status: Status) -> Status {
     match status {
-        Status::Halted(HaltReason::Shared(cap, Scope::Subject)) => {
-            Status::Halted(HaltReason::Shared(cap, Scope::Agent))
+        Status::Halted(HaltReason::Shared(_, Scope::Agent | Scope::Subject)) => {
+            Status::Halted(HaltReason::Shared(Cap::Tokens, Scope::Agent))
         }
         other => other,
     }
 }
 
 pub fn is_cap(reason: HaltReason) -> bool {
-    use HaltReason::{BudgetSteps, BudgetTokens, ParentAtCap, Shared};
-    matches!(reason, BudgetSteps | BudgetTokens | ParentAtCap | Shared(..))
+    use HaltReason::{BudgetSteps, BudgetTokens, BudgetUsd, ParentAtCap, Shared};
+    matches!(reason, BudgetSteps | BudgetTokens | BudgetUsd | ParentAtCap | Shared(..))
 }
 
 impl State {
     /// With their caps.
-    pub fn accounts(&self, agent: &str, subject: Option<&str>, now: Millis) -> Vec<(Account, u64)> {
+    pub fn accounts(&self, agent: &str, subject: Option<&str>, now: Millis) -> Vec<(Account, Caps)> {
         let of = &self.visible.agents[agent];
-        let whole = of.hourly_budget.map(|cap| (Account::at(agent, None, now), cap));
-        let own = subject.and(of.subject_budget).map(|cap| (Account::at(agent, subject, now), cap));
+        let account = |subject, tokens, money| {
+            (Account::at(agent, subject, now), Caps { steps: None, tokens: Some(tokens), money })
+        };
+        let whole = of.hourly_budget.map(|tokens| account(None, tokens, of.hourly_money));
+        let own = subject.and(of.subject_budget).map(|tokens| account(subject, tokens, None));
         whole.into_iter().chain(own).collect()
     }
 
     /// Those that any of `runs` spends from, each once.
-    pub fn accounts_of(&self, runs: &[Ticket], now: Millis) -> Vec<(Account, u64)> {
+    pub fn accounts_of(&self, runs: &[Ticket], now: Millis) -> Vec<(Account, Caps)> {
         let runs = runs.iter().map(|run| &self.visible.runs[run]);
         let all = runs.flat_map(|run| self.accounts(&run.agent, run.subject.as_deref(), now));
         let mut all: Vec<_> = all.collect();
@@ -143,13 +150,14 @@ impl State {
         let held = run.holds.values().fold(run.held_below, |sum, hold| sum + hold.cost);
         let reason = |cap| match cap {
             Cap::Steps => HaltReason::BudgetSteps,
-            _ => HaltReason::BudgetTokens,
+            Cap::Tokens => HaltReason::BudgetTokens,
+            Cap::Usd => HaltReason::BudgetUsd,
         };
         let spent = run.spent + run.late.cost();
         Ceiling { caps: run.caps, balance: Balance { spent, held }, reason }
     }
 
-    pub fn ceilings_above(&self, above: &[Ticket], accounts: Vec<(Account, u64)>) -> Vec<Ceiling> {
+    pub fn ceilings_above(&self, above: &[Ticket], accounts: Vec<(Account, Caps)>) -> Vec<Ceiling> {
         let of_ancestor = |run: &Ticket| Ceiling {
             reason: match self.visible.runs[run].status {
                 Status::Running => |_| HaltReason::ParentAtCap,
@@ -157,10 +165,10 @@ impl State {
             },
             ..self.own_ceiling(*run)
         };
-        let of_account = |(account, cap)| Ceiling {
-            caps: Caps { steps: None, tokens: Some(cap) },
+        let of_account = |(account, caps)| Ceiling {
+            caps,
             balance: self.visible.books.get(&account).copied().unwrap_or_default(),
-            reason: |cap| HaltReason::Shared(cap, Scope::Agent),
+            reason: |_| HaltReason::Shared(Cap::Tokens, Scope::Agent),
         };
         above.iter().map(of_ancestor).chain(accounts.into_iter().map(of_account)).collect()
     }
@@ -169,6 +177,11 @@ impl State {
     pub fn shared_ceilings(&self, run: Ticket, now: Millis) -> Vec<Ceiling> {
         let line = self.line(run);
         self.ceilings_above(&line[1..], self.accounts_of(&line, now))
+    }
+
+    pub fn caps_money(&self, run: Ticket, now: Millis) -> bool {
+        let mut ceilings = self.shared_ceilings(run, now).into_iter().chain([self.own_ceiling(run)]);
+        ceilings.any(|ceiling| ceiling.caps.money.is_some())
     }
 
     /// Why a run must halt once it has spent this much more.
