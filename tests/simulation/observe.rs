@@ -105,6 +105,7 @@ pub fn agent(config: &AgentConfig) -> Agent {
         version: config.agent.version,
         killed: config.agent.settings.kill_switch,
         deleted: config.agent.settings.deleted,
+        has_shadow: config.agent.settings.shadow.is_some(),
         max_steps: config.agent.settings.budget.steps,
         hourly_limit: limit.unwrap().max,
         hourly_budget: budget(false).tokens,
@@ -212,6 +213,7 @@ async fn approvals(client: &Client, seen: &mut Visible) -> Result<()> {
             let approval = Approval {
                 status,
                 asked_at: found.created_at.millis(),
+                edit: found.edited_args().map(ticket_of),
                 claimed: found.progress.claimed_at.is_some(),
                 logged: found.progress.logged,
                 webhooks: BTreeMap::new(),

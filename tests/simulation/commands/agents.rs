@@ -1,11 +1,13 @@
 //! Saving, killing, deleting and reading agents.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use checkrein::domain::agent::Edit;
 use checkrein::domain::budget::Budget;
 use checkrein::domain::spending::SharedBudget;
 use checkrein::domain::tool::{MaxTotal, Period, RateLimit, RequiresPrior, Tool};
+use checkrein::domain::tool_patch::{Shadow, ToolPatch};
 use checkrein::engine::SavedAgent;
 use serde_json::json;
 
@@ -44,6 +46,16 @@ fn tools(max: u64) -> [Tool; 6] {
     [tool("look"), pay, ask, wrong, poll, refund]
 }
 
+fn shadow() -> Arc<Shadow> {
+    let patch = |name: &str, passes: bool| ToolPatch {
+        name: name.into(),
+        args_schema: Some(json!(passes).into()),
+        ..ToolPatch::default()
+    };
+    let patches = vec![patch("look", false), patch("wrong", true)];
+    Arc::new(Shadow { patches, written: json!([]).into() })
+}
+
 fn budget(period: Period, per_subject: bool, tokens: Option<u64>, money: Option<u64>) -> Option<SharedBudget> {
     tokens.map(|_| SharedBudget {
         period,
@@ -72,10 +84,12 @@ fn save(dice: &mut Dice) -> Option<Request> {
     let hourly_money = hourly_budget.and(dice.cap_on_money(8));
     let budgets =
         [budget(Period::Hourly, false, hourly_budget, hourly_money), budget(Period::Daily, true, subject_budget, None)];
+    let has_shadow = dice.random.bool();
     let saved =
-        Agent { max_steps, hourly_limit, hourly_budget, hourly_money, subject_budget, ..Agent::default() };
+        Agent { has_shadow, max_steps, hourly_limit, hourly_budget, hourly_money, subject_budget, ..Agent::default() };
     let edit = Edit {
         budgets: Some(budgets.into_iter().flatten().collect()),
+        shadow: Some(has_shadow.then(shadow)),
         max_steps: Some(max_steps),
         tools: Some(tools(hourly_limit).into()),
         approval_timeout: Some(Some(Duration::from_millis(TIMEOUT))),

@@ -7,9 +7,9 @@ use std::time::Duration;
 use checkrein::domain::approval::ApprovalStatus::{Approved, Denied, Expired, Pending};
 use checkrein::domain::run::{Choice as Verdict, Review, Status};
 
-use super::{Asked, Choice, Dice, Request};
-use crate::client::{idempotency, ticket_of};
-use crate::model::{Approval, MINUTE, Millis, State, Ticket, is_cap};
+use super::{ASKED_PER_RUN, Asked, Choice, Dice, Request};
+use crate::client::{amount_of, idempotency, payload, ticket_of};
+use crate::model::{Approval, Counter, MINUTE, Millis, State, Ticket, is_cap};
 use crate::oracle::Effect;
 
 pub const TIMEOUT: Millis = 10 * MINUTE;
@@ -55,20 +55,37 @@ pub fn refuse_dispatch(state: &mut State, run: Ticket, now: Millis) -> Result<()
     brakes(state, run)
 }
 
+/// The edit takes the place of the proposal in the run's total, if it fits there.
+fn swap_args(state: &mut State, run: Ticket, asked: Ticket, edit: Ticket) -> Result<(), &'static str> {
+    let total = state.counters.get_mut(&Counter::Asked(run)).expect("the proposal was counted");
+    let after = *total - amount_of(asked) + amount_of(edit);
+    if after > ASKED_PER_RUN {
+        return Err("validation_error");
+    }
+    *total = after;
+    state.approval(run, asked)?.edit = Some(edit);
+    Ok(())
+}
+
 fn decide(dice: &mut Dice) -> Option<Request> {
     let Asked { run, run_id, asked, id } = dice.approval_that(|it| it.status == Pending)?;
     let (status, key) = (if dice.one_in(3) { Denied } else { Approved }, dice.key());
+    let edit = Some(dice.ticket).filter(|_| status == Approved && dice.random.bool());
     let request = Request::new(
-        "decide",
+        if edit.is_some() { "edit" } else { "decide" },
         move |state, now| {
             state.reach(run, now)?;
             state.once(key, |state| {
                 expire_if_due(state, run, asked, now)?;
                 let brakes = brakes(state, run);
-                match state.approval(run, asked)?.status {
+                let &mut Approval { status: before, edit: edited, .. } = state.approval(run, asked)?;
+                match before {
                     Pending if status == Approved => {
-                        brakes.map(|()| state.resolve(run, asked, status, now))?
+                        brakes?;
+                        edit.map_or(Ok(()), |edit| swap_args(state, run, asked, edit))?;
+                        state.resolve(run, asked, status, now);
                     }
+                    Approved if edit.is_some() && edit != edited => return Err("already_decided"),
                     Pending => state.resolve(run, asked, status, now),
                     decided if decided != status => return Err("already_decided"),
                     _ => {}
@@ -77,7 +94,7 @@ fn decide(dice: &mut Dice) -> Option<Request> {
             })
         },
         async move |client| {
-            let approve = Verdict::Approve { edited_args: None };
+            let approve = Verdict::Approve { edited_args: edit.map(payload) };
             let choice = if status == Approved { approve } else { Verdict::Deny };
             let (review, key) = (
                 Review { first_only: false, choice, decided_by: None, note: None },
@@ -107,7 +124,7 @@ fn claim(dice: &mut Dice) -> Option<Request> {
                     it => it.claimed = true,
                 }
                 state.write(run, now);
-                Ok(asked.to_string())
+                Ok(state.approval(run, asked)?.edit.unwrap_or(asked).to_string())
             })
         },
         async move |client| {

@@ -16,7 +16,7 @@ use super::steps::{Item, send_batch};
 use super::{Choice, Dice, Request};
 use crate::client::{Client, amount_of, idempotency, order_of, payload};
 use crate::invariants::Paid;
-use crate::model::{Answer, Approval, Counter, Millis, Spend, State, Ticket, Webhook, plain};
+use crate::model::{Answer, Approval, Counter, Millis, Spend, State, Step, Ticket, Webhook, plain};
 
 pub const TOOLS: [&str; 12] =
     ["look", "look", "wrong", "pay", "pay", "ask", "ask", "ask", "ask", "poll", "poll", "refund"];
@@ -83,7 +83,8 @@ impl Call {
         }
         let quotas = self.quotas(state, now);
         let used = |counter| state.counters.get(counter).copied().unwrap_or(0);
-        let passes = state.brake(run, now).is_none()
+        let is_free = state.brake(run, now).is_none();
+        let passes = is_free
             && quotas.iter().all(|(counter, amount, limit)| used(counter) + amount <= *limit)
             && match tool {
                 "wrong" => false,
@@ -97,13 +98,23 @@ impl Call {
             *state.counters.entry(counter).or_default() += amount;
             state.write(run, now);
         }
+        let has_shadow = state.visible.agents[&state.visible.runs[&run].agent].has_shadow;
+        let differs = has_shadow && is_free && (tool == "wrong" || (tool == "look" && passes));
+        // It is in the trace, and in no budget.
+        let note_shadow = |state: &mut State| {
+            if differs {
+                state.write(run, now).steps.push(Step { ticket: args, at: now, late: false });
+            }
+        };
         if passes && tool != "ask" {
+            note_shadow(state);
             return Ok(ALLOWED.into());
         }
         if passes {
             let approval = Approval {
                 status: ApprovalStatus::Pending,
                 asked_at: now,
+                edit: None,
                 claimed: false,
                 logged: false,
                 webhooks: [("agent.approval_requested", Webhook::default())].into(),
@@ -111,6 +122,7 @@ impl Call {
             state.run(run)?.approvals.insert(args, approval);
         }
         let index = state.append(run, args, Spend::ONE_STEP, None, now);
+        note_shadow(state);
         let decision = if passes { "escalate" } else { "block" };
         Ok(format!("{decision} Some({index}) {:?}", state.run(run)?.status))
     }
@@ -129,6 +141,7 @@ impl Call {
                 self.sent_as.clone().map(|(agent, at)| Paid { agent, args: self.ticket, at });
             known.paid.extend(paid);
         }
+        known.met.extend(verdict.shadow.map(|it| format!("a shadow would {}", it.name())));
         if let Some(stop) = &verdict.stop {
             known.met.insert(format!(
                 "{} is stopped by {}",

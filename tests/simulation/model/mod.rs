@@ -82,6 +82,8 @@ pub struct Agent {
     pub version: u64,
     pub killed: bool,
     pub deleted: bool,
+    /// Its shadow blocks `look` and allows `wrong`.
+    pub has_shadow: bool,
     pub max_steps: Option<u64>,
     pub hourly_limit: u64,
     pub hourly_budget: Option<u64>,
@@ -124,6 +126,8 @@ pub struct Step {
 pub struct Approval {
     pub status: ApprovalStatus,
     pub asked_at: Millis,
+    /// The ticket of the arguments that it was approved with, if they were edited.
+    pub edit: Option<Ticket>,
     pub claimed: bool,
     pub logged: bool,
     /// By topic.
