@@ -137,7 +137,7 @@ impl LiveRun {
         call: &ToolCall,
         asked: Option<Asked>,
         mut violation: Violation,
-        evaluation: Evaluation,
+        mut evaluation: Evaluation,
         context: Context,
     ) -> Decided<(Option<Json>, Option<Box<Stop>>, Standing)> {
         let (name, args, escalates) =
@@ -162,6 +162,11 @@ impl LiveRun {
         let record = evaluation.record(violation.clone(), action, context.agent.version);
         let step =
             Step { at: context.now, report, source: Source::Guard(Box::new(record)), late: false };
+        // Nor would a shadow have had a step to ask in, so it counts nothing either.
+        let in_shadow = evaluation.shadow.as_mut().and_then(|own| own.violation.as_mut());
+        if let Some(in_shadow) = in_shadow.filter(|_| escalates && approval.is_none()) {
+            in_shadow.action = Action::Block;
+        }
         let mut events = evaluation.counted(Some(action));
         let (stored, standing) = self.append(step, &[], context);
         events.extend(stored);

@@ -98,7 +98,7 @@ impl NewStep {
                 Report { kind: StepKind::ToolCall, approval: Some(it.id), ..turn }
             }
             Kind::Settling(held) => {
-                let billing = Billing { reservation: Some(held.id), ..Billing::default() };
+                let billing = Billing { reservation: Some(held.id), counted: true, ..Billing::default() };
                 Report { billing: Some(Box::new(billing)), ..turn }
             }
         }
