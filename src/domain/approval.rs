@@ -6,6 +6,8 @@
 //!    └─────▶ expired
 //! ```
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::counter::Slot;
@@ -66,6 +68,12 @@ pub struct Progress {
     pub resolution: Option<(Timestamp, Resolution)>,
     pub claimed_at: Option<Timestamp>,
     pub logged: bool,
+    /// It was open in a backup that has been restored, so its call may have run since.
+    #[serde(default)]
+    pub may_have_run: bool,
+    /// The edit that it had been approved with then.
+    #[serde(default)]
+    pub kept_edit: Option<Json>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -163,6 +171,26 @@ impl Approval {
         }
     }
 
+    /// As a restore leaves an open approval: pending, with its whole time to be decided.
+    /// What the call was counted as stays counted, whatever is decided.
+    pub fn reopened(self, now: Timestamp) -> Self {
+        let kept_edit = Some(self.current_args().clone()).filter(|args| *args != self.args);
+        let asked_for = |at: Timestamp| {
+            Duration::from_millis(at.millis().saturating_sub(self.created_at.millis()))
+        };
+        Self {
+            expires_at: self.expires_at.map(|at| now.plus(asked_for(at)).max(at)),
+            slots: Vec::new(),
+            progress: Progress { may_have_run: true, kept_edit, ..Progress::default() },
+            ..self
+        }
+    }
+
+    /// What it was approved with, or else what approving it with no edit would allow.
+    pub fn current_args(&self) -> &Json {
+        self.approved_args().or(self.progress.kept_edit.as_ref()).unwrap_or(&self.args)
+    }
+
     pub fn resolution(&self) -> Option<&Resolution> {
         self.progress.resolution.as_ref().map(|(_, how)| how)
     }
@@ -209,7 +237,8 @@ impl Approval {
 
     /// Roughly the bytes of memory that it holds.
     pub fn weight(&self) -> usize {
-        let approved = self.approved_args().map_or(0, |args| args.text().len());
+        let approved = self.approved_args().or(self.progress.kept_edit.as_ref());
+        let approved = approved.map_or(0, |args| args.text().len());
         let by = self.resolution().and_then(|how| match how {
             Resolution::Approved { by, .. } | Resolution::Denied { by } => Some(by),
             Resolution::Expired(_) => None,

@@ -49,6 +49,8 @@ pub enum Change {
     Together(Vec<Change>),
     /// The server has started in another zone than last time, or for the first time.
     ServerZoneChanged(ZoneChange),
+    /// The store has just been made from a backup.
+    Restored,
 }
 
 /// The first answer to a command that carried an idempotency key.

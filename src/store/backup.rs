@@ -14,7 +14,9 @@ use wal::{Disk, Seq};
 
 use super::tables::{CHUNKS, POSITION, Position, RUNS, RunRow, View, check_row};
 use super::trace::Chunk;
-use super::{Durability, Error, FORMAT, Store, codec, format1, known_format};
+use super::{Durability, Error, FORMAT, Store, codec, format1, known_format, recover};
+use crate::domain::record::{Change, Record};
+use crate::domain::time::Timestamp;
 
 const MAGIC: &[u8; 8] = b"CKRNBKUP";
 const END: u8 = 0xff;
@@ -83,9 +85,9 @@ fn current(format: u32, table: u8, row: &[u8]) -> Result<Cow<'_, [u8]>, Error> {
     }
 }
 
-/// Makes a data folder out of a backup, and gives the number of its last record. The folder is in
-/// the backup's format until a server opens it.
-pub fn restore(input: impl Read, disk: &Arc<dyn Disk>) -> Result<Seq, Error> {
+/// Makes a data folder out of a backup, and gives the number of its last record. Its open
+/// approvals are pending again as of `now`.
+pub fn restore(input: impl Read, disk: &Arc<dyn Disk>, now: Timestamp) -> Result<Seq, Error> {
     let has_log =
         !matches!(wal::inspect(disk.clone(), Some(0)), Err(wal::Error::MissingLog { .. }));
     if has_log || disk.list()?.iter().any(|name| name == super::FILE) {
@@ -109,9 +111,18 @@ pub fn restore(input: impl Read, disk: &Arc<dyn Disk>) -> Result<Seq, Error> {
             }
             Ok(true)
         })? {}
-        folded.map(drop).ok_or_else(|| damaged("has no position"))
+        log_restore(disk, folded.ok_or_else(|| damaged("has no position"))?, now)
     })?;
-    Ok(folded.unwrap_or_default())
+    Ok(recover(disk, wal::Options::default(), CACHE_BYTES)?.fold.folded())
+}
+
+/// It is synced before the store gets its name, so no server can open the folder and miss it.
+fn log_restore(disk: &Arc<dyn Disk>, folded: Seq, at: Timestamp) -> Result<(), Error> {
+    let empty = wal::inspect(disk.clone(), Some(folded))?;
+    let (log, mut writer) = empty.resume(wal::Options::default(), |_, _| Ok::<_, Error>(()))?;
+    log.append(&codec::encode(&Record { at, change: Change::Restored, receipt: None }));
+    writer.step()?;
+    Ok(writer.vouch()?)
 }
 
 struct Reader<R> {

@@ -100,7 +100,11 @@ fn counters(seen: &Visible, known: &Known, is_careful: bool) -> Result<(), Strin
     for (run, Run { agent, approvals, .. }) in &seen.runs {
         for (args, approval) in approvals {
             if matches!(approval.status, ApprovalStatus::Pending | ApprovalStatus::Approved) {
-                add(format!("`ask` of run {run}"), ASKED_PER_RUN, amount_of(approval.edit.unwrap_or(*args)));
+                add(
+                    format!("`ask` of run {run}"),
+                    ASKED_PER_RUN,
+                    amount_of(approval.edit.unwrap_or(*args)),
+                );
                 add(
                     format!("`ask` of {agent} in hour {}", approval.asked_at / HOUR),
                     most_calls,

@@ -10,7 +10,7 @@ use crate::support::{Expect, Launch, Run, Server, Value, eventually, json};
 use crate::world::{World, restore};
 
 /// Runs a command in the server's folder. Gives its output, or else its complaint.
-fn checkrein(server: &Server, args: &[&str]) -> Result<String, String> {
+pub fn checkrein(server: &Server, args: &[&str]) -> Result<String, String> {
     let mut command = Command::new(env!("CARGO_BIN_EXE_checkrein"));
     command.env_clear().env("CHECKREIN_URL", server.url()).env("CHECKREIN_KEY", server.key());
     let output = command.args(args).current_dir(server.path("")).output().unwrap();

@@ -224,7 +224,7 @@ fn a_store_of_a_newer_format_is_refused() {
     let (rows, crc) = backup.split_last_chunk_mut().unwrap();
     *crc = crc32fast::hash(rows).to_le_bytes();
     let disk = FakeDisk::new(0);
-    restore(&backup, &disk).unwrap();
+    restore(&backup, &disk).unwrap_err();
     assert_refused(&disk, "the data is in format 3, but this build reads format 2; upgrade");
 }
 

@@ -18,5 +18,6 @@ mod lists;
 mod memory;
 mod overload;
 mod periods;
+mod restore;
 mod retention;
 mod world;

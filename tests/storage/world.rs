@@ -31,6 +31,7 @@ use wal::fake::FakeDisk;
 
 pub const AGENT: &str = "support";
 pub const ADMIN_KEY: &str = "the admin key";
+pub const OPENING: &str = "2026-05-04T12:00:00Z";
 pub const STORE: &str = "store.redb";
 pub const MINUTE: Duration = Duration::from_mins(1);
 pub const HOUR: Duration = Duration::from_hours(1);
@@ -64,7 +65,7 @@ impl World {
     }
 
     pub fn open(disk: FakeDisk, options: Options) -> Result<Self, store::Error> {
-        Self::open_at(disk, options, at("2026-05-04T12:00:00Z"))
+        Self::open_at(disk, options, at(OPENING))
     }
 
     fn open_at(disk: FakeDisk, options: Options, now: Timestamp) -> Result<Self, store::Error> {
@@ -302,5 +303,5 @@ pub fn verify(disk: &FakeDisk) -> Result<store::Verified, store::Error> {
 }
 
 pub fn restore(backup: &[u8], disk: &FakeDisk) -> Result<wal::Seq, store::Error> {
-    store::backup::restore(backup, &(Arc::new(disk.clone()) as Arc<dyn Disk>))
+    store::backup::restore(backup, &(Arc::new(disk.clone()) as Arc<dyn Disk>), at(OPENING))
 }

@@ -70,9 +70,12 @@ export interface components {
       decided_by_key: string | null;
       decided_by_key_name?: string | null;
       edited: boolean;
+      edited_args?: unknown;
       expires_at: string | null;
       /** Format: uuid */
       id: string;
+      /** @description It was open in a backup that has been restored, so its call may have run since. */
+      may_have_run: boolean;
       message?: string | null;
       note: string | null;
       outcome_unknown: boolean;

@@ -66,6 +66,8 @@ pub async fn run(context: &Context, command: Command) -> Outcome {
     }
 }
 
+const MAY_HAVE_RUN: &str = "may already have run";
+
 async fn locate(context: &Context, id: &str) -> Result<String, Failure> {
     full_id(id, newest(context.api.get(&["agent-approvals"])), "approvals").await
 }
@@ -81,7 +83,11 @@ async fn list(context: &Context, agent: Option<String>, status: &str, paging: &P
         for approval in answer.get("approvals").items() {
             let [id, status, rule, tool] =
                 approval.pick(["id", "status", "policy_rule", "tool_name"]).map(Raw::text);
-            let call = format!("{tool} {}", approval.get("args").compact());
+            let args = approval.get("edited_args").present().unwrap_or(approval.get("args"));
+            let mut call = format!("{tool} {}", args.compact());
+            if approval.get("may_have_run").is_true() {
+                call = format!("({MAY_HAVE_RUN}) {call}");
+            }
             let asked = terminal::time(approval.get("created_at"));
             table.row([id, status, asked, names.of(approval), rule, call]);
         }
@@ -95,7 +101,10 @@ async fn show(context: &Context, id: &str) -> Outcome {
     context.show(&answer, |approval| {
         let text = |name| approval.get(name).text();
         let time = |name| terminal::time_if_any(approval.get(name));
-        let edited = approval.get("edited").is_true().then(|| text("validated_args"));
+        let edit =
+            approval.get("validated_args").present().or(approval.get("edited_args").present());
+        let edited = edit.filter(|_| approval.get("edited").is_true()).map(Raw::text);
+        let restored = approval.get("may_have_run").is_true().then_some(MAY_HAVE_RUN);
         let approvers =
             Vec::from_iter(approval.get("approvers").items().into_iter().map(Raw::text));
         let args = approval.get("args").compact();
@@ -109,6 +118,7 @@ async fn show(context: &Context, id: &str) -> Outcome {
             ("Tool", text("tool_name")),
             ("Arguments", args),
             ("Warning", unseen.map(warn).unwrap_or_default()),
+            ("Restored", restored.unwrap_or_default().into()),
             ("Edited to", edited.unwrap_or_default()),
             ("Rule", text("policy_rule")),
             ("Reason", text("reason")),

@@ -74,7 +74,8 @@ pub fn restore(backup: &Path, data_dir: &Path) -> Outcome {
     let Contents { runs, steps, .. } =
         store::backup::check(open(backup)?).map_err(about(backup))?;
     let disk: Arc<dyn Disk> = Arc::new(Folder::lock(data_dir)?);
-    store::backup::restore(open(backup)?, &disk).map_err(about(data_dir))?;
+    store::backup::restore(open(backup)?, &disk, chrono::Utc::now().into())
+        .map_err(about(data_dir))?;
     drop(spinner);
     terminal::line(format_args!("restored {} into {}", history(runs, steps), data_dir.display()))
 }

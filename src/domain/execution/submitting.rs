@@ -116,7 +116,9 @@ impl LiveRun {
         }
         if let Some((number, step)) = ledger.find(id) {
             return Ok(match step.status {
-                StepStatus::Allowed => Tried::Granted(id),
+                StepStatus::Allowed => {
+                    self.ask_after_restore(number, step).map_or(Tried::Granted(id), Tried::Answered)
+                }
                 _ => Tried::Answered(revisit(number, step, at_most_once)),
             });
         }
@@ -129,6 +131,20 @@ impl LiveRun {
             return Ok(Tried::Answered(self.refuse_retry(call, submission, context)?));
         }
         Ok(Tried::New(call))
+    }
+
+    /// A granted step waits again if a restore has made its approval pending.
+    fn ask_after_restore(&self, number: u32, step: &StepState) -> Option<Decided<Submitted>> {
+        let approval = self.approval(step.approval?).ok().filter(|own| own.is_pending())?.id;
+        let (_, rule) = step.ruled.clone()?;
+        let fate = [
+            StepFact::Revisited,
+            StepFact::AwaitingApproval(rule),
+            StepFact::Approval(approval, None),
+        ];
+        let mut events = facts(fate.map(|fact| Fact::Step(number, fact)));
+        events.extend(facts([Fact::Blocked { suspended: false }]));
+        Some((events, Submitted::AwaitingApproval(step.call.id, Some(approval))))
     }
 
     /// An approval does not outrank a rule that has come since.

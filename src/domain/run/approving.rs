@@ -74,9 +74,10 @@ impl LiveRun {
                 Action::Escalate => Error::EditNeedsApprover(violation.into()),
             });
         }
-        let edit = edit.filter(|edit| !same_value(&edit.assessment.args, &approval.args));
+        let edit = edit.filter(|edit| !same_value(&edit.assessment.args, approval.current_args()));
         let (totals, edited_args) =
             edit.map(|edit| (edit.slots(None), edit.assessment.args)).unzip();
+        let edited_args = edited_args.or_else(|| approval.progress.kept_edit.clone());
         let mut events = self.resolve(approval, Resolution::Approved { by, edited_args }, context);
         if let Some(totals) = totals {
             let proposed = approval.slots.iter().filter(|slot| slot.counts == Counted::Total);

@@ -3,6 +3,7 @@
 mod activity;
 mod extractions;
 mod forgetting;
+mod restoring;
 mod runs;
 mod sharing;
 
@@ -134,6 +135,7 @@ impl<'t> Round<'t> {
             Change::Together(changes) => {
                 changes.into_iter().try_for_each(|one| self.change(one))?
             }
+            Change::Restored => self.reopen_approvals()?,
             Change::Access { project, keys } => {
                 if let Some(project) = project {
                     self.position.ordinals.observe(project.id);

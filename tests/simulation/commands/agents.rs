@@ -56,7 +56,12 @@ fn shadow() -> Arc<Shadow> {
     Arc::new(Shadow { patches, written: json!([]).into() })
 }
 
-fn budget(period: Period, per_subject: bool, tokens: Option<u64>, money: Option<u64>) -> Option<SharedBudget> {
+fn budget(
+    period: Period,
+    per_subject: bool,
+    tokens: Option<u64>,
+    money: Option<u64>,
+) -> Option<SharedBudget> {
     tokens.map(|_| SharedBudget {
         period,
         per_subject,
@@ -82,11 +87,20 @@ fn save(dice: &mut Dice) -> Option<Request> {
     let hourly_budget = dice.either([None, Some(50), Some(200)], Some(CAREFUL.hourly_budget))?;
     let subject_budget = dice.either([None, Some(50), Some(300)], Some(CAREFUL.subject_budget))?;
     let hourly_money = hourly_budget.and(dice.cap_on_money(8));
-    let budgets =
-        [budget(Period::Hourly, false, hourly_budget, hourly_money), budget(Period::Daily, true, subject_budget, None)];
+    let budgets = [
+        budget(Period::Hourly, false, hourly_budget, hourly_money),
+        budget(Period::Daily, true, subject_budget, None),
+    ];
     let has_shadow = dice.random.bool();
-    let saved =
-        Agent { has_shadow, max_steps, hourly_limit, hourly_budget, hourly_money, subject_budget, ..Agent::default() };
+    let saved = Agent {
+        has_shadow,
+        max_steps,
+        hourly_limit,
+        hourly_budget,
+        hourly_money,
+        subject_budget,
+        ..Agent::default()
+    };
     let edit = Edit {
         budgets: Some(budgets.into_iter().flatten().collect()),
         shadow: Some(has_shadow.then(shadow)),

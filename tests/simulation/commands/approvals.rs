@@ -56,7 +56,12 @@ pub fn refuse_dispatch(state: &mut State, run: Ticket, now: Millis) -> Result<()
 }
 
 /// The edit takes the place of the proposal in the run's total, if it fits there.
-fn swap_args(state: &mut State, run: Ticket, asked: Ticket, edit: Ticket) -> Result<(), &'static str> {
+fn swap_args(
+    state: &mut State,
+    run: Ticket,
+    asked: Ticket,
+    edit: Ticket,
+) -> Result<(), &'static str> {
     let total = state.counters.get_mut(&Counter::Asked(run)).expect("the proposal was counted");
     let after = *total - amount_of(asked) + amount_of(edit);
     if after > ASKED_PER_RUN {
@@ -78,7 +83,8 @@ fn decide(dice: &mut Dice) -> Option<Request> {
             state.once(key, |state| {
                 expire_if_due(state, run, asked, now)?;
                 let brakes = brakes(state, run);
-                let &mut Approval { status: before, edit: edited, .. } = state.approval(run, asked)?;
+                let &mut Approval { status: before, edit: edited, .. } =
+                    state.approval(run, asked)?;
                 match before {
                     Pending if status == Approved => {
                         brakes?;

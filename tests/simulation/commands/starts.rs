@@ -108,7 +108,11 @@ fn start(dice: &mut Dice) -> Option<Request> {
         async move |client| {
             let new = NewRun {
                 goal: Some(start.ticket.to_string()),
-                budget: Budget { steps: None, tokens: start.max_tokens, usd: start.max_money.map(usd) },
+                budget: Budget {
+                    steps: None,
+                    tokens: start.max_tokens,
+                    usd: start.max_money.map(usd),
+                },
                 subject: start.subject.map(Into::into),
                 parent: parent_id,
                 ..NewRun::default()

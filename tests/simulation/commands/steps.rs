@@ -33,8 +33,12 @@ pub fn prices() -> Prices {
 enum Kind {
     Turn,
     /// It gives a model and its usage, and the engine works out the rest.
-    Metered { has_price: bool },
-    Look { failed: bool },
+    Metered {
+        has_price: bool,
+    },
+    Look {
+        failed: bool,
+    },
     Approved(Asked),
     Settling(Held),
 }
@@ -84,7 +88,8 @@ impl NewStep {
                 let (input, output) = self.usage();
                 let billing = Billing {
                     model: Some(if has_price { "house" } else { "no such model" }.into()),
-                    usage: has_price.then(|| json!({"input_tokens": input, "output_tokens": output}).into()),
+                    usage: has_price
+                        .then(|| json!({"input_tokens": input, "output_tokens": output}).into()),
                     counted: !has_price,
                     ..Billing::default()
                 };
@@ -98,7 +103,8 @@ impl NewStep {
                 Report { kind: StepKind::ToolCall, approval: Some(it.id), ..turn }
             }
             Kind::Settling(held) => {
-                let billing = Billing { reservation: Some(held.id), counted: true, ..Billing::default() };
+                let billing =
+                    Billing { reservation: Some(held.id), counted: true, ..Billing::default() };
                 Report { billing: Some(Box::new(billing)), ..turn }
             }
         }
@@ -116,13 +122,26 @@ impl NewStep {
                 Kind::Look { failed: false } => _ = state.looked_at.insert((run, order_of(ticket))),
                 _ => {}
             }
-            let (spend, (input, output)) = (|money| Spend { steps: 1, tokens, money }, self.usage());
+            let (spend, (input, output)) =
+                (|money| Spend { steps: 1, tokens, money }, self.usage());
             let index = match kind {
-                Kind::Metered { has_price: true } => {
-                    state.append(run, ticket, spend(input * INPUT_RATE + output * OUTPUT_RATE), None, now)
+                Kind::Metered { has_price: true } => state.append(
+                    run,
+                    ticket,
+                    spend(input * INPUT_RATE + output * OUTPUT_RATE),
+                    None,
+                    now,
+                ),
+                Kind::Metered { has_price: false } => {
+                    state.append_unpriced(run, ticket, spend(0), now)
                 }
-                Kind::Metered { has_price: false } => state.append_unpriced(run, ticket, spend(0), now),
-                _ => state.append(run, ticket, spend(ticket), self.settles().map(|it| it.ticket), now),
+                _ => state.append(
+                    run,
+                    ticket,
+                    spend(ticket),
+                    self.settles().map(|it| it.ticket),
+                    now,
+                ),
             };
             Ok(format!("{index} {late} {:?}", state.run(run)?.status))
         })

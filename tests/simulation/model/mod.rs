@@ -213,7 +213,13 @@ impl State {
 
     /// Adds a step whose cost is unknown. Under a cap in dollars that halts the run, and no top-up
     /// would help, so this reason beats a cap.
-    pub fn append_unpriced(&mut self, run: Ticket, ticket: Ticket, spend: Spend, now: Millis) -> usize {
+    pub fn append_unpriced(
+        &mut self,
+        run: Ticket,
+        ticket: Ticket,
+        spend: Spend,
+        now: Millis,
+    ) -> usize {
         let was_running = self.visible.runs[&run].status == Status::Running;
         let (is_blind, halt) = (self.caps_money(run, now), self.halt_after(run, spend, now));
         let index = self.append(run, ticket, spend, None, now);

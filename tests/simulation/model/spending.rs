@@ -125,7 +125,12 @@ pub fn is_cap(reason: HaltReason) -> bool {
 
 impl State {
     /// With their caps.
-    pub fn accounts(&self, agent: &str, subject: Option<&str>, now: Millis) -> Vec<(Account, Caps)> {
+    pub fn accounts(
+        &self,
+        agent: &str,
+        subject: Option<&str>,
+        now: Millis,
+    ) -> Vec<(Account, Caps)> {
         let of = &self.visible.agents[agent];
         let account = |subject, tokens, money| {
             (Account::at(agent, subject, now), Caps { steps: None, tokens: Some(tokens), money })
@@ -180,7 +185,8 @@ impl State {
     }
 
     pub fn caps_money(&self, run: Ticket, now: Millis) -> bool {
-        let mut ceilings = self.shared_ceilings(run, now).into_iter().chain([self.own_ceiling(run)]);
+        let mut ceilings =
+            self.shared_ceilings(run, now).into_iter().chain([self.own_ceiling(run)]);
         ceilings.any(|ceiling| ceiling.caps.money.is_some())
     }
 

@@ -49,6 +49,7 @@ class Approval(Record):
     created_at: str
     edited: bool
     id: str
+    may_have_run: bool
     outcome_unknown: bool
     policy_rule: str
     reason: str
@@ -62,6 +63,7 @@ class Approval(Record):
     decided_by: str | None = None
     decided_by_key: str | None = None
     decided_by_key_name: str | None = None
+    edited_args: Any = None
     expires_at: str | None = None
     message: str | None = None
     note: str | None = None

@@ -60,6 +60,9 @@ pub struct ApprovalView<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     validated_args: Option<&'a Json>,
     edited: bool,
+    /// On one that is pending after a restore: its earlier edit, which approving it keeps.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    edited_args: Option<&'a Json>,
     decided_by: Option<&'a str>,
     decided_by_key: Option<KeyId>,
     decided_by_key_name: Option<&'a str>,
@@ -68,6 +71,8 @@ pub struct ApprovalView<'a> {
     closed_reason: Option<&'static str>,
     claimed_at: Option<Timestamp>,
     outcome_unknown: bool,
+    /// It was open in a backup that has been restored, so its call may have run since.
+    may_have_run: bool,
     expires_at: Option<Timestamp>,
     created_at: Timestamp,
 }
@@ -95,7 +100,8 @@ impl<'a> From<&'a Approval> for ApprovalView<'a> {
             reason: &approval.reason,
             status: approval.status().name(),
             validated_args: approval.approved_args(),
-            edited: approval.approved_args().is_some_and(|args| *args != approval.args),
+            edited: *approval.current_args() != approval.args,
+            edited_args: approval.progress.kept_edit.as_ref().filter(|_| approval.is_pending()),
             decided_by: by.and_then(|by| by.name.as_deref()),
             decided_by_key: by.map(|by| by.key),
             decided_by_key_name: by.and_then(|by| by.key_name.as_deref()),
@@ -104,6 +110,7 @@ impl<'a> From<&'a Approval> for ApprovalView<'a> {
             closed_reason,
             claimed_at: approval.progress.claimed_at,
             outcome_unknown: approval.progress.claimed_at.is_some() && !approval.progress.logged,
+            may_have_run: approval.progress.may_have_run,
             expires_at: approval.expires_at,
             created_at: approval.created_at,
         }

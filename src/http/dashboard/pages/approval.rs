@@ -84,13 +84,19 @@ fn decider(approval: &Approval) -> Option<&Decider> {
 
 fn call(approval: &Approval) -> Markup {
     let source = format!("/agent-approvals/{}", approval.id);
-    let edited = approval.approved_args().filter(|args| **args != approval.args);
+    let edited = Some(approval.current_args()).filter(|args| **args != approval.args);
     html! {
         section.card.padded id="call" {
             (part("Why it stopped", html! {
                 p { code.rule { (text(&approval.rule, 200)) } (message(&approval.reason)) }
                 @if let Some(said) = &approval.message { p { (prose(said, 2000)) } }
             }))
+            @if approval.progress.may_have_run {
+                p.notice.bad {
+                    (Icon::Alert)
+                    span { "This call may already have run: the server was restored from a backup." }
+                }
+            }
             @if misleads(&approval.tool_name) || hides_something(approval.args.text()) {
                 p.notice.bad {
                     (Icon::Alert)
@@ -101,7 +107,7 @@ fn call(approval: &Approval) -> Markup {
                 }
             }
             @if let Some(edited) = edited {
-                (part("Approved arguments", exact(edited.text(), &source)))
+                (part(if approval.is_pending() { "Arguments, as edited" } else { "Approved arguments" }, exact(edited.text(), &source)))
             }
             (part(
                 if edited.is_some() { "As proposed" } else { "Arguments" },
@@ -114,8 +120,13 @@ fn call(approval: &Approval) -> Markup {
 fn decision_form(visit: &Visit, approval: &Approval) -> Markup {
     let call = |verb| format!("POST /agent-approvals/{}/{verb}", approval.id);
     let hint = "The edit must still pass the tool's schema and its blocking rules.";
-    let args = Field { name: "args", label: "Arguments", hint, json: Some(approval.args.text()) };
-    let is_partly_shown = is_cut(approval.args.text());
+    let args = Field {
+        name: "args",
+        label: "Arguments",
+        hint,
+        json: Some(approval.current_args().text()),
+    };
+    let is_partly_shown = is_cut(approval.current_args().text());
     html! {
         // A browser that refilled the fields on a reload would bring back an edit unseen.
         form.card.padded id="decision" method="dialog" autocomplete="off" data-keep {

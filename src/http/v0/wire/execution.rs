@@ -160,6 +160,9 @@ pub struct ApprovalView<'a> {
     approvers: &'a [String],
     #[serde(skip_serializing_if = "Option::is_none")]
     message: Option<&'a str>,
+    /// It was open in a backup that has been restored, so its step may have run since.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    may_have_run: Option<bool>,
     timeout_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     decided_at: Option<Timestamp>,
@@ -205,6 +208,7 @@ impl<'a> From<&'a Approval> for ApprovalView<'a> {
             resolution: approval.resolution().into(),
             approvers: &approval.approvers,
             message: approval.message.as_deref(),
+            may_have_run: approval.progress.may_have_run.then_some(true),
             timeout_at: approval.expires_at,
             decided_at: approval.progress.resolution.as_ref().map(|(at, _)| *at),
             created_at: approval.created_at,
