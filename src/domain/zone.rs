@@ -37,7 +37,7 @@ impl Zone {
         self.0.name
     }
 
-    fn rules(self) -> &'static TimeZone {
+    pub(super) fn rules(self) -> &'static TimeZone {
         self.0.rules.get_or_init(|| {
             TimeZoneDatabase::bundled().get(self.name()).expect("the database listed this name")
         })

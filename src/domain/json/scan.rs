@@ -1,5 +1,7 @@
 //! Byte-level scanning that is safe on malformed text.
 
+use std::ops::Range;
+
 use serde_json::value::RawValue;
 
 /// The text of the value that the outermost object holds under `name`.
@@ -28,6 +30,20 @@ fn keys(text: &str) -> impl Iterator<Item = (usize, &str, &str)> {
                 _ => {}
             }
         }
+    })
+}
+
+/// Where each key, string and number lies.
+pub fn scalars(text: &str) -> impl Iterator<Item = Range<usize>> {
+    let (bytes, mut at) = (text.as_bytes(), 0);
+    std::iter::from_fn(move || {
+        let start =
+            at + bytes[at..].iter().position(|byte| matches!(byte, b'"' | b'-' | b'0'..=b'9'))?;
+        at = match bytes[start] {
+            b'"' => string_end(bytes, start + 1).0,
+            _ => start + scalar_length(&bytes[start..]),
+        };
+        Some(start..at)
     })
 }
 

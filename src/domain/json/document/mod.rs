@@ -4,10 +4,12 @@
 //! duplicate keys and allocates for every value. `serde_json` has already checked the syntax
 //! of a [`Json`], so this only notes where each value lies.
 
+mod index;
 mod node;
 
 use foldhash::HashSet;
 
+use self::index::Index;
 pub use self::node::{Elements, Members, Node};
 use super::scan::{scalar_length, string_end};
 use super::{Json, shorten};
@@ -42,6 +44,7 @@ pub enum Unreadable {
 pub struct Document<'a> {
     text: &'a str,
     tokens: Vec<Token>,
+    index: Option<Box<Index>>,
 }
 
 struct Token {
@@ -58,7 +61,8 @@ struct Token {
 
 impl<'a> Document<'a> {
     pub fn read(json: &'a Json) -> Result<Self, Unreadable> {
-        let document = Self { text: json.text(), tokens: tokenize(json.text().as_bytes())? };
+        let tokens = tokenize(json.text().as_bytes())?;
+        let document = Self { text: json.text(), tokens, index: None };
         let is_object = |node: &Node<'_>| node.kind() == Kind::Object;
         let duplicate = document.root().subtree().filter(is_object).find_map(duplicate_key);
         match duplicate {
@@ -75,7 +79,19 @@ impl<'a> Document<'a> {
         let (text, kind) = (json.text(), Kind::String);
         let end = text.len() as u32;
         let token = Token { start: 0, end, next: 1, children: 0, kind, depth: 0, escaped: true };
-        Self { text, tokens: vec![token] }
+        Self { text, tokens: vec![token], index: None }
+    }
+
+    /// Makes it quick to search and small to keep.
+    pub(super) fn indexed(mut self) -> Self {
+        self.tokens.shrink_to_fit();
+        self.index = Index::of(self.root());
+        self
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        let index = self.index.as_ref().map_or(0, |index| size_of::<Index>() + index.bytes);
+        self.text.len() + size_of_val(&*self.tokens) + index
     }
 
     pub fn root(&self) -> Node<'_> {

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{Document, Kind, Token};
+use super::{Document, FEW_KEYS, Index, Kind, Token};
 use crate::domain::json::string::unescape;
 use crate::domain::json::{Number, shorten, string_lossy};
 
@@ -110,12 +110,39 @@ impl<'a> Node<'a> {
 
     #[inline]
     pub fn get(self, name: &str) -> Option<Self> {
-        let is_named = |key: Self| match key.unescaped() {
+        match self.table() {
+            Some(index) => index.member(self, name),
+            None => self.members().find_map(|(key, value)| key.is_named(name).then_some(value)),
+        }
+    }
+
+    /// An array's element.
+    pub fn at(self, position: usize) -> Option<Self> {
+        match self.table() {
+            Some(index) => index.element(self, position),
+            None if position < self.len() => self.elements().nth(position),
+            None => None,
+        }
+    }
+
+    /// How many children [`Node::get`] or [`Node::at`] may have to pass.
+    #[inline]
+    pub fn search_length(self) -> usize {
+        if self.table().is_some() { 4 } else { self.len() }
+    }
+
+    #[inline]
+    fn table(self) -> Option<&'a Index> {
+        self.document.index.as_deref().filter(|_| self.len() > FEW_KEYS)
+    }
+
+    #[inline]
+    pub(super) fn is_named(self, name: &str) -> bool {
+        match self.unescaped() {
             Some(plain) => plain == name,
             // No escape takes more than six bytes, so a huge key is never decoded for nothing.
-            None => key.text().len() <= 6 * name.len() + 2 && key.name() == name,
-        };
-        self.members().find_map(|(key, value)| is_named(key).then_some(value))
+            None => self.text().len() <= 6 * name.len() + 2 && self.name() == name,
+        }
     }
 
     /// Itself and every key and value inside it.
