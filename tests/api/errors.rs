@@ -117,7 +117,7 @@ fn errors_of_keys() {
         "Authentication required",
         message,
     );
-    let message = "this key is unknown or has been deleted";
+    let message = "this key is unknown, has expired or has been deleted";
     check(server.with_key("rel_0").get("/agents"), 401, "unauthorized", "Invalid API key", message);
     let message = "a key with role `agent` cannot decide approvals; \
         use one with role `admin` or `approver`";
@@ -131,7 +131,7 @@ fn errors_of_keys() {
 
     let other = server.new_project();
     let only = other.get("/keys").ok()["keys"][0]["id"].string();
-    let message = "this is the project's only admin key; create another before deleting it";
+    let message = "this is the project's only admin key that never expires; create another before deleting it";
     check(other.delete(&format!("/keys/{only}")), 409, "last_admin_key", "Conflict", message);
 }
 
