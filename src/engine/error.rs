@@ -1,5 +1,6 @@
 //! Why the engine gave no answer.
 
+use crate::memory::MemoryFull;
 use crate::{domain, store};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -10,6 +11,8 @@ pub enum Error {
     Refused(#[from] domain::Error),
     #[error("the server is at capacity and nothing was changed; retry shortly")]
     Overloaded,
+    #[error(transparent)]
+    MemoryFull(#[from] MemoryFull),
     #[error("the server's disk is nearly full and nothing was changed; free some space")]
     DiskFull,
     #[error("the server is shutting down and nothing was changed; retry shortly")]
@@ -28,6 +31,7 @@ impl Error {
         match self {
             Self::Refused(refusal) => refusal.code(),
             Self::Overloaded => "overloaded",
+            Self::MemoryFull(_) => "memory_full",
             Self::DiskFull => "disk_full",
             Self::Stopping => "shutting_down",
             Self::OutcomeUnknown => "outcome_unknown",

@@ -3,10 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use super::Engine;
 use crate::domain::execution::Terms;
+use crate::domain::id::{Id, ProjectId};
 use crate::domain::prices::Prices;
 use crate::domain::time::Timestamp;
 use crate::domain::zone::Zone;
+use crate::memory::{Account, MemoryBudget};
 
 pub type Clock = Arc<dyn Fn() -> Timestamp + Send + Sync>;
 
@@ -18,6 +21,7 @@ pub struct Options {
     pub terms: Terms,
     pub log: wal::Options,
     pub max_requests_in_flight: usize,
+    pub memory: MemoryBudget,
     pub max_unfolded_bytes: usize,
     pub run_memory_bytes: usize,
     pub store_cache_bytes: usize,
@@ -37,6 +41,7 @@ impl Default for Options {
             terms: Terms::default(),
             log: wal::Options::default(),
             max_requests_in_flight: 4096,
+            memory: MemoryBudget::default(),
             max_unfolded_bytes: 64 << 20,
             run_memory_bytes: 32 << 20,
             store_cache_bytes: 64 << 20,
@@ -45,5 +50,29 @@ impl Default for Options {
             min_free_bytes: 512 << 20,
             prices: Arc::default(),
         }
+        .within_memory()
+    }
+}
+
+impl Options {
+    /// Lowers each cache to its share of the memory budget. At 1 GiB the defaults just fit.
+    pub fn within_memory(self) -> Self {
+        let limit = self.memory.limit();
+        Self {
+            max_unfolded_bytes: self.max_unfolded_bytes.min(limit / 16),
+            store_cache_bytes: self.store_cache_bytes.min(limit / 16),
+            run_memory_bytes: self.run_memory_bytes.min(limit / 32),
+            ..self
+        }
+    }
+}
+
+impl Engine {
+    pub fn memory(&self) -> &MemoryBudget {
+        &self.core.options.memory
+    }
+
+    pub fn memory_of(&self, project: ProjectId) -> Account {
+        self.memory().account(project.ordinal())
     }
 }

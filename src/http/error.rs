@@ -16,6 +16,7 @@ use crate::domain::budget::{HaltReason, Scope};
 use crate::domain::guard::{Cause, Violation};
 use crate::domain::run::Status;
 use crate::engine;
+use crate::memory::MemoryFull;
 
 #[derive(Debug, Serialize, ToSchema)]
 #[schema(as = Error)]
@@ -155,7 +156,9 @@ impl From<engine::Error> for ApiError {
         use engine::Error;
         let status = match error {
             Error::Refused(refusal) => return refusal.into(),
-            Error::Overloaded | Error::Stopping => StatusCode::SERVICE_UNAVAILABLE,
+            Error::Overloaded | Error::MemoryFull(_) | Error::Stopping => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
             Error::DiskFull => StatusCode::INSUFFICIENT_STORAGE,
             Error::OutcomeUnknown | Error::Store(_) | Error::Panicked => {
                 tracing::error!(%error, "a request failed");
@@ -163,6 +166,12 @@ impl From<engine::Error> for ApiError {
             }
         };
         Self::new(status, error.code(), error.to_string())
+    }
+}
+
+impl From<MemoryFull> for ApiError {
+    fn from(full: MemoryFull) -> Self {
+        engine::Error::from(full).into()
     }
 }
 

@@ -44,6 +44,7 @@ fn a_bad_setting_stops_the_start_and_is_named() {
     for (config, culprit) in [
         ("max_body_byte = 5", "max_body_byte"),
         ("max_body_bytes = \"big\"", "max_body_bytes"),
+        ("max_memory_bytes = 512", "max_memory_bytes"),
         ("workers = -1", "workers"),
         ("timezone = \"Mars/Olympus\"", "Mars/Olympus"),
         ("log_format = \"xml\"", "xml"),

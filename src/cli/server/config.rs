@@ -19,12 +19,15 @@ use crate::domain::suggestion::suggest;
 use crate::domain::zone::Zone;
 use crate::engine::Options;
 use crate::http::{Limits, ServerOptions};
+use crate::memory::{MemoryBudget, machine_limit};
 use crate::outbound::extractor::ExtractorOptions;
 use crate::outbound::providers::ProviderSettings;
 
 const DEFAULTS: &str = include_str!("../../../config.toml");
 /// The settings that also answer to Rebuno's variables, by how their names begin.
 const SHARED_WITH_REBUNO: [&str; 3] = ["dispatch_", "approval_timeout", "deadline_timeout"];
+/// With less, the server itself would leave nothing for its work.
+const LEAST_MEMORY_BYTES: usize = 64 << 20;
 const USUAL_FILE: &str = "config.toml";
 
 #[derive(Debug, Deserialize)]
@@ -47,6 +50,8 @@ pub struct Config {
     pub max_unfolded_bytes: NonZeroUsize,
     pub max_connections: NonZeroUsize,
     pub client_timeout_seconds: NonZeroU32,
+    #[serde(deserialize_with = "memory_limit")]
+    pub max_memory_bytes: usize,
     pub run_memory_bytes: usize,
     pub store_cache_bytes: usize,
     pub unload_after_seconds: u32,
@@ -86,6 +91,14 @@ fn origin<'de, D: Deserializer<'de>>(input: D) -> Result<Option<String>, D::Erro
     });
     let cure = "must be a URL with no path, such as \"https://checkrein.example.com\"";
     origin.map(Some).ok_or_else(|| D::Error::custom(cure))
+}
+
+fn memory_limit<'de, D: Deserializer<'de>>(input: D) -> Result<usize, D::Error> {
+    match usize::deserialize(input)? {
+        0 => Ok(machine_limit()),
+        bytes @ LEAST_MEMORY_BYTES.. => Ok(bytes),
+        _ => Err(D::Error::custom(format!("must be 0, or at least {LEAST_MEMORY_BYTES}"))),
+    }
 }
 
 fn span<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
@@ -152,6 +165,7 @@ impl Config {
                 deadline: Some(self.deadline_timeout).filter(|deadline| !deadline.is_zero()),
             },
             max_requests_in_flight: self.max_requests_in_flight.get(),
+            memory: MemoryBudget::new(self.max_memory_bytes),
             max_unfolded_bytes: self.max_unfolded_bytes.get(),
             run_memory_bytes: self.run_memory_bytes,
             store_cache_bytes: self.store_cache_bytes,
@@ -160,7 +174,8 @@ impl Config {
             min_free_bytes: self.min_free_bytes,
             prices: Arc::new(Prices::default().with(self.prices.clone())),
             ..Options::default()
-        })
+        }
+        .within_memory())
     }
 
     /// The setting, or else the address that the server came to listen on.
@@ -181,7 +196,7 @@ impl Config {
             spare_descriptors: usize::MAX,
             max_connections: self.max_connections.get(),
             client_timeout: Duration::from_secs(self.client_timeout_seconds.get().into()),
-            body_memory_bytes: self.max_unfolded_bytes.get(),
+            body_memory_bytes: self.max_unfolded_bytes.get().min(self.max_memory_bytes / 16),
             limits: Limits {
                 body_bytes: self.max_body_bytes.get() as usize,
                 json_depth: self.max_json_depth.get(),

@@ -2,7 +2,7 @@
 
 mod executions;
 
-use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
@@ -12,6 +12,7 @@ use self::executions::ExecutionMetrics;
 use super::Engine;
 use crate::domain::budget::HaltReason;
 use crate::domain::step::Decision;
+use crate::memory::Use;
 
 type Labelled = Family<[(&'static str, &'static str); 1], Counter>;
 
@@ -68,10 +69,19 @@ impl Engine {
         registry.register("steps", "Steps stored", metrics.steps.clone());
         registry.register("log_sync_seconds", "Time to sync a batch", metrics.sync_seconds.clone());
         registry.register("log_batch_records", "Records per sync", metrics.batch_records.clone());
+        let (memory, charged) = (self.memory(), Family::<_, Gauge>::default());
+        for purpose in Use::ALL {
+            let gauge = charged.get_or_create_owned(&[("use", purpose.name())]);
+            gauge.set(memory.used_for(purpose) as i64);
+        }
+        registry.register("memory_charged_bytes", "Memory charged to projects", charged);
+        let refusals = ConstCounter::new(memory.refusals());
+        registry.register("memory_refusals", "Charges that did not fit", refusals);
         let fold_lag = core.log.synced().saturating_sub(core.backlog.folded());
         for (name, help, value) in [
             ("fold_lag_records", "Synced records that the store lacks", fold_lag as usize),
             ("fold_lag_bytes", "Appended bytes that the store lacks", core.backlog.bytes()),
+            ("memory_limit_bytes", "The bound on the process", memory.limit()),
             ("runs_loaded", "Runs in memory", core.runs.len()),
             ("run_memory_bytes", "Steps and checkpoints in memory", core.runs.held_bytes()),
         ] {

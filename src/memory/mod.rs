@@ -1,0 +1,276 @@
+//! The one memory budget. Whatever a client can make large is charged to its project's account
+//! before the memory is taken, and given back when the charge is dropped.
+//!
+//! A project may hold only a multiple of what is still free. So it gets most of the budget while it
+//! is alone, and however much it asks for, it leaves some for the next.
+
+mod machine;
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+use foldhash::HashMap;
+use parking_lot::RwLock;
+
+pub use self::machine::machine_limit;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Use {
+    Requests,
+    Answers,
+    Compiled,
+    Runs,
+    Counters,
+}
+
+impl Use {
+    pub const ALL: [Self; 5] =
+        [Self::Requests, Self::Answers, Self::Compiled, Self::Runs, Self::Counters];
+
+    pub fn name(self) -> &'static str {
+        ["requests", "answers", "compiled", "runs", "counters"][self as usize]
+    }
+
+    /// How many times the free memory a project may hold. What is kept stops sooner, which leaves
+    /// room for the requests that would free it.
+    fn multiple_of_free(self) -> usize {
+        match self {
+            Self::Requests | Self::Answers => 2,
+            Self::Compiled | Self::Runs | Self::Counters => 1,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "this project has used its share of the server's memory (`max_memory_bytes` is {limit}), and \
+     nothing was changed; retry later, send less, or raise the setting"
+)]
+pub struct MemoryFull {
+    limit: usize,
+}
+
+/// A cheap handle that any thread may use.
+#[derive(Clone)]
+pub struct MemoryBudget {
+    totals: Arc<Totals>,
+    accounts: Arc<RwLock<HashMap<u64, Account>>>,
+}
+
+struct Totals {
+    limit: usize,
+    used: AtomicUsize,
+    by_use: [AtomicUsize; Use::ALL.len()],
+    refusals: AtomicU64,
+}
+
+impl Totals {
+    /// The rest is for the caches, the connections and threads, and the allocator's slack.
+    fn chargeable(&self) -> usize {
+        self.limit / 8 * 3
+    }
+}
+
+impl Default for MemoryBudget {
+    fn default() -> Self {
+        Self::new(machine_limit())
+    }
+}
+
+impl MemoryBudget {
+    /// `limit` is for the whole process.
+    pub fn new(limit: usize) -> Self {
+        let (used, by_use, refusals) = Default::default();
+        let totals = Arc::new(Totals { limit, used, by_use, refusals });
+        Self { totals, accounts: Arc::default() }
+    }
+
+    pub fn limit(&self) -> usize {
+        self.totals.limit
+    }
+
+    pub fn used_for(&self, purpose: Use) -> usize {
+        self.totals.by_use[purpose as usize].load(Relaxed)
+    }
+
+    pub fn refusals(&self) -> u64 {
+        self.totals.refusals.load(Relaxed)
+    }
+
+    /// `owner` is a project's ordinal, or [`Account::NO_PROJECT`].
+    pub fn account(&self, owner: u64) -> Account {
+        if let Some(account) = self.accounts.read().get(&owner) {
+            return account.clone();
+        }
+        let open = || Account(Arc::new(Balance { totals: self.totals.clone(), used: 0.into() }));
+        self.accounts.write().entry(owner).or_insert_with(open).clone()
+    }
+}
+
+/// What one project holds.
+#[derive(Clone)]
+pub struct Account(Arc<Balance>);
+
+struct Balance {
+    totals: Arc<Totals>,
+    used: AtomicUsize,
+}
+
+impl Account {
+    /// The owner of what is held for callers whose project is not known.
+    pub const NO_PROJECT: u64 = u64::MAX;
+
+    pub fn empty(&self, purpose: Use) -> Charge {
+        Charge { account: self.clone(), purpose, bytes: 0 }
+    }
+
+    pub fn charge(&self, purpose: Use, bytes: usize) -> Result<Charge, MemoryFull> {
+        let mut charge = self.empty(purpose);
+        charge.resize(bytes).map(|()| charge)
+    }
+
+    pub fn used(&self) -> usize {
+        self.0.used.load(Relaxed)
+    }
+
+    /// The largest charge that would be granted now.
+    pub fn room(&self, purpose: Use) -> usize {
+        self.room_beside(purpose, self.used(), self.0.totals.used.load(Relaxed))
+    }
+
+    /// The largest charge that would be granted if nothing else were held.
+    pub fn most(&self, purpose: Use) -> usize {
+        self.room_beside(purpose, 0, 0)
+    }
+
+    /// Counts a refusal, and gives the error for it.
+    pub fn refuse(&self) -> MemoryFull {
+        self.0.totals.refusals.fetch_add(1, Relaxed);
+        MemoryFull { limit: self.0.totals.limit }
+    }
+
+    /// The largest `room` for which `own + room <= multiple * (free - room)`.
+    fn room_beside(&self, purpose: Use, own: usize, all: usize) -> usize {
+        let (free, multiple) =
+            (self.0.totals.chargeable().saturating_sub(all), purpose.multiple_of_free());
+        (multiple * free).saturating_sub(own) / (multiple + 1)
+    }
+}
+
+/// Memory held on an account, until this is dropped.
+#[must_use]
+pub struct Charge {
+    account: Account,
+    purpose: Use,
+    bytes: usize,
+}
+
+impl Charge {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn account(&self) -> &Account {
+        &self.account
+    }
+
+    pub fn grow(&mut self, more: usize) -> Result<(), MemoryFull> {
+        self.resize(self.bytes.saturating_add(more))
+    }
+
+    /// Shrinking never fails. A refused charge stays as it was.
+    pub fn resize(&mut self, bytes: usize) -> Result<(), MemoryFull> {
+        let (before, more) = (self.bytes, bytes.saturating_sub(self.bytes));
+        // Looking first keeps a hopeless charge from crowding out others, even for a moment.
+        if more > self.account.room(self.purpose) {
+            return Err(self.account.refuse());
+        }
+        let (own, all) = self.set(bytes);
+        if more > self.account.room_beside(self.purpose, own, all) {
+            self.set(before);
+            return Err(self.account.refuse());
+        }
+        Ok(())
+    }
+
+    /// For memory that is already taken. Later charges are refused in its place.
+    pub fn force(&mut self, bytes: usize) {
+        self.set(bytes);
+    }
+
+    /// Returns what the account, and all accounts, held before.
+    fn set(&mut self, bytes: usize) -> (usize, usize) {
+        // Adding the wrapped difference subtracts when the charge shrinks.
+        let change = bytes.wrapping_sub(std::mem::replace(&mut self.bytes, bytes));
+        if change == 0 {
+            return (0, 0);
+        }
+        let Balance { totals, used } = &*self.account.0;
+        totals.by_use[self.purpose as usize].fetch_add(change, Relaxed);
+        (used.fetch_add(change, Relaxed), totals.used.fetch_add(change, Relaxed))
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}
+
+impl fmt::Debug for Charge {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} bytes for {}", self.bytes, self.purpose.name())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn all_it_can_get(account: &Account, purpose: Use) -> Charge {
+        let mut charge = account.empty(purpose);
+        while charge.grow(1).is_ok() {}
+        charge
+    }
+
+    #[test]
+    fn a_greedy_project_leaves_room_for_the_next() {
+        let budget = MemoryBudget::new(7200);
+        let held = [0, 1, 2].map(|owner| all_it_can_get(&budget.account(owner), Use::Answers));
+        assert_eq!(held.each_ref().map(Charge::bytes), [1800, 600, 200]);
+        assert_eq!((budget.used_for(Use::Answers), budget.refusals()), (2600, 3));
+        drop(held);
+        assert_eq!(budget.account(2).room(Use::Answers), 1800);
+    }
+
+    #[test]
+    fn what_a_project_keeps_leaves_room_for_its_requests() {
+        let account = MemoryBudget::new(7200).account(0);
+        let kept = all_it_can_get(&account, Use::Runs);
+        assert_eq!((kept.bytes(), account.room(Use::Requests)), (1350, 450));
+        let refusal = account.charge(Use::Counters, usize::MAX).unwrap_err();
+        assert!(refusal.to_string().contains("`max_memory_bytes` is 7200"));
+    }
+
+    #[test]
+    fn racing_charges_stay_within_the_budget_and_add_up() {
+        let (budget, granted) = (MemoryBudget::new(8000), AtomicUsize::new(0));
+        std::thread::scope(|scope| {
+            for seed in 0..4 {
+                let (account, granted) = (budget.account(seed % 2), &granted);
+                scope.spawn(move || {
+                    let mut random = fastrand::Rng::with_seed(seed);
+                    for bytes in (0..5000).map(|_| random.usize(..2500)) {
+                        if let Ok(_held) = account.charge(Use::Requests, bytes) {
+                            assert!(granted.fetch_add(bytes, Relaxed) + bytes <= 3000);
+                            granted.fetch_sub(bytes, Relaxed);
+                        }
+                    }
+                });
+            }
+        });
+        assert_eq!((budget.used_for(Use::Requests), budget.account(0).used()), (0, 0));
+    }
+}
