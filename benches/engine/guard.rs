@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::path::Path;
 
-use checkrein::domain::guard::history::History;
+use checkrein::domain::guard::history::Past;
 use checkrein::domain::guard::{CallKind, Proposal, RuleSet, Toolbox, Uncounted, Violation};
 use checkrein::domain::json::JsonStr;
 use checkrein::domain::run::GuardRequest;
@@ -47,14 +47,15 @@ fn decide(request: &str, rules: &RuleSet) -> Option<Violation> {
     let Ok(GuardRequest { call, .. }) = parse_guard(JsonStr::parse(request).expect("JSON")) else {
         panic!("{request} does not parse")
     };
-    let assessment = rules.assess(Proposal::new(&call, CallKind::Tool, *NOW));
-    assessment.weigh(&call.tool_name, *NOW, &mut Uncounted(&mut History::default())).violation
+    let past = &mut Past::default();
+    let assessment = rules.assess(Proposal::new(&call, CallKind::Tool, *NOW), past);
+    assessment.weigh(&call.tool_name, *NOW, past, &mut Uncounted).violation
 }
 
 fn rules(agent: &Value) -> RuleSet {
     let Ok(edit) = parse_edit(&agent.to_string(), Limits::NONE) else {
         panic!("{agent} does not parse")
     };
-    let tools = Toolbox::compile(edit.tools.clone().unwrap()).unwrap();
-    RuleSet::compile(&edit.applied_to(Default::default()), tools.into(), Zone::UTC)
+    let tools = Toolbox::compile(edit.tools.clone().unwrap(), Default::default()).unwrap();
+    RuleSet::compile(&edit.applied_to(Default::default()), tools.into(), Zone::UTC.into())
 }

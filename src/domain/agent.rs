@@ -11,6 +11,8 @@ use super::access::Role;
 use super::budget::{Budget, BudgetEdit, HaltReason};
 use super::execution::Terms;
 use super::guard::bundle::Bundle;
+use super::guard::history::Scope;
+use super::guard::{Sources, Toolbox};
 use super::id::{AgentId, KeyId, ProjectId};
 use super::json::Json;
 use super::money::Money;
@@ -18,8 +20,8 @@ use super::redaction::redacted_url;
 use super::schema::Schema;
 use super::spending::SharedBudget;
 use super::time::Timestamp;
-use super::tool::{Action, Tool};
-use super::tool_patch::Shadow;
+use super::tool::{Action, SharedPolicy, Tool};
+use super::tool_patch::{Shadow, patch};
 use super::zone::Zone;
 
 /// One version of an agent. Its tools are kept apart, so that flipping the kill switch does not
@@ -64,6 +66,13 @@ pub struct Settings {
     /// The text of its policy bundle.
     pub bundle: Option<Arc<str>>,
     pub profile: Profile,
+    #[serde(default)]
+    pub policies: Arc<[SharedPolicy]>,
+    /// Each is tried on live traffic in place of the one that is enforced.
+    #[serde(default)]
+    pub shadow_policies: Option<Arc<[SharedPolicy]>>,
+    #[serde(default)]
+    pub shadow_bundle: Option<Arc<str>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -128,7 +137,10 @@ pub struct Edit {
     pub budgets: Option<Vec<SharedBudget>>,
     pub max_repeats: Option<Option<u64>>,
     pub shadow: Option<Option<Arc<Shadow>>>,
+    pub shadow_policies: Option<Option<Arc<[SharedPolicy]>>>,
+    pub shadow_bundle: Option<Option<Arc<str>>>,
     pub tools: Option<Arc<[Tool]>>,
+    pub policies: Option<Arc<[SharedPolicy]>>,
     pub endpoint: Option<Endpoint>,
     pub bundle: Option<Option<Arc<str>>>,
     pub profile: Option<Profile>,
@@ -160,16 +172,46 @@ impl Edit {
         self.budgets.get_or_insert_default();
         self.max_repeats.get_or_insert_default();
         self.shadow.get_or_insert_default();
+        self.shadow_policies.get_or_insert_default();
+        self.shadow_bundle.get_or_insert_default();
         self.tools.get_or_insert_default();
+        self.policies.get_or_insert_default();
         self
     }
 
-    /// Checks that its bundle and its profile's schemas compile, and gives its warnings. It may
-    /// take a while.
-    pub fn check_documents(&self) -> Result<Vec<String>, Error> {
-        let warnings = self.bundle.iter().flatten().next().map(|text| Bundle::check(text));
-        let warnings =
-            warnings.transpose().map_err(|why| Error::Invalid(format!("`bundle`: {why}")))?;
+    /// Whether `check` has anything to do.
+    pub fn has_documents(&self) -> bool {
+        let Self { tools, policies, shadow, shadow_policies, bundle, shadow_bundle, .. } = self;
+        [tools.is_some(), policies.is_some(), shadow.is_some(), shadow_policies.is_some()]
+            .into_iter()
+            .chain([bundle.is_some(), shadow_bundle.is_some(), self.profile.is_some()])
+            .any(|is_given| is_given)
+    }
+
+    /// Checks that all that it gives compiles, beside what it keeps of `current`. Gives the tools
+    /// if they or the policies change, and warnings. It may take a while.
+    pub fn check(&self, current: &AgentConfig) -> Result<(Option<Toolbox>, Vec<String>), Error> {
+        let kept = &current.agent.settings;
+        let tools = self.tools.as_ref().unwrap_or(&current.tools);
+        let policies = self.policies.as_ref().unwrap_or(&kept.policies);
+        let toolbox = (self.tools.is_some() || self.policies.is_some())
+            .then(|| Toolbox::compile(tools.clone(), policies.clone()))
+            .transpose()?;
+        let mut warnings = toolbox.as_ref().map(|own| own.warnings().to_vec()).unwrap_or_default();
+        let (shadow, in_shadow) =
+            (self.shadow.clone().flatten(), self.shadow_policies.clone().flatten());
+        if shadow.is_some() || in_shadow.is_some() {
+            let patches = shadow.as_ref().map_or(&[][..], |shadow| &shadow.patches);
+            let (tools, problem) = patch(tools, patches, "shadow_tools");
+            problem.map_or(Ok(()), Err)?;
+            let in_shadow = self.shadow_policies.as_ref().unwrap_or(&kept.shadow_policies);
+            Toolbox::compile(tools, in_shadow.as_ref().unwrap_or(policies).clone())?;
+        }
+        for (name, text) in [("bundle", &self.bundle), ("shadow_bundle", &self.shadow_bundle)] {
+            let Some(Some(text)) = text else { continue };
+            let checked = Bundle::check(text, tools);
+            warnings.extend(checked.map_err(|why| Error::Invalid(format!("`{name}`: {why}")))?);
+        }
         let schemas = self.profile.iter().flat_map(|profile| {
             [("input_schema", &profile.input_schema), ("output_schema", &profile.output_schema)]
         });
@@ -177,7 +219,7 @@ impl Edit {
             let compiled = schema.as_ref().map(Schema::compile).transpose();
             compiled.map_err(|why| Error::InvalidSchema(format!("`{name}`: {why}")))?;
         }
-        Ok(warnings.unwrap_or_default())
+        Ok((toolbox, warnings))
     }
 
     pub fn applied_to(self, old: Settings) -> Settings {
@@ -205,11 +247,35 @@ impl Edit {
             endpoint: self.endpoint.or(old.endpoint),
             bundle: self.bundle.unwrap_or(old.bundle),
             profile: self.profile.unwrap_or(old.profile),
+            policies: self.policies.unwrap_or(old.policies),
+            shadow_policies: self.shadow_policies.unwrap_or(old.shadow_policies),
+            shadow_bundle: self.shadow_bundle.unwrap_or(old.shadow_bundle),
         }
     }
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SavedAgent {
+    pub config: AgentConfig,
+    pub created: bool,
+    /// About what this request gave.
+    pub warnings: Vec<String>,
+}
+
 impl AgentConfig {
+    /// The tools behind those of its facts that another run's unfinished call can put in doubt. It
+    /// may take a while.
+    pub fn watched_tools(&self) -> Option<Sources> {
+        let settings = &self.agent.settings;
+        let bundle = settings.bundle.as_ref().filter(|text| text.contains("facts"));
+        let of_bundle = bundle.and_then(|text| Bundle::fact_rules(text).ok()).unwrap_or_default();
+        let of_tools = self.tools.iter().flat_map(|tool| &tool.facts);
+        let of_policies = settings.policies.iter().flat_map(|policy| &policy.facts);
+        let facts = of_tools.chain(of_policies).chain(&of_bundle);
+        let facts = facts.filter(|fact| fact.scope != Scope::Run && (fact.optional || fact.all));
+        Sources::compile(&Vec::from_iter(facts.flat_map(|fact| fact.from.clone()))).ok()
+    }
+
     pub fn unsaved(id: AgentId, project: ProjectId, by: KeyId, now: Timestamp) -> Self {
         let agent = Agent {
             id,

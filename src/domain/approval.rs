@@ -43,6 +43,9 @@ pub struct Approval {
     /// If the guard call named its turn.
     #[serde(default)]
     pub asked: Option<Asked>,
+    /// The values that the rule compared.
+    #[serde(default)]
+    pub compared: Vec<(String, String)>,
 }
 
 /// A call, and the latest turn of the model that made it.

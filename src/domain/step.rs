@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 pub use super::billing::Billing;
 use super::budget::Spend;
 use super::counter::Reading;
-use super::guard::history::CallEvent;
+use super::guard::history::{CallEvent, Event, Progress};
 use super::guard::{CallKind, Violation};
 use super::id::ApprovalId;
 use super::json::Json;
@@ -40,7 +40,10 @@ impl Report {
     }
 
     pub fn spend(&self) -> Spend {
-        let steps = u64::from(!matches!(self.kind, StepKind::Outcome | StepKind::ShadowDecision));
+        let steps = u64::from(!matches!(
+            self.kind,
+            StepKind::Outcome | StepKind::ShadowDecision | StepKind::UserMessage
+        ));
         Spend { steps, tokens: self.tokens, usd: self.cost }
     }
 }
@@ -58,12 +61,14 @@ pub enum StepKind {
     Outcome,
     /// Where shadow tools would have decided otherwise. It uses no budget.
     ShadowDecision,
+    /// What a person said to the agent. It uses no budget.
+    UserMessage,
 }
 
 impl StepKind {
     /// The kinds that a client may log.
-    pub const LOGGED: [Self; 4] =
-        [Self::LlmTurn, Self::ToolCall, Self::FinalOutput, Self::ApprovalGate];
+    pub const LOGGED: [Self; 5] =
+        [Self::LlmTurn, Self::ToolCall, Self::FinalOutput, Self::ApprovalGate, Self::UserMessage];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -74,6 +79,7 @@ impl StepKind {
             Self::Local => "local",
             Self::Outcome => "outcome",
             Self::ShadowDecision => "shadow_decision",
+            Self::UserMessage => "user_message",
         }
     }
 }
@@ -136,6 +142,9 @@ pub struct GuardRecord {
     pub readings: Vec<Reading>,
     /// Whether it failed a schema that the run supplied, and not one of the agent's.
     pub by_run_schema: bool,
+    /// Whether blocked content was taken out of the stored arguments.
+    #[serde(default)]
+    pub is_masked: bool,
 }
 
 impl GuardRecord {
@@ -146,6 +155,7 @@ impl GuardRecord {
             agent_version,
             readings: Vec::new(),
             by_run_schema: false,
+            is_masked: false,
         }
     }
 }
@@ -190,22 +200,28 @@ impl Step {
         }
     }
 
-    /// If an agent run logged it as the call of a `wanted` tool: that call, and how it went.
-    pub fn call_event(&self, wanted: impl FnOnce(&str) -> bool) -> Option<CallEvent> {
-        let (report, Source::Client { allowed_at, .. }) = (&self.report, &self.source) else {
-            return None;
-        };
-        let name = report.tool_name.as_ref().filter(|_| report.kind == StepKind::ToolCall)?;
-        wanted(name).then(|| CallEvent {
-            kind: CallKind::Tool,
-            name: name.clone(),
-            args: report.input.clone(),
-            result: report
-                .error
-                .is_none()
-                .then(|| report.output.clone().unwrap_or_else(Json::null)),
-            at: allowed_at.unwrap_or(self.at),
-        })
+    /// What it says, as an agent run's step, to the rules that look back. Only the calls of
+    /// `wanted` tools are told of.
+    pub fn events(&self, wanted: impl Fn(CallKind, &str) -> bool) -> impl Iterator<Item = Event> {
+        let (report, mut events) = (&self.report, Vec::new());
+        match (&self.source, report.kind, &report.tool_name) {
+            (Source::Client { allowed_at, .. }, StepKind::ToolCall, Some(name))
+                if wanted(CallKind::Tool, name) =>
+            {
+                let progress = match report.error {
+                    None => Progress::Succeeded(report.output.clone().unwrap_or_else(Json::null)),
+                    Some(_) => Progress::Failed,
+                };
+                let (kind, name, args) = (CallKind::Tool, name.clone(), report.input.clone());
+                let started_at = allowed_at.unwrap_or(self.at);
+                let call = CallEvent { kind, name, args, progress, started_at };
+                events.extend(call.with_start().map(Event::Call));
+            }
+            (_, StepKind::UserMessage, _) => events
+                .extend(report.input.iter().chain(&report.output).cloned().map(Event::UserMessage)),
+            _ => {}
+        }
+        events.into_iter().chain((report.tokens > 0).then_some(Event::Tokens(report.tokens)))
     }
 
     /// Roughly the bytes of memory that it holds.

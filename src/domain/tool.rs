@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::guard::history::Scope;
 use super::json::Json;
+use super::sensitive::ContentKind;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Tool {
@@ -12,13 +14,25 @@ pub struct Tool {
     pub requires_approval: bool,
     pub on_violation: Action,
     pub policy: Policy,
+    #[serde(default)]
+    pub facts: Vec<FactRule>,
+}
+
+/// An entry of an agent's `policies`: rules that many tools share, counters included.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SharedPolicy {
+    /// Globs.
+    pub tools: Vec<String>,
+    pub policy: Policy,
+    pub facts: Vec<FactRule>,
+    pub on_violation: Action,
 }
 
 impl Tool {
     /// With no rule but its schema.
     pub fn new(name: String, args_schema: Json) -> Self {
-        let (description, requires_approval, on_violation, policy) = Default::default();
-        Self { name, description, args_schema, requires_approval, on_violation, policy }
+        let (description, requires_approval, on_violation, policy, facts) = Default::default();
+        Self { name, description, args_schema, requires_approval, on_violation, policy, facts }
     }
 }
 
@@ -44,6 +58,12 @@ pub struct Policy {
     pub max_repeats: Option<u64>,
     pub requires_prior: Vec<Enforced<RequiresPrior>>,
     pub safe_result: Option<Json>,
+    #[serde(default)]
+    pub require: Vec<Enforced<Require>>,
+    #[serde(default)]
+    pub seen_in: Vec<Enforced<SeenIn>>,
+    #[serde(default)]
+    pub blocked_content: Vec<Enforced<BlockedContent>>,
 }
 
 impl Policy {
@@ -62,12 +82,14 @@ impl Policy {
             .chain(of("blocked_patterns", &self.blocked_patterns, |rule| [&rule.field]))
             .chain(of("max_total", &self.max_total, |rule| rule.by.iter().chain([&rule.field])))
             .chain(of("requires_prior", &self.requires_prior, |rule| &rule.same))
+            .chain(of("seen_in", &self.seen_in, |rule| [&rule.field]))
+            .chain(of("blocked_content", &self.blocked_content, |rule| &rule.field))
             .collect()
     }
 
     /// Whether any rule reads the call's arguments.
     pub fn reads_args(&self) -> bool {
-        !self.fields().is_empty() || self.max_repeats.is_some()
+        !self.fields().is_empty() || self.max_repeats.is_some() || !self.blocked_content.is_empty()
     }
 }
 
@@ -115,6 +137,8 @@ pub struct ActiveHours {
 pub struct RateLimit {
     pub max: u64,
     pub period: Period,
+    #[serde(default)]
+    pub per_subject: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -125,6 +149,8 @@ pub struct MaxTotal {
     pub period: Option<Period>,
     /// Each value of this argument has a total of its own.
     pub by: Option<String>,
+    #[serde(default)]
+    pub per_subject: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -132,6 +158,43 @@ pub struct RequiresPrior {
     pub tool: String,
     /// The arguments in which the two calls must agree.
     pub same: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Require {
+    pub id: Option<String>,
+    /// CEL.
+    pub that: String,
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SeenIn {
+    pub field: String,
+    /// `None` is any tool.
+    pub tools: Option<Vec<String>>,
+    pub scope: Scope,
+    /// Whether the words of users' messages count.
+    pub user: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BlockedContent {
+    pub kinds: Vec<ContentKind>,
+    /// `None` is every argument.
+    pub field: Option<String>,
+}
+
+/// A name for the result of an earlier call.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FactRule {
+    pub name: String,
+    pub from: Vec<String>,
+    /// A path in the earlier call, and the path in the new call's arguments that it must equal.
+    pub matching: Vec<(String, String)>,
+    pub all: bool,
+    pub optional: bool,
+    pub scope: Scope,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::Error;
 use super::json::Json;
 use super::tool::{
-    Action, ActiveHours, Enforced, MaxTotal, MaxValue, Patterns, Policy, RateLimit, RequiresPrior,
-    Tool, ValueList,
+    Action, ActiveHours, BlockedContent, Enforced, FactRule, MaxTotal, MaxValue, Patterns, Policy,
+    RateLimit, Require, RequiresPrior, SeenIn, Tool, ValueList,
 };
 
 /// `None` leaves a field as it is.
@@ -23,6 +23,8 @@ pub struct ToolPatch {
     /// Whether `policy` applies to an empty policy, and not to the tool's.
     pub clears_policy: bool,
     pub policy: PolicyPatch,
+    #[serde(default)]
+    pub facts: Option<Vec<FactRule>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -38,6 +40,12 @@ pub struct PolicyPatch {
     pub max_repeats: Option<Option<u64>>,
     pub requires_prior: Option<Vec<Enforced<RequiresPrior>>>,
     pub safe_result: Option<Option<Json>>,
+    #[serde(default)]
+    pub require: Option<Vec<Enforced<Require>>>,
+    #[serde(default)]
+    pub seen_in: Option<Vec<Enforced<SeenIn>>>,
+    #[serde(default)]
+    pub blocked_content: Option<Vec<Enforced<BlockedContent>>>,
 }
 
 /// Changes that are tried on live traffic, and not enforced.
@@ -60,12 +68,13 @@ impl ToolPatch {
             requires_approval: self.requires_approval.unwrap_or(old.requires_approval),
             on_violation: self.on_violation.unwrap_or(old.on_violation),
             policy: self.policy.applied_to(policy),
+            facts: self.facts.unwrap_or(old.facts),
         })
     }
 }
 
 impl PolicyPatch {
-    fn applied_to(self, old: Policy) -> Policy {
+    pub fn applied_to(self, old: Policy) -> Policy {
         Policy {
             confidence_min: self.confidence_min.unwrap_or(old.confidence_min),
             max_value: self.max_value.unwrap_or(old.max_value),
@@ -78,6 +87,9 @@ impl PolicyPatch {
             max_repeats: self.max_repeats.unwrap_or(old.max_repeats),
             requires_prior: self.requires_prior.unwrap_or(old.requires_prior),
             safe_result: self.safe_result.unwrap_or(old.safe_result),
+            require: self.require.unwrap_or(old.require),
+            seen_in: self.seen_in.unwrap_or(old.seen_in),
+            blocked_content: self.blocked_content.unwrap_or(old.blocked_content),
         }
     }
 }

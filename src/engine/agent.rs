@@ -171,10 +171,15 @@ impl Published {
             _ => self.calendar.moved_to(zone, config.agent.updated_at),
         };
         let mut next = Self { seq, ..Self::new(config, self.server_timezone, calendar) };
-        if next.config.agent.tools_version == self.config.agent.tools_version {
+        let (agent, policies) = (&next.config.agent, next.config.agent.settings.policies.clone());
+        if agent.tools_version == self.config.agent.tools_version
+            && policies == self.config.agent.settings.policies
+        {
             next.toolbox = self.toolbox.clone();
         }
-        if let Some(compiled) = compiled.filter(|_| next.toolbox.get().is_none()) {
+        // Another edit may have changed the half that this one did not give.
+        let fits = |own: &Toolbox| *own.tools() == next.config.tools && *own.policies() == policies;
+        if let Some(compiled) = compiled.filter(|own| next.toolbox.get().is_none() && fits(own)) {
             next.toolbox = Arc::new(OnceLock::from(Arc::new(compiled)));
         }
         if Rules::are_same(&self.config, &next.config) {
@@ -219,7 +224,12 @@ impl Published {
     /// May compile: call it from the pool.
     pub fn rules(&self) -> &Rules {
         self.rules.get_or_init(|| {
-            let tools = || Arc::new(Toolbox::reopen(self.config.tools.clone()));
+            let tools = || {
+                Arc::new(Toolbox::reopen(
+                    self.config.tools.clone(),
+                    self.config.agent.settings.policies.clone(),
+                ))
+            };
             let tools = self.toolbox.get_or_init(tools).clone();
             Rules::compile(&self.config, tools, self.calendar)
         })

@@ -30,6 +30,7 @@ mod run;
 mod signals;
 mod start;
 mod threads;
+mod watched;
 
 use std::sync::Arc;
 
@@ -80,6 +81,8 @@ struct Core {
     directory: directory::Directory,
     catalog: catalog::Catalog,
     runs: run::Registry,
+    groups: run::Groups,
+    watched: watched::Watched,
     expiries: agenda::Agenda<ApprovalId, DueApproval>,
     lapses: agenda::Agenda<ReservationId, RunId>,
     /// Runs that have stopped, and whose descendants have yet to hear of it.

@@ -90,6 +90,8 @@ impl Engine {
             directory: Default::default(),
             catalog: Default::default(),
             runs: Registry::new(),
+            groups: Default::default(),
+            watched: Default::default(),
             expiries: Agenda::new(),
             lapses: Agenda::new(),
             orphaning: Agenda::new(),
@@ -140,6 +142,7 @@ impl Engine {
         }
         for config in view.agents()? {
             let id = config.agent.id;
+            self.core.watched.set(&config.agent, config.watched_tools());
             let totals =
                 AgentTotals { counters: view.counters(id)?, balances: view.balances(id)?, seq: 0 };
             let calendar = Calendar::after(&zone_changes, &config.agent, zone);

@@ -14,6 +14,11 @@ impl View {
         Ok(self.require(POSITION, &Key::EMPTY)?.ordinals)
     }
 
+    /// The last record that it holds.
+    pub fn folded(&self) -> Result<wal::Seq, Error> {
+        Ok(self.require(POSITION, &Key::EMPTY)?.folded)
+    }
+
     pub fn projects(&self) -> Result<Vec<Project>, Error> {
         self.all(PROJECTS, Key::EMPTY)
     }

@@ -58,6 +58,8 @@ pub(super) enum Tag {
     /// Of runs and executions alike.
     RunOwnedBy(u64),
     ApprovalOwnedBy(u64),
+    /// By a session that it was given or inherited, which is not an execution's own.
+    RunInSession(Fingerprint),
 }
 
 impl Tag {
@@ -77,6 +79,10 @@ impl Tag {
         Self::ExecutionInSession(fingerprint(&[text.as_bytes()]))
     }
 
+    pub fn shared_session(text: &str) -> Self {
+        Self::RunInSession(fingerprint(&[text.as_bytes()]))
+    }
+
     pub fn idempotency_key(text: &str) -> Self {
         Self::ExecutionKeyed(fingerprint(&[text.as_bytes()]))
     }
@@ -89,6 +95,7 @@ impl Tag {
             let mut tags =
                 vec![Self::RunOfProject(project), Self::RunOfAgent(agent), Self::RunIn(phase)];
             tags.extend(owner);
+            tags.extend(shares.session.as_deref().map(Self::shared_session));
             tags.extend(shares.subject.as_deref().map(Self::subject));
             tags.extend(run.parent().map(|parent| Self::RunChildOf(parent.ordinal())));
             tags.extend(shares.ancestors.iter().map(|ancestor| Self::RunBelow(ancestor.ordinal())));
@@ -100,6 +107,7 @@ impl Tag {
             owner,
             Some(Self::ExecutionIn(ExecutionStatus::of(run, execution))),
             run.shares().subject.as_deref().map(Self::subject),
+            run.shares().session.as_deref().map(Self::shared_session),
             execution.owes_follow_up.then_some(Self::ExecutionOwingFollowUp),
             execution.session.as_deref().map(Self::session),
             execution.idempotency_key.as_deref().map(Self::idempotency_key),

@@ -19,6 +19,7 @@ pub struct RunFilter {
     pub phase: Option<Phase>,
     pub external_id: Option<String>,
     pub subject: Option<String>,
+    pub session: Option<String>,
     pub parent: Option<RunId>,
     /// Started at or after this.
     pub since: Option<Timestamp>,
@@ -70,6 +71,7 @@ impl View {
         let tags = [
             filter.external_id.as_deref().map(Tag::external_id),
             filter.subject.as_deref().map(Tag::subject),
+            filter.session.as_deref().map(Tag::shared_session),
             filter.parent.map(|parent| Tag::RunChildOf(parent.ordinal())),
             filter.owner.map(|key| Tag::RunOwnedBy(key.ordinal())),
             filter.phase.map(Tag::RunIn),

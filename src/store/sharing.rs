@@ -11,7 +11,7 @@ use super::tables::{
 use crate::domain::counter::{Bucket, Counters, Tallies, ZoneChange};
 use crate::domain::guard::ToolSchema;
 use crate::domain::id::{AgentId, Id, RunId};
-use crate::domain::run::{Hold, Phase};
+use crate::domain::run::{Group, Hold, Phase, Run};
 use crate::domain::spending::{Balances, owner_hash};
 use crate::domain::time::Timestamp;
 
@@ -77,6 +77,33 @@ impl View {
         let tags = [Tag::RunBelow(run.ordinal()), Tag::RunIn(Phase::Running)];
         let found = select(self, &tags, Window::ALL)?;
         Ok(found.load(|key| Ok(self.require(RUNS, &key)?.run.id))?.items)
+    }
+
+    /// The runs and executions of a family or a session, oldest first.
+    pub fn members(&self, group: Group) -> Result<Vec<Run>, Error> {
+        let tagged = |tag| Ok::<_, Error>(select(self, &[tag], Window::ALL)?.items);
+        let mut ordinals = Vec::new();
+        match group {
+            Group::Session(_, name) => {
+                ordinals.extend(tagged(Tag::RunInSession(name))?);
+                ordinals.extend(tagged(Tag::ExecutionInSession(name))?);
+            }
+            Group::Family(root) => {
+                let mut parents = vec![root.ordinal()];
+                ordinals.extend(self.run_row(root)?.map(|_| root.ordinal()));
+                ordinals.extend(tagged(Tag::RunBelow(root.ordinal()))?);
+                while let Some(parent) = parents.pop() {
+                    let subagents = tagged(Tag::ExecutionSpawnedBy(parent))?;
+                    ordinals.extend(&subagents);
+                    parents.extend(subagents);
+                }
+            }
+        }
+        ordinals.sort_unstable();
+        ordinals.dedup();
+        let runs = ordinals.into_iter().map(|ordinal| self.bare_run_at(ordinal));
+        runs.filter(|run| run.as_ref().map_or(true, |run| run.groups().any(|own| own == group)))
+            .collect()
     }
 
     /// Its runs and executions that started in this span, oldest first.

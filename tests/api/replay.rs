@@ -52,6 +52,7 @@ fn each_call_falls_under_the_first_count_that_fits() {
     }
     run.replay(changed(json!({"policy": refund_cap(100)})))["changes"].is(json!([{
         "step_index": 2, "tool_name": REFUND, "before": "allow", "after": "block",
+        "rule": "max_value",
         "reason": "\"amount_usd\" (300) exceeds the limit of 100",
     }]));
 }

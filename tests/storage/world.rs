@@ -246,7 +246,8 @@ impl World {
 pub fn tools() -> [Tool; 2] {
     let tool = |name: &str| Tool::new(name.into(), json!({"type": "object"}).into());
     let mut pay = tool("pay");
-    pay.policy.rate_limit = vec![RateLimit { max: 1, period: Period::Daily }.into()];
+    pay.policy.rate_limit =
+        vec![RateLimit { max: 1, period: Period::Daily, per_subject: false }.into()];
     [pay, Tool { requires_approval: true, ..tool("ask") }]
 }
 

@@ -12,7 +12,7 @@ use crate::cli::{Exit, Failure, Outcome, about, files};
 use crate::domain::json::Json;
 
 /// What bears on a decision besides the tools.
-const GUARD_SETTINGS: [&str; 3] = ["unknown_tools", "max_repeats", "timezone"];
+const GUARD_SETTINGS: [&str; 4] = ["policies", "unknown_tools", "max_repeats", "timezone"];
 
 #[derive(Args)]
 pub struct Replay {

@@ -100,7 +100,7 @@ fn required(agent: &Spanned<Agent>, key: &Key<String>, name: &str) -> Result<Str
 fn checked(bundle: String) -> Result<String, String> {
     match bundle.trim() {
         "" => Err("the bundle is empty; for no bundle, leave the key out".to_owned()),
-        _ => Bundle::check(&bundle).map(|_| bundle),
+        _ => Bundle::check(&bundle, &[]).map(|_| bundle),
     }
 }
 

@@ -89,7 +89,7 @@ impl Path {
 
     /// Visits all that the path could be taken to name, for a rule that an absent value passes:
     /// it also goes through lists where it has no `*`, and through keys that hold dots.
-    pub(super) fn search<'a, E>(
+    pub fn search<'a, E>(
         &self,
         args: Node<'a>,
         mut visit: impl FnMut(Found<'a>) -> Result<(), E>,

@@ -8,7 +8,6 @@ use super::settling::is_indeterminate;
 use super::{Call, DecidingRule, DispatchFact, Fact, StepFact, StepId};
 use crate::domain::Error;
 use crate::domain::guard::CallKind;
-use crate::domain::guard::history::CallEvent;
 use crate::domain::id::{ApprovalId, RunId};
 use crate::domain::json::Json;
 use crate::domain::record::{Fingerprint, fingerprint};
@@ -79,18 +78,6 @@ impl StepDetail {
             args: payload(state.call.args_at),
             result: state.result_at().and_then(payload),
             state,
-        }
-    }
-
-    /// Its success if it has succeeded, and otherwise its start.
-    pub fn call_event(&self) -> CallEvent {
-        let Self { state, args, result } = self;
-        CallEvent {
-            kind: state.call.kind,
-            name: state.call.target.clone(),
-            args: args.clone(),
-            result: state.result_at().map(|_| result.clone().unwrap_or_else(Json::null)),
-            at: state.started_at.or(state.completed_at).unwrap_or_default(),
         }
     }
 }
@@ -266,6 +253,11 @@ impl Ledger {
     /// Whether an earlier attempt was refused here more often than this one has been.
     pub(super) fn owes_refusal(&self, id: StepId) -> bool {
         self.refusals.get(&id) > self.attempt.refusals.get(&id)
+    }
+
+    /// The public fact at `index`, from 0.
+    pub fn fact_at(&self, index: u64) -> Option<&(Timestamp, Fact)> {
+        self.events.get(index as usize)
     }
 
     pub fn event_count(&self) -> u64 {

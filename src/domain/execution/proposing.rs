@@ -10,7 +10,7 @@ use crate::domain::Error;
 use crate::domain::approval::Approval;
 use crate::domain::guard::CallKind;
 use crate::domain::guard::bundle::NO_BUNDLE;
-use crate::domain::guard::{Cause, Evaluation, ToolCall, Violation};
+use crate::domain::guard::{Cause, Evaluation, Violation};
 use crate::domain::id::ApprovalId;
 use crate::domain::json::Json;
 use crate::domain::run::{Context, Decided, LiveRun, RunEvent};
@@ -25,6 +25,8 @@ struct NewStep<'a> {
     number: u32,
     call: Call,
     submission: &'a Submission,
+    /// As they are stored.
+    args: Option<Json>,
     at: Timestamp,
 }
 
@@ -47,7 +49,11 @@ impl LiveRun {
             let max_wait = limit.and_then(|own| own.max_wait).filter(|_| ledger.rate_limited == 0);
             return Ok(self.throttle(call, rule, wait, max_wait, context));
         }
-        let (name, step) = (&submission.call.tool_name, self.new_step(call, submission, context)?);
+        let (name, mut step) =
+            (&submission.call.tool_name, self.new_step(call, submission, context)?);
+        if evaluation.assessment.is_masked {
+            step.args = Some(evaluation.assessment.args.clone());
+        }
         let version = context.agent.version;
         let (mut events, answer) = match evaluation.violation.clone() {
             None => step.allowed(rule),
@@ -55,7 +61,7 @@ impl LiveRun {
                 step.denied(rule, evaluation.record(violation, Action::Block, version))
             }
             Some(violation) => {
-                let args = submission.call.args.clone().unwrap_or_else(Json::null);
+                let args = step.args.clone().unwrap_or_else(Json::null);
                 let approval = self.approval_for(name, args, &violation, &evaluation, context);
                 let record = evaluation.record(violation, Action::Escalate, version);
                 self.escalate(step, rule, record, approval, context)
@@ -78,6 +84,7 @@ impl LiveRun {
             cause: Cause::Bundle(INDETERMINATE_RULE.into()),
             reason: "prior attempt outcome unknown; retry refused".into(),
             guidance: String::new(),
+            compared: Vec::new(),
         };
         let reason = Some(violation.reason.as_str().into());
         let rule = DecidingRule { id: INDETERMINATE_RULE.into(), reason, policy_hash: None };
@@ -92,7 +99,13 @@ impl LiveRun {
         context: Context,
     ) -> Result<NewStep<'a>, Error> {
         let number = self.execution()?.1.steps().len() as u32;
-        Ok(NewStep { number, call, submission, at: context.now })
+        Ok(NewStep {
+            number,
+            call,
+            submission,
+            args: submission.call.args.clone(),
+            at: context.now,
+        })
     }
 
     fn escalate(
@@ -156,7 +169,7 @@ impl NewStep<'_> {
             CallKind::Llm => StepKind::LlmTurn,
             CallKind::Local => StepKind::Local,
         };
-        let ToolCall { tool_name, args, .. } = self.submission.call.clone();
+        let (tool_name, args) = (self.submission.call.tool_name.clone(), self.args);
         let report =
             Report { kind, tool_name: Some(tool_name), input: args, approval, ..Report::default() };
         let mut events = vec![

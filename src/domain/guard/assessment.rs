@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::bundle::{Candidates, Effect};
-use super::history::{History, Query, Scope, Truth};
+use super::history::{Past, Query, Scope, Truth};
 use super::prerequisite::Prerequisite;
 use super::{Cause, Evaluation, Quota, Rule, Span, Stage, Violation};
 use crate::domain::id::{Id, RunId};
@@ -32,35 +32,37 @@ pub struct Assessment {
     pub safe_result: Option<Json>,
     pub reads_clock: bool,
     pub reads_args: bool,
+    /// Whether a condition that reads the context failed.
+    pub reads_context: bool,
+    pub reads_spend: bool,
+    /// Whether blocked content has been taken out of `args`.
+    pub is_masked: bool,
+    /// Whether a condition ran out of less than the most work, so that it must be assessed again.
+    pub needs_more_work: bool,
     /// Whether a later call could be judged by this one's having started.
     pub counts_in_history: bool,
     /// What the agent's shadow rules say of the same call.
     pub shadow: Option<Box<Assessment>>,
 }
 
-/// What a call is weighed against.
+/// The counters that a call is weighed against.
 pub trait Counts {
     /// What a quota's counter stands at. `None` leaves the quota out.
     fn used(&mut self, quota: &Quota) -> Option<u128>;
-    fn history(&mut self, scope: Scope) -> &mut History;
-    fn tokens_spent(&mut self, scope: Scope) -> u64;
+    fn tokens_spent(&mut self, scope: Scope, past: &Past) -> u64;
     /// The run and its session, which tell whose token bucket a call draws on.
     fn owner(&self) -> (RunId, Option<&str>);
 }
 
-/// A history with no counters, as a policy test has.
-pub struct Uncounted<'a>(pub &'a mut History);
+/// No counters at all, as a test of a bundle has.
+pub struct Uncounted;
 
-impl Counts for Uncounted<'_> {
+impl Counts for Uncounted {
     fn used(&mut self, _: &Quota) -> Option<u128> {
         None
     }
 
-    fn history(&mut self, _: Scope) -> &mut History {
-        self.0
-    }
-
-    fn tokens_spent(&mut self, _: Scope) -> u64 {
+    fn tokens_spent(&mut self, _: Scope, _: &Past) -> u64 {
         0
     }
 
@@ -86,6 +88,10 @@ impl Assessment {
             safe_result: None,
             reads_clock: false,
             reads_args: false,
+            reads_context: false,
+            reads_spend: false,
+            is_masked: false,
+            needs_more_work: false,
             counts_in_history: false,
             shadow: None,
         }
@@ -99,13 +105,6 @@ impl Assessment {
         }
     }
 
-    /// Whether it, or its shadow, asks about earlier calls.
-    pub fn reads_history(&self) -> bool {
-        !self.prerequisites.is_empty()
-            || self.candidates.as_ref().is_some_and(Candidates::read_history)
-            || self.shadow.as_ref().is_some_and(|shadow| shadow.reads_history())
-    }
-
     /// Whether it, or its shadow, needs the counters that the agent keeps.
     pub fn reads_shared_counters(&self) -> bool {
         self.quotas.iter().any(|quota| quota.span != Span::Run)
@@ -113,10 +112,9 @@ impl Assessment {
             || self.shadow.as_ref().is_some_and(|shadow| shadow.reads_shared_counters())
     }
 
-    /// Whether what came before the call could change its decision.
-    pub fn depends_on_past(&self) -> bool {
+    /// Whether its counters could stand otherwise at another moment.
+    pub fn is_counted(&self) -> bool {
         !self.quotas.is_empty()
-            || self.reads_history()
             || self.effects().any(|own| own.rate_limit.is_some() || own.budget.is_some())
     }
 
@@ -125,18 +123,24 @@ impl Assessment {
     }
 
     /// Decides the call. It counts nothing: the evaluation says what the call takes.
-    pub fn weigh(mut self, name: &str, now: Timestamp, counts: &mut impl Counts) -> Evaluation {
+    pub fn weigh(
+        mut self,
+        name: &str,
+        now: Timestamp,
+        past: &mut Past,
+        counts: &mut impl Counts,
+    ) -> Evaluation {
         assert!(self.shadow.is_none(), "a shadow is weighed against counts of its own");
+        assert!(!self.needs_more_work, "it is assessed again before it is weighed");
         let mut violation = self.violation.take();
         for (prerequisite, query) in &self.prerequisites {
-            if counts.history(query.scope()).answer(query, now) != Truth::Yes {
+            if past.get_mut(query.scope()).answer(query, now) != Truth::Yes {
                 prerequisite.violation(name).raise(&mut violation);
             }
         }
         let effect = self.candidates.take().map(|candidates| {
-            let effect =
-                candidates.choose(|query| counts.history(query.scope()).answer(query, now));
-            effect.after_spending(|scope| counts.tokens_spent(scope))
+            let effect = candidates.choose(|query| past.get_mut(query.scope()).answer(query, now));
+            effect.after_spending(|scope| counts.tokens_spent(scope, past))
         });
         if let Some(effect) = effect.as_ref().filter(|_| self.stage == Stage::Proposed) {
             self.quotas.extend(Quota::of_rate_limit(effect, counts.owner()));

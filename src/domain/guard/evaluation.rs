@@ -86,7 +86,9 @@ impl Evaluation {
 
     /// What the trace keeps of a call that `violation` stopped.
     pub fn record(&self, violation: Violation, action: Action, agent_version: u64) -> GuardRecord {
-        let (readings, by_run_schema) = (self.readings.clone(), self.assessment.by_run_schema);
-        GuardRecord { violation, action, agent_version, readings, by_run_schema }
+        let (readings, Assessment { by_run_schema, is_masked, .. }) =
+            (self.readings.clone(), &self.assessment);
+        let (by_run_schema, is_masked) = (*by_run_schema, *is_masked);
+        GuardRecord { violation, action, agent_version, readings, by_run_schema, is_masked }
     }
 }

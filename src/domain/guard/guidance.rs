@@ -45,7 +45,7 @@ pub(super) fn describe(node: Node<'_>) -> String {
 }
 
 /// Why a rule is broken, before it is known what is done about it.
-pub(super) struct Explanation {
+pub struct Explanation {
     pub rule: Rule,
     pub reason: String,
     pub advice: String,
@@ -86,7 +86,7 @@ impl Violation {
             Action::Block => block_guidance(tool_name, &reason, advice),
             Action::Escalate => escalation_guidance(tool_name, &reason),
         };
-        Self { action, cause, reason, guidance }
+        Self { action, cause, reason, guidance, compared: Vec::new() }
     }
 }
 
@@ -102,7 +102,13 @@ pub(super) fn invalid_args(tool_name: &str, errors: Vec<ValidationError>) -> Vio
         shorten(tool_name, MAX_NAME),
         lines.join("\n- "),
     );
-    Violation { action: Action::Block, cause: Cause::InvalidArgs(errors), reason, guidance }
+    Violation {
+        action: Action::Block,
+        cause: Cause::InvalidArgs(errors),
+        reason,
+        guidance,
+        compared: Vec::new(),
+    }
 }
 
 /// Models often write a local time, which looks right to them unless told what is missing.
@@ -126,5 +132,6 @@ pub(super) fn unusable_tool(tool_name: &str, problem: &str) -> Violation {
         cause: Cause::InvalidArgs(vec![error]),
         guidance: block_guidance(tool_name, &reason, advice),
         reason,
+        compared: Vec::new(),
     }
 }

@@ -1,17 +1,21 @@
 //! The rule engine. An agent's tool policies and its policy bundle compile to one [`RuleSet`].
 //!
 //! ```text
-//! RuleSet::assess(call) ─▶ Assessment ─▶ weigh(counters, history) ─▶ Evaluation
+//! RuleSet::assess(call, facts) ─▶ Assessment ─▶ weigh(counters, totals) ─▶ Evaluation
 //! ```
 //!
-//! Assessing reads only the call, and may be slow. Weighing is quick, so it can hold a lock.
+//! Assessing reads the call and earlier results, and may be slow. Weighing is quick, so it can hold a lock.
 //! Live calls, claims, shadows, replay and policy tests differ only in what they weigh against.
 
 mod args;
 mod assessment;
 pub mod bundle;
+mod checks;
 mod compiled;
+mod content;
 mod evaluation;
+mod fact;
+mod globs;
 mod guidance;
 pub mod history;
 mod hours;
@@ -20,11 +24,16 @@ mod policy;
 mod predicates;
 mod prerequisite;
 mod quotas;
+mod recording;
+mod require;
+mod requirements;
 mod rule_set;
+mod seen_in;
 mod supplied;
 #[cfg(test)]
 mod tests;
 mod toolbox;
+mod variables;
 mod violation;
 mod warnings;
 
@@ -35,12 +44,14 @@ pub use self::assessment::{Assessment, Counts, Uncounted};
 pub use self::compiled::InvalidTool;
 pub use self::evaluation::Evaluation;
 pub use self::guidance::block_guidance;
+pub use self::predicates::Sources;
 pub use self::quotas::{Quota, RATE_LIMITED, Span};
 pub use self::rule_set::{RuleSet, Rules};
 pub use self::supplied::{SuppliedSchemas, ToolSchema};
 pub use self::toolbox::Toolbox;
 pub use self::violation::{Cause, Rule, ValidationError, Violation};
 use super::json::Json;
+use super::run::{Labels, Run};
 use super::time::Timestamp;
 
 #[derive(Clone, Debug)]
@@ -75,7 +86,7 @@ impl CallKind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
     Proposed,
-    /// An approver has changed its arguments, so its totals and prerequisites are checked anew.
+    /// An approver has changed its arguments, so its totals are taken anew.
     Edited,
     Approved,
 }
@@ -87,13 +98,23 @@ pub struct Proposal<'a> {
     pub kind: CallKind,
     pub stage: Stage,
     /// When it was first proposed, which picks its hour and its periods.
-    pub at: Timestamp,
+    pub proposed_at: Timestamp,
+    pub now: Timestamp,
+    /// `None` in a test of a bundle.
+    pub run: Option<(&'a Run, &'a Labels)>,
     /// Those that its run has supplied.
     pub schemas: Option<&'a SuppliedSchemas>,
+    /// What its conditions may cost together, in units of about 10 ns.
+    pub work: u64,
 }
 
 impl<'a> Proposal<'a> {
-    pub fn new(call: &'a ToolCall, kind: CallKind, at: Timestamp) -> Self {
-        Self { call, kind, stage: Stage::Proposed, at, schemas: None }
+    /// Little enough for a thread that serves other calls.
+    pub const QUICK_WORK: u64 = 20_000;
+    pub const MOST_WORK: u64 = 2_000_000;
+
+    pub fn new(call: &'a ToolCall, kind: CallKind, now: Timestamp) -> Self {
+        let (stage, work) = (Stage::Proposed, Self::MOST_WORK);
+        Self { call, kind, stage, proposed_at: now, now, run: None, schemas: None, work }
     }
 }

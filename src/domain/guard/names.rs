@@ -137,6 +137,15 @@ pub fn main_shell_for(called: &str) -> Option<&'static str> {
     matches!(called, "Monitor" | "PowerShell").then_some("Bash")
 }
 
+/// The plain forms of a name that no registered tool has: without what is invisible, in lower
+/// case, and without its server.
+pub fn spellings(called: &str) -> impl Iterator<Item = String> {
+    let plain = normalized(called);
+    let plain = without_debris(without_model_prefix(&plain));
+    let names = mcp_tools(plain).chain([plain]);
+    Vec::from_iter(names.flat_map(|name| [name.to_owned(), name.to_lowercase()])).into_iter()
+}
+
 pub fn is_blank(name: &str) -> bool {
     fold(name).is_empty()
 }

@@ -1,205 +1,133 @@
-//! The rules that judge a call by itself, compiled. A rule that cannot be evaluated is violated.
+//! The rules of one tool, or of one entry of `policies`, compiled.
 
-use super::guidance::{Explanation, describe, quote};
-use super::hours::Window;
-use super::{Proposal, Rule, Stage};
-use crate::domain::condition::{Condition, Found, Holds, Path, Regexes, Test};
-use crate::domain::counter::Calendar;
-use crate::domain::json::{Document, Json, Kind, Node, Number, ValueSet};
-use crate::domain::tool::{Action, Enforced, MaxValue, Patterns, Tool, ValueList};
+use std::sync::Arc;
 
-/// Allowed values that a message repeats.
-const MAX_LISTED: usize = 10;
+use super::content::BlockedContent;
+use super::fact::{self, Fact};
+use super::guidance::quote;
+use super::history::Scope;
+use super::prerequisite::Prerequisite;
+use super::quotas::Quotas;
+use super::require::Required;
+use super::requirements::Requirements;
+use super::seen_in::SeenIn;
+use crate::domain::condition::Regexes;
+use crate::domain::json::Json;
+use crate::domain::tool::{Action, Enforced, FactRule, Policy, Tool};
 
-/// Those that block come first, so the first that is violated prevails.
-#[derive(Debug)]
-pub struct Requirements(Vec<(Action, Requirement)>);
-
-#[derive(Debug)]
-enum Requirement {
-    Confidence(Json),
-    Value(ValueRule),
-    Hours(Window),
+/// A policy and its facts as they were written.
+#[derive(Clone, Copy)]
+pub struct PolicySource<'a> {
+    /// Its counters go by this.
+    pub name: &'a str,
+    pub policy: &'a Policy,
+    pub facts: &'a [FactRule],
+    pub on_violation: Action,
 }
 
 #[derive(Debug)]
-struct ValueRule {
-    rule: Rule,
-    condition: Condition,
-    advice: String,
+pub struct CompiledPolicy {
+    pub requirements: Requirements,
+    pub quotas: Quotas,
+    pub max_repeats: Option<(u64, Action)>,
+    pub prerequisites: Vec<Arc<Prerequisite>>,
+    pub facts: Vec<Arc<Fact>>,
+    pub required: Vec<Required>,
+    pub seen_in: Vec<Arc<SeenIn>>,
+    pub content: Vec<BlockedContent>,
+    pub safe_result: Option<Json>,
+    pub reads_args: bool,
+    /// Whether the same call could be decided otherwise at another time.
+    pub reads_clock: bool,
+    /// How often, at worst, patterns scan the arguments.
+    pub patterns: usize,
 }
 
-impl Requirements {
-    /// An error starts with the field at fault.
-    pub fn compile(tool: &Tool, regexes: &mut Regexes) -> Result<Self, String> {
-        let (policy, mut rules) = (&tool.policy, Vec::new());
-        let mut require =
-            |own: &Option<Action>, rule| rules.push((own.unwrap_or(tool.on_violation), rule));
-        if let Some(minimum) = &policy.confidence_min {
-            let number = Number::parse(minimum.text());
-            if !(Number::parse("0")..=Number::parse("1")).contains(&number) {
-                return Err("confidence_min must be a number from 0 to 1".to_owned());
-            }
-            require(&None, Requirement::Confidence(minimum.clone()));
-        }
-        for Enforced { rule, on_violation } in &policy.max_value {
-            require(on_violation, Requirement::Value(at_most(rule)?));
-        }
-        for Enforced { rule, on_violation } in &policy.allowed_values {
-            require(on_violation, Requirement::Value(allowing(rule)?));
-        }
-        for Enforced { rule, on_violation } in &policy.blocked_values {
-            require(on_violation, Requirement::Value(blocking(rule)?));
-        }
-        for Enforced { rule, on_violation } in &policy.blocked_patterns {
-            for rule in blocking_patterns(rule, regexes)? {
-                require(on_violation, Requirement::Value(rule));
-            }
-        }
-        for Enforced { rule, on_violation } in &policy.active_hours {
-            let window = Window::compile(rule).map_err(|cure| format!("active_hours {cure}"))?;
-            require(on_violation, Requirement::Hours(window));
-        }
-        rules.sort_by_key(|(action, _)| *action);
-        Ok(Self(rules))
+impl<'a> From<&'a Tool> for PolicySource<'a> {
+    fn from(Tool { name, policy, facts, on_violation, .. }: &'a Tool) -> Self {
+        Self { name, policy, facts, on_violation: *on_violation }
+    }
+}
+
+impl PolicySource<'_> {
+    pub fn action(&self, own: &Option<Action>) -> Action {
+        own.unwrap_or(self.on_violation)
     }
 
-    pub fn check(
+    fn each<Rule, Compiled, Kept: From<Compiled>>(
         &self,
-        args: Node<'_>,
-        Proposal { call, stage, at, .. }: Proposal,
-        calendar: Calendar,
-    ) -> Option<(Action, Explanation)> {
-        self.0.iter().find_map(|(action, rule)| {
-            let checked = match rule {
-                Requirement::Value(rule) => rule.check(args),
-                _ if stage != Stage::Proposed => Ok(()),
-                Requirement::Confidence(minimum) => {
-                    check_confidence(minimum, call.context.as_ref())
-                }
-                Requirement::Hours(window) => window.check(at, calendar.zone),
-            };
-            Some((*action, checked.err()?))
+        rules: &[Enforced<Rule>],
+        mut compile: impl FnMut(&Rule, Action) -> Result<Compiled, String>,
+    ) -> Result<Vec<Kept>, String> {
+        let one = |own: &Enforced<Rule>| compile(&own.rule, self.action(&own.on_violation));
+        let all = rules.iter().map(one).map(|compiled| compiled.map(Kept::from));
+        all.collect::<Result<_, _>>().map_err(in_policy)
+    }
+}
+
+fn in_policy(problem: String) -> String {
+    format!("policy.{problem}")
+}
+
+impl CompiledPolicy {
+    /// `visible` are the facts of others that its conditions may name. An error starts with the
+    /// field at fault.
+    pub fn compile(
+        source: PolicySource,
+        visible: &[&str],
+        tools: &[Tool],
+        regexes: &mut Regexes,
+    ) -> Result<Self, String> {
+        let policy = source.policy;
+        let mut names = Vec::from_iter(
+            source.facts.iter().map(|fact| &*fact.name).chain(visible.iter().copied()),
+        );
+        names.sort_unstable();
+        names.dedup();
+        let facts = fact::compile_all(source.facts)?;
+        let required: Vec<Required> = source.each(&policy.require, |rule, action| {
+            Required::compile(rule, action, &names, regexes)
+        })?;
+        let prerequisites = source.each(&policy.requires_prior, |rule, action| {
+            if tools.iter().all(|known| known.name != rule.tool) {
+                let name = quote(&rule.tool);
+                return Err(format!(
+                    "requires_prior.tool \"{name}\" is not one of the agent's tools"
+                ));
+            }
+            Prerequisite::compile(rule, action)
+        })?;
+        let patterns = policy.blocked_patterns.iter().map(|own| own.rule.patterns.len());
+        Ok(Self {
+            requirements: Requirements::compile(source, regexes).map_err(in_policy)?,
+            quotas: Quotas::compile(source).map_err(in_policy)?,
+            max_repeats: policy.max_repeats.map(|most| (most, source.on_violation)),
+            seen_in: source.each(&policy.seen_in, SeenIn::compile)?,
+            content: source.each(&policy.blocked_content, BlockedContent::compile)?,
+            safe_result: policy.safe_result.clone(),
+            reads_args: policy.reads_args()
+                || source.facts.iter().any(|fact| !fact.matching.is_empty())
+                || required.iter().any(|rule| rule.formula.reads_args()),
+            reads_clock: !policy.active_hours.is_empty() || !required.is_empty(),
+            patterns: patterns.sum::<usize>() + policy.blocked_content.len(),
+            prerequisites,
+            facts,
+            required,
         })
     }
-}
 
-/// `key` is the rule's member that holds `text`.
-pub(super) fn path(rule: Rule, key: &str, text: &str) -> Result<Path, String> {
-    Path::parse(text).map_err(|cure| format!("{}.{key} {cure}", rule.name()))
-}
-
-fn at_most(MaxValue { field, limit }: &MaxValue) -> Result<ValueRule, String> {
-    Number::parse(limit.text()).ok_or("max_value.limit must be a number")?;
-    let (rule, test) = (Rule::MaxValue, Test::AtMost(limit.clone()));
-    let path = path(rule, "field", field)?;
-    let advice = format!(
-        "{} must be a number no greater than {}. Do not split the call to get under the limit; if \
-         more is needed, tell the user.",
-        path.quoted(),
-        quote(limit.text())
-    );
-    Ok(ValueRule { rule, condition: Condition { path, holds: Holds::ForEach, test }, advice })
-}
-
-fn allowing(list: &ValueList) -> Result<ValueRule, String> {
-    let rule = Rule::AllowedValues;
-    Ok(ValueRule {
-        rule,
-        condition: listed(rule, list, Holds::ForEach)?,
-        advice: offer(&list.values),
-    })
-}
-
-fn blocking(list: &ValueList) -> Result<ValueRule, String> {
-    let rule = Rule::BlockedValues;
-    let condition = listed(rule, list, Holds::Nowhere)?;
-    let field = condition.path.quoted();
-    let advice = format!("Use another value for {field}, or tell the user that you cannot.");
-    Ok(ValueRule { rule, condition, advice })
-}
-
-/// The model is not shown the pattern, which would only help it to word its way round.
-fn blocking_patterns(list: &Patterns, regexes: &mut Regexes) -> Result<Vec<ValueRule>, String> {
-    let rule = Rule::BlockedPatterns;
-    if list.patterns.is_empty() {
-        return Err("blocked_patterns.patterns is empty; add one or remove the rule".into());
-    }
-    let compile = |(index, pattern): (usize, &String)| {
-        let regex = regexes.re2(pattern);
-        let regex = regex.map_err(|why| format!("blocked_patterns.patterns[{index}] {why}"))?;
-        let (path, test) = (path(rule, "field", &list.field)?, Test::Matches(regex));
-        let advice = "Do not reword it to get past the rule; tell the user that you cannot.".into();
-        Ok(ValueRule { rule, condition: Condition { path, holds: Holds::Nowhere, test }, advice })
-    };
-    list.patterns.iter().enumerate().map(compile).collect()
-}
-
-fn listed(rule: Rule, list: &ValueList, holds: Holds) -> Result<Condition, String> {
-    let mut set = ValueSet::default();
-    for value in &list.values {
-        let value =
-            Document::read(value).map_err(|cure| format!("{}.values {cure}", rule.name()))?;
-        set.insert(value.root());
-    }
-    Ok(Condition { path: path(rule, "field", &list.field)?, holds, test: Test::OneOf(set) })
-}
-
-fn offer(values: &[Json]) -> String {
-    let listed: Vec<_> = values.iter().take(MAX_LISTED).map(|value| quote(value.text())).collect();
-    match values.len() - listed.len() {
-        _ if listed.is_empty() => "No value is allowed, so do not retry.".to_owned(),
-        0 => format!("The allowed values are {}.", listed.join(", ")),
-        more => format!("The allowed values are {} and {more} more.", listed.join(", ")),
-    }
-}
-
-fn check_confidence(minimum: &Json, context: Option<&Json>) -> Result<(), Explanation> {
-    let stated =
-        context.and_then(|context| Some(context.borrowed().sole_member("confidence")?.text()));
-    let problem = match stated.and_then(|text| Some((text, Number::parse(text)?))) {
-        Some((_, number)) if Number::parse(minimum.text()).is_some_and(|min| number >= min) => {
-            return Ok(());
-        }
-        Some((text, _)) => format!("confidence ({}) is below", quote(text)),
-        None => "context.confidence is missing or not a number, so it does not meet".to_owned(),
-    };
-    Err(Explanation {
-        rule: Rule::ConfidenceMin,
-        reason: format!("{problem} the minimum of {}", quote(minimum.text())),
-        advice: "Check the facts or ask the user before you try again.".to_owned(),
-    })
-}
-
-impl ValueRule {
-    fn check(&self, args: Node<'_>) -> Result<(), Explanation> {
-        self.condition.check(args).map_err(|culprit| self.explain(culprit))
+    /// Of its rules that look at earlier calls.
+    pub fn scopes(&self) -> impl Iterator<Item = Scope> {
+        let of_facts = self.facts.iter().map(|fact| fact.scope);
+        let of_priors = self.prerequisites.iter().map(|rule| rule.clause.scope);
+        of_facts.chain(of_priors).chain(self.seen_in.iter().map(|rule| rule.scope))
     }
 
-    #[cold]
-    fn explain(&self, culprit: Found<'_>) -> Explanation {
-        let field = self.condition.path.quoted();
-        let reason = match (culprit, &self.condition.test) {
-            (Found::Nothing, _) => format!("{field} is missing"),
-            (Found::DeadEnd(node), _) => {
-                format!(
-                    "{} is not an object or a list, so {field} cannot be checked",
-                    describe(node)
-                )
-            }
-            (Found::Value(node), Test::AtMost(limit)) if node.kind() == Kind::Number => {
-                format!("{} exceeds the limit of {}", describe(node), quote(limit.text()))
-            }
-            (Found::Value(node), _) => {
-                let problem = match self.rule {
-                    Rule::MaxValue => "is not a number",
-                    Rule::BlockedValues => "is a blocked value",
-                    Rule::BlockedPatterns => "matches a blocked pattern",
-                    _ => "is not one of the allowed values",
-                };
-                format!("{} {problem}", describe(node))
-            }
-        };
-        Explanation { rule: self.rule, reason, advice: self.advice.clone() }
+    /// Whether what came before a call could change what it says of it.
+    pub fn depends_on_past(&self) -> bool {
+        !self.quotas.is_empty()
+            || self.max_repeats.is_some()
+            || self.scopes().next().is_some()
+            || self.required.iter().any(|rule| rule.formula.reads_spend())
     }
 }

@@ -1,8 +1,10 @@
-//! Picking calls by what their JSON holds.
+//! Picking calls by their tool and what their JSON holds.
 
 use std::cell::OnceCell;
 
 use super::CallKind;
+use super::guidance::quote;
+use super::names::{Match, Names, is_blank};
 use crate::domain::condition::{Condition, Path, Test};
 use crate::domain::json::{Document, Json, Node, Unreadable, canonical, loose_key};
 use crate::domain::record::{Fingerprint, fingerprint};
@@ -30,6 +32,8 @@ pub struct Predicates {
 pub enum Link {
     /// A bundle's `equals_arg`, under which `7` and `"7"` are equal.
     EqualsArg { earlier: Path, new: Path },
+    /// An entry of a fact's `match`, which compares in the same way and may go into lists.
+    Match { earlier: Path, new: Path },
     /// A field in `requires_prior.same`.
     Same(Path),
 }
@@ -87,6 +91,9 @@ impl Predicates {
                 Link::EqualsArg { earlier, new } => {
                     loose_key(if is_new { new } else { earlier }.get(root)?)
                 }
+                Link::Match { earlier, new } => {
+                    loose_key(*if is_new { new } else { earlier }.values(root)?.first()?)
+                }
                 Link::Same(path) => path.values(root)?.into_iter().flat_map(canonical).collect(),
             };
             Some(fingerprint(&[&key, &value]))
@@ -94,20 +101,70 @@ impl Predicates {
     }
 }
 
+/// The tools that a fact or a value may come from.
+#[derive(Debug)]
+pub struct Sources {
+    listed: Vec<String>,
+    names: Names,
+}
+
+impl Sources {
+    pub fn compile(listed: &[String]) -> Result<Self, &'static str> {
+        if listed.is_empty() || listed.iter().any(|name| is_blank(name) || name.contains('*')) {
+            return Err("must name one or more tools, with no `*`");
+        }
+        let mut names = Names::default();
+        // Two spellings of one name may both be listed.
+        for (position, name) in listed.iter().enumerate() {
+            let _ = names.insert(name, position);
+        }
+        Ok(Self { listed: listed.to_vec(), names })
+    }
+
+    /// Whether a call of this name is of one of them, or is a near miss of one.
+    pub fn may_be(&self, called: &str) -> bool {
+        self.names.find(called) != Match::Unknown
+    }
+
+    pub(super) fn may_name(&self, target: Target) -> bool {
+        self.find(target) != Match::Unknown
+    }
+
+    pub(super) fn names_exactly(&self, target: Target) -> bool {
+        matches!(self.find(target), Match::Tool(_))
+    }
+
+    fn find(&self, Target { kind, name, registered }: Target) -> Match {
+        match (kind, registered) {
+            (CallKind::Llm | CallKind::Local, _) => Match::Unknown,
+            (_, None) => self.names.find(name),
+            (_, Some(tool)) => {
+                let position = self.listed.iter().position(|own| own == tool || own == name);
+                position.map_or(Match::Unknown, Match::Tool)
+            }
+        }
+    }
+
+    /// For messages.
+    pub fn quoted(&self) -> String {
+        let names = self.listed.iter().take(3).map(|name| format!("\"{}\"", quote(name)));
+        Vec::from_iter(names).join(" or ")
+    }
+}
+
 /// Arguments or a result, read only if a rule gets that far, and then once.
-pub struct Content<'a> {
-    json: Option<&'a Json>,
-    document: OnceCell<Result<Document<'a>, Unreadable>>,
+pub enum Content<'a> {
+    Unread(Option<&'a Json>, OnceCell<Result<Document<'a>, Unreadable>>),
+    Read(Node<'a>),
 }
 
 impl<'a> Content<'a> {
     pub fn new(json: Option<&'a Json>) -> Self {
-        Self { json, document: OnceCell::new() }
+        Self::Unread(json, OnceCell::new())
     }
 
-    /// For JSON that has been read already.
-    pub fn of(json: &'a Json, document: Document<'a>) -> Self {
-        Self { json: Some(json), document: OnceCell::from(Ok(document)) }
+    pub fn of(root: Node<'a>) -> Self {
+        Self::Read(root)
     }
 
     pub fn get(&self, path: &Path) -> Result<Option<Node<'_>>, Unreadable> {
@@ -115,14 +172,19 @@ impl<'a> Content<'a> {
     }
 
     pub fn was_read(&self) -> bool {
-        self.document.get().is_some()
+        !matches!(self, Self::Unread(_, document) if document.get().is_none())
     }
 
-    fn root(&self) -> Result<Option<Node<'_>>, Unreadable> {
-        let Some(json) = self.json else { return Ok(None) };
-        match self.document.get_or_init(|| Document::read(json)) {
-            Ok(document) => Ok(Some(document.root())),
-            Err(problem) => Err(problem.clone()),
+    pub fn root(&self) -> Result<Option<Node<'_>>, Unreadable> {
+        match self {
+            Self::Read(root) => Ok(Some(*root)),
+            Self::Unread(None, _) => Ok(None),
+            Self::Unread(Some(json), document) => {
+                match document.get_or_init(|| Document::read(json)) {
+                    Ok(document) => Ok(Some(document.root())),
+                    Err(problem) => Err(problem.clone()),
+                }
+            }
         }
     }
 }

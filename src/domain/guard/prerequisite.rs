@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::guidance::{Explanation, quote};
 use super::history::{Amount, Clause, Measure, Scope};
-use super::policy::path;
 use super::predicates::{Link, Predicates};
+use super::requirements::path;
 use super::{Rule, Violation};
 use crate::domain::record::fingerprint;
 use crate::domain::tool::{Action, RequiresPrior};

@@ -7,7 +7,8 @@ use std::time::Duration;
 use super::bundle::Effect;
 use super::guidance::{Explanation, describe};
 use super::history::{Amount, Scope};
-use super::policy::path;
+use super::policy::PolicySource;
+use super::requirements::path;
 use super::{Cause, Rule, Violation};
 use crate::domain::condition::{Found, Path};
 use crate::domain::counter::{Bucket, Counted, Reading, Slot};
@@ -17,7 +18,7 @@ use crate::domain::money::Money;
 use crate::domain::record::{Fingerprint, fingerprint};
 use crate::domain::time::Timestamp;
 use crate::domain::token_bucket::TokenBucket;
-use crate::domain::tool::{Action, Enforced, MaxTotal, Period, RateLimit, Tool};
+use crate::domain::tool::{Action, Enforced, MaxTotal, Period, RateLimit};
 
 /// The reason given when a bundle's bucket is empty.
 pub const RATE_LIMITED: &str = "rate_limit_exceeded";
@@ -71,42 +72,57 @@ struct Total {
     counter: Fingerprint,
     field: Path,
     by: Option<Path>,
+    per_subject: bool,
     period: Option<Period>,
     limit: u128,
     action: Action,
     of: Arc<str>,
 }
 
+/// A quota, or why the call cannot be counted, which violates the rule outright.
+type Countable = Result<Quota, (Action, Explanation)>;
+
 impl Quotas {
-    pub fn compile(tool: &Tool) -> Result<Self, String> {
-        let action = |own: &Option<Action>| own.unwrap_or(tool.on_violation);
-        let rate = |Enforced { rule, on_violation }: &Enforced<_>| (action(on_violation), *rule);
+    pub fn compile(source: PolicySource) -> Result<Self, String> {
+        let rate =
+            |Enforced { rule, on_violation }: &Enforced<_>| (source.action(on_violation), *rule);
         let total = |Enforced { rule, on_violation }: &_| {
-            Total::compile(&tool.name, rule, action(on_violation))
+            Total::compile(source.name, rule, source.action(on_violation))
         };
         Ok(Self {
-            calls: fingerprint(&[b"calls", tool.name.as_bytes()]),
-            rates: tool.policy.rate_limit.iter().map(rate).collect(),
-            totals: tool.policy.max_total.iter().map(total).collect::<Result<_, _>>()?,
+            calls: fingerprint(&[b"calls", source.name.as_bytes()]),
+            rates: source.policy.rate_limit.iter().map(rate).collect(),
+            totals: source.policy.max_total.iter().map(total).collect::<Result<_, _>>()?,
         })
     }
 
-    pub fn of_rates(&self, buckets: impl Fn() -> [Bucket; 3]) -> impl Iterator<Item = Quota> {
-        self.rates.iter().map(move |&(action, RateLimit { max, period })| {
-            let buckets = Some(buckets());
-            let slot = Slot { counts: Counted::Calls, counter: self.calls, buckets, amount: 1 };
-            Quota { slot, span: Span::Calendar(period), limit: max.into(), action, of: None }
+    pub fn is_empty(&self) -> bool {
+        self.rates.is_empty() && self.totals.is_empty()
+    }
+
+    pub fn of_rates(
+        &self,
+        subject: Option<&str>,
+        buckets: impl Fn() -> [Bucket; 3],
+    ) -> impl Iterator<Item = Countable> {
+        self.rates.iter().map(move |&(action, RateLimit { max, period, per_subject })| {
+            let counter = of_subject(self.calls, per_subject, subject, Rule::RateLimit);
+            let (counter, buckets) = (counter.map_err(|why| (action, why))?, Some(buckets()));
+            let slot = Slot { counts: Counted::Calls, counter, buckets, amount: 1 };
+            Ok(Quota { slot, span: Span::Calendar(period), limit: max.into(), action, of: None })
         })
     }
 
-    /// A call whose amount cannot be told violates the rule outright.
     pub fn of_totals(
         &self,
         args: Node<'_>,
+        subject: Option<&str>,
         buckets: impl Fn() -> [Bucket; 3],
-    ) -> impl Iterator<Item = Result<Quota, (Action, Explanation)>> {
+    ) -> impl Iterator<Item = Countable> {
         self.totals.iter().map(move |total| {
-            total.quota(args, &buckets).map_err(|reason| {
+            let counter = of_subject(total.counter, total.per_subject, subject, Rule::MaxTotal);
+            let quota = total.quota(counter.map_err(|why| (total.action, why))?, args, &buckets);
+            quota.map_err(|reason| {
                 let advice = "Correct the arguments, or tell the user that you cannot.".into();
                 (total.action, Explanation { rule: Rule::MaxTotal, reason, advice })
             })
@@ -114,8 +130,31 @@ impl Quotas {
     }
 }
 
+/// The run's subject's own counter, if the rule keeps one for each.
+fn of_subject(
+    counter: Fingerprint,
+    per_subject: bool,
+    subject: Option<&str>,
+    rule: Rule,
+) -> Result<Fingerprint, Explanation> {
+    match subject {
+        _ if !per_subject => Ok(counter),
+        Some(subject) => Ok(fingerprint(&[&counter, b"subject", subject.as_bytes()])),
+        None => Err(Explanation {
+            rule,
+            reason: "the limit is for each subject, and this run was started without one".into(),
+            advice: "Do not retry. Tell the user that you cannot.".into(),
+        }),
+    }
+}
+
 impl Total {
     fn compile(tool: &str, rule: &MaxTotal, action: Action) -> Result<Self, String> {
+        if rule.per_subject && rule.period.is_none() {
+            return Err(
+                "max_total.per needs a calendar `period`, since a run has one subject".into()
+            );
+        }
         let limit = Number::parse(rule.limit.text()).and_then(amount);
         let field = path(Rule::MaxTotal, "field", &rule.field)?;
         let by = rule.by.as_ref().map(|by| path(Rule::MaxTotal, "by", by)).transpose()?;
@@ -127,15 +166,21 @@ impl Total {
             of: format!("{}{each}", field.quoted()).into(),
             field,
             by,
+            per_subject: rule.per_subject,
             period: rule.period,
             action,
         })
     }
 
-    fn quota(&self, args: Node<'_>, buckets: impl Fn() -> [Bucket; 3]) -> Result<Quota, String> {
+    fn quota(
+        &self,
+        counter: Fingerprint,
+        args: Node<'_>,
+        buckets: impl Fn() -> [Bucket; 3],
+    ) -> Result<Quota, String> {
         let counter = match &self.by {
-            Some(by) => fingerprint(&[&self.counter, &group(by, args)?]),
-            None => self.counter,
+            Some(by) => fingerprint(&[&counter, &group(by, args)?]),
+            None => counter,
         };
         let buckets = self.period.map(|_| buckets());
         let slot = Slot { counts: Counted::Total, counter, buckets, amount: self.sum(args)? };
@@ -196,7 +241,7 @@ impl Quota {
         let (limit, rule_id) = (effect.rate_limit?, effect.rule_id.as_bytes());
         let (counter, shared) = match (limit.per, session) {
             (None, _) => (fingerprint(&[rule_id, b"agent", b""]), true),
-            (Some(Scope::Session), Some(session)) => {
+            (Some(Scope::SessionOrRun), Some(session)) => {
                 (fingerprint(&[rule_id, b"session", session.as_bytes()]), true)
             }
             (Some(_), _) => (Self::bucket_of_run(&effect.rule_id, run), false),

@@ -3,6 +3,7 @@ use std::sync::Arc;
 use chrono::DateTime;
 use serde_json::json;
 
+use super::history::Past;
 use super::*;
 use crate::domain::agent::Settings;
 use crate::domain::tool::{Action, ActiveHours, Enforced, MaxValue, Policy, Tool, ValueList};
@@ -27,8 +28,8 @@ const ANY_TIME: Setting = Setting {
 fn assess(tools: &Arc<Toolbox>, call: &ToolCall, setting: Setting) -> Assessment {
     let settings = Settings { unknown_tools: setting.unknown_tools, ..Settings::default() };
     let proposal = Proposal::new(call, CallKind::Tool, setting.now);
-    RuleSet::compile(&settings, tools.clone(), setting.timezone)
-        .assess(Proposal { stage: setting.stage, ..proposal })
+    RuleSet::compile(&settings, tools.clone(), setting.timezone.into())
+        .assess(Proposal { stage: setting.stage, ..proposal }, &Past::default())
 }
 
 fn text(json: impl ToString) -> Json {
@@ -43,11 +44,12 @@ fn refund(policy: Policy) -> Tool {
         requires_approval: false,
         on_violation: Action::Block,
         policy,
+        facts: Vec::new(),
     }
 }
 
 fn toolbox(tool: Tool) -> Arc<Toolbox> {
-    Toolbox::compile([tool].into()).unwrap().into()
+    Toolbox::compile([tool].into(), Arc::default()).unwrap().into()
 }
 
 fn max_value(field: &str, limit: &str) -> Policy {
@@ -331,14 +333,14 @@ fn an_invalid_tool_is_refused_when_new_and_blocks_when_stored() {
         (vec![refund(hours(0, 60, Some(vec![7])))], "policy.active_hours must list days"),
     ] {
         let tools: Arc<[Tool]> = tools.into_iter().chain([named("search")]).collect();
-        let invalid = Toolbox::compile(Arc::clone(&tools)).unwrap_err();
+        let invalid = Toolbox::compile(Arc::clone(&tools), Arc::default()).unwrap_err();
         assert!(
             invalid.message.starts_with(&format!("tool \"issue_refund\": {fault}")),
             "{invalid}"
         );
         assert_eq!(invalid.in_schema, fault.starts_with("args_schema"));
 
-        let stored = Arc::new(Toolbox::reopen(tools));
+        let stored = Arc::new(Toolbox::reopen(tools, Arc::default()));
         assert_eq!(violation(&stored, r#"{"n":1}"#).unwrap().action, Action::Block);
         assert_eq!(assess(&stored, &call("search", "{}"), ANY_TIME).violation, None);
     }

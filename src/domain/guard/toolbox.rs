@@ -1,46 +1,52 @@
-//! An agent's tools, compiled once and shared by all its runs.
+//! An agent's tools and `policies`, compiled once and shared by all its runs.
 
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
-
-use super::args::Args;
-use super::compiled::{CompiledTool, InvalidTool, MAX_NAME_CHARS, about};
-use super::guidance::{Explanation, invalid_args, unusable_tool};
-use super::history::Clause;
+use super::compiled::{Bound, CompiledTool, InvalidTool, MAX_NAME_CHARS, about, compile_shared};
 use super::names::{Match, Names, main_shell_for};
-use super::quotas::Quota;
-use super::{Assessment, CallKind, Proposal, RuleSet, Stage, Violation};
+use super::policy::CompiledPolicy;
+use super::warnings;
 use crate::domain::condition::Regexes;
 use crate::domain::json::{QUICK_BYTES, shorten};
-use crate::domain::tool::{Action, Tool};
+use crate::domain::tool::{FactRule, SharedPolicy, Tool};
+
+/// Matching is linear, but a large pattern makes each byte dear.
+const QUICK_PATTERN_BYTES: usize = 16 << 10;
 
 #[derive(Debug)]
 pub struct Toolbox {
     tools: Arc<[Tool]>,
     /// In the order of `tools`.
     compiled: Vec<Result<CompiledTool, InvalidTool>>,
+    policies: Arc<[SharedPolicy]>,
+    /// In the order of `policies`.
+    shared: Vec<(Bound, Result<CompiledPolicy, InvalidTool>)>,
     names: Names,
-    /// The clauses of `requires_prior` rules, by the tool that they require.
-    required: HashMap<String, Vec<Arc<Clause>>>,
     warnings: Vec<String>,
 }
 
 impl Toolbox {
-    pub fn compile(tools: Arc<[Tool]>) -> Result<Self, InvalidTool> {
-        let toolbox = Self::reopen(tools);
-        match toolbox.compiled.iter().find_map(|own| own.as_ref().err()) {
+    pub fn compile(tools: Arc<[Tool]>, policies: Arc<[SharedPolicy]>) -> Result<Self, InvalidTool> {
+        let toolbox = Self::reopen(tools, policies);
+        let of_tools = toolbox.compiled.iter().filter_map(|own| own.as_ref().err());
+        match of_tools.chain(toolbox.shared.iter().filter_map(|own| own.1.as_ref().err())).next() {
             Some(invalid) => Err(invalid.clone()),
             None => Ok(toolbox),
         }
     }
 
-    /// For a stored config: a tool that no longer compiles blocks every call to it.
-    pub fn reopen(tools: Arc<[Tool]>) -> Self {
-        let mut regexes = Regexes::default();
-        let mut compiled = Vec::from_iter(
-            tools.iter().map(|tool| CompiledTool::compile(tool, &tools, &mut regexes)),
-        );
+    /// For a stored config: a tool or a policy that no longer compiles blocks the calls it binds.
+    pub fn reopen(tools: Arc<[Tool]>, policies: Arc<[SharedPolicy]>) -> Self {
+        let regexes = &mut Regexes::default();
+        let (bound, checked): (Vec<_>, Vec<_>) =
+            policies.iter().map(|policy| Bound::compile(policy, regexes)).unzip();
+        let binds = |bound: &Bound, tool: &Tool| bound.binds(&tool.name, Some(&tool.name));
+        let compile_tool = |tool| {
+            let binding = policies.iter().zip(&bound).filter(|(_, bound)| binds(bound, tool));
+            let visible = names_of(binding.map(|(policy, _)| &policy.facts));
+            CompiledTool::compile(tool, &visible, &tools, regexes)
+        };
+        let mut compiled = Vec::from_iter(tools.iter().map(compile_tool));
         let mut names = Names::default();
         for (position, tool) in tools.iter().enumerate() {
             if let Err(earlier) = names.insert(&tool.name, position) {
@@ -51,26 +57,39 @@ impl Toolbox {
         let mut warnings = Vec::new();
         for (tool, own) in tools.iter().zip(&compiled) {
             match own {
-                Ok(own) => warnings.extend(
-                    (own.schema.warnings().iter())
-                        .map(|warning| about(tool, &format!("args_schema {warning}"))),
-                ),
+                Ok(own) => {
+                    let of_schema =
+                        own.schema.warnings().iter().map(|why| format!("args_schema {why}"));
+                    let all = of_schema.chain(warnings::of_tool(tool, &own.policy, &tools));
+                    warnings.extend(all.map(|warning| about(tool, &warning)));
+                }
                 Err(invalid) => warnings.push(invalid.message.clone()),
             }
-            warnings.extend(super::warnings::of_tool(tool).iter().map(|text| about(tool, text)));
         }
-        // Equal rules of different tools share one total.
-        let (mut required, mut seen) = (HashMap::<_, Vec<_>>::default(), HashSet::default());
-        for rule in compiled.iter().flatten().flat_map(|tool| &tool.prerequisites) {
-            if seen.insert(rule.clause.identity) {
-                required.entry(rule.tool.clone()).or_default().push(rule.clause.clone());
+        let mut shared = Vec::new();
+        for (at, (policy, (bound, checked))) in
+            policies.iter().zip(bound.into_iter().zip(checked)).enumerate()
+        {
+            let its_tools = Vec::from_iter(tools.iter().filter(|tool| binds(&bound, tool)));
+            // Which other policies bind the same tool is known only once it is called.
+            let facts = its_tools.iter().map(|tool| &tool.facts);
+            let visible = names_of(facts.chain(policies.iter().map(|other| &other.facts)));
+            let own = checked.and_then(|()| compile_shared(policy, &visible, &tools, regexes));
+            if let Ok(own) = &own {
+                let found = warnings::of_shared(policy, own, &its_tools, &tools);
+                warnings.extend(found.iter().map(|warning| format!("policies[{at}].{warning}")));
             }
+            shared.push((bound, own.map_err(|problem| InvalidTool::in_policies(at, &problem))));
         }
-        Self { tools, compiled, names, required, warnings }
+        Self { tools, compiled, policies, shared, names, warnings }
     }
 
     pub fn tools(&self) -> &Arc<[Tool]> {
         &self.tools
+    }
+
+    pub fn policies(&self) -> &Arc<[SharedPolicy]> {
+        &self.policies
     }
 
     pub fn warnings(&self) -> &[String] {
@@ -79,18 +98,35 @@ impl Toolbox {
 
     /// Whether assessing arguments of this length might hold a thread for more than a moment.
     pub(super) fn is_slow(&self, tool_name: &str, bytes: usize) -> bool {
-        let is_slow = |tool: &CompiledTool| tool.is_slow(bytes);
-        bytes + tool_name.len() > QUICK_BYTES
-            || matches!(self.find(tool_name).0,
-                Match::Tool(position) if self.compiled[position].as_ref().is_ok_and(is_slow))
+        if bytes + tool_name.len() > QUICK_BYTES {
+            return true;
+        }
+        let own = self.own(tool_name);
+        let policies = own.map(|tool| &tool.policy).into_iter();
+        let policies = policies.chain(self.shared_policies_for(tool_name, own).flatten());
+        policies.map(|policy| policy.patterns).sum::<usize>() * bytes > QUICK_PATTERN_BYTES
+            || own.is_some_and(|tool| tool.schema.is_slow(bytes))
     }
 
     /// Whose rules apply to a call, and whether it is an unregistered shell that borrows them.
-    fn find(&self, called: &str) -> (Match, bool) {
+    pub(super) fn find(&self, called: &str) -> (Match, bool) {
         match (self.names.find(called), main_shell_for(called).map(|main| self.names.find(main))) {
             (Match::Unknown, Some(main @ Match::Tool(_))) => (main, true),
             (found, _) => (found, false),
         }
+    }
+
+    /// The error is why it no longer compiles.
+    pub(super) fn compiled(&self, position: usize) -> Result<&CompiledTool, &str> {
+        self.compiled[position].as_ref().map_err(|invalid| &*invalid.message)
+    }
+
+    /// A misspelt call is blocked, but what it holds is still stored by its tool's rules.
+    fn own(&self, called: &str) -> Option<&CompiledTool> {
+        let (Match::Tool(position) | Match::NearMiss(position)) = self.find(called).0 else {
+            return None;
+        };
+        self.compiled(position).ok()
     }
 
     /// The registered tool that a call of this name is guarded as.
@@ -101,65 +137,33 @@ impl Toolbox {
         }
     }
 
-    /// The clauses of the `requires_prior` rules that require this registered tool.
-    pub(super) fn clauses_about(&self, tool: &str) -> &[Arc<Clause>] {
-        self.required.get(tool).map_or(&[], Vec::as_slice)
+    /// The tool's own policy, and then the entries of `policies` that bind it.
+    pub(super) fn policies_for<'a>(
+        &'a self,
+        called: &'a str,
+    ) -> impl Iterator<Item = Result<&'a CompiledPolicy, &'a InvalidTool>> {
+        let own = self.own(called);
+        own.map(|tool| Ok(&tool.policy)).into_iter().chain(self.shared_policies_for(called, own))
     }
 
-    pub(super) fn assess(&self, proposal: Proposal, rules: &RuleSet) -> Assessment {
-        let (name, args) = (&proposal.call.tool_name, Args::new(proposal.call.args.as_ref()));
-        let mut assessment = Assessment::new(args.json.clone(), proposal.stage);
-        let (found, is_borrowed) = self.find(name);
-        if is_borrowed
-            && let Err(violation) = assess_unknown(&args, proposal, rules, &mut assessment)
-        {
-            violation.raise(&mut assessment.violation);
-        }
-        let outright = match found {
-            Match::Tool(position) => {
-                let tool = &self.tools[position];
-                assessment.registered = true;
-                assessment.requires_approval = tool.requires_approval;
-                assessment.safe_result.clone_from(&tool.policy.safe_result);
-                assessment.reads_clock = !tool.policy.active_hours.is_empty();
-                assessment.reads_args |= rules.max_repeats.is_some()
-                    || self.compiled[position].as_ref().is_ok_and(|own| own.reads_args);
-                match &self.compiled[position] {
-                    Ok(compiled) => compiled.assess(tool, &args, proposal, rules, &mut assessment),
-                    Err(invalid) => Err(unusable_tool(name, &invalid.message)),
-                }
-            }
-            Match::NearMiss(position) => {
-                let explanation = Explanation::near_miss(name, &self.tools[position].name);
-                Err(explanation.violation(name, Action::Block))
-            }
-            Match::Unknown => assess_unknown(&args, proposal, rules, &mut assessment),
-        };
-        outright.err().into_iter().for_each(|violation| violation.raise(&mut assessment.violation));
-        assessment
+    pub(super) fn shared_policies_for<'a>(
+        &'a self,
+        called: &'a str,
+        own: Option<&'a CompiledTool>,
+    ) -> impl Iterator<Item = Result<&'a CompiledPolicy, &'a InvalidTool>> {
+        let registered = own.map(|tool| &*tool.name);
+        let binding = self.shared.iter().filter(move |(bound, _)| bound.binds(called, registered));
+        binding.map(|(_, policy)| policy.as_ref())
+    }
+
+    pub(super) fn all_policies(&self) -> impl Iterator<Item = &CompiledPolicy> {
+        let own = self.compiled.iter().flatten().map(|tool| &tool.policy);
+        own.chain(self.shared.iter().flat_map(|(_, policy)| policy))
     }
 }
 
-/// Arguments with two readings are blocked even here: the trace or an approver would see one, and
-/// the tool perhaps the other.
-fn assess_unknown(
-    args: &Args,
-    Proposal { call, kind, stage, .. }: Proposal,
-    rules: &RuleSet,
-    assessment: &mut Assessment,
-) -> Result<(), Violation> {
-    // An execution's local step is no tool, so it need not be registered.
-    let (name, is_tool) = (&call.tool_name, kind == CallKind::Tool);
-    let unknown_tools = rules.unknown_tools.filter(|_| is_tool);
-    if unknown_tools != Some(Action::Block) {
-        let args = args.read().map_err(|error| invalid_args(name, vec![error]))?;
-        if let Some(most) = rules.max_repeats.filter(|_| is_tool && stage == Stage::Proposed) {
-            assessment.quotas.push(Quota::of_repeats(name, args.root(), most, Action::Block));
-            assessment.reads_args = true;
-        }
-    }
-    unknown_tools
-        .map_or(Ok(()), |action| Err(Explanation::unknown_tool(name).violation(name, action)))
+fn names_of<'a>(facts: impl Iterator<Item = &'a Vec<FactRule>>) -> Vec<&'a str> {
+    facts.flatten().map(|fact| &*fact.name).collect()
 }
 
 fn name_clash(earlier: &Tool, later: &Tool) -> InvalidTool {

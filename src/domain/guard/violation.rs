@@ -13,6 +13,9 @@ pub struct Violation {
     pub reason: String,
     /// What the model should do next.
     pub guidance: String,
+    /// The operands that decided a condition, each with its value. The model is not shown them.
+    #[serde(default)]
+    pub compared: Vec<(String, String)>,
 }
 
 impl Violation {
@@ -23,7 +26,8 @@ impl Violation {
         let rank = |own: &Self| match own.cause {
             Cause::InvalidArgs(_) => (own.action, 0, None),
             Cause::Rule(rule) => (own.action, 1, Some(rule)),
-            Cause::Bundle(_) => (own.action, if own.action == Action::Block { 2 } else { 0 }, None),
+            Cause::Require(_) => (own.action, 2, None),
+            Cause::Bundle(_) => (own.action, if own.action == Action::Block { 3 } else { 0 }, None),
         };
         if prevailing.as_ref().is_none_or(|other| rank(&self) < rank(other)) {
             *prevailing = Some(self);
@@ -38,6 +42,8 @@ pub enum Cause {
     Rule(Rule),
     /// The id of a rule in the agent's policy bundle.
     Bundle(String),
+    /// The id of a `require` rule.
+    Require(String),
 }
 
 impl Cause {
@@ -50,7 +56,7 @@ impl Cause {
         match self {
             Self::InvalidArgs(_) => "args_schema",
             Self::Rule(rule) => rule.name(),
-            Self::Bundle(rule_id) => rule_id,
+            Self::Bundle(rule_id) | Self::Require(rule_id) => rule_id,
         }
     }
 }
@@ -74,6 +80,8 @@ pub enum Rule {
     MaxRepeats,
     RequiresPrior,
     RequiresApproval,
+    SeenIn,
+    BlockedContent,
 }
 
 impl Rule {
@@ -95,6 +103,8 @@ impl Rule {
             Self::MaxRepeats => "max_repeats",
             Self::RequiresPrior => "requires_prior",
             Self::RequiresApproval => "requires_approval",
+            Self::SeenIn => "seen_in",
+            Self::BlockedContent => "blocked_content",
         }
     }
 }

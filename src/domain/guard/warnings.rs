@@ -1,31 +1,100 @@
 //! Rules that are valid, but cannot do what their author probably meant.
 
 use super::guidance::quote;
+use super::policy::{CompiledPolicy, PolicySource};
+use super::variables::Formula;
 use crate::domain::json::{Document, Json, Kind, Node};
 use crate::domain::suggestion::suggest;
-use crate::domain::tool::{Policy, Tool};
+use crate::domain::tool::{SharedPolicy, Tool};
 
-pub fn of_tool(tool: &Tool) -> Vec<String> {
+pub fn of_tool(tool: &Tool, compiled: &CompiledPolicy, all: &[Tool]) -> Vec<String> {
     let mut warnings = Vec::from_iter(of_name(&tool.name));
     if let Ok(schema) = Document::read(&tool.args_schema) {
-        warnings.extend(of_policy(&tool.policy, Some(schema.root())));
+        warnings.extend(of_policy(tool.into(), compiled, Some(schema.root())));
     }
+    warnings.extend(of_sources(tool.into(), all));
     warnings
+}
+
+/// A rule that suits some of its tools may well not suit the others.
+pub fn of_shared(
+    shared: &SharedPolicy,
+    compiled: &CompiledPolicy,
+    bound: &[&Tool],
+    all: &[Tool],
+) -> Vec<String> {
+    let SharedPolicy { policy, facts, on_violation, .. } = shared;
+    let source = PolicySource { name: "", policy, facts, on_violation: *on_violation };
+    let mut warnings = for_all(bound, |schema| of_policy(source, compiled, schema));
+    warnings.extend(of_sources(source, all));
+    let misspelt = shared.tools.iter().filter_map(|name| near_miss(name, all));
+    warnings.extend(misspelt.map(|why| format!("tools {why}")));
+    warnings
+}
+
+/// What `of_schema` finds with every one of the tools, or with no schema if there are none.
+pub fn for_all(tools: &[&Tool], of_schema: impl Fn(Option<Node>) -> Vec<String>) -> Vec<String> {
+    let of_tool = |tool: &&Tool| {
+        of_schema(Document::read(&tool.args_schema).ok().as_ref().map(Document::root))
+    };
+    let mut common = tools.first().map_or_else(|| of_schema(None), of_tool);
+    for tool in tools.iter().skip(1) {
+        let found = if common.is_empty() { break } else { of_tool(tool) };
+        common.retain(|warning| found.contains(warning));
+    }
+    common
+}
+
+fn of_sources(source: PolicySource, all: &[Tool]) -> Vec<String> {
+    let of_facts = source.facts.iter().flat_map(|fact| &fact.from).map(|name| ("facts", name));
+    let of_seen = source.policy.seen_in.iter().flat_map(|own| own.rule.tools.iter().flatten());
+    let names = of_facts.chain(of_seen.map(|name| ("policy.seen_in", name)));
+    names.filter_map(|(place, name)| Some(format!("{place} {}", near_miss(name, all)?))).collect()
+}
+
+/// A tool need not be registered to be named, so only a name that is nearly another's is odd.
+pub fn near_miss(name: &str, all: &[Tool]) -> Option<String> {
+    if name.contains(['*', '?', '[']) || all.iter().any(|tool| tool.name == name) {
+        return None;
+    }
+    let plain = |name: &str| name.trim().to_lowercase().replace(['_', '-'], "");
+    let near =
+        all.iter().find(|tool| strsim::osa_distance(&plain(name), &plain(&tool.name)) <= 1)?;
+    Some(format!(
+        "names \"{}\", which is no registered tool; did you mean `{}`?",
+        quote(name),
+        near.name
+    ))
+}
+
+/// Of the fields that an expression reads.
+pub fn of_formula(formula: &Formula, schema: Option<Node>) -> Vec<String> {
+    let problem = |path: &Vec<String>| {
+        let why = field_in(schema?, path.iter().map(String::as_str)).err()?;
+        Some(format!("reads `args.{}`, {why}", quote(&path.join("."))))
+    };
+    formula.fields().iter().filter_map(problem).collect()
 }
 
 fn of_name(name: &str) -> Option<String> {
     if name.trim() != name {
         Some(format!("name has white space at an end; did you mean `{}`?", name.trim()))
     } else if name.contains(['*', '?']) {
-        let cure = "to bind many tools, use `unknown_tools` or a bundle's `target`";
+        let cure = "to bind many tools, use the agent's `policies`";
         Some(format!("name is no pattern, and binds only a tool of exactly that name; {cure}"))
     } else {
         None
     }
 }
 
-fn of_policy(policy: &Policy, schema: Option<Node>) -> Vec<String> {
-    let mut warnings = Vec::new();
+fn of_policy(source: PolicySource, compiled: &CompiledPolicy, schema: Option<Node>) -> Vec<String> {
+    let (policy, mut warnings) = (source.policy, Vec::new());
+    let of_conditions = compiled.required.iter().flat_map(|rule| of_formula(&rule.formula, schema));
+    warnings.extend(of_conditions.map(|why| format!("policy.require {why}")));
+    for (_, field) in source.facts.iter().flat_map(|fact| &fact.matching) {
+        let problem = of_field(field, schema);
+        warnings.extend(problem.map(|why| format!("facts match \"{}\", {why}", quote(field))));
+    }
     for (rule, field) in policy.fields() {
         let problem = of_field(field, schema);
         warnings
@@ -65,7 +134,7 @@ pub fn of_field(field: &str, schema: Option<Node>) -> Option<String> {
 }
 
 /// The schema of a field, if it is plainly stated. The error is why there can be no such field.
-pub fn field_in<'a, 'p>(
+fn field_in<'a, 'p>(
     root: Node<'a>,
     path: impl IntoIterator<Item = &'p str>,
 ) -> Result<Option<Node<'a>>, String> {

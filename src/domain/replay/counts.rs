@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use super::Reach;
 use super::recorded::RecordedCall;
 use crate::domain::counter::{Bucket, Calendar, Counters, Reading, Slot, Tallies};
-use crate::domain::guard::history::{Entry, History, Scope};
+use crate::domain::guard::history::{Past, Scope};
 use crate::domain::guard::{Assessment, Counts, Evaluation, Quota, Span};
 use crate::domain::id::RunId;
 use crate::domain::record::Fingerprint;
@@ -41,31 +41,28 @@ pub(super) struct SharedCounts {
     /// By side.
     counters: [Counters; 3],
     gaps: HashMap<Key, Gap>,
-    /// The sessions that have been replayed from their start.
-    sessions: HashMap<String, History>,
     /// If the calls were counted by the calendar of another zone than the rules'.
     recorded_in: Option<Calendar>,
     reach: Reach,
 }
 
-pub(super) struct RunCounts {
-    pub id: RunId,
-    session: Option<String>,
-    earlier_tokens: u64,
-    tokens: u64,
-    /// Whether other runs' tokens count as its own.
-    has_children: bool,
-    /// For each rule set: its tallies by side, their gaps, and its history.
-    sets: Vec<([Tallies; 3], HashMap<Key, Gap>, History)>,
+/// One run's own, for each rule set.
+#[derive(Default)]
+pub(super) struct RunCounts(pub [OwnCounts; 2]);
+
+#[derive(Default)]
+pub(super) struct OwnCounts {
+    /// By side.
+    tallies: [Tallies; 3],
+    gaps: HashMap<Key, Gap>,
 }
 
 /// One run's counts and the shared ones, under one rule set and at one moment.
 pub(super) struct Counter<'a> {
-    set: usize,
-    run: &'a mut RunCounts,
+    run: &'a Run,
+    own: &'a mut OwnCounts,
     shared: &'a mut SharedCounts,
     at: Timestamp,
-    lacked_other_runs: bool,
 }
 
 /// The same, as one call reads them.
@@ -74,13 +71,14 @@ struct ForCall<'a, 'c> {
     call: &'a RecordedCall,
     /// Two rules may share a counter, and reading one for an allowed call changes its gap.
     read: Vec<(Key, u128)>,
+    is_whole: bool,
 }
 
 impl SharedCounts {
     pub fn new(timezone: Calendar, recorded_in: Calendar, reach: Reach) -> Self {
-        let (counters, gaps, sessions) = Default::default();
+        let (counters, gaps) = Default::default();
         let recorded_in = Some(recorded_in).filter(|zone| *zone != timezone);
-        Self { counters, gaps, sessions, recorded_in, reach }
+        Self { counters, gaps, recorded_in, reach }
     }
 
     /// The slot of a call made at `at`, in the buckets that `side` counts it in.
@@ -92,47 +90,26 @@ impl SharedCounts {
     }
 }
 
-impl RunCounts {
-    pub fn new(run: &Run, shared: &mut [SharedCounts]) -> Self {
-        let execution = run.execution.as_ref();
-        if let Some(session) = run.session().filter(|_| run.opens_session()) {
-            for counts in shared.iter_mut() {
-                counts.sessions.entry(session.into()).or_default();
-            }
-        }
-        Self {
-            id: run.id,
-            session: run.session().map(String::from),
-            earlier_tokens: execution.map_or(0, |own| own.session_tokens),
-            tokens: 0,
-            has_children: execution.is_none() && run.shares().has_children,
-            sets: shared.iter().map(|_| Default::default()).collect(),
-        }
-    }
-
-    pub fn spend(&mut self, tokens: u64) {
-        self.tokens = self.tokens.saturating_add(tokens);
-    }
-}
-
 impl<'a> Counter<'a> {
     pub fn new(
-        set: usize,
-        run: &'a mut RunCounts,
+        run: &'a Run,
+        own: &'a mut OwnCounts,
         shared: &'a mut SharedCounts,
         at: Timestamp,
     ) -> Self {
-        Self { set, run, shared, at, lacked_other_runs: false }
+        Self { run, own, shared, at }
     }
 
-    pub fn weigh(&mut self, call: &RecordedCall, assessment: Assessment) -> Evaluation {
-        let at = self.at;
-        assessment.weigh(&call.name, at, &mut ForCall { counter: self, call, read: Vec::new() })
-    }
-
-    /// Whether a call that it weighed depends on runs that are not being replayed.
-    pub fn lacked_other_runs(&self) -> bool {
-        self.lacked_other_runs
+    /// With whether all that the decision rests on was known.
+    pub fn weigh(
+        &mut self,
+        call: &RecordedCall,
+        assessment: Assessment,
+        past: &mut Past,
+    ) -> (Evaluation, bool) {
+        let (at, mut counts) =
+            (self.at, ForCall { counter: self, call, read: Vec::new(), is_whole: true });
+        (assessment.weigh(&call.call.tool_name, at, past, &mut counts), counts.is_whole)
     }
 
     /// Takes what a call takes if `action` is done with it.
@@ -149,35 +126,22 @@ impl<'a> Counter<'a> {
     }
 
     pub fn take(&mut self, side: Side, slot: &Slot) {
-        self.run.sets[self.set].0[side as usize].take(slot);
+        self.own.tallies[side as usize].take(slot);
         self.shared.counters[side as usize].take(slot, self.at);
     }
 
     pub fn give_back(&mut self, side: Side, slot: &Slot) {
-        self.run.sets[self.set].0[side as usize].give_back(slot);
+        self.own.tallies[side as usize].give_back(slot);
         self.shared.counters[side as usize].give_back(slot, self.at);
     }
 
-    pub fn enter(&mut self, entries: &[Entry], dated: Timestamp) {
-        entries.iter().for_each(|entry| self.history(entry.scope).0.add(entry, dated));
-    }
-
-    /// With whether it is whole.
-    fn history(&mut self, scope: Scope) -> (&mut History, bool) {
-        let session = self.run.session.as_ref().filter(|_| scope == Scope::Session);
-        match session.and_then(|session| self.shared.sessions.get_mut(session)) {
-            Some(history) => (history, true),
-            None => (&mut self.run.sets[self.set].2, session.is_none()),
-        }
-    }
-
     fn used(&mut self, side: Side, slot: &Slot, span: Span) -> u128 {
-        let tallies = &self.run.sets[self.set].0[side as usize];
+        let tallies = &self.own.tallies[side as usize];
         self.shared.counters[side as usize].used(tallies, slot, span, self.at)
     }
 
     fn gaps(&mut self, quota: &Quota) -> &mut HashMap<Key, Gap> {
-        if quota.span.is_shared() { &mut self.shared.gaps } else { &mut self.run.sets[self.set].1 }
+        if quota.span.is_shared() { &mut self.shared.gaps } else { &mut self.own.gaps }
     }
 
     /// What to weigh a call against that the guard blocked or escalated.
@@ -224,19 +188,15 @@ impl Counts for ForCall<'_, '_> {
         Some(used)
     }
 
-    fn history(&mut self, scope: Scope) -> &mut History {
-        self.counter.lacked_other_runs |= !self.counter.history(scope).1;
-        self.counter.history(scope).0
-    }
-
-    fn tokens_spent(&mut self, scope: Scope) -> u64 {
-        let run = &self.counter.run;
-        self.counter.lacked_other_runs |= run.has_children;
-        run.tokens.saturating_add(if scope == Scope::Session { run.earlier_tokens } else { 0 })
+    fn tokens_spent(&mut self, scope: Scope, past: &Past) -> u64 {
+        let run = self.counter.run;
+        // A run's tokens included its children's, which are not replayed with it.
+        self.is_whole &= run.execution.is_some() || !run.shares().has_children;
+        run.tokens_in(scope, run.spent.tokens, past)
     }
 
     fn owner(&self) -> (RunId, Option<&str>) {
-        (self.counter.run.id, self.counter.run.session.as_deref())
+        (self.counter.run.id, self.counter.run.session())
     }
 }
 

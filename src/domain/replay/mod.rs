@@ -1,6 +1,7 @@
 //! Judging recorded calls again, under other rules.
 
 mod counts;
+mod histories;
 mod recorded;
 mod replayer;
 
@@ -75,6 +76,7 @@ pub enum Skip {
     NoContext,
     EditNeedsArguments,
     EditNeedsContext,
+    Masked,
 }
 
 impl Skip {
@@ -86,6 +88,7 @@ impl Skip {
             Self::OtherRuns => ("other_runs", "it depends on runs that were not replayed"),
             Self::RanAsApproved => ("approved", "its request for approval is judged in its place"),
             Self::NotLogged => ("not_logged", "the trace has no step that names it"),
+            Self::Masked => ("masked", "it held blocked content, which was not stored"),
             Self::NoArguments => ("no_args", "it was logged without its arguments"),
             Self::NoContext => ("no_context", "it was logged without its context"),
             Self::EditNeedsArguments => {
@@ -106,6 +109,9 @@ pub struct ChangedCall {
     pub before: Decision,
     pub after: Decision,
     pub reason: String,
+    /// The one that now stops it.
+    #[serde(default)]
+    pub rule: Option<String>,
 }
 
 impl ReplayReport {

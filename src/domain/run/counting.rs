@@ -1,17 +1,15 @@
 //! Weighing a live call against its run's counters and history, and its agent's counters.
 
-use super::{LiveRun, RunEvent};
+use super::{LiveRun, Run, RunEvent};
 use crate::domain::counter::{Counters, Slot};
-use crate::domain::guard::history::{History, Scope};
+use crate::domain::guard::history::{Past, Scope};
 use crate::domain::guard::{Assessment, Counts, Evaluation, Quota, Span};
 use crate::domain::id::RunId;
 use crate::domain::time::Timestamp;
 use crate::domain::tool::Action;
 
-/// What a live call is weighed against, besides its run.
+/// What a live call is weighed against, besides its run and its history.
 pub struct CountedSoFar<'a> {
-    /// Of the enforced rules, and of the shadow.
-    pub histories: &'a mut [History; 2],
     /// The agent's. They must be there if the call reads them.
     pub counters: Option<&'a mut Counters>,
     /// What the call took before an approver edited it.
@@ -30,14 +28,27 @@ impl LiveRun {
         &self,
         name: &str,
         mut assessment: Assessment,
+        [past, in_shadow]: &mut [Past; 2],
         so_far: CountedSoFar,
     ) -> Evaluation {
         let (now, shadow) = (so_far.now, assessment.shadow.take());
         let mut counts = LiveCounts { run: self, so_far, in_shadow: false };
-        let mut evaluation = assessment.weigh(name, now, &mut counts);
+        let mut evaluation = assessment.weigh(name, now, past, &mut counts);
         counts.in_shadow = true;
-        evaluation.shadow = shadow.map(|shadow| Box::new(shadow.weigh(name, now, &mut counts)));
+        evaluation.shadow =
+            shadow.map(|shadow| Box::new(shadow.weigh(name, now, in_shadow, &mut counts)));
         evaluation
+    }
+}
+
+impl Run {
+    /// The tokens that a bundle's budget counts, given the run's `own`.
+    pub fn tokens_in(&self, scope: Scope, own: u64, past: &Past) -> u64 {
+        match (scope, &self.execution) {
+            (Scope::Run, _) => own,
+            (_, Some(execution)) => own.saturating_add(execution.session_tokens),
+            (_, None) => past.session_tokens().unwrap_or(0).max(own),
+        }
     }
 }
 
@@ -69,13 +80,8 @@ impl Counts for LiveCounts<'_> {
         Some((self.read(slot, *span) + more).saturating_sub(replaced.map_or(0, |old| old.amount)))
     }
 
-    fn history(&mut self, _: Scope) -> &mut History {
-        &mut self.so_far.histories[usize::from(self.in_shadow)]
-    }
-
-    fn tokens_spent(&mut self, scope: Scope) -> u64 {
-        let execution = self.run.run.execution.as_ref().filter(|_| scope == Scope::Session);
-        self.run.own_tokens().saturating_add(execution.map_or(0, |own| own.session_tokens))
+    fn tokens_spent(&mut self, scope: Scope, past: &Past) -> u64 {
+        self.run.run.tokens_in(scope, self.run.own_tokens(), past)
     }
 
     fn owner(&self) -> (RunId, Option<&str>) {

@@ -218,6 +218,7 @@ impl LiveRun {
             slots,
             progress: Progress::default(),
             asked: None,
+            compared: violation.compared.clone(),
         }
     }
 

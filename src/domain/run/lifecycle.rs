@@ -22,6 +22,8 @@ pub struct NewRun {
     /// If none is given, its parent's.
     pub subject: Option<Subject>,
     pub parent: Option<RunId>,
+    /// A child has its parent's.
+    pub session: Option<String>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -98,7 +100,12 @@ impl NewRun {
                 "`{field}` would nest runs more than {MOST_ANCESTORS} deep"
             )));
         }
-        Ok(Shares { ancestors, subject, ..Shares::default() })
+        let session = parent.map_or(self.session.as_deref(), Run::session).map(String::from);
+        if self.session.is_some() && self.session != session {
+            let why = "`session` differs from the parent's, which a family shares; leave it out";
+            return Err(Error::Invalid(why.into()));
+        }
+        Ok(Shares { ancestors, subject, session, ..Shares::default() })
     }
 
     pub fn labels(self) -> Labels {

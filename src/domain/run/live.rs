@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use super::logging::{AllowedCall, Permit};
-use super::{Hold, Labels, Run, RunEvent, SharedCaps};
+use super::{Hold, LabelledRun, Labels, Run, RunEvent, SharedCaps};
 use crate::domain::Error;
 use crate::domain::agent::Agent;
 use crate::domain::approval::Approval;
@@ -39,6 +39,12 @@ pub struct LiveRun {
     pub permits: BTreeMap<u64, Permit>,
     pub holds: BTreeMap<ReservationId, Arc<Hold>>,
     pub tallies: Tallies,
+}
+
+impl From<LabelledRun> for LiveRun {
+    fn from(LabelledRun { run, labels }: LabelledRun) -> Self {
+        Self::new(run, labels)
+    }
 }
 
 impl LiveRun {

@@ -8,8 +8,7 @@ use super::{Context, Decided, LiveRun, Matches, RunEvent, Standing, Status};
 use crate::domain::Error;
 use crate::domain::approval::ApprovalEvent;
 use crate::domain::budget::HaltReason;
-use crate::domain::guard::history::CallEvent;
-use crate::domain::guard::{CallKind, ToolCall};
+use crate::domain::guard::ToolCall;
 use crate::domain::id::ApprovalId;
 use crate::domain::json::Json;
 use crate::domain::spending::Account;
@@ -55,13 +54,6 @@ impl Permit {
     }
 }
 
-/// A call that has started and has not been logged yet.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum OpenCall {
-    Permitted(u64),
-    Claimed(ApprovalId),
-}
-
 impl LiveRun {
     pub(super) fn permit(&self, tool_name: &str, args: Json, at: Timestamp) -> RunEvent {
         let (number, next_step) = (self.next_permit(), self.run.trace_length);
@@ -97,26 +89,6 @@ impl LiveRun {
         // Most runs have one such call at a time, and an idle run should hold no room for more.
         self.allowed.reserve_exact(1);
         self.allowed.push_back(AllowedCall { call, at, position });
-    }
-
-    pub fn open_calls(&self) -> impl Iterator<Item = OpenCall> {
-        let claimed = self.approvals_awaiting_step().map(|approval| OpenCall::Claimed(approval.id));
-        self.permits.keys().copied().map(OpenCall::Permitted).chain(claimed)
-    }
-
-    /// The start of the call, if it is open.
-    pub fn open_call(&self, call: OpenCall) -> Option<CallEvent> {
-        let (name, args, at) = match call {
-            OpenCall::Permitted(number) => {
-                self.permits.get(&number).map(|own| (&own.tool_name, &own.args, own.at))?
-            }
-            OpenCall::Claimed(id) => {
-                let approval = self.approval(id).ok().filter(|own| own.awaits_step())?;
-                (&approval.tool_name, approval.approved_args()?, approval.progress.claimed_at?)
-            }
-        };
-        let (name, args) = (name.clone(), Some(args.clone()));
-        Some(CallEvent { kind: CallKind::Tool, name, args, result: None, at })
     }
 
     /// Takes the remembered call that `report` is the outcome of.

@@ -6,6 +6,7 @@ mod charging;
 mod checkpoint;
 mod counting;
 mod guarding;
+mod history;
 mod lifecycle;
 mod live;
 mod logging;
@@ -25,9 +26,10 @@ pub use charging::movement;
 pub use checkpoint::{Checkpoint, CheckpointMark};
 pub use counting::CountedSoFar;
 pub use guarding::{GuardRequest, Stop, Verdict};
+pub use history::{Group, OpenCall};
 pub use lifecycle::{Ending, NewRun};
 pub use live::{Context, LiveRun};
-pub use logging::{OpenCall, Permit, StepAnswer};
+pub use logging::{Permit, StepAnswer};
 pub use matching::Matches;
 pub use reserving::{Hold, Reservation};
 pub use shared_caps::SharedCaps;
@@ -240,15 +242,6 @@ impl Run {
             RunEvent::DeliveryQueued(_) | RunEvent::Replayed(_) | RunEvent::Erased => return,
         }
         self.updated_at = at;
-    }
-
-    pub fn session(&self) -> Option<&str> {
-        self.execution.as_ref()?.session.as_deref()
-    }
-
-    /// Whether no run came before it in its session.
-    pub fn opens_session(&self) -> bool {
-        self.execution.as_ref().is_none_or(|own| own.previous.is_none())
     }
 
     pub fn is_running(&self) -> bool {

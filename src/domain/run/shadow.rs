@@ -17,6 +17,7 @@ impl Evaluation {
         at: Timestamp,
     ) -> Option<(Decision, RunEvent)> {
         let shadow = self.shadow.as_ref()?;
+        let stored = if shadow.assessment.is_masked { shadow } else { self };
         let (in_shadow, decision, shadow) = (shadow.decision(), self.decision(), &shadow.violation);
         if in_shadow == decision {
             return None;
@@ -30,7 +31,7 @@ impl Evaluation {
         let report = Report {
             kind: StepKind::ShadowDecision,
             tool_name: Some(call.tool_name.clone()),
-            input: Some(self.assessment.args.clone()),
+            input: Some(stored.assessment.args.clone()),
             output: Some(difference.into()),
             context: call.context.clone(),
             ..Report::default()

@@ -25,6 +25,9 @@ pub struct Shares {
     /// By its own reservations and its descendants'.
     #[serde(default)]
     pub steps_held: u64,
+    /// Joins the runs of one conversation.
+    #[serde(default)]
+    pub session: Option<String>,
 }
 
 impl Shares {
@@ -38,6 +41,7 @@ impl Shares {
             lapsed: zero,
             held_below: zero,
             steps_below: 0,
+            session: None,
             steps_held: 0,
         }
     };

@@ -3,16 +3,12 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use crate::domain::Error;
 use crate::domain::access::{Administer, May, Read};
-use crate::domain::agent::{AgentConfig, Edit};
-use crate::domain::guard::{RuleSet, Toolbox};
+use crate::domain::agent::{AgentConfig, Edit, SavedAgent};
+use crate::domain::guard::{RuleSet, Rules, Toolbox};
 use crate::domain::id::{AgentId, Id, KeyId};
 use crate::domain::record::{Change, Idempotency};
-use crate::domain::tool::Tool;
-use crate::domain::tool_patch::{ToolPatch, patch};
 use crate::engine::admission::{Lane, Ticket};
 use crate::engine::agent::{AgentActor, AgentHandle};
 use crate::engine::mailbox::Reply;
@@ -21,14 +17,6 @@ use crate::engine::{Engine, Listing, Result, Window};
 
 pub const STILL_KILLED: &str = "the agent stays killed: to turn its kill switch off, send a PATCH \
     with only `kill_switch: false`, or run `checkrein agents revive`";
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct SavedAgent {
-    pub config: AgentConfig,
-    pub created: bool,
-    /// About what this request gave.
-    pub warnings: Vec<String>,
-}
 
 /// An edit that is ready for the actor: its tools, if it has any, are known to compile.
 struct Prepared {
@@ -195,27 +183,6 @@ impl Engine {
         self.compute(move || published.rules().enforced.clone()).await
     }
 
-    pub(super) async fn compile(&self, tools: Arc<[Tool]>) -> Result<Toolbox> {
-        let compiled = self.compute(move || Toolbox::compile(tools)).await?;
-        Ok(compiled.map_err(|invalid| match invalid.in_schema {
-            true => Error::InvalidSchema(invalid.message),
-            false => Error::Invalid(invalid.message),
-        })?)
-    }
-
-    /// `field` is where the request has the patches.
-    pub(super) async fn compile_patched(
-        &self,
-        tools: Arc<[Tool]>,
-        patches: Vec<ToolPatch>,
-        field: &'static str,
-    ) -> Result<Toolbox> {
-        match self.compute(move || patch(&tools, &patches, field)).await? {
-            (_, Some(problem)) => Err(problem.into()),
-            (tools, None) => self.compile(tools).await,
-        }
-    }
-
     /// Compiles before any actor is involved, so that a kill switch never queues behind it.
     async fn prepare(
         &self,
@@ -226,20 +193,12 @@ impl Engine {
     ) -> Result<(Ticket, Prepared)> {
         let stops = edit.kill_switch == Some(true) || edit.deleted == Some(true);
         let ticket = self.admit(if stops { Lane::Urgent } else { Lane::Write }).await?;
-        let toolbox = match edit.tools.clone() {
-            Some(tools) => Some(self.compile(tools).await?),
-            None => None,
-        };
-        if let Some(Some(shadow)) = edit.shadow.clone() {
-            let tools =
-                edit.tools.clone().or_else(|| Some(agent?.published().config.tools.clone()));
-            self.compile_patched(tools.unwrap_or_default(), shadow.patches.clone(), "shadow_tools")
-                .await?;
-        }
-        let mut warnings = toolbox.as_ref().map(|own| own.warnings().to_vec()).unwrap_or_default();
-        if edit.profile.is_some() || edit.bundle.is_some() {
-            let edit = edit.clone();
-            warnings.extend(self.compute(move || edit.check_documents()).await??);
+        let (mut toolbox, mut warnings) = (None, Vec::new());
+        if edit.has_documents() {
+            let (edit, none) =
+                (edit.clone(), || AgentConfig::unsaved(Id::none(), Id::none(), by, self.now()));
+            let current = agent.map_or_else(none, |agent| agent.published().config.clone());
+            (toolbox, warnings) = self.compute(move || edit.check(&current)).await??;
         }
         Ok((ticket, Prepared { edit, toolbox, warnings, by, idempotency }))
     }
@@ -268,6 +227,13 @@ impl AgentActor {
         let Some(config) = edited else {
             return Ok(SavedAgent { config: current.config.clone(), created: false, warnings });
         };
+        if !Rules::are_same(&current.config, &config) {
+            let own = config.clone();
+            engine
+                .core
+                .watched
+                .set(&config.agent, engine.compute(move || own.watched_tools()).await?);
+        }
         let saved =
             SavedAgent { created: config.agent.version == 1, config: config.clone(), warnings };
         let has_new_tools = config.agent.tools_version == config.agent.version;

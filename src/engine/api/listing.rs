@@ -43,7 +43,11 @@ pub(in crate::engine) struct LazyView {
 
 impl LazyView {
     pub fn of(engine: &Engine) -> Self {
-        Self { store: engine.core.store.clone(), open: None }
+        Self::of_store(&engine.core.store)
+    }
+
+    pub fn of_store(store: &Store) -> Self {
+        Self { store: store.clone(), open: None }
     }
 
     pub fn get(&mut self) -> Result<&View> {

@@ -3,19 +3,22 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::LazyView;
+use crate::domain::Error;
 use crate::domain::access::{Administer, May, Oversee};
 use crate::domain::agent::{AgentConfig, Edit};
 use crate::domain::guard::RuleSet;
 use crate::domain::id::{AgentId, Id, ReplayId, RunId};
 use crate::domain::record::Idempotency;
 use crate::domain::replay::{Against, Reach, Replay, ReplayReport, Replayer};
-use crate::domain::run::RunEvent;
+use crate::domain::run::{Run, RunEvent};
 use crate::domain::time::Timestamp;
-use crate::domain::tool_patch::ToolPatch;
+use crate::domain::tool_patch::{ToolPatch, patch};
 use crate::engine::admission::Lane;
+use crate::engine::run::stored_updates;
 use crate::engine::{Engine, Listing, Result, Trace, Window};
-use crate::store::View;
 use crate::store::pace::give_way;
+use crate::store::{Store, View};
 
 /// The rules that a replay tries, and what it compares them with.
 pub struct ReplayPlan {
@@ -38,8 +41,8 @@ impl Engine {
         let ticket = self.admit(Lane::Write).await?;
         let (agent, project) = (plan.config.agent.id, caller.project);
         let recorded_by = trace.run.run.agent;
-        let judge = move |replayer: &mut Replayer, view: &dyn Fn() -> Result<View>| {
-            add_trace(replayer, &trace, view)
+        let judge = move |replayer: &mut Replayer, store: &Store| {
+            add_trace(replayer, &trace, |other| other.id == run, store)
         };
         let report = self.judge_again(plan, recorded_by, Reach::OneRun, judge).await?;
         let saving = self.ask_run(Some(*caller), run, ticket, async move |actor, engine| {
@@ -68,10 +71,11 @@ impl Engine {
             return Err(agent.not_found().into());
         }
         let _ticket = self.admit(Lane::Read).await?;
-        let judge = move |replayer: &mut Replayer, view: &dyn Fn() -> Result<View>| {
-            for ordinal in view()?.ordinals_of_agent(agent, span)? {
-                let Some(run) = view()?.run_at(ordinal)? else { continue };
-                match add_trace(replayer, &Trace::stored(run), view) {
+        let judge = move |replayer: &mut Replayer, store: &Store| {
+            let is_judged = |run: &Run| run.agent == agent && span.contains(&run.started_at);
+            for ordinal in store.view()?.ordinals_of_agent(agent, span.clone())? {
+                let Some(run) = store.view()?.run_at(ordinal)? else { continue };
+                match add_trace(replayer, &Trace::stored(run), is_judged, store) {
                     Err(error) if error.is_not_found() => {} // It has been erased since.
                     added => added?,
                 }
@@ -87,30 +91,32 @@ impl Engine {
         ReplayPlan { config, patches, against }: ReplayPlan,
         recorded_by: AgentId,
         reach: Reach,
-        judge: impl FnOnce(&mut Replayer, &dyn Fn() -> Result<View>) -> Result<()> + Send + 'static,
+        judge: impl FnOnce(&mut Replayer, &Store) -> Result<()> + Send + 'static,
     ) -> Result<ReplayReport> {
-        let tools = Arc::new(self.compile_patched(config.tools, patches, "tools").await?);
-        let (settings, server_timezone) = (config.agent.settings, self.core.options.timezone);
-        if let Some(bundle) = settings.bundle.clone() {
-            let edit = Edit { bundle: Some(Some(bundle)), ..Edit::default() };
-            let stored = self.core.directory.agent(config.agent.id)?.published();
-            if settings.bundle != stored.config.agent.settings.bundle {
-                self.compute(move || edit.check_documents()).await??;
-            }
-        }
+        let stored = self.core.directory.agent(config.agent.id)?.published();
         let saved = self.core.directory.agent(recorded_by)?.published();
+        let (zone, recorded_in) =
+            (config.agent.timezone(self.core.options.timezone), saved.calendar);
+        let calendar = if zone == recorded_in.zone { recorded_in } else { zone.into() };
+        let compiling = self.compute(move || {
+            let (settings, (tools, problem)) =
+                (config.agent.settings, patch(&config.tools, &patches, "tools"));
+            problem.map_or(Ok(()), Err)?;
+            let bundle = Some(settings.bundle.clone())
+                .filter(|own| *own != stored.config.agent.settings.bundle);
+            let (tools, policies) = (Some(tools), Some(settings.policies.clone()));
+            let (toolbox, _) =
+                Edit { tools, policies, bundle, ..Edit::default() }.check(&stored.config)?;
+            let toolbox = Arc::new(toolbox.expect("the edit gives tools"));
+            Ok::<_, Error>(RuleSet::compile(&settings, toolbox, calendar))
+        });
+        let tried = compiling.await??;
         self.catch_up().await?;
         let store = self.core.store.clone();
         self.background_job(move || {
-            let (mut tried, recorded_in) =
-                (RuleSet::compile(&settings, tools, server_timezone), saved.calendar);
-            if tried.timezone.zone == recorded_in.zone {
-                tried.timezone = recorded_in;
-            }
             let in_force = (against == Against::Rules).then(|| &saved.rules().enforced);
             let mut replayer = Replayer::new(&tried, in_force, recorded_in, reach);
-            // A fresh view each time, since one that is held keeps the store from reusing space.
-            judge(&mut replayer, &|| Ok(store.view()?))?;
+            judge(&mut replayer, &store)?;
             Ok(replayer.finish())
         })
         .await
@@ -134,12 +140,26 @@ impl Engine {
     }
 }
 
+/// `is_judged` says which other runs the replay adds.
 fn add_trace(
     replayer: &mut Replayer,
     trace: &Trace,
-    view: &dyn Fn() -> Result<View>,
+    is_judged: impl Fn(&Run) -> bool,
+    store: &Store,
 ) -> Result<()> {
-    let run = &trace.run.run;
+    // A fresh view each time, since one that is held keeps the store from reusing space.
+    let (run, view) = (&trace.run.run, || store.view());
+    for group in replayer.unopened_groups(run) {
+        let (judged, others): (Vec<_>, _) =
+            view()?.members(group)?.into_iter().partition(&is_judged);
+        let (mut events, wanted) = (Vec::new(), |kind, name: &str| replayer.remembers(kind, name));
+        for other in others {
+            stored_updates(&mut LazyView::of_store(store), other, wanted, |own| {
+                events.extend(own.event)
+            })?;
+        }
+        replayer.open_group(group, judged.len(), events);
+    }
     let (mut reader, mut index) = (replayer.reader(run), 0);
     match run.execution {
         Some(_) => reader.read_ledger(&view()?.ledger(run.id)?),
@@ -154,6 +174,6 @@ fn add_trace(
             give_way();
         }
     }
-    replayer.add(run, reader);
+    replayer.add(trace.run.clone(), reader);
     Ok(())
 }

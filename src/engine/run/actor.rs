@@ -8,7 +8,7 @@ use wal::Seq;
 
 use super::executing::Timers;
 use super::family::Borrowed;
-use super::history::RunHistory;
+use super::history::OwnHistory;
 use super::memory::Memory;
 use crate::domain::guard::SuppliedSchemas;
 
@@ -24,7 +24,7 @@ use crate::engine::feed::Happening;
 use crate::engine::journal::Journal;
 use crate::engine::signals::Signal;
 use crate::engine::{Engine, Result};
-use crate::store::{self, DueApproval};
+use crate::store::{self, DueApproval, View};
 
 const BULKY_BYTES: usize = 16 << 10;
 
@@ -41,7 +41,7 @@ pub struct RunActor {
     pub(super) heard_at: Timestamp,
     pub(super) erased: bool,
     pub(super) timers: Timers,
-    pub(super) history: Option<Box<RunHistory>>,
+    pub(super) history: Option<Box<OwnHistory>>,
     pub(super) schemas: Option<Arc<SuppliedSchemas>>,
     /// Held while it handles a message.
     pub(super) ancestors: Vec<Borrowed>,
@@ -49,12 +49,12 @@ pub struct RunActor {
 
 impl RunActor {
     pub(in crate::engine) fn new(
-        run: LabelledRun,
+        live: impl Into<LiveRun>,
         agent: Arc<AgentHandle>,
         journal: Journal,
     ) -> Self {
         Self {
-            live: LiveRun::new(run.run, run.labels),
+            live: live.into(),
             agent,
             journal,
             read_seq: 0,
@@ -77,18 +77,8 @@ impl RunActor {
             let Ok(agent) = for_reader.core.directory.agent(run.run.agent) else {
                 return Err(store::Error::Damaged(format!("run {id} has no agent")));
             };
-            let mut actor = Self::new(run, agent, Journal::reopened(Scope::Run(id)));
-            let live = &mut actor.live;
-            live.ledger =
-                live.run.execution.as_ref().map(|_| view.ledger(id).map(Box::new)).transpose()?;
-            view.open_approvals(id)?
-                .into_iter()
-                .for_each(|approval| live.admit(Arc::new(approval)));
-            live.permits
-                .extend(view.permits(id)?.into_iter().map(|permit| (permit.number, permit)));
-            live.holds
-                .extend(view.holds(id)?.into_iter().map(|hold| (hold.reservation.id, hold.into())));
-            live.tallies = view.run_tallies(id)?;
+            let mut actor =
+                Self::new(stored_run(view, run)?, agent, Journal::reopened(Scope::Run(id)));
             actor.schemas = view.run_schemas(id)?.map(|all| SuppliedSchemas::compile(&all).into());
             Ok(Some(actor))
         });
@@ -124,6 +114,10 @@ impl RunActor {
 
     pub fn recent_steps(&self) -> super::RecentSteps {
         self.memory.steps()
+    }
+
+    pub(super) fn step_in_memory(&self, index: u64) -> Option<Arc<Step>> {
+        self.memory.step_at(index, self.live.run.trace_length)
     }
 
     pub(super) async fn step_at(&mut self, engine: &Engine, index: u64) -> Result<Arc<Step>> {
@@ -164,10 +158,16 @@ impl RunActor {
 
     /// Applies events that the journal's last record holds.
     pub fn absorb(&mut self, engine: &Engine, now: Timestamp, events: Vec<RunEvent>) {
+        let (length, changed) = (
+            self.live.history_length(),
+            Vec::from_iter(events.iter().filter_map(OpenCall::changed_by)),
+        );
         for event in events {
             self.live.apply(&event, now);
             self.react(engine, event, now);
         }
+        self.history.iter_mut().for_each(|own| own.changed.extend(&changed));
+        self.post_to_groups(engine, length, &changed);
         self.reschedule(engine);
     }
 
@@ -200,12 +200,7 @@ impl RunActor {
                 }
                 core.feed.publish(run, seq, now, || Happening::ApprovalRequested(approval.clone()));
             }
-            RunEvent::Permitted(permit) => self.note_change(OpenCall::Permitted(permit.number)),
-            RunEvent::PermitUsed(number) => self.note_change(OpenCall::Permitted(number)),
             RunEvent::Approval(id, event) => {
-                if let Some(history) = &mut self.history {
-                    history.changed.insert(OpenCall::Claimed(id));
-                }
                 let Ok(approval) = self.live.approval(id).cloned() else { return };
                 if !approval.is_open() {
                     self.memory.keep_closed(seq, &approval);
@@ -233,14 +228,10 @@ impl RunActor {
             | RunEvent::SchemasSupplied(_)
             | RunEvent::SlotTaken(_)
             | RunEvent::TokenTaken(_)
+            | RunEvent::Permitted(_)
+            | RunEvent::PermitUsed(_)
             | RunEvent::Concluded { .. }
             | RunEvent::Replayed(_) => {}
-        }
-    }
-
-    fn note_change(&mut self, call: OpenCall) {
-        if let Some(history) = &mut self.history {
-            history.changed.insert(call);
         }
     }
 
@@ -281,7 +272,7 @@ impl RunActor {
 
     /// The bytes that only unloading it would free, if they are many.
     pub(super) fn bulk(&self) -> Option<usize> {
-        let history = self.history.as_ref().map_or(0, |history| history.bytes());
+        let history = self.history.as_ref().map_or(0, |own| own.tracker.bytes());
         Some(self.live.weight() + history).filter(|&bytes| bytes >= BULKY_BYTES)
     }
 
@@ -289,4 +280,15 @@ impl RunActor {
         self.memory.forget_folded(folded, &mut self.live);
         self.journal.forget_folded(folded);
     }
+}
+
+/// A run with all that its commands need at hand.
+pub(super) fn stored_run(view: &View, run: LabelledRun) -> Result<LiveRun, store::Error> {
+    let (id, mut live) = (run.run.id, LiveRun::new(run.run, run.labels));
+    live.ledger = live.run.execution.as_ref().map(|_| view.ledger(id).map(Box::new)).transpose()?;
+    view.open_approvals(id)?.into_iter().for_each(|approval| live.admit(Arc::new(approval)));
+    live.permits.extend(view.permits(id)?.into_iter().map(|permit| (permit.number, permit)));
+    live.holds.extend(view.holds(id)?.into_iter().map(|hold| (hold.reservation.id, hold.into())));
+    live.tallies = view.run_tallies(id)?;
+    Ok(live)
 }

@@ -75,8 +75,10 @@ impl RunActor {
         };
         let assessed = self.assess(engine, &call, CallKind::Tool, (Stage::Proposed, None)).await?;
         let (assessment, position) = (&assessed.assessment, self.live.position());
-        let replay_needs_it =
-            assessment.reads_clock || assessment.depends_on_past() || call.context.is_some();
+        let replay_needs_it = assessment.reads_clock
+            || assessment.is_counted()
+            || assessed.histories.are_read()
+            || call.context.is_some();
         let mut now = Timestamp::default();
         let verdict =
             self.decide_by_rules(engine, assessed, idempotency, |run, rules, context| {
@@ -137,7 +139,9 @@ impl RunActor {
         }
         let asked = self.approval(engine, id).await?;
         let edited = match &choice {
-            Choice::Approve { edited_args: Some(args) } => Some(call_of(&asked, args)),
+            Choice::Approve { edited_args: Some(args) } => {
+                Some(self.call_of(engine, &asked, args).await?)
+            }
             _ => None,
         };
         let edit = match &edited {
@@ -186,13 +190,25 @@ impl RunActor {
         }
         let approval = self.approval(engine, id).await?;
         self.live.refuse_if_execution()?;
-        let call = call_of(&approval, approval.approved_args().unwrap_or(&approval.args));
+        let args = approval.approved_args().unwrap_or(&approval.args);
+        let call = self.call_of(engine, &approval, args).await?;
         let stage = (Stage::Approved, Some(approval.created_at));
         let assessed = self.assess(engine, &call, CallKind::Tool, stage).await?;
         self.refuse_dispatch(engine)?;
         self.decide_by_rules(engine, assessed, idempotency, |run, rules, context| {
             run.claim(id, rules, context)
         })
+    }
+
+    /// The call that asked for the approval, with these arguments.
+    async fn call_of(
+        &mut self,
+        engine: &Engine,
+        approval: &Approval,
+        args: &Json,
+    ) -> Result<ToolCall> {
+        let context = self.step_at(engine, approval.step_index).await?.report.context.clone();
+        Ok(ToolCall { tool_name: approval.tool_name.clone(), args: Some(args.clone()), context })
     }
 
     /// Whether the brakes still let something go ahead that was granted earlier.
@@ -277,8 +293,4 @@ impl RunActor {
             Ok((events, failed))
         })
     }
-}
-
-fn call_of(approval: &Approval, args: &Json) -> ToolCall {
-    ToolCall { tool_name: approval.tool_name.clone(), args: Some(args.clone()), context: None }
 }

@@ -5,14 +5,17 @@ mod commands;
 mod commit;
 mod executing;
 mod family;
+mod groups;
 mod history;
 mod memory;
 mod queue;
 mod registry;
 mod rules;
 mod sharing;
+mod tracker;
 
 pub(super) use actor::RunActor;
+pub(super) use groups::{Groups, stored_updates};
 pub(super) use memory::RecentSteps;
 pub(super) use registry::Registry;
 pub(super) use sharing::{BudgetOwner, Locked};

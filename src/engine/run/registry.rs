@@ -23,6 +23,8 @@ const OVERFULL: usize = 4;
 pub struct Registry {
     shards: [Mutex<HashMap<RunId, Arc<Entry>>>; SHARDS],
     held_bytes: AtomicUsize,
+    /// The part of that which is the histories of families and sessions.
+    group_bytes: AtomicUsize,
     /// The count of sweeps, one a second. Unlike the clock, it never jumps.
     tick: AtomicU64,
 }
@@ -88,8 +90,8 @@ impl Usage {
 
 impl Registry {
     pub fn new() -> Self {
-        let (held_bytes, tick) = Default::default();
-        Self { shards: std::array::from_fn(|_| Mutex::default()), held_bytes, tick }
+        let (held_bytes, group_bytes, tick) = Default::default();
+        Self { shards: std::array::from_fn(|_| Mutex::default()), held_bytes, group_bytes, tick }
     }
 
     fn shard(&self, id: RunId) -> &Mutex<HashMap<RunId, Arc<Entry>>> {
@@ -123,6 +125,10 @@ impl Registry {
     pub fn sweep(&self, engine: &Engine) {
         let (tick, folded) = (self.tick.fetch_add(1, Relaxed), engine.core.backlog.folded());
         let crowded = self.len() > CROWDED;
+        let limit = engine.core.options.run_memory_bytes;
+        let in_groups = engine.core.groups.sweep(self.held_bytes() / OVERFULL > limit);
+        let before = self.group_bytes.swap(in_groups, Relaxed);
+        self.held_bytes.fetch_add(in_groups.wrapping_sub(before), Relaxed);
         for shard in &self.shards {
             let short_of_memory = self.held_bytes() > engine.core.options.run_memory_bytes;
             let (mut leaving, mut trimming) = (Vec::new(), Vec::new());

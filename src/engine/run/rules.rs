@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::RunActor;
+use super::history::Histories;
 use crate::domain;
 use crate::domain::counter::Slot;
 use crate::domain::guard::{Assessment, CallKind, Evaluation, Proposal, Stage, ToolCall};
@@ -15,11 +16,12 @@ use crate::engine::agent::Published;
 use crate::engine::panics::deciding;
 use crate::engine::{Engine, Result};
 
-/// What the rules say of a call by itself, under the agent's current version.
+/// What the rules say of a call before it is weighed, under the agent's current version.
 pub(super) struct Assessed<'a> {
     pub assessment: Assessment,
     /// What the call took before an approver edited it.
     pub replaced: &'a [Slot],
+    pub histories: Histories,
     name: &'a str,
     agent: Arc<Published>,
     now: Timestamp,
@@ -35,38 +37,58 @@ impl RunActor {
         kind: CallKind,
         (stage, proposed_at): (Stage, Option<Timestamp>),
     ) -> Result<Assessed<'a>> {
+        let name = &call.tool_name;
         loop {
-            let (mut agent, now) = (self.read_agent(), engine.now());
-            let at = proposed_at.unwrap_or(now);
-            let proposal = Proposal { call, kind, stage, at, schemas: self.schemas.as_deref() };
-            let assessment = match agent.rules.get().filter(|rules| !rules.is_slow(proposal)) {
-                Some(rules) => deciding(|| rules.assess(proposal))?,
-                None => {
-                    let (agent, call, schemas) =
-                        (agent.clone(), call.clone(), self.schemas.clone());
-                    Box::pin(engine.compute(move || {
-                        let schemas = schemas.as_deref();
-                        agent.rules().assess(Proposal { call: &call, kind, stage, at, schemas })
-                    }))
-                    .await?
-                }
-            };
-            if assessment.reads_history() {
-                Box::pin(self.update_history(engine, &agent)).await?;
+            let mut agent = self.read_agent();
+            if agent.rules.get().is_none() {
+                let agent = agent.clone();
+                Box::pin(engine.compute(move || _ = agent.rules())).await?;
             }
-            // The agent may have changed during either wait.
+            let read = agent.rules().histories_read(kind, name, self.live.run.membership());
+            let mut histories = self.histories(engine, &agent, read).await?;
+            let now = engine.now();
+            let proposed_at = proposed_at.unwrap_or(now);
+            let proposal = Proposal {
+                stage,
+                proposed_at,
+                run: Some((&self.live.run, &self.live.labels)),
+                schemas: self.schemas.as_deref(),
+                work: Proposal::QUICK_WORK,
+                ..Proposal::new(call, kind, now)
+            };
+            let quick = match agent.rules().is_slow(proposal) {
+                true => None,
+                false => Some(deciding(|| agent.rules().assess(proposal, &histories.pasts()))?),
+            };
+            let mut assessment;
+            if let Some(quick) = quick.filter(|own| !own.needs_more_work) {
+                assessment = quick;
+            } else {
+                let (agent, call) = (agent.clone(), call.clone());
+                let (run, schemas) = (self.labelled(), self.schemas.clone());
+                (assessment, histories) = Box::pin(engine.compute(move || {
+                    let (run, schemas) = (Some((&run.run, &run.labels)), schemas.as_deref());
+                    let proposal = Proposal {
+                        stage,
+                        proposed_at,
+                        run,
+                        schemas,
+                        ..Proposal::new(&call, kind, now)
+                    };
+                    (agent.rules().assess(proposal, &histories.pasts()), histories)
+                }))
+                .await?;
+            }
+            assessment.counts_in_history |=
+                engine.core.watched.includes(self.live.run.project, name);
+
+            // The agent may have changed during any of those waits.
             let rules_version = agent.rules_version;
             if !self.agent.is_current(&agent) {
                 agent = self.read_agent();
             }
             if agent.rules_version == rules_version {
-                return Ok(Assessed {
-                    assessment,
-                    replaced: &[],
-                    name: &call.tool_name,
-                    agent,
-                    now,
-                });
+                return Ok(Assessed { assessment, replaced: &[], histories, name, agent, now });
             }
         }
     }
@@ -75,20 +97,20 @@ impl RunActor {
     pub(super) fn decide_by_rules<Answer: Serialize>(
         &mut self,
         engine: &Engine,
-        Assessed { assessment, replaced, name, agent, now }: Assessed,
+        Assessed { assessment, replaced, mut histories, name, agent, now }: Assessed,
         idempotency: Option<Idempotency>,
         decide: impl FnOnce(&LiveRun, Evaluation, Context) -> Result<Decided<Answer>, domain::Error>,
     ) -> Result<Answer> {
         let mut sources = self.sources(agent, assessment.reads_shared_counters());
         let mut inputs = self.lock(engine, &mut sources, now);
-        let mut none = Default::default();
-        let histories = self.history.as_mut().map_or(&mut none, |own| &mut own.histories);
-        let (events, answer) = deciding(|| {
-            let (now, counters) = (inputs.now, inputs.counters());
-            let so_far = CountedSoFar { histories, counters, replaced, now };
-            let evaluation = self.live.weigh(name, assessment, so_far);
+        let decided = deciding(|| {
+            let so_far = CountedSoFar { now: inputs.now, counters: inputs.counters(), replaced };
+            let evaluation = self.live.weigh(name, assessment, &mut histories.pasts(), so_far);
             decide(&self.live, evaluation, inputs.context(engine))
-        })??;
+        })?;
+        // Its own goes back first, so that it hears of what is committed. Other runs wait until then.
+        self.history = histories.own.take().or(self.history.take());
+        let (events, answer) = decided?;
         self.commit(engine, inputs, events, idempotency, &answer);
         Ok(answer)
     }

@@ -29,6 +29,7 @@ fields! {
         status: optional(|| kind::one_of(&Phase::ALL, Phase::name)),
         external_id: optional(kind::text),
         subject: optional(kind::text),
+        session: optional(kind::text),
         parent_run_id: optional(kind::id),
         since: optional(kind::time),
         until: optional(kind::time),
@@ -43,13 +44,22 @@ async fn read_filter(
     call: &Authorized<Read>,
     given: FilterParams<Param>,
 ) -> Result<RunFilter, ApiError> {
-    let FilterParams { agent_id, status, external_id, subject, parent_run_id, since, until } =
-        given;
+    let FilterParams {
+        agent_id,
+        status,
+        external_id,
+        subject,
+        session,
+        parent_run_id,
+        since,
+        until,
+    } = given;
     Ok(RunFilter {
         agent: agents::filter(call, agent_id).await?,
         phase: status.one_of(&Phase::ALL, Phase::name)?,
         external_id: external_id.value,
         subject: subject.value,
+        session: session.value,
         parent: parent_run_id.expect("a run's id", |text| text.parse().ok())?,
         since: since.time()?,
         until: until.time()?,

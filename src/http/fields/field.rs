@@ -174,6 +174,33 @@ impl<'a> Field<'a> {
         };
         items.into_iter().enumerate().map(one).collect::<Parsed<_>>().map(Some)
     }
+
+    /// An object whose members are objects, each read with its name.
+    pub fn named_objects<F: Fields, T>(
+        self,
+        max_items: usize,
+        shape: &Shape<F>,
+        read: impl Fn(&str, F::Of<Field>) -> Parsed<T>,
+    ) -> Parsed<Option<Vec<T>>> {
+        let Some(object) = self.raw() else { return Ok(None) };
+        self.expect("an object", |_| object.is_object().then_some(()))?;
+        let (mut names, mut items) = (Vec::new(), Vec::new());
+        for (name, item) in object.members() {
+            if items.len() == max_items {
+                return Err(self.invalid(format_args!("is over the limit of {max_items} items")));
+            }
+            let short = shorten(&name, LONGEST_NAME);
+            if names.contains(&name) {
+                return Err(self.invalid(format_args!("has `{short}` twice")));
+            }
+            items.push(read(
+                &name,
+                shape.split_within(item, &format!("{}.{short}.", self.path()))?,
+            )?);
+            names.push(name.clone());
+        }
+        Ok(Some(items))
+    }
 }
 
 pub fn choices<T: Copy>(all: &[T], name: fn(T) -> &'static str) -> impl fmt::Display {

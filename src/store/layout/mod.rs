@@ -12,6 +12,7 @@ pub(super) use self::tracer::{Tracer, Types, Words};
 use super::index::Tag;
 use super::tables;
 use crate::domain::access::{Key, Project};
+use crate::domain::agent::SavedAgent;
 use crate::domain::approval::Approval;
 use crate::domain::execution::Fact;
 use crate::domain::extraction::{SchemaVersion, Webhook};
@@ -24,7 +25,6 @@ use crate::domain::run::{
 };
 use crate::domain::step::Step;
 use crate::domain::time::Timestamp;
-use crate::engine::SavedAgent;
 
 macro_rules! roots {
     ($tracer:ident: $($type:ty),*) => {

@@ -69,7 +69,8 @@ fn usd(text: &str) -> Money {
 
 fn tools_with_every_rule() -> Arc<[Tool]> {
     let [pay, mut ask] = tools();
-    ask.policy.rate_limit = vec![RateLimit { max: 9, period: Period::Monthly }.into()];
+    ask.policy.rate_limit =
+        vec![RateLimit { max: 9, period: Period::Monthly, per_subject: false }.into()];
     let mut strict = Tool::new("strict".into(), json(r#"{"required": ["amount"]}"#));
     let list = |value| vec![ValueList { field: "to".into(), values: vec![json(value)] }.into()];
     strict.description = Some("has every rule".into());
@@ -82,6 +83,7 @@ fn tools_with_every_rule() -> Arc<[Tool]> {
     strict.policy.blocked_patterns =
         vec![Enforced { rule: patterns, on_violation: Some(Action::Escalate) }];
     let total = MaxTotal {
+        per_subject: false,
         field: "amount".into(),
         limit: json("500"),
         period: Some(Period::Daily),

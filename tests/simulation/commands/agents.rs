@@ -32,8 +32,10 @@ fn tools(max: u64) -> [Tool; 6] {
     let tool = |name: &str| Tool::new(name.into(), json!({"type": "object"}).into());
     let counted = |name, limit: u64, period, by: Option<&str>| {
         let (mut tool, limit, by) = (tool(name), json!(limit).into(), by.map(Into::into));
-        tool.policy.rate_limit = vec![RateLimit { max, period: Period::Hourly }.into()];
-        tool.policy.max_total = vec![MaxTotal { field: "amount".into(), limit, period, by }.into()];
+        tool.policy.rate_limit =
+            vec![RateLimit { max, period: Period::Hourly, per_subject: false }.into()];
+        tool.policy.max_total =
+            vec![MaxTotal { field: "amount".into(), limit, period, by, per_subject: false }.into()];
         tool
     };
     let pay = counted("pay", PAID_PER_ORDER, Some(Period::Hourly), Some("order"));

@@ -5,11 +5,9 @@ use std::path::Path;
 use crate::cli::client::Raw;
 use crate::cli::{Failure, about};
 use crate::domain::agent::{AgentConfig, Edit};
-use crate::domain::guard::Toolbox;
 use crate::domain::id::Id;
 use crate::domain::json::Json;
 use crate::domain::time::Timestamp;
-use crate::domain::tool_patch::patch;
 use crate::http::Limits;
 use crate::http::agent_runs::{AgentView, parse_new_agent};
 
@@ -50,18 +48,12 @@ pub fn agents(path: &Path, documents: &[Json]) -> Result<Vec<Wanted>, Failure> {
 /// Reads an agent with the server's own code, so that a dry run means what a real one does.
 fn preview(config: Raw) -> Result<Wanted, Failure> {
     let (name, edit) = parse_new_agent(config.source(), Limits::NONE)?;
-    let mut warnings = edit.check_documents()?;
     let now = Timestamp::default();
     let blank = AgentConfig::unsaved(Id::none(), Id::none(), Id::none(), now);
+    let (_, warnings) = edit.check(&blank)?;
     let agent = blank
         .edited(Edit { if_version: None, ..edit.replacing() }, Id::none(), now)?
         .unwrap_or(blank);
-    warnings.extend_from_slice(Toolbox::compile(agent.tools.clone())?.warnings());
-    if let Some(shadow) = &agent.agent.settings.shadow {
-        let (tools, problem) = patch(&agent.tools, &shadow.patches, "shadow_tools");
-        problem.map_or(Ok(()), Err)?;
-        Toolbox::compile(tools)?;
-    }
     let view = Json::parse(&serde_json::to_string(&AgentView::from(&agent))?)?;
     Ok(Wanted { name, config: config.to_json(), view, warnings })
 }

@@ -3,10 +3,10 @@
 mod compile;
 mod duration;
 mod effect;
-mod glob;
 mod source;
 #[cfg(test)]
 mod tests;
+mod warnings;
 pub mod yaml;
 
 use std::sync::Arc;
@@ -15,13 +15,16 @@ use sha2::{Digest, Sha256};
 
 pub use self::duration::parse_duration;
 pub use self::effect::{ApprovalConfig, Effect, RateLimit, TokenBudget};
-use self::glob::Globs;
-use super::history::{Clause, Query, Scope, Truth};
+use super::CallKind;
+use super::fact::{Fact, Found};
+use super::globs::Globs;
+use super::guidance::Explanation;
+use super::history::{Clause, Past, Query, Scope, Truth};
 use super::names::main_shell_for;
 use super::predicates::{Content, Predicates, Target};
-use super::{CallKind, warnings};
+use super::variables::{Formula, Variables};
 use crate::domain::json::{QUICK_BYTES, Unreadable};
-use crate::domain::tool::Action;
+use crate::domain::tool::{Action, FactRule, Tool};
 
 /// The `rule_id` of an allow by an agent that has no bundle.
 pub const NO_BUNDLE: &str = "permissive";
@@ -39,8 +42,11 @@ pub struct Bundle {
     /// How often, at worst, the arguments are scanned.
     passes: usize,
     selections: usize,
-    /// The positions of the rules that have history clauses.
-    with_history: Vec<usize>,
+    /// The positions of the rules that may look at earlier calls.
+    looking_back: Vec<usize>,
+    facts: Vec<Arc<Fact>>,
+    has_conditions: bool,
+    depends_on_past: bool,
 }
 
 #[derive(Debug)]
@@ -49,6 +55,7 @@ struct Rule {
     /// The agent must be in each.
     agents: Vec<Vec<String>>,
     arguments: Predicates,
+    expr: Option<Formula>,
     history: Vec<(Targets, Arc<Clause>)>,
     effect: Arc<Effect>,
 }
@@ -63,8 +70,8 @@ struct Targets {
 /// The rules that may decide a call, in order.
 #[derive(Debug)]
 pub struct Candidates {
-    /// Each matches if its history clauses hold.
-    conditional: Vec<(Vec<Query>, Arc<Effect>)>,
+    /// Each matches as far as it did by itself and its history clauses hold.
+    conditional: Vec<(Truth, Vec<Query>, Arc<Effect>)>,
     otherwise: Arc<Effect>,
     /// For a shell that the bundle does not name: those of the main shell. The stricter decides.
     as_main_shell: Option<Box<Candidates>>,
@@ -74,46 +81,29 @@ impl Bundle {
     /// An error names the line at fault.
     pub fn compile(text: &str) -> Result<Self, String> {
         let hash = hash(text);
-        let (rules, default_action) = compile::rules(text, &hash)?;
+        let compile::Parts { rules, default_action, facts } = compile::parts(text, &hash)?;
         let reason = default_action.map_or("default allow", |_| "no explicit allow rule matched");
         let unmatched = Effect::fixed(default_action, "default", reason, &hash);
-        Ok(Self::new(rules, unmatched, Effect::fixed(None, "local", "local step", &hash)))
+        Ok(Self::new(rules, facts, unmatched, Effect::fixed(None, "local", "local step", &hash)))
     }
 
-    /// For a bundle that is being saved. Gives what is odd about it.
-    pub fn check(text: &str) -> Result<Vec<String>, String> {
-        let rules = Self::compile(text)?.rules;
-        if text.lines().all(|line| {
-            matches!(
-                line.trim_matches(['\u{FEFF}', ' ', '\t', '-']).trim().chars().next(),
-                None | Some('#')
-            )
-        }) {
-            return Err(
-                "it is blank, which would deny every call; to remove the bundle, send `\"\"`"
-                    .into(),
-            );
+    /// For a bundle that is being saved beside these tools. Gives what is odd about it.
+    pub fn check(text: &str, tools: &[Tool]) -> Result<Vec<String>, String> {
+        let bundle = Self::compile(text)?;
+        let is_filler = |letter: char| letter.is_whitespace() || matches!(letter, '\u{FEFF}' | '-');
+        if text
+            .lines()
+            .all(|line| line.trim_matches(is_filler).chars().next().is_none_or(|own| own == '#'))
+        {
+            let cure = "to remove the bundle, send `\"\"`";
+            return Err(format!("it is blank, which would deny every call; {cure}"));
         }
-        let mut warnings = Vec::new();
-        let mut warn = |rule: &Rule, what| {
-            warnings.push(format!("bundle rule `{}` {what}", rule.effect.rule_id))
-        };
-        for rule in &rules {
-            let clauses = rule.history.iter().map(|(_, clause)| &clause.arguments);
-            for condition in clauses.chain([&rule.arguments]).flat_map(|own| &own.conditions) {
-                if let Some(why) = warnings::of_field(condition.path.text(), None) {
-                    warn(rule, format!("reads {}, {why}", condition.path.quoted()));
-                }
-            }
-        }
-        let mut unreached = rules.iter().skip_while(|rule| !rule.matches_every_call());
-        if let (Some(all), Some(next)) = (unreached.next(), unreached.next()) {
-            warn(
-                next,
-                format!("is never reached, since `{}` matches every call", all.effect.rule_id),
-            );
-        }
-        Ok(warnings)
+        Ok(warnings::of(&bundle, tools))
+    }
+
+    /// Those that its text declares, without compiling its rules.
+    pub fn fact_rules(text: &str) -> Result<Vec<FactRule>, String> {
+        compile::fact_rules(&compile::read(text)?)
     }
 
     /// For stored text: if it no longer compiles, every call is denied.
@@ -121,17 +111,32 @@ impl Bundle {
         Self::compile(text).unwrap_or_else(|_| {
             let (action, hash) = (Some(Action::Block), hash(text));
             let denial = Effect::fixed(action, "bundle-error", "policy_bundle_invalid", &hash);
-            Self::new(Vec::new(), denial.clone(), denial)
+            Self::new(Vec::new(), Vec::new(), denial.clone(), denial)
         })
     }
 
-    fn new(rules: Vec<Rule>, unmatched: Arc<Effect>, unmatched_local: Arc<Effect>) -> Self {
+    fn new(
+        rules: Vec<Rule>,
+        facts: Vec<Arc<Fact>>,
+        unmatched: Arc<Effect>,
+        unmatched_local: Arc<Effect>,
+    ) -> Self {
         let clauses = || rules.iter().flat_map(|rule| &rule.history);
-        let own_passes: usize = rules.iter().map(|rule| rule.arguments.passes()).sum();
+        let own_passes = |rule: &Rule| rule.arguments.passes() + usize::from(rule.expr.is_some());
+        let own_passes: usize = rules.iter().map(own_passes).sum();
+        let looks_back = |Rule { history, expr, effect, .. }: &Rule| {
+            let reads_past = |expr: &Formula| expr.facts().next().is_some() || expr.reads_spend();
+            !history.is_empty() || effect.budget.is_some() || expr.as_ref().is_some_and(reads_past)
+        };
         Self {
             passes: own_passes + clauses().map(|(_, clause)| clause.passes()).sum::<usize>(),
             selections: rules.len() + clauses().count(),
-            with_history: (0..rules.len()).filter(|&at| !rules[at].history.is_empty()).collect(),
+            looking_back: (0..rules.len()).filter(|&at| looks_back(&rules[at])).collect(),
+            has_conditions: rules.iter().any(|rule| rule.expr.is_some()),
+            depends_on_past: rules
+                .iter()
+                .any(|own| looks_back(own) || own.effect.rate_limit.is_some()),
+            facts,
             rules,
             unmatched,
             unmatched_local,
@@ -147,8 +152,35 @@ impl Bundle {
         self.rules.iter().map(|rule| &*rule.effect.rule_id)
     }
 
-    pub(super) fn reads_session(&self) -> bool {
-        self.clauses().any(|(_, clause)| clause.scope == Scope::Session)
+    pub(super) fn facts(&self) -> &[Arc<Fact>] {
+        &self.facts
+    }
+
+    pub(super) fn has_conditions(&self) -> bool {
+        self.has_conditions
+    }
+
+    pub(super) fn depends_on_past(&self) -> bool {
+        self.depends_on_past
+    }
+
+    /// Whether a budget counts the tokens of a whole session.
+    pub(super) fn budgets_session(&self) -> bool {
+        self.rules.iter().any(|rule| rule.effect.budget.is_some_and(|own| own.scope != Scope::Run))
+    }
+
+    /// How far back its rules look: those that could match `target`, or else all.
+    pub(super) fn scopes(&self, target: Option<Target>) -> impl Iterator<Item = Scope> {
+        let shell = target.and_then(main_shell);
+        let may_match = move |rule: &&Rule| {
+            target.is_none_or(|own| rule.targets.cover(own))
+                || shell.is_some_and(|own| rule.targets.cover(own))
+        };
+        self.looking_back.iter().map(|&at| &self.rules[at]).filter(may_match).flat_map(|rule| {
+            let clauses = rule.history.iter().map(|(_, clause)| clause.scope);
+            let budget = rule.effect.budget.map(|own| own.scope).filter(|own| *own != Scope::Run);
+            clauses.chain(budget).chain(rule.facts(&self.facts).map(|fact| fact.scope))
+        })
     }
 
     /// The history clauses that select calls of this target.
@@ -157,7 +189,7 @@ impl Bundle {
     }
 
     fn clauses(&self) -> impl Iterator<Item = &(Targets, Arc<Clause>)> {
-        self.with_history.iter().flat_map(|&at| &self.rules[at].history)
+        self.looking_back.iter().flat_map(|&at| &self.rules[at].history)
     }
 
     /// Whether arguments of this length might hold a thread for more than a moment.
@@ -167,27 +199,37 @@ impl Bundle {
             || scanned.saturating_add(self.selections * SELECTION_WORK) > QUICK_WORK
     }
 
-    pub(super) fn candidates(&self, agent: &str, target: Target, args: &Content) -> Candidates {
-        let main =
-            main_shell_for(target.name).map(|name| Target { name, registered: None, ..target });
+    pub(super) fn candidates(
+        &self,
+        agent: &str,
+        target: Target,
+        args: &Content,
+        past: &Past,
+        variables: &mut Variables,
+    ) -> Candidates {
         let has_own_rule = |main| {
             self.rules.iter().any(|rule| rule.targets.cover(target) && !rule.targets.cover(main))
         };
-        let main = main.filter(|main| !has_own_rule(*main));
-        let as_main_shell = main.map(|main| Box::new(self.candidates(agent, main, args)));
+        let main = main_shell(target).filter(|main| !has_own_rule(*main));
+        let as_main_shell =
+            main.map(|main| Box::new(self.candidates(agent, main, args, past, variables)));
         let mut conditional = Vec::new();
-        for rule in &self.rules {
+        for rule in self.rules.iter().filter(|rule| rule.binds(agent, target)) {
             let Effect { rule_id, policy_hash, .. } = &*rule.effect;
-            let otherwise = match rule.queries(agent, target, args) {
-                Ok(None) => continue,
-                Ok(Some(queries)) if queries.is_empty() => rule.effect.clone(),
-                Ok(Some(queries)) => {
-                    conditional.push((queries, rule.effect.clone()));
+            let otherwise = match rule.test(target, args, (&self.facts, past), variables) {
+                Ok((Truth::No, _)) => continue,
+                Ok((Truth::Yes, queries)) if queries.is_empty() => rule.effect.clone(),
+                Ok((truth, queries)) => {
+                    conditional.push((truth, queries, rule.effect.clone()));
                     continue;
                 }
-                Err(problem) => {
+                Err(Obstacle::Unreadable(problem)) => {
                     let reason = format!("the arguments {problem}");
                     Effect::fixed(Some(Action::Block), rule_id, &reason, policy_hash)
+                }
+                Err(Obstacle::NoFact(Explanation { rule, reason, advice })) => {
+                    let reason = format!("{reason}. {advice}");
+                    Effect::fixed(Some(Action::Block), rule.name(), &reason, policy_hash)
                 }
             };
             return Candidates { conditional, otherwise, as_main_shell };
@@ -202,33 +244,55 @@ fn hash(text: &str) -> Arc<str> {
     hex::encode(Sha256::digest(text)).into()
 }
 
+fn main_shell(target: Target) -> Option<Target> {
+    main_shell_for(target.name).map(|name| Target { name, registered: None, ..target })
+}
+
+/// Why a rule cannot be put to a call, which denies the call.
+enum Obstacle {
+    Unreadable(Unreadable),
+    NoFact(Explanation),
+}
+
 impl Rule {
-    fn matches_every_call(&self) -> bool {
-        let Self { targets, agents, arguments, history, .. } = self;
-        targets.kind.is_none()
-            && targets.names.is_empty()
-            && agents.is_empty()
-            && arguments.conditions.is_empty()
-            && history.is_empty()
+    fn binds(&self, agent: &str, target: Target) -> bool {
+        let is_listed = |agents: &Vec<String>| agents.iter().any(|own| own == agent);
+        self.targets.cover(target) && self.agents.iter().all(is_listed)
     }
 
-    /// What must hold of earlier calls for it to match. `None` if it does not match this call.
-    fn queries(
+    /// Those of the bundle's that its expression reads.
+    fn facts<'a>(&'a self, all: &'a [Arc<Fact>]) -> impl Iterator<Item = &'a Arc<Fact>> {
+        let names = self.expr.iter().flat_map(Formula::facts);
+        names.filter_map(|name| all.iter().find(|fact| fact.name == name))
+    }
+
+    /// Whether it matches the call by itself, and what must also hold of earlier calls.
+    fn test(
         &self,
-        agent: &str,
         target: Target,
         args: &Content,
-    ) -> Result<Option<Vec<Query>>, Unreadable> {
-        if !self.targets.cover(target)
-            || !self.agents.iter().all(|agents| agents.iter().any(|own| own == agent))
-            || !self.arguments.hold(args)?
-        {
-            return Ok(None);
+        (facts, past): (&[Arc<Fact>], &Past),
+        variables: &mut Variables,
+    ) -> Result<(Truth, Vec<Query>), Obstacle> {
+        if !self.arguments.hold(args).map_err(Obstacle::Unreadable)? {
+            return Ok((Truth::No, Vec::new()));
         }
-        let clauses = self.history.iter();
-        clauses
-            .map(|(targets, clause)| clause.query(args, targets.cover(target)).map(Some))
-            .collect()
+        let mut truth = Truth::Yes;
+        if let Some(expr) = &self.expr {
+            let look_up = |fact: &'_ Arc<Fact>| match fact.look_up(args, past) {
+                Found::Missing(explanation) => Err(Obstacle::NoFact(explanation)),
+                found => Ok(found),
+            };
+            let found = self.facts(facts).map(look_up).collect::<Result<Vec<_>, _>>()?;
+            let fact = |name: &str| {
+                let position = expr.facts().position(|own| own == name);
+                found[position.expect("it asks only for those that it reads")].input()
+            };
+            truth = variables.holds(expr, args, fact);
+        }
+        let clauses = self.history.iter().filter(|_| truth != Truth::No);
+        let queries = clauses.map(|(targets, clause)| clause.query(args, targets.cover(target)));
+        Ok((truth, queries.collect::<Result<_, _>>().map_err(Obstacle::Unreadable)?))
     }
 }
 
@@ -242,17 +306,13 @@ impl Targets {
 }
 
 impl Candidates {
-    pub(super) fn read_history(&self) -> bool {
-        self.each().any(|own| !own.conditional.is_empty())
-    }
-
     fn each(&self) -> impl Iterator<Item = &Self> {
         [self].into_iter().chain(self.as_main_shell.as_deref())
     }
 
     pub(super) fn effects(&self) -> impl Iterator<Item = &Arc<Effect>> {
         self.each().flat_map(|own| {
-            own.conditional.iter().map(|(_, effect)| effect).chain([&own.otherwise])
+            own.conditional.iter().map(|(.., effect)| effect).chain([&own.otherwise])
         })
     }
 
@@ -263,8 +323,8 @@ impl Candidates {
             false => a,
         };
         let (mut certain, mut doubtful) = (self.otherwise, Vec::new());
-        for (queries, effect) in self.conditional {
-            match queries.iter().map(&mut answer).min().unwrap_or(Truth::Yes) {
+        for (truth, queries, effect) in self.conditional {
+            match queries.iter().map(&mut answer).fold(truth, Truth::min) {
                 Truth::No => {}
                 Truth::Unknown => doubtful.push(effect),
                 Truth::Yes => {

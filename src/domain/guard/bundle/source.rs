@@ -12,6 +12,28 @@ use super::yaml::{Key, Spanned};
 pub struct Bundle {
     pub default_action: Key<String>,
     pub rules: Option<Vec<Spanned<Rule>>>,
+    pub facts: Option<BTreeMap<String, Spanned<Fact>>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Fact {
+    pub from: Tools,
+    #[serde(default, rename = "match")]
+    pub matching: BTreeMap<String, String>,
+    #[serde(default)]
+    pub all: bool,
+    #[serde(default)]
+    pub optional: bool,
+    #[serde(default)]
+    pub scope: Key<String>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(untagged, expecting = "`from` must be a tool or a list of tools")]
+pub enum Tools {
+    One(String),
+    Many(Vec<String>),
 }
 
 #[derive(Default, Deserialize)]
@@ -32,6 +54,7 @@ pub struct When {
     pub step_kind: Key<String>,
     pub arguments: Key<Predicates>,
     pub history: Key<Vec<Spanned<Clause>>>,
+    pub expr: Key<String>,
     pub subjects: Key<IgnoredAny>,
 }
 

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::*;
 use crate::domain::agent::Settings;
-use crate::domain::guard::history::{CallEvent, History};
+use crate::domain::guard::history::{CallEvent, Event, History, Progress};
 use crate::domain::guard::{Proposal, RuleSet, ToolCall, Toolbox, Uncounted};
 use crate::domain::json::Json;
 use crate::domain::time::Timestamp;
@@ -44,8 +44,12 @@ struct PastCall {
 
 fn rules_of(bundle: &Arc<Bundle>) -> RuleSet {
     let settings = Settings { name: "picker".into(), ..Settings::default() };
-    let rules = RuleSet::compile(&settings, Toolbox::reopen(Arc::default()).into(), Zone::UTC);
-    RuleSet { bundle: Some(bundle.clone()), ..rules }
+    let rules = RuleSet::compile(
+        &settings,
+        Toolbox::reopen(Arc::default(), Arc::default()).into(),
+        Zone::UTC.into(),
+    );
+    rules.with(rules.tools().clone(), Some(bundle.clone()))
 }
 
 fn judge(
@@ -58,13 +62,15 @@ fn judge(
     let (rules, mut history, now) =
         (rules_of(bundle), History::default(), Timestamp::from_millis(NOW));
     for PastCall { event, in_this_execution } in past {
-        let entries = event.clone().with_start().flat_map(|event| rules.entries(&event));
-        let seen = entries.filter(|entry| *in_this_execution || entry.scope == Scope::Session);
-        seen.for_each(|entry| history.add(&entry, event.at));
+        let seen = |scope| *in_this_execution || scope != Scope::Run;
+        let entries =
+            event.clone().with_start().flat_map(|own| rules.entries(&Event::Call(own), seen));
+        entries.for_each(|entry| history.add(&entry, event.started_at));
     }
     let call = ToolCall { tool_name: target.into(), args: Some(text(args)), context: None };
-    let assessment = rules.assess(Proposal::new(&call, kind, now));
-    assessment.weigh(target, now, &mut Uncounted(&mut history)).effect.unwrap()
+    let past = &mut Past::of_run(&mut history);
+    let assessment = rules.assess(Proposal::new(&call, kind, now), past);
+    assessment.weigh(target, now, past, &mut Uncounted).effect.unwrap()
 }
 
 fn allows(bundle: &Arc<Bundle>, target: &str, args: &str, past: &[PastCall]) -> bool {
@@ -73,13 +79,14 @@ fn allows(bundle: &Arc<Bundle>, target: &str, args: &str, past: &[PastCall]) -> 
 
 fn past(target: &str, args: &str) -> PastCall {
     let (name, args, at) = (target.into(), Some(text(args)), Timestamp::from_millis(NOW));
-    let event = CallEvent { kind: CallKind::Tool, name, args, result: None, at };
+    let event =
+        CallEvent { kind: CallKind::Tool, name, args, progress: Progress::Started, started_at: at };
     PastCall { event, in_this_execution: true }
 }
 
 impl PastCall {
     fn giving(mut self, result: Option<&str>) -> Self {
-        self.event.result = result.map(text);
+        self.event.progress = result.map(text).map_or(Progress::Started, Progress::Succeeded);
         self
     }
 }
@@ -249,7 +256,7 @@ fn arguments_that_a_rule_cannot_read_are_denied() {
 fn history_counts_the_new_call_and_keeps_to_its_scope_and_span() {
     let elsewhere = PastCall { in_this_execution: false, ..past("pay", "{}") };
     let mut old = past("pay", "{}");
-    old.event.at = Timestamp::from_millis(NOW - 60_001);
+    old.event.started_at = Timestamp::from_millis(NOW - 60_001);
     let history = [elsewhere, old, past("pay", "{}"), past("look", "{}")];
     for (selectors, count) in [("", 3), ("scope: session,", 4), ("within: 1m,", 2)] {
         let bundle = allowing(&format!(
@@ -263,8 +270,8 @@ fn history_counts_the_new_call_and_keeps_to_its_scope_and_span() {
         );
     }
     assert!(allows(&allowing("{history: [{target: pay, at_most: 0}]}"), "look", "{}", &[]));
-    assert!(!allowing("{history: [{}]}").reads_session());
-    assert!(allowing("{history: [{scope: session}, {}]}").reads_session());
+    assert!(!rules_of(&allowing("{history: [{}]}")).spans_runs());
+    assert!(rules_of(&allowing("{history: [{scope: session}, {}]}")).spans_runs());
 }
 
 #[test]

@@ -4,12 +4,13 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Scope;
 use super::total::{Amount, Value};
+use super::{Addition, Entry, Scope};
 use crate::domain::condition::Path;
 use crate::domain::guard::predicates::{Content, Predicates};
 use crate::domain::json::{Node, Number, Unreadable, loose_key};
 use crate::domain::record::{Fingerprint, fingerprint};
+use crate::domain::time::Timestamp;
 
 #[derive(Debug)]
 pub struct Clause {
@@ -29,16 +30,6 @@ pub enum Measure {
     Count,
     Sum(Path),
     Distinct(Path),
-}
-
-/// What one earlier call adds to one of a clause's totals.
-#[derive(Clone, Copy, Debug)]
-pub struct Entry {
-    pub scope: Scope,
-    pub(super) key: Fingerprint,
-    pub(super) value: Value,
-    /// Whether it leaves the total as it ages.
-    pub(super) expires: bool,
 }
 
 /// A clause, as one new call asks it.
@@ -67,13 +58,14 @@ impl Clause {
     }
 
     /// For an earlier call whose target the clause selects.
-    pub fn entry(&self, args: &Content, result: &Content) -> Option<Entry> {
+    pub fn entry(&self, args: &Content, result: &Content, started_at: Timestamp) -> Option<Entry> {
         let mut key = self.identity;
         let value = self.select(&mut key, args, result).unwrap_or(Some(match self.measure {
             Measure::Sum(_) => Value::NoAmount,
             Measure::Count | Measure::Distinct(_) => Value::Perhaps,
         }))?;
-        Some(Entry { scope: self.scope, key, value, expires: self.within.is_some() })
+        let dated = self.within.map(|_| started_at);
+        Some(Entry { scope: self.scope, adds: Addition::Total { key, value, dated } })
     }
 
     /// `is_selected` says whether the clause selects the new call's own target.

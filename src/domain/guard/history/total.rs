@@ -34,7 +34,7 @@ impl Amount {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Value {
+pub(in crate::domain::guard) enum Value {
     Amount(Amount),
     /// Counts as one, however often it comes.
     Distinct(Fingerprint),
@@ -42,6 +42,12 @@ pub(super) enum Value {
     NoAmount,
     /// A call that could not be read, which may or may not count as one.
     Perhaps,
+}
+
+impl Value {
+    pub fn is_distinct(self) -> bool {
+        matches!(self, Self::Distinct(_))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -7,7 +7,6 @@ use std::collections::VecDeque;
 
 use crate::domain::execution::{StepDetail, StepState};
 use crate::domain::json::Json;
-use crate::domain::run::Run;
 use crate::engine::Result;
 use crate::engine::api::listing::{LazyView, Source};
 use crate::engine::api::trace::{Cursor, Steps};
@@ -95,16 +94,4 @@ impl Source<StepDetail> for Details {
     fn is_spent(&self) -> bool {
         self.steps.is_empty()
     }
-}
-
-/// The `wanted` steps of an execution that is wholly in the store, in the order proposed.
-pub(in crate::engine) fn stored_steps(
-    view: &mut LazyView,
-    run: &Run,
-    wanted: impl Fn(&StepState) -> bool,
-) -> Result<Vec<StepDetail>> {
-    let ledger = view.get()?.ledger(run.id)?;
-    let steps = ledger.steps().iter().filter(|step| wanted(step)).cloned().collect();
-    let mut details = Details::new(Steps::stored(run), steps, view)?;
-    std::iter::from_fn(|| details.next(view).transpose()).collect()
 }

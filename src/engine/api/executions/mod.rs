@@ -10,7 +10,6 @@ mod reading;
 
 pub use delivering::{Claim, Outgoing};
 pub use details::StepChoice;
-pub(in crate::engine) use details::stored_steps;
 pub use driving::Signer;
 pub(in crate::engine) use following_up::Turns;
 pub use reading::Viewer;

@@ -8,7 +8,9 @@ use utoipa::ToSchema;
 
 use super::Measure;
 use super::budget::{SharedBudgetView, budgets_schema, read_budgets};
-use super::policy::read_repeats;
+use super::policy::{
+    SharedPolicyView, policies_schema, read_policies, read_repeats, show_policies,
+};
 use super::run::BudgetView;
 use super::tool::{TOOL, ToolView, patches_schema, read_patches, read_tools};
 use crate::domain::agent::{AgentConfig, Edit};
@@ -27,6 +29,7 @@ use crate::http::{ApiError, Limits};
 pub const TIMEZONE: Unnamed = optional(|| kind::described(kind::text(), "An IANA zone."));
 pub const UNKNOWN_TOOLS: Unnamed = optional(|| kind::one_of(&ACTIONS, action_name));
 pub const MAX_REPEATS: Unnamed = optional(kind::positive_count);
+pub const POLICIES: Unnamed = optional(policies_schema);
 pub const BUNDLE: Unnamed =
     optional(|| kind::described(kind::text(), "A policy bundle, as YAML text. `\"\"` is none."));
 
@@ -47,6 +50,9 @@ fields! {
         unknown_tools: UNKNOWN_TOOLS,
         max_repeats: MAX_REPEATS,
         bundle: BUNDLE,
+        policies: POLICIES,
+        shadow_bundle: BUNDLE,
+        shadow_policies: POLICIES,
         budgets: optional(budgets_schema),
         shadow_tools: optional(patches_schema),
         tools: optional(|| {
@@ -81,7 +87,7 @@ pub fn parse_new_agent(text: &str, limits: Limits) -> Result<(String, Edit), Api
 }
 
 fn read_edit(given: AgentFields<Field>, limits: Limits) -> Result<Edit, ApiError> {
-    let AgentFields { timezone, unknown_tools, max_repeats, bundle, .. } = given;
+    let AgentFields { timezone, unknown_tools, max_repeats, bundle, policies, .. } = given;
     Ok(Edit {
         name: given.name.change(|name| name.required(Field::name).map(Some))?.flatten(),
         description: given.description.change(Field::text)?,
@@ -95,6 +101,8 @@ fn read_edit(given: AgentFields<Field>, limits: Limits) -> Result<Edit, ApiError
         approval_timeout: given.approval_timeout_seconds.change(Field::seconds)?,
         idle_timeout: given.idle_timeout_seconds.change(Field::seconds)?,
         budgets: given.budgets.change(read_budgets)?.map(Option::unwrap_or_default),
+        shadow_policies: given.shadow_policies.change(read_policies)?,
+        shadow_bundle: given.shadow_bundle.change(|bundle| read_bundle(bundle, limits))?,
         shadow: given.shadow_tools.change(|shadow| read_shadow(shadow, limits))?,
         tools: given
             .tools
@@ -103,7 +111,7 @@ fn read_edit(given: AgentFields<Field>, limits: Limits) -> Result<Edit, ApiError
         if_version: given.if_version.count()?,
         copied_from: given.version.count()?,
         ..read_guard_settings(
-            GuardSettings { timezone, unknown_tools, max_repeats, bundle },
+            GuardSettings { timezone, unknown_tools, max_repeats, bundle, policies },
             limits,
         )?
     })
@@ -115,10 +123,11 @@ pub struct GuardSettings<'a> {
     pub unknown_tools: Field<'a>,
     pub max_repeats: Field<'a>,
     pub bundle: Field<'a>,
+    pub policies: Field<'a>,
 }
 
 pub fn read_guard_settings(
-    GuardSettings { timezone, unknown_tools, max_repeats, bundle }: GuardSettings,
+    GuardSettings { timezone, unknown_tools, max_repeats, bundle, policies }: GuardSettings,
     limits: Limits,
 ) -> Result<Edit, ApiError> {
     let action = |field: Field| Ok(field.one_of(&ACTIONS, action_name)?.flatten());
@@ -126,6 +135,7 @@ pub fn read_guard_settings(
         timezone: timezone.change(read_timezone)?,
         unknown_tools: unknown_tools.change(action)?,
         max_repeats: max_repeats.change(read_repeats)?,
+        policies: policies.change(read_policies)?.map(Option::unwrap_or_default),
         bundle: bundle.change(|bundle| read_bundle(bundle, limits))?,
         ..Edit::default()
     })
@@ -170,7 +180,10 @@ pub struct AgentView<'a> {
     max_repeats: Option<u64>,
     tools: Vec<ToolView<'a>>,
     shadow_tools: Option<&'a Json>,
+    policies: Vec<SharedPolicyView<'a>>,
+    shadow_policies: Option<Vec<SharedPolicyView<'a>>>,
     bundle: Option<&'a str>,
+    shadow_bundle: Option<&'a str>,
     version: u64,
     created_at: Timestamp,
     updated_at: Timestamp,
@@ -198,7 +211,10 @@ impl<'a> From<&'a AgentConfig> for AgentView<'a> {
             budgets: settings.budgets.iter().map(SharedBudgetView::from).collect(),
             max_repeats: settings.max_repeats,
             shadow_tools: settings.shadow.as_ref().map(|shadow| &shadow.written),
+            policies: show_policies(&settings.policies),
+            shadow_policies: settings.shadow_policies.as_deref().map(show_policies),
             bundle: settings.bundle.as_deref(),
+            shadow_bundle: settings.shadow_bundle.as_deref(),
             version: agent.version,
             created_at: agent.created_at,
             updated_at: agent.updated_at,

@@ -3,6 +3,7 @@
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::guard::{ComparedView, show_compared};
 use crate::domain::approval::{Approval, Resolution};
 use crate::domain::execution::StepId;
 use crate::domain::id::{AgentId, ApprovalId, KeyId, RunId};
@@ -51,6 +52,8 @@ pub struct ApprovalView<'a> {
     args: &'a Json,
     policy_rule: &'a str,
     reason: &'a str,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    compared: Vec<ComparedView<'a>>,
     approvers: &'a [String],
     message: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -98,6 +101,7 @@ impl<'a> From<&'a Approval> for ApprovalView<'a> {
             message: approval.message.as_deref(),
             step_id: approval.step,
             reason: &approval.reason,
+            compared: show_compared(&approval.compared),
             status: approval.status().name(),
             validated_args: approval.approved_args(),
             edited: *approval.current_args() != approval.args,

@@ -124,3 +124,15 @@ impl<'a> From<&'a ValidationError> for ErrorView<'a> {
         Self { path, message, keyword, params }
     }
 }
+
+/// An operand that decided a condition.
+#[derive(Serialize, ToSchema)]
+pub(super) struct ComparedView<'a> {
+    expression: &'a str,
+    /// As JSON, and cut short if it is long.
+    value: &'a str,
+}
+
+pub(super) fn show_compared(compared: &[(String, String)]) -> Vec<ComparedView<'_>> {
+    compared.iter().map(|(expression, value)| ComparedView { expression, value }).collect()
+}

@@ -7,8 +7,10 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::agent::{
-    BUNDLE, GuardSettings, MAX_REPEATS, TIMEZONE, UNKNOWN_TOOLS, read_bundle, read_guard_settings,
+    BUNDLE, GuardSettings, MAX_REPEATS, POLICIES, TIMEZONE, UNKNOWN_TOOLS, read_bundle,
+    read_guard_settings,
 };
+use super::policy::read_policies;
 use super::tool::{patches_schema, read_patches};
 use crate::domain::agent::{AgentConfig, Edit};
 use crate::domain::id::{AgentId, ReplayId, RunId};
@@ -27,11 +29,13 @@ fields! {
         agent_id: optional(kind::agent),
         tools: optional(patches_schema),
         bundle: BUNDLE,
+        policies: POLICIES,
         against: AGAINST,
     };
     pub const AGENT_REPLAY: AgentReplayFields = {
         tools: optional(patches_schema),
         bundle: BUNDLE,
+        policies: POLICIES,
         against: AGAINST,
         replace: optional(|| {
             kind::described(kind::flag(), "Whether `tools` is the whole new list.")
@@ -65,12 +69,16 @@ impl Tried {
 
 /// With the agent to start from, if that is not the run's own.
 pub fn parse_replay(text: &str, limits: Limits) -> Result<(Tried, Option<String>), ApiError> {
-    let ReplayFields { agent_id, tools, bundle, against } = REPLAY.read(text)?;
+    let ReplayFields { agent_id, tools, bundle, policies, against } = REPLAY.read(text)?;
     let bundle = bundle.change(|bundle| read_bundle(bundle, limits))?;
     let tried = Tried {
         patches: read_patches(tools, limits)?.unwrap_or_default(),
         replace: false,
-        settings: Edit { bundle, ..Edit::default() },
+        settings: Edit {
+            bundle,
+            policies: policies.change(read_policies)?.map(Option::unwrap_or_default),
+            ..Edit::default()
+        },
         against: against.one_of(&Against::ALL, Against::name)?.unwrap_or(Against::Record),
     };
     Ok((tried, agent_id.text()?))
@@ -82,8 +90,8 @@ pub fn parse_agent_replay(
     limits: Limits,
 ) -> Result<(Tried, Range<Timestamp>), ApiError> {
     let given = AGENT_REPLAY.read(text)?;
-    let AgentReplayFields { timezone, unknown_tools, max_repeats, bundle, .. } = given;
-    let settings = GuardSettings { timezone, unknown_tools, max_repeats, bundle };
+    let AgentReplayFields { timezone, unknown_tools, max_repeats, bundle, policies, .. } = given;
+    let settings = GuardSettings { timezone, unknown_tools, max_repeats, bundle, policies };
     let (settings, patches) =
         (read_guard_settings(settings, limits)?, read_patches(given.tools, limits)?);
     let replace = given.replace.flag()?.unwrap_or_default();
@@ -153,6 +161,7 @@ struct ChangeView<'a> {
     before: &'static str,
     after: &'static str,
     reason: &'a str,
+    rule: Option<&'a str>,
 }
 
 impl<'a> From<&'a Replay> for ReplayView<'a> {
@@ -171,6 +180,7 @@ impl<'a> ReportView<'a> {
             before: change.before.name(),
             after: change.after.name(),
             reason: &change.reason,
+            rule: change.rule.as_deref(),
         });
         let not_judged = report.not_judged.iter().map(|&(why, count)| {
             let (reason, message) = why.words();

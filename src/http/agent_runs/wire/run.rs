@@ -27,6 +27,7 @@ fields! {
         goal: optional(kind::text),
         external_id: optional(kind::text),
         subject: optional(kind::name),
+        session: optional(|| kind::described(kind::name(), "Joins the runs of one conversation.")),
         parent_run_id: optional(kind::id),
         budget: optional(|| BUDGET.schema()),
         max_steps: optional(kind::count),
@@ -78,7 +79,10 @@ pub fn parse_new_run(text: &str) -> Result<(String, NewRun), ApiError> {
     let (goal, external_id, subject) =
         (given.goal.text()?, given.external_id.text()?, given.subject.name()?.map(Into::into));
     let parent = given.parent_run_id.text()?.map(|id| id.parse()).transpose()?;
-    Ok((agent, NewRun { goal, external_id, budget, subject, parent }))
+    Ok((
+        agent,
+        NewRun { goal, external_id, budget, subject, parent, session: given.session.name()? },
+    ))
 }
 
 fn read_budget(given: BudgetFields<Field>) -> Result<Budget, ApiError> {
@@ -212,6 +216,7 @@ pub struct RunView<'a> {
     reserved: CostView,
     presumed: CostView,
     subject: Option<&'a str>,
+    session: Option<&'a str>,
     parent_run_id: Option<RunId>,
     step_count: u64,
 }
@@ -229,6 +234,7 @@ impl<'a> From<&'a LabelledRun> for RunView<'a> {
             reserved: run.reserved().into(),
             presumed: run.presumed().into(),
             subject: run.shares().subject.as_deref(),
+            session: run.session(),
             parent_run_id: run.parent(),
             step_count: run.spent.steps - run.shares().steps_below,
         }

@@ -9,7 +9,7 @@ use url::Position::{AfterPort, BeforeHost};
 use utoipa::ToSchema;
 
 use super::Measure;
-use super::guard::{ErrorView, ViolationView};
+use super::guard::{ComparedView, ErrorView, ViolationView, show_compared};
 use super::run::StandingView;
 use crate::domain;
 use crate::domain::id::{ApprovalId, ReservationId};
@@ -173,6 +173,8 @@ pub struct StepView<'a> {
     policy_decision: Option<&'static str>,
     policy_rule: Option<&'a str>,
     policy_reason: Option<&'a str>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    compared: Vec<ComparedView<'a>>,
     agent_version: Option<u64>,
     approval_id: Option<ApprovalId>,
     #[serde(flatten)]
@@ -229,6 +231,7 @@ impl<'a> StepView<'a> {
             policy_decision: record.map(|record| Decision::from(Some(record.action)).name()),
             policy_rule: violation.policy_rule,
             policy_reason: record.map(|record| record.violation.reason.as_str()),
+            compared: record.map(|own| show_compared(&own.violation.compared)).unwrap_or_default(),
             agent_version: record.map(|record| record.agent_version),
             approval_id: report.approval,
             billing: report.billing.as_deref().map(|billing| BillingView {

@@ -7,7 +7,10 @@ use serde::Serialize;
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use super::policy::{ON_VIOLATION, POLICY, PolicyView, action_name, read_action, read_policy};
+use super::policy::{
+    FactView, FactsView, ON_VIOLATION, POLICY, PolicyView, action_name, facts_schema, read_action,
+    read_facts, read_policy, show_facts,
+};
 use crate::domain;
 use crate::domain::guard::{SuppliedSchemas, ToolSchema};
 use crate::domain::json::Json;
@@ -25,6 +28,7 @@ fields! {
         requires_approval: optional(kind::flag),
         on_violation: ON_VIOLATION,
         policy: optional(|| kind::titled("PolicyPatch", POLICY.schema())),
+        facts: optional(facts_schema),
     };
     const TOOL_SCHEMA: ToolSchemaFields = {
         name: required(kind::name),
@@ -60,6 +64,7 @@ pub(super) fn read_patches(tools: Field, limits: Limits) -> Parsed<Option<Vec<To
                 .change(Field::flag)?
                 .map(Option::unwrap_or_default),
             on_violation: given.on_violation.change(read_action)?.map(Option::unwrap_or_default),
+            facts: given.facts.change(read_facts)?.map(Option::unwrap_or_default),
             clears_policy: policy == Some(None),
             policy: policy.flatten().unwrap_or_default(),
         })
@@ -91,6 +96,9 @@ pub(super) struct ToolView<'a> {
     args_schema: &'a Json,
     requires_approval: bool,
     on_violation: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<std::collections::HashMap<String, FactView>>)]
+    facts: Option<FactsView<'a>>,
     policy: PolicyView<'a>,
 }
 
@@ -102,6 +110,7 @@ impl<'a> From<&'a Tool> for ToolView<'a> {
             args_schema: &tool.args_schema,
             requires_approval: tool.requires_approval,
             on_violation: action_name(tool.on_violation),
+            facts: show_facts(&tool.facts),
             policy: (&tool.policy).into(),
         }
     }

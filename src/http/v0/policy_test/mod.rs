@@ -35,11 +35,11 @@ pub(super) async fn test_policy(mut call: Authorized<Administer>) -> Answer {
     let now = engine.now();
     let report = engine.compute(move || {
         if let Some(text) = bundle {
-            let bundle = Bundle::compile(&text);
-            rules.bundle =
-                Some(bundle.map_err(|why| ApiError::invalid(format!("`bundle`: {why}")))?.into());
+            let bundle = Bundle::compile(&text)
+                .map_err(|why| ApiError::invalid(format!("`bundle`: {why}")))?;
+            rules = rules.with(rules.tools().clone(), Some(bundle.into()));
         }
-        if rules.bundle.is_none() {
+        if rules.bundle().is_none() {
             return Err(ApiError::invalid("this agent has no bundle; send one as `bundle`".into()));
         }
         Ok(written(&match steps {

@@ -9,9 +9,9 @@ use utoipa::ToSchema;
 use super::request::{Case, Shown, decision_name};
 use crate::domain::execution::StepDetail;
 use crate::domain::guard::bundle::Effect;
-use crate::domain::guard::history::{CallEvent, History};
+use crate::domain::guard::history::{CallEvent, Event, History, Past, Progress};
 use crate::domain::guard::{CallKind, Proposal, RuleSet, ToolCall, Uncounted};
-use crate::domain::json::shorten;
+use crate::domain::json::{Json, shorten};
 use crate::domain::step::Decision;
 use crate::domain::time::Timestamp;
 
@@ -52,10 +52,18 @@ pub struct Report {
 
 impl From<&StepDetail> for Recorded {
     fn from(step: &StepDetail) -> Self {
-        let ruled = step.state.ruled.as_ref();
+        let (state, ruled) = (&step.state, step.state.ruled.as_ref());
+        let result = state.result_at().map(|_| step.result.clone().unwrap_or_else(Json::null));
+        let call = CallEvent {
+            kind: state.call.kind,
+            name: state.call.target.clone(),
+            args: step.args.clone(),
+            progress: result.map_or(Progress::Started, Progress::Succeeded),
+            started_at: state.started_at.or(state.completed_at).unwrap_or_default(),
+        };
         Self {
             step_id: step.state.call.id.to_string(),
-            call: step.call_event(),
+            call,
             expect: ruled.filter(|(_, rule)| rule.is_bundles()).map(|(decision, _)| *decision),
             was_rule: ruled.map(|(_, rule)| rule.id.to_string()),
             started: step.state.started_at.is_some(),
@@ -70,7 +78,11 @@ impl Report {
         for Case { shown, kind, history: earlier } in cases {
             let mut history = History::default();
             for (call, ago) in earlier {
-                remember(&rules, &mut history, CallEvent { at: now.minus(*ago), ..call.clone() });
+                remember(
+                    &rules,
+                    &mut history,
+                    CallEvent { started_at: now.minus(*ago), ..call.clone() },
+                );
             }
             rules.agent.clone_from(shown.agent_id.as_ref().unwrap_or(&own_name));
             let shown = Shown { agent_id: Some(rules.agent.clone()), ..shown.clone() };
@@ -93,7 +105,7 @@ impl Report {
                 was_rule,
                 ..Shown::default()
             };
-            results.push(CaseResult::judge(rules, shown, call.kind, call.at, &mut history));
+            results.push(CaseResult::judge(rules, shown, call.kind, call.started_at, &mut history));
             if started {
                 remember(rules, &mut history, call);
             }
@@ -103,7 +115,7 @@ impl Report {
 
     fn new(rules: &RuleSet, results: Vec<CaseResult>) -> Self {
         let reached: HashSet<_> = results.iter().map(|result| &*result.rule_id).collect();
-        let ids = rules.bundle.iter().flat_map(|bundle| bundle.rule_ids());
+        let ids = rules.bundle().into_iter().flat_map(|bundle| bundle.rule_ids());
         Self {
             failed: results.iter().filter(|result| !result.pass).count(),
             unexercised_rules: ids.filter(|id| !reached.contains(id)).map(String::from).collect(),
@@ -113,8 +125,9 @@ impl Report {
 }
 
 fn remember(rules: &RuleSet, history: &mut History, call: CallEvent) {
-    for event in call.with_start() {
-        rules.entries(&event).iter().for_each(|entry| history.add(entry, event.at));
+    let at = call.started_at;
+    for event in call.with_start().map(Event::Call) {
+        rules.entries(&event, |_| true).iter().for_each(|entry| history.add(entry, at));
     }
 }
 
@@ -129,8 +142,9 @@ impl CaseResult {
     ) -> Self {
         let (tool_name, args) = (case.target.clone(), case.args.clone());
         let call = ToolCall { tool_name, args, context: None };
-        let assessment = rules.assess(Proposal::new(&call, kind, at));
-        let effect = assessment.weigh(&call.tool_name, at, &mut Uncounted(history)).effect;
+        let past = &mut Past::of_run(history);
+        let assessment = rules.assess(Proposal::new(&call, kind, at), past);
+        let effect = assessment.weigh(&call.tool_name, at, past, &mut Uncounted).effect;
         let effect = effect.expect("the rules have a bundle");
         let Effect { action, ref rule_id, ref reason, .. } = *effect;
         let decision = decision_name(action.into());
@@ -163,7 +177,11 @@ mod tests {
     fn rules(bundle: &str) -> RuleSet {
         let settings =
             Settings { name: "picker".into(), bundle: Some(bundle.into()), ..Settings::default() };
-        RuleSet::compile(&settings, Arc::new(Toolbox::reopen(Arc::default())), Zone::UTC)
+        RuleSet::compile(
+            &settings,
+            Arc::new(Toolbox::reopen(Arc::default(), Arc::default())),
+            Zone::UTC.into(),
+        )
     }
 
     fn rendered(report: impl Serialize) -> Value {
@@ -207,8 +225,8 @@ mod tests {
                 kind: CallKind::Tool,
                 name: "pay".into(),
                 args: None,
-                result: None,
-                at: Timestamp::MAX,
+                progress: Progress::Started,
+                started_at: Timestamp::MAX,
             },
             expect: Some(Decision::Allow),
             was_rule: Some("old".into()),

@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 
 use crate::domain::guard::CallKind;
 use crate::domain::guard::bundle::parse_duration;
-use crate::domain::guard::history::CallEvent;
+use crate::domain::guard::history::{CallEvent, Progress};
 use crate::domain::json::{Json, string_lossy};
 use crate::domain::step::Decision;
 use crate::domain::time::Timestamp;
@@ -131,8 +131,8 @@ fn earlier(given: EarlierFields<Field>) -> Parsed<(CallEvent, Duration)> {
         kind: call_kind(kind)?,
         name: target.required(filled)?,
         args: args.json()?,
-        result: result.json()?,
-        at: Timestamp::default(),
+        progress: result.json()?.map_or(Progress::Started, Progress::Succeeded),
+        started_at: Timestamp::default(),
     };
     let ago = ago.expect("nanoseconds, or a duration such as \"5m\"", |text| {
         text.parse().ok().map(Duration::from_nanos).or_else(|| parse_duration(&string_lossy(text)?))

@@ -13,9 +13,10 @@ use serde::de::IgnoredAny;
 use super::yaml::{self, Key, fault};
 use super::{Rule, parse_duration, source};
 use crate::domain::condition::Regexes;
+use crate::domain::guard::fact::{self, Fact};
 use crate::domain::guard::history::Scope;
 use crate::domain::json::shorten;
-use crate::domain::tool::Action;
+use crate::domain::tool::{Action, FactRule};
 
 const MAX_BUNDLE_BYTES: usize = 1 << 20;
 const MAX_ID_BYTES: usize = 256;
@@ -24,12 +25,44 @@ const MAX_QUOTED: usize = 80;
 /// An error is a message for the bundle's author.
 type Compiled<T> = Result<T, String>;
 
-/// The rules, and the default action.
-pub fn rules(text: &str, hash: &Arc<str>) -> Compiled<(Vec<Rule>, Option<Action>)> {
+pub struct Parts {
+    pub rules: Vec<Rule>,
+    pub default_action: Option<Action>,
+    pub facts: Vec<Arc<Fact>>,
+}
+
+pub fn read(text: &str) -> Compiled<source::Bundle> {
     if text.len() > MAX_BUNDLE_BYTES {
         return Err(format!("the bundle is over the limit of {} MiB", MAX_BUNDLE_BYTES >> 20));
     }
-    let bundle = yaml::read::<Option<source::Bundle>>(text)?.unwrap_or_default();
+    Ok(yaml::read::<Option<source::Bundle>>(text)?.unwrap_or_default())
+}
+
+pub fn fact_rules(bundle: &source::Bundle) -> Compiled<Vec<FactRule>> {
+    let scopes = [
+        ("execution", Scope::Run),
+        ("run", Scope::Run),
+        ("family", Scope::Family),
+        ("session", Scope::Session),
+    ];
+    let read = |(name, given): (&String, &yaml::Spanned<source::Fact>)| {
+        let source::Fact { from, matching, all, optional, scope } = &given.value;
+        let from = match from.clone() {
+            source::Tools::One(tool) => vec![tool],
+            source::Tools::Many(tools) => tools,
+        };
+        let (name, matching) = (name.clone(), matching.clone().into_iter().collect());
+        let scope = choice(scope, "scope", &scopes)?.unwrap_or_default();
+        let rule = FactRule { name, from, matching, all: *all, optional: *optional, scope };
+        Fact::compile(&rule).map(|_| rule).map_err(|problem| fault(given, problem))
+    };
+    bundle.facts.iter().flatten().map(read).collect()
+}
+
+pub fn parts(text: &str, hash: &Arc<str>) -> Compiled<Parts> {
+    let bundle = read(text)?;
+    let facts = fact::compile_all(&fact_rules(&bundle)?)?;
+    let names = Vec::from_iter(facts.iter().map(|fact| &*fact.name));
     let actions = [("allow", None), ("deny", Some(Action::Block))];
     let default_action = choice(&bundle.default_action, "default_action", &actions)?;
     let (mut rules, mut ids, mut regexes) = (Vec::new(), HashSet::default(), Regexes::default());
@@ -44,11 +77,11 @@ pub fn rules(text: &str, hash: &Arc<str>) -> Compiled<(Vec<Rule>, Option<Action>
         let id = id.ok_or_else(|| fault(rule, "a rule needs an `id`"))?;
         let mut compile = || {
             let effect = then::effect(id, hash, rule)?;
-            when::rule(rule.value.when.as_ref().unwrap_or(&any_call), effect, &mut regexes)
+            when::rule(rule.value.when.as_ref().unwrap_or(&any_call), effect, &names, &mut regexes)
         };
         rules.push(compile().map_err(|problem| format!("rule `{id}`: {problem}"))?);
     }
-    Ok((rules, default_action.unwrap_or(Some(Action::Block))))
+    Ok(Parts { rules, default_action: default_action.unwrap_or(Some(Action::Block)), facts })
 }
 
 fn choice<T: Copy>(key: &Key<String>, name: &str, all: &[(&str, T)]) -> Compiled<Option<T>> {
@@ -66,7 +99,7 @@ fn must_be(expected: &str, given: &str) -> String {
 }
 
 fn scope(scope: &Key<String>) -> Compiled<Scope> {
-    let all = [("execution", Scope::Run), ("session", Scope::Session)];
+    let all = [("execution", Scope::Run), ("session", Scope::SessionOrRun)];
     Ok(choice(scope, "scope", &all)?.unwrap_or(Scope::Run))
 }
 

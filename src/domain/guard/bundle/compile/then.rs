@@ -50,7 +50,7 @@ fn rate_limit(given: &Spanned<source::RateLimit>) -> Compiled<RateLimit> {
     choice(&limit.on_limiter_error, "on_limiter_error", &[("allow", ()), ("deny", ())])?;
     let sharers = [
         ("execution", Some(Scope::Run)),
-        ("session", Some(Scope::Session)),
+        ("session", Some(Scope::SessionOrRun)),
         ("agent", None),
         ("global", None),
     ];

@@ -8,17 +8,23 @@ use super::{
 };
 use crate::domain::condition::{Condition, Holds, Path, Regexes, Test};
 use crate::domain::guard::CallKind;
-use crate::domain::guard::bundle::glob::Globs;
 use crate::domain::guard::bundle::yaml::{Key, Spanned, fault, meaning};
 use crate::domain::guard::bundle::{Effect, Rule, Targets, source};
+use crate::domain::guard::globs::Globs;
 use crate::domain::guard::history::{Amount, Clause, Measure};
 use crate::domain::guard::predicates::{Link, Predicates};
+use crate::domain::guard::variables::Formula;
 use crate::domain::json::{Document, Json, Number, ValueSet};
 use crate::domain::record::{Fingerprint, fingerprint};
 
 const MAX_PATH_STEPS: usize = 32;
 
-pub fn rule(when: &source::When, effect: Effect, regexes: &mut Regexes) -> Compiled<Rule> {
+pub fn rule(
+    when: &source::When,
+    effect: Effect,
+    facts: &[&str],
+    regexes: &mut Regexes,
+) -> Compiled<Rule> {
     unsupported(&when.subjects, "subjects")?;
     for predicate in when.arguments.0.iter().flat_map(|given| given.value.values()) {
         let misplaced = |_| Err::<(), _>("belongs in a `history` clause");
@@ -37,7 +43,11 @@ pub fn rule(when: &source::When, effect: Effect, regexes: &mut Regexes) -> Compi
         let targets = read_targets(step_kind, target, targets, regexes)?;
         history.push((targets, Arc::new(clause(identity, given, regexes)?)));
     }
-    Ok(Rule { targets, agents, arguments, history, effect: Arc::new(effect) })
+    let expr = when.expr.read("expr", |text| {
+        Formula::compile(text, facts, regexes)
+            .map_err(|why| format!("is invalid: {why}; it starts"))
+    })?;
+    Ok(Rule { targets, agents, arguments, expr, history, effect: Arc::new(effect) })
 }
 
 fn read_targets(

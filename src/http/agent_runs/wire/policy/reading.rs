@@ -2,11 +2,13 @@
 
 use serde_json::Value;
 
-use super::{action_name, span_name};
+use super::{action_name, per_name, span_name};
+use crate::domain::guard::history::Scope;
 use crate::domain::json::{Json, JsonStr, string_lossy};
+use crate::domain::sensitive::ContentKind;
 use crate::domain::tool::{
-    Action, ActiveHours, Enforced, MaxTotal, MaxValue, Patterns, Period, RateLimit, RequiresPrior,
-    ValueList,
+    Action, ActiveHours, BlockedContent, Enforced, MaxTotal, MaxValue, Patterns, Period, RateLimit,
+    Require, RequiresPrior, SeenIn, ValueList,
 };
 use crate::domain::tool_patch::PolicyPatch;
 use crate::http::fields::{Field, Fields, Parsed, Shape, fields};
@@ -16,10 +18,14 @@ const ACTIONS: [Action; 2] = [Action::Block, Action::Escalate];
 const SPANS: [Option<Period>; 4] =
     [None, Some(Period::Hourly), Some(Period::Daily), Some(Period::Monthly)];
 /// The most rules of one kind on a tool, and the most patterns or fields in a rule.
-const MOST_RULES: usize = 100;
+pub const MOST_RULES: usize = 100;
 
 pub const ON_VIOLATION: Unnamed = optional(|| kind::one_of(&ACTIONS, action_name));
 const FIELD: Unnamed = required(field_path);
+pub const SCOPE: Unnamed = optional(|| kind::one_of(&Scope::KEPT, Scope::name));
+pub const TOOLS: fn() -> Value =
+    || kind::any_of([kind::name(), kind::list_up_to(MOST_RULES, kind::name())]);
+const PER: Unnamed = optional(|| kind::one_of(&[false, true], per_name));
 
 fields! {
     pub const POLICY: PolicyFields = {
@@ -33,7 +39,28 @@ fields! {
         max_total: optional(|| one_or_more(&MAX_TOTAL)),
         max_repeats: optional(kind::positive_count),
         requires_prior: optional(|| one_or_more(&REQUIRES_PRIOR)),
+        require: optional(|| one_or_more(&REQUIRE)),
+        seen_in: optional(|| one_or_more(&SEEN_IN)),
+        blocked_content: optional(|| one_or_more(&BLOCKED_CONTENT)),
         safe_result: optional(kind::json),
+    };
+    const REQUIRE: RequireFields = {
+        on_violation: ON_VIOLATION,
+        id: optional(kind::name),
+        that: required(|| kind::described(kind::filled_text(), "A condition in CEL.")),
+        reason: optional(kind::text),
+    };
+    const SEEN_IN: SeenInFields = {
+        on_violation: ON_VIOLATION,
+        field: FIELD,
+        tools: optional(TOOLS),
+        scope: SCOPE,
+        user: optional(kind::flag),
+    };
+    const BLOCKED_CONTENT: BlockedContentFields = {
+        on_violation: ON_VIOLATION,
+        kinds: required(|| kind::list(kind::one_of(&ContentKind::ALL, ContentKind::name))),
+        field: optional(field_path),
     };
     const MAX_VALUE: MaxValueFields = {
         on_violation: ON_VIOLATION,
@@ -60,6 +87,7 @@ fields! {
         on_violation: ON_VIOLATION,
         max: required(kind::count),
         period: required(|| kind::one_of(&Period::ALL, Period::name)),
+        per: PER,
     };
     const MAX_TOTAL: MaxTotalFields = {
         on_violation: ON_VIOLATION,
@@ -67,6 +95,7 @@ fields! {
         limit: required(kind::number),
         period: required(|| kind::one_of(&SPANS, span_name)),
         by: optional(field_path),
+        per: PER,
     };
     const REQUIRES_PRIOR: RequiresPriorFields = {
         on_violation: ON_VIOLATION,
@@ -121,7 +150,7 @@ pub fn read_policy(given: PolicyFields<Field>) -> Parsed<PolicyPatch> {
         rate_limit: rules(given.rate_limit, &RATE_LIMIT, |rule| {
             let period = rule.period.required(|given| given.one_of(&Period::ALL, Period::name))?;
             let max = rule.max.required(Field::count)?;
-            enforced(rule.on_violation, RateLimit { max, period })
+            enforced(rule.on_violation, RateLimit { max, period, per_subject: read_per(rule.per)? })
         })?,
         max_total: rules(given.max_total, &MAX_TOTAL, |rule| {
             let total = MaxTotal {
@@ -129,6 +158,7 @@ pub fn read_policy(given: PolicyFields<Field>) -> Parsed<PolicyPatch> {
                 limit: rule.limit.required(Field::number)?,
                 period: rule.period.required(|period| period.one_of(&SPANS, span_name))?,
                 by: rule.by.text()?,
+                per_subject: read_per(rule.per)?,
             };
             enforced(rule.on_violation, total)
         })?,
@@ -137,6 +167,28 @@ pub fn read_policy(given: PolicyFields<Field>) -> Parsed<PolicyPatch> {
             let tool = rule.tool.required(Field::name)?;
             let same = texts(rule.same)?.unwrap_or_default();
             enforced(rule.on_violation, RequiresPrior { tool, same })
+        })?,
+        require: rules(given.require, &REQUIRE, |rule| {
+            let (id, that) = (rule.id.name()?, rule.that.required(Field::text)?);
+            enforced(rule.on_violation, Require { id, that, reason: rule.reason.text()? })
+        })?,
+        seen_in: rules(given.seen_in, &SEEN_IN, |rule| {
+            let seen = SeenIn {
+                field: rule.field.required(Field::text)?,
+                tools: read_names(rule.tools)?,
+                scope: read_scope(rule.scope)?,
+                user: rule.user.flag()?.unwrap_or_default(),
+            };
+            enforced(rule.on_violation, seen)
+        })?,
+        blocked_content: rules(given.blocked_content, &BLOCKED_CONTENT, |rule| {
+            let kind =
+                |name: &String| ContentKind::ALL.into_iter().find(|kind| kind.name() == name);
+            let kinds = rule.kinds.required(read_names)?.iter().map(kind).collect::<Option<_>>();
+            let known = || rule.kinds.invalid("must list `card_number`, `secret` or both");
+            let content =
+                BlockedContent { kinds: kinds.ok_or_else(known)?, field: rule.field.text()? };
+            enforced(rule.on_violation, content)
         })?,
         safe_result: given.safe_result.change(Field::json)?,
     })
@@ -157,6 +209,22 @@ fn rules<F: Fields, Rule>(
 
 fn enforced<Rule>(on_violation: Field, rule: Rule) -> Parsed<Enforced<Rule>> {
     Ok(Enforced { on_violation: read_action(on_violation)?, rule })
+}
+
+fn read_per(field: Field) -> Parsed<bool> {
+    Ok(field.one_of(&[false, true], per_name)?.unwrap_or_default())
+}
+
+pub fn read_scope(field: Field) -> Parsed<Scope> {
+    Ok(field.one_of(&Scope::KEPT, Scope::name)?.unwrap_or_default())
+}
+
+/// One name or a list of them.
+pub fn read_names(field: Field) -> Parsed<Option<Vec<String>>> {
+    match field.raw().is_some_and(JsonStr::is_array) {
+        true => texts(field),
+        false => Ok(field.name()?.map(|name| vec![name])),
+    }
 }
 
 fn texts(field: Field) -> Parsed<Option<Vec<String>>> {

@@ -3,12 +3,12 @@
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{action_name, span_name};
+use super::{action_name, per_name, span_name};
 use crate::domain::json::Json;
 use crate::domain::time::clock_time;
 use crate::domain::tool::{
-    ActiveHours, Enforced, MaxTotal, MaxValue, Patterns, Policy, RateLimit, RequiresPrior,
-    ValueList,
+    ActiveHours, BlockedContent, Enforced, MaxTotal, MaxValue, Patterns, Policy, RateLimit,
+    Require, RequiresPrior, SeenIn, ValueList,
 };
 
 #[derive(Serialize, ToSchema)]
@@ -33,6 +33,12 @@ pub struct PolicyView<'a> {
     max_repeats: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     requires_prior: Option<RulesView<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    require: Option<RulesView<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    seen_in: Option<RulesView<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    blocked_content: Option<RulesView<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     safe_result: Option<&'a Json>,
 }
@@ -76,6 +82,8 @@ enum TermsView<'a> {
     Rate {
         max: u64,
         period: &'static str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        per: Option<&'static str>,
     },
     Total {
         field: &'a str,
@@ -83,6 +91,27 @@ enum TermsView<'a> {
         period: &'static str,
         #[serde(skip_serializing_if = "Option::is_none")]
         by: Option<&'a str>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        per: Option<&'static str>,
+    },
+    Condition {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        id: Option<&'a str>,
+        that: &'a str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        reason: Option<&'a str>,
+    },
+    Seen {
+        field: &'a str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        tools: Option<&'a [String]>,
+        scope: &'static str,
+        user: bool,
+    },
+    Content {
+        kinds: Vec<&'static str>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        field: Option<&'a str>,
     },
     Prior {
         tool: &'a str,
@@ -109,6 +138,7 @@ fn show<'a, Rule>(
 impl<'a> From<&'a Policy> for PolicyView<'a> {
     fn from(policy: &'a Policy) -> Self {
         let values = |ValueList { field, values }: &'a _| TermsView::Values { field, values };
+        let per = |per_subject: bool| per_subject.then(|| per_name(true));
         Self {
             confidence_min: policy.confidence_min.as_ref(),
             max_value: show(&policy.max_value, |MaxValue { field, limit }| TermsView::Limit {
@@ -127,16 +157,36 @@ impl<'a> From<&'a Policy> for PolicyView<'a> {
                     days: days.as_deref(),
                 }
             }),
-            rate_limit: show(&policy.rate_limit, |&RateLimit { max, period }| TermsView::Rate {
-                max,
-                period: period.name(),
+            rate_limit: show(&policy.rate_limit, |&RateLimit { max, period, per_subject }| {
+                TermsView::Rate { max, period: period.name(), per: per(per_subject) }
             }),
-            max_total: show(&policy.max_total, |MaxTotal { field, limit, period, by }| {
-                TermsView::Total { field, limit, period: span_name(*period), by: by.as_deref() }
-            }),
+            max_total: show(
+                &policy.max_total,
+                |MaxTotal { field, limit, period, by, per_subject }| TermsView::Total {
+                    field,
+                    limit,
+                    period: span_name(*period),
+                    by: by.as_deref(),
+                    per: per(*per_subject),
+                },
+            ),
             max_repeats: policy.max_repeats,
             requires_prior: show(&policy.requires_prior, |RequiresPrior { tool, same }| {
                 TermsView::Prior { tool, same }
+            }),
+            require: show(&policy.require, |Require { id, that, reason }| TermsView::Condition {
+                id: id.as_deref(),
+                that,
+                reason: reason.as_deref(),
+            }),
+            seen_in: show(&policy.seen_in, |SeenIn { field, tools, scope, user }| {
+                TermsView::Seen { field, tools: tools.as_deref(), scope: scope.name(), user: *user }
+            }),
+            blocked_content: show(&policy.blocked_content, |BlockedContent { kinds, field }| {
+                TermsView::Content {
+                    kinds: kinds.iter().map(|kind| kind.name()).collect(),
+                    field: field.as_deref(),
+                }
             }),
             safe_result: policy.safe_result.as_ref(),
         }

@@ -1,4 +1,4 @@
-//! Patterns for a whole target: `*`, `?`, `[a-f]`, `[^a-f]` and `\` to escape.
+//! Patterns for a whole name: `*`, `?`, `[a-f]`, `[^a-f]` and `\` to escape.
 
 use std::iter::Peekable;
 use std::str::Chars;
@@ -39,6 +39,11 @@ impl Globs {
             globs.others = Some(regexes.build(&format!("(?s)^(?:{})$", others.join("|")))?);
         }
         Ok(globs)
+    }
+
+    /// Its patterns that are plain names.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.names.iter().map(|name| &**name)
     }
 
     pub fn matches(&self, target: &str) -> bool {

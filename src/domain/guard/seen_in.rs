@@ -1,0 +1,114 @@
+//! The `seen_in` rule: a value must have come from somewhere, and not from the model.
+
+use super::Rule;
+use super::guidance::{Explanation, describe};
+use super::history::{Addition, Entry, Past, Scope};
+use super::predicates::Sources;
+use super::requirements::path;
+use crate::domain::condition::{Found, Path};
+use crate::domain::json::{Kind, Node, loose_key};
+use crate::domain::record::{Fingerprint, fingerprint};
+use crate::domain::tool::{self, Action};
+
+#[derive(Debug)]
+pub struct SeenIn {
+    field: Path,
+    /// `None` is any tool.
+    pub tools: Option<Sources>,
+    pub scope: Scope,
+    pub trusts_user: bool,
+    /// Equal for rules that trust the same results.
+    pub identity: Fingerprint,
+    pub action: Action,
+}
+
+impl SeenIn {
+    pub fn compile(rule: &tool::SeenIn, action: Action) -> Result<Self, String> {
+        let tools = rule.tools.as_deref().map(Sources::compile).transpose();
+        let (kind, names) = ([rule.scope as u8, rule.user.into()], rule.tools.iter().flatten());
+        let parts = [&b"seen"[..], &kind].into_iter().chain(names.map(String::as_bytes));
+        Ok(Self {
+            field: path(Rule::SeenIn, "field", &rule.field)?,
+            tools: tools.map_err(|cure| format!("seen_in.tools {cure}"))?,
+            scope: rule.scope,
+            trusts_user: rule.user,
+            identity: fingerprint(&Vec::from_iter(parts)),
+            action,
+        })
+    }
+
+    /// Every key and value of a result.
+    pub fn entry_of_result(&self, result: Node) -> Entry {
+        let keys = result.subtree().flat_map(Node::members).map(|(key, _)| key);
+        self.entry(keys.chain(scalars(result)).map(|value| self.key(&loose_key(value))))
+    }
+
+    /// Every word of a message.
+    pub fn entry_of_message(&self, message: Node) -> Entry {
+        let texts = Vec::from_iter(scalars(message).map(loose_key));
+        let texts = texts.iter().filter_map(|text| str::from_utf8(text).ok());
+        self.entry(texts.flat_map(words).map(|word| self.key(word.as_bytes())))
+    }
+
+    pub fn check(&self, args: Node, goal: Option<&str>, past: &Past) -> Result<(), Explanation> {
+        let history = past.get(self.scope);
+        let mut of_goal = None;
+        let mut is_seen = |value: Node| {
+            let value = loose_key(value);
+            let in_goal = || goal.into_iter().flat_map(words).map(str::as_bytes).collect();
+            history.has_seen(&self.key(&value))
+                || foldhash::HashSet::<&[u8]>::contains(
+                    of_goal.get_or_insert_with(in_goal),
+                    &*value,
+                )
+        };
+        let checked = self.field.search(args, |found| match found {
+            Found::Value(value) => scalars(value).find(|own| !is_seen(*own)).map_or(Ok(()), Err),
+            Found::DeadEnd(value) => Err(value),
+            Found::Nothing => Ok(()),
+        });
+        checked.map_err(|value| {
+            let source = self.tools.as_ref().map_or_else(|| "any tool".into(), Sources::quoted);
+            let user = if self.trusts_user { "the user" } else { "the goal" };
+            Explanation {
+                rule: Rule::SeenIn,
+                reason: format!("{} did not come from {source} or from {user}", describe(value)),
+                advice: "Do not guess values. Look it up first, and use exactly what you find."
+                    .into(),
+            }
+        })
+    }
+
+    fn key(&self, value: &[u8]) -> Fingerprint {
+        fingerprint(&[&self.identity, value])
+    }
+
+    fn entry(&self, values: impl Iterator<Item = Fingerprint>) -> Entry {
+        Entry { scope: self.scope, adds: Addition::Seen(values.collect()) }
+    }
+}
+
+fn scalars(value: Node<'_>) -> impl Iterator<Item = Node<'_>> {
+    let is_scalar =
+        |node: &Node| matches!(node.kind(), Kind::String | Kind::Number | Kind::Boolean);
+    let inside =
+        value.subtree().flat_map(|node| node.elements().chain(node.members().map(|own| own.1)));
+    [value].into_iter().chain(inside).filter(is_scalar)
+}
+
+/// Each word with the punctuation around it and without, so that `#W17,` gives `#W17` and `W17`.
+/// An address or an id is never split, so that a part of one does not count as seen.
+pub fn words(text: &str) -> impl Iterator<Item = &str> {
+    let is_gap =
+        |letter: char| letter.is_whitespace() || ",;()[]{}<>\"`“”«»，。、".contains(letter);
+    let words = text.split(is_gap).flat_map(|word| {
+        let unlabelled = word.rsplit([':', '=']).next().filter(|_| !word.contains("://"));
+        let owner = word.strip_suffix("'s").or(word.strip_suffix("’s"));
+        let ends = [Some(word), unlabelled, owner].into_iter().flatten();
+        ends.flat_map(|word| {
+            let unstopped = word.trim_end_matches(['.', ':', '!', '?']).trim_matches(['\'', '*']);
+            [word, unstopped, word.trim_matches(|letter: char| !letter.is_alphanumeric())]
+        })
+    });
+    words.filter(|word| !word.is_empty())
+}
