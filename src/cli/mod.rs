@@ -26,7 +26,9 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::client::Remote;
-use self::commands::{Group, agents, approvals, data, executions, keys, policy, replay, runs};
+use self::commands::{
+    Group, agents, approvals, data, executions, keys, policy, prices, replay, runs,
+};
 use self::failure::{Exit, Failure, Outcome, about};
 use self::server::{Local, ServeArgs};
 
@@ -65,6 +67,9 @@ enum Command {
     /// List, create and revoke keys
     #[command(alias = "key")]
     Keys(Group<keys::Command>),
+    /// Show and set what models cost
+    #[command(alias = "price")]
+    Prices(Group<prices::Command>),
     /// Guard the tool calls of a stdio MCP server
     Mcp(guard::Mcp),
     /// Guard the tool calls of a coding agent, as its hook
@@ -123,6 +128,7 @@ fn run(command: Command) -> Outcome {
         Command::Executions(group) => group.run(executions::run),
         Command::Policy(group) => group.run(policy::run),
         Command::Keys(group) => group.run(keys::run),
+        Command::Prices(group) => group.run(prices::run),
         Command::Mcp(proxy) => proxy.run(),
         Command::Hook(hook) => hook.run(),
         Command::Backup { file, remote } => client::block_on(data::backup(&remote.api()?, &file)),

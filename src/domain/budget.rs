@@ -62,7 +62,7 @@ pub enum HaltReason {
     UnpricedUsage,
     Deadline,
     Parent,
-    /// An ancestor halted at one of its caps.
+    /// An ancestor halted at one of its caps, or at a step that it could not count against one.
     ParentAtCap,
     Shared(Cap, Scope),
 }

@@ -57,7 +57,7 @@ pub enum Error {
     #[error("this execution is still running; wait for it to end")]
     ExtractionLive,
     #[error(
-        "the run has a cap in dollars, but model `{0}` has no price; add one under [prices] in \
+        "the run has a cap in dollars, but model `{0}` has no price; add one with `checkrein prices set`, or under [prices] in \
          config.toml, or use a model that has one"
     )]
     Unpriced(String),

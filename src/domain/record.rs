@@ -12,6 +12,7 @@ use super::counter::ZoneChange;
 use super::delivery::Delivery;
 use super::extraction::ExtractionChange;
 use super::id::{AgentId, ProjectId, RunId};
+use super::prices::{DataFile, PriceList};
 use super::run::{Labels, Run, RunEvent};
 use super::time::Timestamp;
 use super::tool::Tool;
@@ -51,6 +52,14 @@ pub enum Change {
     ServerZoneChanged(ZoneChange),
     /// The store has just been made from a backup.
     Restored,
+    PricesSet {
+        project: ProjectId,
+        list: PriceList,
+    },
+    PriceDataLoaded {
+        project: ProjectId,
+        file: Option<DataFile>,
+    },
 }
 
 /// The first answer to a command that carried an idempotency key.

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::budget::{Budget, Cost, Spend};
 use super::counter::{Bucket, Bucketed, Calendar};
 use super::id::AgentId;
+use super::money::Money;
 use super::record::{Fingerprint, fingerprint};
 use super::time::Timestamp;
 use super::tool::Period;
@@ -64,6 +65,9 @@ pub struct Movement {
     pub steps_held: u64,
     #[serde(default)]
     pub steps_released: u64,
+    /// Provisional charges that true costs replace.
+    #[serde(default)]
+    pub refunded: Money,
 }
 
 impl Movement {
@@ -72,6 +76,7 @@ impl Movement {
             spent: self.spent.plus(other.spent),
             held: self.held.plus(other.held),
             released: self.released.plus(other.released),
+            refunded: self.refunded.plus(other.refunded),
             steps_held: self.steps_held + other.steps_held,
             steps_released: self.steps_released + other.steps_released,
         }
@@ -81,6 +86,11 @@ impl Movement {
         self.released != Cost::default() || self.steps_released > 0
     }
 
+    /// What it adds to the spend, if that is more than it gives back.
+    pub fn net_spend(self) -> Spend {
+        Spend { usd: self.spent.usd.minus(self.refunded), ..self.spent }
+    }
+
     pub fn held_after(self, before: Cost) -> Cost {
         before.plus(self.held).minus(self.released)
     }
@@ -88,7 +98,9 @@ impl Movement {
 
 impl Balance {
     pub fn after(self, movement: Movement) -> Self {
-        Self { spent: self.spent.plus(movement.spent.cost()), held: movement.held_after(self.held) }
+        let mut spent = self.spent.plus(movement.spent.cost());
+        spent.usd = spent.usd.minus(movement.refunded);
+        Self { spent, held: movement.held_after(self.held) }
     }
 }
 

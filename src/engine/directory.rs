@@ -8,6 +8,7 @@ use parking_lot::RwLock;
 
 use super::agent::AgentHandle;
 use super::mailbox::Mailbox;
+use super::pricing::ProjectPrices;
 use super::project::ProjectActor;
 use crate::domain::Error;
 use crate::domain::access::{Caller, Key, KeyHash};
@@ -15,6 +16,8 @@ use crate::domain::id::{AgentId, Id, KeyId, ProjectId};
 
 #[derive(Default)]
 pub(super) struct Directory {
+    /// Of the projects that have needed a price since the start.
+    pub prices: RwLock<HashMap<ProjectId, Arc<ProjectPrices>>>,
     projects: RwLock<HashMap<ProjectId, Arc<Mailbox<ProjectActor>>>>,
     keys: RwLock<Keys>,
     agents: RwLock<HashMap<AgentId, Arc<AgentHandle>>>,

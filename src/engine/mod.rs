@@ -56,7 +56,6 @@ pub use crate::store::{
 use crate::domain::delivery::Delivery;
 use crate::domain::execution::Lease;
 use crate::domain::id::{ApprovalId, DeliveryId, Ordinals, ReservationId, RunId};
-use crate::domain::prices::Prices;
 use crate::domain::time::Timestamp;
 use crate::store::{DueApproval, Store};
 
@@ -108,10 +107,6 @@ enum Health {
 impl Engine {
     pub fn now(&self) -> Timestamp {
         (self.core.options.clock)()
-    }
-
-    pub fn prices(&self) -> &Prices {
-        &self.core.options.prices
     }
 
     /// Lets actors run on the calling thread's arbiter, which must outlive the engine's use. A

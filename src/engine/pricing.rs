@@ -6,8 +6,17 @@ use super::panics::deciding;
 use super::{Engine, Result};
 use crate::domain::id::ProjectId;
 use crate::domain::json::QUICK_BYTES;
-use crate::domain::prices::{Pricer, Tariff};
+use crate::domain::prices::{DataFile, PriceData, PriceList, Pricer, Prices, Tariff};
 use crate::domain::step::Report;
+
+pub(super) type LoadedData = (DataFile, Arc<PriceData>);
+
+/// What a project's admins have set, and the prices that come of it.
+pub struct ProjectPrices {
+    pub list: PriceList,
+    pub data: Option<LoadedData>,
+    prices: Arc<Prices>,
+}
 
 impl Engine {
     /// The rates of a call that has yet to be made.
@@ -33,7 +42,7 @@ impl Engine {
         bytes: usize,
         work: impl Fn(&Pricer) -> T + Send + 'static,
     ) -> Result<T> {
-        let (prices, now) = (self.prices_of(project), self.now());
+        let (prices, now) = (self.prices_of(project).await?, self.now());
         if bytes <= QUICK_BYTES
             && let Some(done) = deciding(|| prices.quickly(now, &work))?
         {
@@ -56,7 +65,34 @@ impl Engine {
         .await
     }
 
-    fn prices_of(&self, _project: ProjectId) -> Arc<crate::domain::prices::Prices> {
-        self.core.options.prices.clone()
+    pub(super) async fn prices_of(&self, project: ProjectId) -> Result<Arc<Prices>> {
+        Ok(self.project_prices(project).await?.prices.clone())
+    }
+
+    /// They stay in memory once read or changed, so the store needs no catching up.
+    pub(super) async fn project_prices(&self, project: ProjectId) -> Result<Arc<ProjectPrices>> {
+        let all = &self.core.directory.prices;
+        if let Some(own) = all.read().get(&project) {
+            return Ok(own.clone());
+        }
+        let engine = self.clone();
+        let stored = Box::pin(self.read(move |view| {
+            let file = view.price_data(project)?;
+            let data = file.map(|file| (file.clone(), PriceData::stored(file.text).into()));
+            Ok(engine.make_prices(view.price_list(project)?.unwrap_or_default(), data))
+        }));
+        let stored = stored.await?;
+        Ok(all.write().entry(project).or_insert(stored.into()).clone())
+    }
+
+    pub(super) fn make_prices(&self, list: PriceList, data: Option<LoadedData>) -> ProjectPrices {
+        let decoded = data.as_ref().map(|(_, decoded)| decoded.clone());
+        let prices = self.core.options.prices.with(list.prices()).with_data(decoded).into();
+        ProjectPrices { list, data, prices }
+    }
+
+    pub(super) fn publish_prices(&self, project: ProjectId, prices: ProjectPrices) {
+        let before = self.core.directory.prices.write().insert(project, prices.into());
+        self.discard(before);
     }
 }

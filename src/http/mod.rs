@@ -14,6 +14,7 @@ mod listing;
 mod metrics;
 mod openapi;
 mod operations;
+mod prices;
 mod query;
 mod respond;
 mod router;

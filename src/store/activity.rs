@@ -29,6 +29,10 @@ impl Activity {
     pub(super) fn of(event: &RunEvent) -> Option<Self> {
         match event {
             RunEvent::StepLogged(step) => Some(Self::of_step(step)),
+            RunEvent::Repriced(steps) => {
+                let usd = steps.iter().map(|step| step.added).reduce(Money::plus)?;
+                Some(Self { usd, ..Self::default() })
+            }
             RunEvent::Stopped { status, .. } => {
                 status.halt_reason().map(|_| Self { halts: 1, ..Self::default() })
             }

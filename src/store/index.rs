@@ -60,6 +60,7 @@ pub(super) enum Tag {
     ApprovalOwnedBy(u64),
     /// By a session that it was given or inherited, which is not an execution's own.
     RunInSession(Fingerprint),
+    UnpricedInProject(u64),
 }
 
 impl Tag {
@@ -90,6 +91,7 @@ impl Tag {
     pub fn of_run(run: &Run) -> Vec<Self> {
         let (project, agent) = (run.project.ordinal(), run.agent.ordinal());
         let owner = run.owner.map(|key| Self::RunOwnedBy(key.ordinal()));
+        let unpriced = run.has_unpriced_steps().then_some(Self::UnpricedInProject(project));
         let Some(execution) = &run.execution else {
             let (phase, shares) = (run.status.phase(), run.shares());
             let mut tags =
@@ -99,9 +101,11 @@ impl Tag {
             tags.extend(shares.subject.as_deref().map(Self::subject));
             tags.extend(run.parent().map(|parent| Self::RunChildOf(parent.ordinal())));
             tags.extend(shares.ancestors.iter().map(|ancestor| Self::RunBelow(ancestor.ordinal())));
+            tags.extend(unpriced);
             return tags;
         };
         Self::given([
+            unpriced,
             Some(Self::ExecutionOfProject(project)),
             Some(Self::ExecutionOfAgent(agent)),
             owner,

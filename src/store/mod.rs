@@ -18,6 +18,7 @@ mod layout;
 mod open;
 pub(crate) mod pace;
 mod pages;
+mod prices;
 mod receipts;
 mod runs;
 mod scratch;

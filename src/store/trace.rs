@@ -15,6 +15,7 @@ use super::pace::give_way;
 use super::tables::{CHUNKS, Key, MILESTONES, Rows, RunRow, Span, Writer};
 use super::{Error, codec};
 use crate::domain::execution::{Fact, Ledger};
+use crate::domain::run::Repricing;
 use crate::domain::step::Step;
 use crate::domain::time::Timestamp;
 
@@ -106,12 +107,7 @@ pub(super) fn read(rows: &impl Rows, row: &RunRow, from: u64) -> Result<Vec<Step
     if from >= row.tail.length {
         return Ok(Vec::new());
     }
-    let run = Key::of(row.run.id);
-    let later = Span { start: run.clone().and(from + 1), end: run.prefix().end };
-    let (end, last) = match rows.scan(MILESTONES, later)?.next().transpose()? {
-        Some((key, number)) => (key.last_number(), Some(number)),
-        None => (row.tail.length, row.tail.chunk),
-    };
+    let (end, last) = milestone_after(rows, row, from)?;
     let mut steps =
         Vec::with_capacity(end.saturating_sub(from).min(BYTES_BETWEEN_MILESTONES) as usize);
     for chunk in chain(rows, last, |chunk| chunk.first_index > from)? {
@@ -125,6 +121,48 @@ pub(super) fn read(rows: &impl Rows, row: &RunRow, from: u64) -> Result<Vec<Step
         return Err(Error::Damaged(format!("the trace of run {}: steps are missing", row.run.id)));
     }
     Ok(steps)
+}
+
+/// The end of the page that has step `index`, and that page's last chunk.
+fn milestone_after(
+    rows: &impl Rows,
+    row: &RunRow,
+    index: u64,
+) -> Result<(u64, Option<u64>), Error> {
+    let run = Key::of(row.run.id);
+    let later = Span { start: run.clone().and(index + 1), end: run.prefix().end };
+    Ok(match rows.scan(MILESTONES, later)?.next().transpose()? {
+        Some((key, number)) => (key.last_number(), Some(number)),
+        None => (row.tail.length, row.tail.chunk),
+    })
+}
+
+/// Writes the chunks that hold these steps again. They are in order.
+pub(super) fn reprice(
+    writer: &mut Writer,
+    row: &RunRow,
+    mut steps: &[Repricing],
+) -> Result<(), Error> {
+    let Some(last) = steps.last() else { return Ok(()) };
+    let mut next = milestone_after(writer, row, last.index)?.1;
+    while let Some(key) = next.filter(|_| !steps.is_empty()).map(Key::number) {
+        let chunk = writer.require(CHUNKS, &key)?;
+        let inside;
+        (steps, inside) =
+            steps.split_at(steps.partition_point(|one| one.index < chunk.first_index));
+        if !inside.is_empty() {
+            let (mut index, mut inside) = (chunk.first_index, inside.iter().peekable());
+            let mut encoded = Vec::new();
+            chunk.each(|mut step: Step| {
+                inside.next_if(|one| one.index == index).inspect(|one| one.apply(&mut step));
+                codec::encode_onto(&mut encoded, &step);
+                index += 1;
+            })?;
+            writer.put(CHUNKS, &key, &chunk.with_contents(&encoded))?;
+        }
+        next = chunk.previous;
+    }
+    Ok(())
 }
 
 /// An execution's facts are a second chain of chunks. It is only ever read whole.

@@ -61,6 +61,11 @@ const ROUTES: &[Route] = &[
     ("GET", "/keys", "", 200, ADMIN),
     ("POST", "/keys", r#"{"name":"more","role":"admin"}"#, 201, ADMIN),
     ("DELETE", "/keys/KEY", "", 200, ADMIN),
+    ("GET", "/prices", "", 200, READERS),
+    ("GET", "/prices/rates?model=m", "", 200, READERS),
+    ("PATCH", "/prices", r#"{"models":{"m":{"input":1,"output":1}}}"#, 200, ADMIN),
+    ("PUT", "/prices/data", r#"[{"id":"p","name":"P","api_pattern":"p","models":[{"id":"m","match":{"equals":"m"},"prices":{}}]}]"#, 200, ADMIN),
+    ("DELETE", "/prices/data", "", 200, ADMIN),
     ("POST", "/projects", r#"{"name":"more"}"#, 201, OPERATOR),
 
     ("GET", "/agents", "", 200, READERS),

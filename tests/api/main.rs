@@ -31,6 +31,7 @@ mod lists;
 mod operations;
 mod policy;
 mod policy_fields;
+mod prices;
 mod pricing;
 mod races;
 mod replay;

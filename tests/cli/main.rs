@@ -10,6 +10,7 @@ mod demo;
 mod executions;
 mod hook;
 mod mcp;
+mod prices;
 mod replay;
 mod runs;
 mod shell;

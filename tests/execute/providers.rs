@@ -232,3 +232,27 @@ fn the_mocks_refuse_what_the_real_providers_refuse() {
     }
     assert_eq!(providers.take_violations().len(), 4);
 }
+
+#[test]
+fn a_reply_is_priced_in_the_tier_that_it_names_and_by_the_projects_own_prices() {
+    let world = World::new();
+    world.patch("/prices", json!({"models": {"house-7b": {"input": 1, "output": 1}}})).ok();
+    let usage = json!({"prompt_tokens": 100_000, "completion_tokens": 10_000});
+    let choice = json!({"message": {"content": john().to_string()}, "finish_reason": "stop"});
+    for (model, tier, usd) in [
+        ("gpt-5.4-mini", "flex", json!(0.06)),
+        ("gpt-5.4-mini", "default", json!(0.12)),
+        ("gpt-5.4-mini", "priority", json!(0.24)),
+        ("gpt-5.4-mini", "scale", json!(null)),
+        ("house-7b", "default", json!(0.11)),
+    ] {
+        let reply = json!({"choices": [choice], "service_tier": tier, "usage": usage});
+        let answer = world
+            .execute(
+                json!({ "model": model }),
+                [Act::Raw(Answer::Body(200, &[], reply.to_string()))],
+            )
+            .ok();
+        answer["metadata"].has(json!({ "cost_usd": usd }));
+    }
+}

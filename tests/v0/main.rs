@@ -13,6 +13,7 @@ mod limits;
 mod lists;
 mod manifest;
 mod policy;
+mod pricing;
 mod product;
 mod routes;
 mod sessions;

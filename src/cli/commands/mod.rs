@@ -6,6 +6,7 @@ pub mod data;
 pub mod executions;
 pub mod keys;
 pub mod policy;
+pub mod prices;
 pub mod replay;
 pub mod runs;
 

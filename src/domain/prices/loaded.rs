@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::data::exact;
 use super::tariff::Dearest;
 
-pub const MAX_DATA_BYTES: usize = 4 << 20;
+const MAX_DATA_BYTES: usize = 4 << 20;
 // The published data has about 120 patterns, of under 150 bytes each.
 const MAX_PATTERNS: usize = 512;
 const MAX_PATTERN_BYTES: usize = 512;

@@ -1,6 +1,7 @@
 //! What LLM calls cost. No price is guessed, and a part that has none is never taken as free.
 
 mod data;
+mod list;
 mod loaded;
 mod names;
 mod price;
@@ -16,7 +17,8 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use parking_lot::RwLock;
 
-pub use self::loaded::{MAX_DATA_BYTES, PriceData};
+pub use self::list::{DataFile, PriceList};
+pub use self::loaded::PriceData;
 pub use self::price::Price;
 use self::tariff::Dearest;
 pub use self::tariff::{Charge, Tariff};

@@ -1,7 +1,7 @@
 //! What a run's spend means for its own caps, for its ancestors and for its agent's balances.
 
 use super::shared_caps::BudgetState;
-use super::{Context, Decided, LiveRun, Run, RunEvent, Status};
+use super::{Context, Decided, LiveRun, Repricing, Run, RunEvent, Status};
 use crate::domain::Error;
 use crate::domain::budget::{BudgetEdit, HaltReason, Spend};
 use crate::domain::execution::Fact;
@@ -83,14 +83,17 @@ impl LiveRun {
         }
     }
 
-    /// Changes the caps, and resumes the run if a cap was all that stopped it.
+    /// Changes the caps, and resumes the run if a cap, or a price that it now has, was all that stopped it.
     pub fn top_up(&self, edit: BudgetEdit, context: Context) -> Result<Vec<RunEvent>, Error> {
         if let status @ (Status::Completed | Status::Failed) = self.run.status {
             return Err(Error::RunStopped(status));
         }
         let mut events = vec![RunEvent::BudgetChanged(edit.applied_to(self.run.budget))];
-        let at_cap = self.run.status.halt_reason().is_some_and(HaltReason::is_cap);
-        let resuming = (at_cap && self.run.execution.is_none()).then_some(RunEvent::Resumed);
+        let can_go_on = self.run.status.halt_reason().is_some_and(|reason| match reason {
+            HaltReason::UnpricedUsage => self.run.shares().unpriced_steps == Some(0),
+            reason => reason.is_cap(),
+        });
+        let resuming = (can_go_on && self.run.execution.is_none()).then_some(RunEvent::Resumed);
         let mut after = self.run.clone();
         events.iter().chain(&resuming).for_each(|event| after.apply(event, context.now));
         match after.halt_after(Spend::default(), context) {
@@ -114,7 +117,7 @@ impl LiveRun {
                 && shares.steps_held >= movement.steps_released,
             "a descendant gave back more than it held"
         );
-        let halt = self.run.budget_state().halt_after(movement.spent);
+        let halt = self.run.budget_state().halt_after(movement.net_spend());
         let mut events = vec![RunEvent::ChargedBelow(Box::new(movement))];
         if by_subagent && movement.spent.tokens > 0 {
             events.push(RunEvent::Execution(Fact::SubagentSpent(movement.spent.tokens)));
@@ -139,7 +142,9 @@ impl LiveRun {
             _ => None,
         });
         let held_in = held_in.map_or(&[][..], Vec::as_slice);
-        if held_in.is_empty() && context.shared_caps.accounts.is_empty() {
+        // Steps that are priced late bring their own entries, for the periods that they were in.
+        let is_repricing = matches!(events.first(), Some(RunEvent::Repriced(_)));
+        if is_repricing || (held_in.is_empty() && context.shared_caps.accounts.is_empty()) {
             return Vec::new();
         }
         let mut whole = movement(events);
@@ -162,6 +167,9 @@ pub fn movement(events: &[RunEvent]) -> Movement {
             RunEvent::StepLogged(step) => {
                 sum.spent = sum.spent.plus(step.report.spend());
                 sum.spent.usd = sum.spent.usd.plus(step.report.provisional());
+            }
+            RunEvent::Repriced(steps) => {
+                sum = steps.iter().map(Repricing::movement).fold(sum, Movement::plus);
             }
             RunEvent::Reserved(hold) => {
                 sum.held = sum.held.plus(hold.reservation.cost);

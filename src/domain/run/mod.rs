@@ -11,6 +11,7 @@ mod lifecycle;
 mod live;
 mod logging;
 mod matching;
+mod repricing;
 mod reserving;
 mod shadow;
 mod shared_caps;
@@ -31,6 +32,7 @@ pub use lifecycle::{Ending, NewRun};
 pub use live::{Context, LiveRun};
 pub use logging::{Permit, StepAnswer};
 pub use matching::Matches;
+pub use repricing::{Priceable, Repricing};
 pub use reserving::{Hold, Reservation};
 pub use shared_caps::SharedCaps;
 pub use shares::Shares;
@@ -148,7 +150,9 @@ impl Status {
     /// Why its descendants must halt, if they must.
     pub fn passed_down(self) -> Option<HaltReason> {
         match self {
-            Self::Halted(reason) if reason.is_cap() => Some(HaltReason::ParentAtCap),
+            Self::Halted(reason) if reason.is_cap() || reason == HaltReason::UnpricedUsage => {
+                Some(HaltReason::ParentAtCap)
+            }
             _ => self.is_aborted().then_some(HaltReason::Parent),
         }
     }
@@ -197,6 +201,8 @@ pub enum RunEvent {
     /// What a descendant has spent, held or released.
     ChargedBelow(Box<Movement>),
     SchemasSupplied(Arc<[ToolSchema]>),
+    /// Steps of one page of its trace, in order, that have been given a price.
+    Repriced(Vec<Repricing>),
 }
 
 /// What `decide` gives: the events of one atomic record, and the answer once they are durable.
@@ -210,6 +216,9 @@ impl Run {
                 let total = if step.late { &mut self.late } else { &mut self.spent };
                 *total = total.plus(step.report.spend());
                 self.trace_length += 1;
+                if step.report.needs_pricing() {
+                    self.count_unpriced();
+                }
             }
             RunEvent::Stopped { status, .. } => (self.status, self.ended_at) = (*status, Some(at)),
             RunEvent::CheckpointSaved(saved) => {
@@ -238,6 +247,7 @@ impl Run {
             | RunEvent::ApprovalRequested(_)
             | RunEvent::Approval(..) => {}
             // These are about the run, not by it, so they do not make it look active.
+            RunEvent::Repriced(steps) => return steps.iter().for_each(|step| self.reprice(step)),
             RunEvent::Lapsed(reservation) => return self.shares_mut().lapse(reservation),
             RunEvent::DeliveryQueued(_) | RunEvent::Replayed(_) | RunEvent::Erased => return,
         }

@@ -28,6 +28,9 @@ pub struct Shares {
     /// Joins the runs of one conversation.
     #[serde(default)]
     pub session: Option<String>,
+    /// How many of its steps lack a price or a count. `None` if none has been noted.
+    #[serde(default)]
+    pub unpriced_steps: Option<u64>,
 }
 
 impl Shares {
@@ -42,6 +45,7 @@ impl Shares {
             held_below: zero,
             steps_below: 0,
             session: None,
+            unpriced_steps: None,
             steps_held: 0,
         }
     };
@@ -112,6 +116,9 @@ impl Run {
         let counts = !self.status.is_aborted();
         let total = if counts { &mut self.spent } else { &mut self.late };
         *total = total.plus(movement.spent);
+        let from_late = movement.refunded.min(self.late.usd);
+        self.late.usd = self.late.usd.minus(from_late);
+        self.spent.usd = self.spent.usd.minus(movement.refunded.minus(from_late));
         let shares = self.shares_mut();
         shares.held_below = movement.held_after(shares.held_below);
         shares.steps_held =

@@ -16,6 +16,7 @@ mod listing;
 mod metering;
 mod outbox;
 mod overview;
+mod prices;
 mod recording;
 mod replays;
 mod runs;

@@ -224,6 +224,7 @@ impl RunActor {
             RunEvent::Booked(_)
             | RunEvent::BudgetChanged(_)
             | RunEvent::Adopted
+            | RunEvent::Repriced(_)
             | RunEvent::ChargedBelow(_)
             | RunEvent::SchemasSupplied(_)
             | RunEvent::SlotTaken(_)
@@ -274,6 +275,14 @@ impl RunActor {
     pub(super) fn bulk(&self) -> Option<usize> {
         let history = self.history.as_ref().map_or(0, |own| own.tracker.bytes());
         Some(self.live.weight() + history).filter(|&bytes| bytes >= BULKY_BYTES)
+    }
+
+    /// Waits until the store has all its steps, and lets go of its own copies.
+    pub(super) async fn forget_steps(&mut self, engine: &Engine) -> Result<()> {
+        engine.query_all_appended(|_| Ok(())).await?;
+        self.forget_folded(self.journal.last);
+        self.memory.keep_page(0, Vec::new());
+        Ok(())
     }
 
     pub(super) fn forget_folded(&mut self, folded: Seq) {

@@ -10,6 +10,7 @@ mod history;
 mod memory;
 mod queue;
 mod registry;
+mod repricing;
 mod rules;
 mod sharing;
 mod tracker;

@@ -29,6 +29,7 @@ pub(super) fn routes(routes: &mut Routes) {
     for add in [agent_routes, driving_routes, budget_routes, history_routes, approval_routes] {
         add(routes);
     }
+    super::prices::routes(routes.under("Prices"));
 }
 
 fn agent_routes(routes: &mut Routes) {

@@ -16,8 +16,8 @@ use self::sharing::PendingTotals;
 use super::index::{Retagging, Tag};
 use super::pace::give_way;
 use super::tables::{
-    AGENT_VERSIONS, AGENTS, DELIVERIES, KEYS, Key, POSITION, PROJECTS, Position, RECEIPTS, Rows,
-    TOOLS, Writer, ZONE_CHANGES,
+    AGENT_VERSIONS, AGENTS, DELIVERIES, KEYS, Key, POSITION, PRICE_DATA, PRICE_LISTS, PROJECTS,
+    Position, RECEIPTS, Rows, TOOLS, Writer, ZONE_CHANGES,
 };
 use super::{Error, Store, decode_record};
 use crate::domain::agent::{Agent, Settings};
@@ -157,6 +157,13 @@ impl<'t> Round<'t> {
                 self.save_agent(*agent)?;
             }
             Change::ServerZoneChanged(change) => self.save_zone_change(change)?,
+            Change::PricesSet { project, list } => {
+                self.writer.put(PRICE_LISTS, &Key::of(project), &list)?
+            }
+            Change::PriceDataLoaded { project, file } => match file {
+                Some(file) => self.writer.put(PRICE_DATA, &Key::of(project), &file)?,
+                None => self.writer.delete(PRICE_DATA, &Key::of(project))?,
+            },
             Change::RunStarted { run, labels } => self.start_run(*run, &labels)?,
             Change::Run { run, events } => self.change_run(run, events)?,
             Change::Extraction(change) => self.change_extractions(change)?,

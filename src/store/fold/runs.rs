@@ -89,7 +89,13 @@ impl Round<'_> {
     }
 
     fn apply(&mut self, open: &mut OpenRun, event: RunEvent) -> Result<(), Error> {
-        if matches!(event, RunEvent::Stopped { .. } | RunEvent::Resumed | RunEvent::Execution(_)) {
+        let may_retag = match &event {
+            RunEvent::StepLogged(step) => step.report.needs_pricing(),
+            RunEvent::Stopped { .. } | RunEvent::Resumed => true,
+            RunEvent::Execution(_) | RunEvent::Repriced(_) => true,
+            _ => false,
+        };
+        if may_retag {
             open.tags.get_or_insert_with(|| Tag::of_run(&open.row.run));
         }
         if matches!(event, RunEvent::Resumed)
@@ -107,6 +113,10 @@ impl Round<'_> {
                     self.position.ordinals.observe(lease.dispatch);
                 }
                 codec::encode_onto(&mut open.facts, &(self.now, fact));
+            }
+            RunEvent::Repriced(steps) => {
+                open.cut_chunk(&mut self.writer, &mut self.position.chunks)?;
+                trace::reprice(&mut self.writer, &open.row, &steps)?;
             }
             RunEvent::Concluded { .. } => self.relabel(id, &event)?,
             RunEvent::Permitted(permit) => {

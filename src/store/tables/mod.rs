@@ -28,6 +28,7 @@ use crate::domain::extraction::{
 use crate::domain::guard::ToolSchema;
 use crate::domain::id::{ExtractionId, Ordinals, RunId, SchemaId};
 use crate::domain::json::Json;
+use crate::domain::prices::{DataFile, PriceList};
 use crate::domain::record::{Fingerprint, Receipt};
 use crate::domain::replay::Replay;
 use crate::domain::run::{Checkpoint, Hold, Labels, Permit, Run};
@@ -133,6 +134,10 @@ tables! {
     RUN_SCHEMAS = 39, Vec<ToolSchema>;
     /// By the record that made each.
     ZONE_CHANGES = 40, ZoneChange;
+    /// By project.
+    PRICE_LISTS = 41, PriceList;
+    /// By project.
+    PRICE_DATA = 42, DataFile;
 }
 
 /// Checks that `row` is a row of table `number`.
