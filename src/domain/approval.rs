@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::counter::Slot;
 use super::execution::StepId;
-use super::guard::{Args, ToolCall};
+use super::guard::{Args, without_model_prefix, ToolCall};
 use super::id::{AgentId, ApprovalId, KeyId, ProjectId, RunId};
 use super::json::{Json, canonical};
 use super::record::{Fingerprint, fingerprint};
@@ -60,7 +60,8 @@ impl Asked {
     /// `None` if the arguments cannot be read, which blocks the call.
     pub fn new(turn: &str, call: &ToolCall) -> Option<Self> {
         let args = Args::new(call.args.as_ref());
-        let call = fingerprint(&[call.tool_name.as_bytes(), &canonical(args.read().ok()?.root())]);
+        let name = without_model_prefix(&call.tool_name);
+        let call = fingerprint(&[name.as_bytes(), &canonical(args.read().ok()?.root())]);
         Some(Self { turn: fingerprint(&[turn.as_bytes()]), call })
     }
 }

@@ -80,6 +80,7 @@ fn no_redeployment_revives_a_killed_agent() {
     let seed = json!({"name": "support", "kill_switch": false, "max_steps": 9});
     let copy = server.agent(seed.clone());
     server.edit(json!({"kill_switch": true})).lacks("warnings");
+    server.edit(json!({"kill_switch": null})).has(json!({"kill_switch": true}));
     let is_killed =
         || server.post("/agent-runs", json!({"agent": "support"})).refused(423, "kill_switch");
     let stays_killed = |answer: Reply| {

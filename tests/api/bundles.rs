@@ -183,6 +183,24 @@ fn a_replay_of_an_edit_lists_what_that_edit_changes() {
 }
 
 #[test]
+fn a_bundle_binds_an_unregistered_tool_however_its_name_is_dressed() {
+    let server = Server::new();
+    let spent = json!({"target": "refund", "sum": "amount_usd", "at_least": 100});
+    let rules = json!([
+        {"id": "spent", "when": {"target": "refund", "history": [spent]}, "then": {"decision": "deny"}},
+        {"id": "any", "when": {"target": "*refund*"}, "then": {"decision": "allow"}},
+        {"id": "wide", "when": {"target": "ｒ*"}, "then": {"decision": "allow"}},
+    ]);
+    server.agent(json!({"tools": [], "bundle": json!({"rules": rules}).to_string()}));
+    for name in ["refund\u{2062}", "ｒefund", "functions.refund", "refund<|channel|>x", "mcp__a__refund"] {
+        let run = server.run();
+        run.allows(name, refund(60));
+        run.blocks(name, refund(60)).has(json!({"rule": "spent"}));
+        run.blocks("refund", refund(60));
+    }
+}
+
+#[test]
 fn a_rule_that_can_never_fire_is_refused_or_warned_of() {
     let server = Server::new();
     server.agent(json!({}));
@@ -191,15 +209,21 @@ fn a_rule_that_can_never_fire_is_refused_or_warned_of() {
     };
     let named = |name| json!({"tools": [{"name": name, "args_schema": {}}]});
     let deny = |id, when| json!({"id": id, "when": when, "then": {"decision": "deny"}});
+    let denies = |when| json!({"bundle": bundle(json!([deny("a", when)]))});
     let by_role = json!({"arguments": {"context.role": {"equals": "guest"}}});
     for (config, warning) in [
         (listing("allowed_values", "context.role", "boss"), "the model writes"),
         (listing("blocked_values", "orderId", "o_1"), "did you mean `order_id`?"),
         (listing("blocked_values", "args.order_id", "o_1"), "did you mean `order_id`?"),
         (listing("blocked_values", "amount_usd", "500"), "does not let"),
+        (listing("blocked_values", "/order_id", "o_1"), "did you mean `order_id`?"),
         (named("*"), "no pattern"),
+        (named("Write|Edit"), "no pattern"),
+        (denies(json!({"target": "pay "})), "did you mean `pay`?"),
+        (denies(json!({"target": "pay|refund"})), "list each name"),
+        (denies(json!({"arguments": {"items.0.sku": {"equals": "a"}}})), "never enters a list"),
         (named("pay "), "did you mean `pay`?"),
-        (json!({"bundle": bundle(json!([deny("a", by_role)]))}), "the model writes"),
+        (denies(by_role), "the model writes"),
         (json!({"bundle": bundle(json!([deny("a", json!({})), deny("b", json!({}))]))}), "never"),
     ] {
         server.edit(config)["warnings"][0].mentions(warning);

@@ -44,6 +44,7 @@ pub use self::assessment::{Assessment, Counts, Uncounted};
 pub use self::compiled::InvalidTool;
 pub use self::evaluation::Evaluation;
 pub use self::guidance::block_guidance;
+pub use self::names::without_model_prefix;
 pub use self::predicates::Sources;
 pub use self::quotas::{Quota, RATE_LIMITED, Span};
 pub use self::rule_set::{RuleSet, Rules};

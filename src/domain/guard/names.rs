@@ -118,7 +118,7 @@ fn hosts_keep(letter: char) -> bool {
     letter.is_ascii_alphanumeric() || matches!(letter, '_' | '-')
 }
 
-fn without_model_prefix(name: &str) -> &str {
+pub fn without_model_prefix(name: &str) -> &str {
     MODEL_PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name)
 }
 
@@ -144,6 +144,14 @@ pub fn spellings(called: &str) -> impl Iterator<Item = String> {
     let plain = without_debris(without_model_prefix(&plain));
     let names = mcp_tools(plain).chain([plain]);
     Vec::from_iter(names.flat_map(|name| [name.to_owned(), name.to_lowercase()])).into_iter()
+}
+
+/// What a name with a namespace, a server, debris or invisible characters stands for, if it has any.
+pub fn plain_name(called: &str) -> Option<String> {
+    let visible = normalized(called);
+    let bare = without_debris(without_model_prefix(&visible));
+    let plain = mcp_tools(bare).next().unwrap_or(bare);
+    (plain != called).then(|| plain.to_owned())
 }
 
 pub fn is_blank(name: &str) -> bool {

@@ -27,7 +27,7 @@ pub fn of_shared(
     let source = PolicySource { name: "", policy, facts, on_violation: *on_violation };
     let mut warnings = for_all(bound, |schema| of_policy(source, compiled, schema));
     warnings.extend(of_sources(source, all));
-    let misspelt = shared.tools.iter().filter_map(|name| near_miss(name, all));
+    let misspelt = shared.tools.iter().filter_map(|name| of_target(name, all));
     warnings.extend(misspelt.map(|why| format!("tools {why}")));
     warnings
 }
@@ -52,8 +52,20 @@ fn of_sources(source: PolicySource, all: &[Tool]) -> Vec<String> {
     names.filter_map(|(place, name)| Some(format!("{place} {}", near_miss(name, all)?))).collect()
 }
 
+/// Of a glob in a bundle or in `policies`.
+pub fn of_target(name: &str, all: &[Tool]) -> Option<String> {
+    let cure = if name.trim() != name {
+        format!("did you mean `{}`?", quote(name.trim()))
+    } else if name.contains(['|', ',', '{']) {
+        "a glob has no alternatives, so list each name".to_owned()
+    } else {
+        return near_miss(name, all);
+    };
+    Some(format!("names \"{}\", which is hardly a tool; {cure}", quote(name)))
+}
+
 /// A tool need not be registered to be named, so only a name that is nearly another's is odd.
-pub fn near_miss(name: &str, all: &[Tool]) -> Option<String> {
+fn near_miss(name: &str, all: &[Tool]) -> Option<String> {
     if name.contains(['*', '?', '[']) || all.iter().any(|tool| tool.name == name) {
         return None;
     }
@@ -79,7 +91,7 @@ pub fn of_formula(formula: &Formula, schema: Option<Node>) -> Vec<String> {
 fn of_name(name: &str) -> Option<String> {
     if name.trim() != name {
         Some(format!("name has white space at an end; did you mean `{}`?", name.trim()))
-    } else if name.contains(['*', '?']) {
+    } else if name.contains(['*', '?', '|']) {
         let cure = "to bind many tools, use the agent's `policies`";
         Some(format!("name is no pattern, and binds only a tool of exactly that name; {cure}"))
     } else {
@@ -121,13 +133,18 @@ fn of_policy(source: PolicySource, compiled: &CompiledPolicy, schema: Option<Nod
 
 /// What is odd about a path into the arguments. It completes "the rule reads this field, …".
 pub fn of_field(field: &str, schema: Option<Node>) -> Option<String> {
-    let is_declared = |name| schema.and_then(|own| own.get("properties")?.get(name)).is_some();
+    let is_declared = |name: &str| schema.and_then(|own| own.get("properties")?.get(name)).is_some();
     match field.split_once('.') {
         Some(("context", _)) if !is_declared("context") => Some(
             "which is an argument that the model writes, not the guard call's `context`".to_owned(),
         ),
         Some(("args", rest)) if !is_declared("args") => {
             Some(format!("but paths start inside the arguments; did you mean `{}`?", quote(rest)))
+        }
+        _ if field.starts_with(['/', '$']) || field.ends_with(']') => {
+            let meant = field.trim_start_matches(['/', '$', '.']).replace(['/', '['], ".").replace(']', "");
+            let cure = format!("but a path has only dots; did you mean `{}`?", quote(&meant));
+            (!is_declared(field)).then_some(cure)
         }
         _ => field_in(schema?, field.split('.')).err(),
     }

@@ -20,7 +20,7 @@ use super::fact::{Fact, Found};
 use super::globs::Globs;
 use super::guidance::Explanation;
 use super::history::{Clause, Past, Query, Scope, Truth};
-use super::names::main_shell_for;
+use super::names::{main_shell_for, plain_name, without_model_prefix};
 use super::predicates::{Content, Predicates, Target};
 use super::variables::{Formula, Variables};
 use crate::domain::json::{QUICK_BYTES, Unreadable};
@@ -73,8 +73,8 @@ pub struct Candidates {
     /// Each matches as far as it did by itself and its history clauses hold.
     conditional: Vec<(Truth, Vec<Query>, Arc<Effect>)>,
     otherwise: Arc<Effect>,
-    /// For a shell that the bundle does not name: those of the main shell. The stricter decides.
-    as_main_shell: Option<Box<Candidates>>,
+    /// Those of the tool that it stands for, if that has another name. The stricter decides.
+    as_alias: Option<Box<Candidates>>,
 }
 
 impl Bundle {
@@ -171,10 +171,10 @@ impl Bundle {
 
     /// How far back its rules look: those that could match `target`, or else all.
     pub(super) fn scopes(&self, target: Option<Target>) -> impl Iterator<Item = Scope> {
-        let shell = target.and_then(main_shell);
+        let alias = target.and_then(Alias::of);
         let may_match = move |rule: &&Rule| {
             target.is_none_or(|own| rule.targets.cover(own))
-                || shell.is_some_and(|own| rule.targets.cover(own))
+                || alias.as_ref().is_some_and(|own| rule.targets.cover(own.target()))
         };
         self.looking_back.iter().map(|&at| &self.rules[at]).filter(may_match).flat_map(|rule| {
             let clauses = rule.history.iter().map(|(_, clause)| clause.scope);
@@ -185,7 +185,11 @@ impl Bundle {
 
     /// The history clauses that select calls of this target.
     pub(super) fn clauses_about(&self, target: Target) -> impl Iterator<Item = &Arc<Clause>> {
-        self.clauses().filter(move |(targets, _)| targets.cover(target)).map(|(_, clause)| clause)
+        let alias = Alias::of(target).filter(|alias| !alias.is_shell);
+        let selects = move |targets: &Targets| {
+            targets.cover(target) || alias.as_ref().is_some_and(|own| targets.cover(own.target()))
+        };
+        self.clauses().filter(move |(targets, _)| selects(targets)).map(|(_, clause)| clause)
     }
 
     fn clauses(&self) -> impl Iterator<Item = &(Targets, Arc<Clause>)> {
@@ -207,12 +211,32 @@ impl Bundle {
         past: &Past,
         variables: &mut Variables,
     ) -> Candidates {
-        let has_own_rule = |main| {
-            self.rules.iter().any(|rule| rule.targets.cover(target) && !rule.targets.cover(main))
+        let mut matching = |target, unmatched| {
+            self.matching(agent, target, args, (past, &mut *variables), unmatched)
         };
-        let main = main_shell(target).filter(|main| !has_own_rule(*main));
-        let as_main_shell =
-            main.map(|main| Box::new(self.candidates(agent, main, args, past, variables)));
+        let is_local = target.kind == CallKind::Local;
+        let own = matching(target, if is_local { &self.unmatched_local } else { &self.unmatched });
+        let Some(alias) = Alias::of(target) else { return own };
+        let only_for = |one, other| {
+            self.rules.iter().any(|rule| rule.targets.cover(one) && !rule.targets.cover(other))
+        };
+        let as_alias = match (alias.is_shell, alias.target()) {
+            // A shell that has rules of its own is judged by those alone.
+            (true, main) => (!only_for(target, main)).then(|| matching(main, &self.unmatched)),
+            // The default is for the name that was called, so a plain name only adds its rules.
+            (false, plain) => only_for(plain, target).then(|| matching(plain, &self.unmatched_local)),
+        };
+        Candidates { as_alias: as_alias.map(Box::new), ..own }
+    }
+
+    fn matching(
+        &self,
+        agent: &str,
+        target: Target,
+        args: &Content,
+        (past, variables): (&Past, &mut Variables),
+        unmatched: &Arc<Effect>,
+    ) -> Candidates {
         let mut conditional = Vec::new();
         for rule in self.rules.iter().filter(|rule| rule.binds(agent, target)) {
             let Effect { rule_id, policy_hash, .. } = &*rule.effect;
@@ -232,11 +256,9 @@ impl Bundle {
                     Effect::fixed(Some(Action::Block), rule.name(), &reason, policy_hash)
                 }
             };
-            return Candidates { conditional, otherwise, as_main_shell };
+            return Candidates { conditional, otherwise, as_alias: None };
         }
-        let is_local = target.kind == CallKind::Local;
-        let otherwise = if is_local { &self.unmatched_local } else { &self.unmatched };
-        Candidates { conditional, otherwise: otherwise.clone(), as_main_shell }
+        Candidates { conditional, otherwise: unmatched.clone(), as_alias: None }
     }
 }
 
@@ -244,8 +266,25 @@ fn hash(text: &str) -> Arc<str> {
     hex::encode(Sha256::digest(text)).into()
 }
 
-fn main_shell(target: Target) -> Option<Target> {
-    main_shell_for(target.name).map(|name| Target { name, registered: None, ..target })
+/// The tool that a call stands for, when it is called by another name.
+struct Alias {
+    name: String,
+    /// Whether it is a different shell, and not the same tool spelt otherwise.
+    is_shell: bool,
+}
+
+impl Alias {
+    fn of(Target { kind, name, registered }: Target) -> Option<Self> {
+        match (kind, main_shell_for(name), registered) {
+            (CallKind::Tool, Some(main), _) => Some(Self { name: main.into(), is_shell: true }),
+            (CallKind::Tool, None, None) => Some(Self { name: plain_name(name)?, is_shell: false }),
+            _ => None,
+        }
+    }
+
+    fn target(&self) -> Target<'_> {
+        Target { kind: CallKind::Tool, name: &self.name, registered: None }
+    }
 }
 
 /// Why a rule cannot be put to a call, which denies the call.
@@ -298,16 +337,18 @@ impl Rule {
 
 impl Targets {
     fn cover(&self, Target { kind, name, registered }: Target) -> bool {
-        let alias = registered.filter(|registered| *registered != name);
-        let matches =
-            |globs: &Globs| globs.matches(name) || alias.is_some_and(|a| globs.matches(a));
+        let others = [registered, (kind == CallKind::Tool).then(|| without_model_prefix(name))];
+        let others = others.map(|other| other.filter(|other| *other != name));
+        let matches = |globs: &Globs| {
+            globs.matches(name) || others.iter().flatten().any(|other| globs.matches(other))
+        };
         self.kind.is_none_or(|own| own == kind) && self.names.iter().all(matches)
     }
 }
 
 impl Candidates {
     fn each(&self) -> impl Iterator<Item = &Self> {
-        [self].into_iter().chain(self.as_main_shell.as_deref())
+        [self].into_iter().chain(self.as_alias.as_deref())
     }
 
     pub(super) fn effects(&self) -> impl Iterator<Item = &Arc<Effect>> {
@@ -333,7 +374,7 @@ impl Candidates {
                 }
             }
         }
-        let as_main_shell = self.as_main_shell.map(|main| main.choose(answer));
-        doubtful.into_iter().chain(as_main_shell).fold(certain, stricter)
+        let as_alias = self.as_alias.map(|main| main.choose(answer));
+        doubtful.into_iter().chain(as_alias).fold(certain, stricter)
     }
 }

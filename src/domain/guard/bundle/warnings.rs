@@ -3,7 +3,7 @@
 use super::{Bundle, Rule};
 use crate::domain::guard::CallKind;
 use crate::domain::guard::predicates::Target;
-use crate::domain::guard::warnings::{for_all, near_miss, of_field, of_formula};
+use crate::domain::guard::warnings::{for_all, of_field, of_formula, of_target};
 use crate::domain::json::Node;
 use crate::domain::tool::Tool;
 
@@ -12,7 +12,7 @@ pub fn of(bundle: &Bundle, tools: &[Tool]) -> Vec<String> {
     let mut warnings = Vec::new();
     for rule in &bundle.rules {
         let names = Vec::from_iter(rule.targets.names.iter().flat_map(|globs| globs.names()));
-        let mut found = Vec::from_iter(names.iter().filter_map(|name| near_miss(name, tools)));
+        let mut found = Vec::from_iter(names.iter().filter_map(|name| of_target(name, tools)));
         // A glob may well match tools that are not registered, whose arguments are unknown.
         let is_named = |tool: &&Tool| {
             let target = Target { kind: CallKind::Tool, name: &tool.name, registered: None };
@@ -33,7 +33,10 @@ pub fn of(bundle: &Bundle, tools: &[Tool]) -> Vec<String> {
 
 fn of_rule(rule: &Rule, schema: Option<Node>) -> Vec<String> {
     let of_paths = rule.arguments.conditions.iter().filter_map(|own| {
-        Some(format!("reads {}, {}", own.path.quoted(), of_field(own.path.text(), schema)?))
+        let has_position = own.path.text().split('.').any(|step| step.parse::<usize>().is_ok());
+        let in_list = || "but a bundle's path never enters a list; use `expr`".to_owned();
+        let why = of_field(own.path.text(), schema).or_else(|| has_position.then(in_list))?;
+        Some(format!("reads {}, {why}", own.path.quoted()))
     });
     of_paths.chain(rule.expr.iter().flat_map(|expr| of_formula(expr, schema))).collect()
 }

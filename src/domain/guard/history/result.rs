@@ -1,6 +1,6 @@
 //! A tool's result is the same whichever way it came.
 
-use crate::domain::json::{Json, JsonStr};
+use crate::domain::json::{Document, Json, JsonStr, canonical};
 
 /// The members of an MCP result, as the protocol and its Python SDK spell them.
 const MCP_MEMBERS: [&str; 9] = [
@@ -15,12 +15,20 @@ const MCP_MEMBERS: [&str; 9] = [
     "meta",
 ];
 
+const TEXT_BLOCK_MEMBERS: [&str; 6] = ["type", "text", "annotations", "id", "_meta", "meta"];
+/// The types of content block that hold no text for a rule to read.
+const MEDIA: [&str; 6] = ["image", "image_url", "audio", "file", "resource", "resource_link"];
+const MOST_ENCODINGS: usize = 3;
+
 /// The value that rules see. `None` if the result says that the call failed.
 pub fn read_result(logged: &Json) -> Option<Json> {
     let result = unwrap_string(logged);
     let json = result.borrowed();
     if json.is_array() {
         return Some(sole_text(json).unwrap_or(result));
+    }
+    if json.members().all(|(name, _)| TEXT_BLOCK_MEMBERS.contains(&&*name)) {
+        return Some(text_of(json).filter(is_structured).unwrap_or(result));
     }
     let is_mcp = json.members().all(|(name, _)| MCP_MEMBERS.contains(&&*name));
     let member = |names: [&str; 2]| {
@@ -34,32 +42,44 @@ pub fn read_result(logged: &Json) -> Option<Json> {
     if member(["isError", "is_error"]).is_some_and(|flag| flag.text() == "true") {
         return None;
     }
-    let value = structured.map(|value| unwrap_structured(value.into()));
-    Some(value.or_else(|| sole_text(content?)).unwrap_or(result))
+    let text = || sole_text(content?);
+    Some(structured.map_or_else(text, |own| Some(unwrap_structured(own.into(), text))).unwrap_or(result))
+}
+
+fn is_structured(json: &Json) -> bool {
+    json.borrowed().is_object() || json.borrowed().is_array()
 }
 
 /// A string that holds a JSON object or list is that value.
 fn unwrap_string(json: &Json) -> Json {
-    let inner = json.unwrapped().and_then(Result::ok);
-    let inner = inner.filter(|inner| inner.borrowed().is_object() || inner.borrowed().is_array());
-    inner.unwrap_or_else(|| json.clone())
+    let decodings = std::iter::successors(Some(json.clone()), |outer| outer.unwrapped()?.ok());
+    decodings.take(1 + MOST_ENCODINGS).find(is_structured).unwrap_or_else(|| json.clone())
 }
 
-/// Python's MCP servers give the string that a tool returned as `{"result": "…"}`.
-fn unwrap_structured(value: Json) -> Json {
+/// Python's MCP servers may wrap what a tool returned as `{"result": …}`. Their text does not.
+fn unwrap_structured(value: Json, text: impl Fn() -> Option<Json>) -> Json {
     let json = value.borrowed();
     let wrapped =
         json.sole_member("result").filter(|_| json.members().count() == 1).map(Json::from);
+    let spelling = |json: &Json| Document::read(json).ok().map(|own| canonical(own.root()));
+    let is_text = |inner: &Json| text().is_some_and(|text| spelling(&text) == spelling(inner));
     match wrapped.map(|wrapped| (unwrap_string(&wrapped), wrapped)) {
         Some((inner, wrapped)) if inner != wrapped => inner,
+        Some((inner, _)) if inner.borrowed().is_object() && is_text(&inner) => inner,
         _ => unwrap_string(&value),
     }
 }
 
-/// The text of a list of content blocks, if it has just one block and that is text.
+/// The text of a list of content blocks, if just one is text and the rest are media.
 fn sole_text(blocks: JsonStr<'_>) -> Option<Json> {
-    let mut blocks = blocks.elements();
-    let block = blocks.next().filter(|_| blocks.next().is_none())?;
+    let is_media = |block: &JsonStr| {
+        block.sole_member("type").is_some_and(|kind| MEDIA.contains(&kind.text().trim_matches('"')))
+    };
+    let mut blocks = blocks.elements().filter(|block| !is_media(block));
+    text_of(blocks.next().filter(|_| blocks.next().is_none())?)
+}
+
+fn text_of(block: JsonStr<'_>) -> Option<Json> {
     let text = block.sole_member("text").filter(|text| text.text().starts_with('"'))?;
     (block.sole_member("type")?.text() == r#""text""#).then(|| unwrap_string(&text.into()))
 }
@@ -82,7 +102,11 @@ mod tests {
         for logged in [
             paid.clone(),
             json!(paid.to_string()),
+            json!(json!(paid.to_string()).to_string()),
+            block.clone(),
             json!([block]),
+            json!({"content": [{"type": "image", "data": "AA=="}, block]}),
+            json!({"content": [block], "structuredContent": {"result": paid}}),
             json!(mcp.to_string()),
             mcp,
             json!({"content": [{"type": "text", "text": "ok"}], "structuredContent": paid}),
@@ -101,6 +125,7 @@ mod tests {
             json!("{broken"),
             json!({}),
             json!({"content": "text"}),
+            json!({"type": "text", "text": "a note"}),
             json!({"content": [block], "title": "a page"}),
             json!({"content": [block, block]}),
             json!([{"type": "image", "text": "{}"}]),

@@ -94,7 +94,8 @@ fn read_edit(given: AgentFields<Field>, limits: Limits) -> Result<Edit, ApiError
         max_steps: given.max_steps.change(Field::count)?,
         max_tokens: given.max_tokens.change(Field::count)?,
         max_usd: given.max_usd.change(Field::money)?,
-        kill_switch: given.kill_switch.change(Field::flag)?.map(Option::unwrap_or_default),
+        // Clients write `null` for a field that they did not set, which must not revive.
+        kill_switch: given.kill_switch.flag()?,
         webhook_url: given.approval_webhook_url.change(Field::url)?,
         webhook_secret: given.webhook_secret.change(Field::secret)?,
         notify_resolved: given.notify_resolved.change(Field::flag)?.map(Option::unwrap_or_default),
