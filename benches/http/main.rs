@@ -11,6 +11,7 @@ mod connection;
 mod floor;
 mod harness;
 mod laps;
+mod opa;
 mod options;
 mod paced;
 mod peers;

@@ -32,13 +32,18 @@ pub struct Options {
     pub seconds: Option<u64>,
 
     /// How many steps or calls are stored for `history`, `migration`, `dashboard`, `fleet-replay`
-    /// and `contended`; `replay` and `rules` take up to 100,000, and `execute` as many executions
+    /// and `contended`; `replay`, `rules` and `facts` take up to 100,000, and
+    /// `execute` as many executions
     #[arg(long, value_name = "N", default_value_t = 1_000_000, value_parser = value_parser!(u64).range(1..))]
     pub steps: u64,
 
     /// Load the recorded runs in this folder in place of synthetic ones
     #[arg(long, value_name = "DIR")]
     pub airline: Option<PathBuf>,
+
+    /// For `facts`, also time this `opa` program
+    #[arg(long, value_name = "PATH")]
+    pub opa: Option<PathBuf>,
 
     /// Also time instructor, with a Python that has benches/extraction/requirements.txt
     #[arg(long, value_name = "PATH")]

@@ -1,9 +1,31 @@
-//! Other systems, timed by a kit's own `measure PEER WORKLOAD CONNECTIONS SECONDS`.
+//! Other systems, mostly timed by a kit's own `measure PEER WORKLOAD CONNECTIONS SECONDS`.
 
-use std::process::Command;
+use std::net::{SocketAddr, TcpListener};
+use std::process::{Child, Command, Stdio};
 
 use crate::options::Options;
 use crate::rounds::{Contender, Timing};
+
+/// A server that the benchmark starts itself. It stops when this is dropped.
+pub struct Peer(Child);
+
+impl Peer {
+    pub fn start(command: &mut Command) -> Self {
+        let child = command.stdout(Stdio::null()).spawn();
+        Self(child.unwrap_or_else(|error| panic!("{}: {error}", command.get_program().display())))
+    }
+}
+
+impl Drop for Peer {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+pub fn free_address() -> SocketAddr {
+    TcpListener::bind("127.0.0.1:0").and_then(|port| port.local_addr()).expect("a free port")
+}
 
 /// None without `--peers`.
 pub fn contenders<'a>(

@@ -4,12 +4,13 @@
 //! write is synced before it is answered.
 
 use std::io::{BufRead, BufReader, Write};
-use std::net::{TcpListener, TcpStream};
-use std::process::{Child, Command, Stdio};
+use std::net::TcpStream;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use crate::common::{STEP, disk_folder};
 use crate::harness::{PATIENCE, eventually, together};
+use crate::peers::{Peer, free_address};
 use crate::rounds::Timing;
 use crate::workload::LIVE_RUNS;
 
@@ -18,27 +19,16 @@ const SCRIPT: &str = "
     local within = redis.call('hincrby', KEYS[1], 'tokens', 1840) < 1e12
     return redis.call('hincrby', KEYS[1], 'micros', 21000) < 1e14 and within and 1 or 0";
 
-struct Redis(Child);
-
-impl Drop for Redis {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
-
 /// The timing is of whole pipelines, each of `depth` steps.
 pub fn time_pipelined(connections: usize, depth: usize, seconds: u64) -> Timing {
-    let free = TcpListener::bind("127.0.0.1:0").and_then(|port| port.local_addr());
-    let (address, folder) = (free.expect("a free port"), disk_folder());
-    let child = Command::new("redis-server")
-        .args(["--bind", "127.0.0.1", "--port", &address.port().to_string(), "--save", ""])
-        .args(["--appendonly", "yes", "--appendfsync", "always"])
-        .args(["--auto-aof-rewrite-percentage", "0"])
-        .current_dir(folder.path())
-        .stdout(Stdio::null())
-        .spawn();
-    let _redis = Redis(child.expect("redis-server on the path"));
+    let (address, folder) = (free_address(), disk_folder());
+    let _redis = Peer::start(
+        Command::new("redis-server")
+            .args(["--bind", "127.0.0.1", "--port", &address.port().to_string(), "--save", ""])
+            .args(["--appendonly", "yes", "--appendfsync", "always"])
+            .args(["--auto-aof-rewrite-percentage", "0"])
+            .current_dir(folder.path()),
+    );
     let connect = || {
         let socket = eventually("Redis to listen", || TcpStream::connect(address).ok());
         socket.set_nodelay(true).expect("no delay");

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::counter::Slot;
 use super::execution::StepId;
-use super::guard::{Args, without_model_prefix, ToolCall};
+use super::guard::{Args, ToolCall, without_model_prefix};
 use super::id::{AgentId, ApprovalId, KeyId, ProjectId, RunId};
 use super::json::{Json, canonical};
 use super::record::{Fingerprint, fingerprint};

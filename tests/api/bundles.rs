@@ -192,7 +192,9 @@ fn a_bundle_binds_an_unregistered_tool_however_its_name_is_dressed() {
         {"id": "wide", "when": {"target": "ｒ*"}, "then": {"decision": "allow"}},
     ]);
     server.agent(json!({"tools": [], "bundle": json!({"rules": rules}).to_string()}));
-    for name in ["refund\u{2062}", "ｒefund", "functions.refund", "refund<|channel|>x", "mcp__a__refund"] {
+    for name in
+        ["refund\u{2062}", "ｒefund", "functions.refund", "refund<|channel|>x", "mcp__a__refund"]
+    {
         let run = server.run();
         run.allows(name, refund(60));
         run.blocks(name, refund(60)).has(json!({"rule": "spent"}));

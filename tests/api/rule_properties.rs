@@ -17,6 +17,8 @@ fn random_rules(random: &mut Rng) -> Value {
         ("rate_limit", json!({"max": 20, "period": "monthly"})),
         ("max_total", json!({"field": "amount_usd", "limit": 170, "period": "run"})),
         ("requires_prior", json!({"tool": "lookup", "same": ["order_id"]})),
+        ("require", json!({"that": "order == null || order.paid || size(refunds) < 2"})),
+        ("seen_in", json!({"field": "order_id", "tools": "lookup"})),
     ] {
         if let Some(action) = [None, None, Some("block"), Some("escalate")][random.usize(..4)] {
             policy[name] = merged(rule, json!({"on_violation": action}));
@@ -42,8 +44,12 @@ fn random_rules(random: &mut Rng) -> Value {
     let whens = clauses.iter().take(3).map(|one| json!({"target": REFUND, "history": [one]}));
     let rules = whens.chain([json!({"target": REFUND})]).zip(0..);
     let rules = rules.map(|(when, id)| json!({"id": id.to_string(), "when": when, "then": then()}));
+    let facts = json!({
+        "order": {"from": "lookup", "match": {"result.id": "order_id"}, "optional": true},
+        "refunds": {"from": REFUND, "match": {"args.order_id": "order_id"}, "all": true},
+    });
     json!({
-        "tools": [refund_tool(json!({"policy": policy})), {"name": "lookup", "args_schema": {}}],
+        "tools": [refund_tool(json!({"policy": policy, "facts": facts})), {"name": "lookup", "args_schema": {}}],
         "bundle": bundle(rules.collect()),
     })
 }
@@ -71,8 +77,7 @@ impl Traffic {
             0 => drop(run.spend(100, 0.0).ok()),
             1 => {
                 run.allows("lookup", &args);
-                let lookup =
-                    json!({"tool_name": "lookup", "input": args, "output": {"paid": coin}});
+                let lookup = json!({"tool_name": "lookup", "input": args, "output": {"id": args["order_id"], "paid": coin}});
                 run.step(merged(lookup, json!({"type": "tool_call"}))).ok();
             }
             2..=4 if !running.is_empty() => {

@@ -10,6 +10,7 @@ mod dashboard;
 mod embedded;
 mod execute;
 mod executions;
+mod facts;
 mod fleet_replay;
 mod guard;
 mod history;
@@ -43,6 +44,7 @@ pub const ALL: &[(&str, Scenario)] = &[
     ("executions", executions::run),
     ("reservations", reservations::run),
     ("rules", rules::run),
+    ("facts", facts::run),
     ("history", history::run),
     ("migration", migration::run),
     ("dashboard", dashboard::run),

@@ -133,7 +133,8 @@ fn of_policy(source: PolicySource, compiled: &CompiledPolicy, schema: Option<Nod
 
 /// What is odd about a path into the arguments. It completes "the rule reads this field, …".
 pub fn of_field(field: &str, schema: Option<Node>) -> Option<String> {
-    let is_declared = |name: &str| schema.and_then(|own| own.get("properties")?.get(name)).is_some();
+    let is_declared =
+        |name: &str| schema.and_then(|own| own.get("properties")?.get(name)).is_some();
     match field.split_once('.') {
         Some(("context", _)) if !is_declared("context") => Some(
             "which is an argument that the model writes, not the guard call's `context`".to_owned(),
@@ -142,7 +143,8 @@ pub fn of_field(field: &str, schema: Option<Node>) -> Option<String> {
             Some(format!("but paths start inside the arguments; did you mean `{}`?", quote(rest)))
         }
         _ if field.starts_with(['/', '$']) || field.ends_with(']') => {
-            let meant = field.trim_start_matches(['/', '$', '.']).replace(['/', '['], ".").replace(']', "");
+            let meant =
+                field.trim_start_matches(['/', '$', '.']).replace(['/', '['], ".").replace(']', "");
             let cure = format!("but a path has only dots; did you mean `{}`?", quote(&meant));
             (!is_declared(field)).then_some(cure)
         }

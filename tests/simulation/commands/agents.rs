@@ -5,8 +5,11 @@ use std::time::Duration;
 
 use checkrein::domain::agent::Edit;
 use checkrein::domain::budget::Budget;
+use checkrein::domain::guard::history::Scope;
 use checkrein::domain::spending::SharedBudget;
-use checkrein::domain::tool::{MaxTotal, Period, RateLimit, RequiresPrior, Tool};
+use checkrein::domain::tool::{
+    FactRule, MaxTotal, Period, RateLimit, Require, RequiresPrior, SeenIn, Tool,
+};
 use checkrein::domain::tool_patch::{Shadow, ToolPatch};
 use checkrein::engine::SavedAgent;
 use serde_json::json;
@@ -27,8 +30,9 @@ pub const MOST_POLLS: u64 = 1;
 pub const CHOICES: &[Choice] = &[(4, save), (4, kill_switch), (1, delete), (2, read)];
 
 /// `look` is free, `pay` is counted, `ask` is counted and needs a person, `wrong` is blocked,
-/// `poll` may not be repeated, and `refund` must follow a `look` at its order.
-fn tools(max: u64) -> [Tool; 6] {
+/// `poll` may not be repeated, and `refund` must follow a `look` at its order. `credit` may not
+/// pass the amount that the newest such `look` gave, and `cite` needs one that its family has seen.
+fn tools(max: u64) -> [Tool; 8] {
     let tool = |name: &str| Tool::new(name.into(), json!({"type": "object"}).into());
     let counted = |name, limit: u64, period, by: Option<&str>| {
         let (mut tool, limit, by) = (tool(name), json!(limit).into(), by.map(Into::into));
@@ -45,7 +49,21 @@ fn tools(max: u64) -> [Tool; 6] {
     poll.policy.max_repeats = Some(MOST_POLLS);
     let prior = RequiresPrior { tool: "look".into(), same: vec!["order".into()] };
     refund.policy.requires_prior = vec![prior.into()];
-    [tool("look"), pay, ask, wrong, poll, refund]
+    let (mut credit, mut cite, from) = (tool("credit"), tool("cite"), vec!["look".to_owned()]);
+    credit.facts = vec![FactRule {
+        name: "found".into(),
+        from: from.clone(),
+        matching: vec![("result.order".into(), "order".into())],
+        all: false,
+        optional: false,
+        scope: Scope::Run,
+    }];
+    let that = "args.amount <= found.amount".into();
+    credit.policy.require = vec![Require { id: None, that, reason: None }.into()];
+    let seen =
+        SeenIn { field: "amount".into(), tools: Some(from), scope: Scope::Family, user: false };
+    cite.policy.seen_in = vec![seen.into()];
+    [tool("look"), pay, ask, wrong, poll, refund, credit, cite]
 }
 
 fn shadow() -> Arc<Shadow> {

@@ -18,9 +18,11 @@ use crate::client::{Client, amount_of, idempotency, order_of, payload};
 use crate::invariants::Paid;
 use crate::model::{Answer, Approval, Counter, Millis, Spend, State, Step, Ticket, Webhook, plain};
 
-pub const TOOLS: [&str; 12] =
-    ["look", "look", "wrong", "pay", "pay", "ask", "ask", "ask", "ask", "poll", "poll", "refund"];
-pub const CHOICES: &[Choice] = &[(36, guard), (2, race_for_a_slot), (3, supply_schemas)];
+pub const TOOLS: [&str; 14] = [
+    "look", "look", "wrong", "pay", "pay", "ask", "ask", "ask", "ask", "poll", "poll", "refund",
+    "credit", "credit",
+];
+pub const CHOICES: &[Choice] = &[(42, guard), (5, cite), (2, race_for_a_slot), (3, supply_schemas)];
 
 const ALLOWED: &str = "allow None Running";
 
@@ -89,7 +91,9 @@ impl Call {
             && match tool {
                 "wrong" => false,
                 "look" => state.most_to_look_at.get(&run).is_none_or(|it| amount_of(args) <= *it),
-                "refund" => state.looked_at.contains(&(run, order_of(args))),
+                "refund" => state.looked_at.contains_key(&(run, order_of(args))),
+                "credit" => state.looked_at.get(&(run, order_of(args))) >= Some(&amount_of(args)),
+                "cite" => state.family_has_seen(run, amount_of(args)),
                 "ask" => state.halt_after(run, Spend::ONE_STEP, now).is_none(),
                 _ => true,
             };
@@ -149,13 +153,24 @@ impl Call {
                 stop.objection.cause.name()
             ));
         }
+        known.met.extend(verdict.stop.is_none().then(|| format!("{} is allowed", self.tool)));
         let index = verdict.stop.as_ref().map(|stop| stop.step_index);
         format!("{} {index:?} {:?}", verdict.decision().name(), plain(verdict.standing.status))
     }
 }
 
 fn guard(dice: &mut Dice) -> Option<Request> {
-    let ((run, id), tool, key) = (dice.running()?, dice.random.choice(TOOLS)?, dice.key());
+    let tool = dice.random.choice(TOOLS)?;
+    guard_tool(dice, tool)
+}
+
+/// It may read its family's history from the store.
+fn cite(dice: &mut Dice) -> Option<Request> {
+    Some(Request { waits_for_fold: true, ..guard_tool(dice, "cite")? })
+}
+
+fn guard_tool(dice: &mut Dice, tool: &'static str) -> Option<Request> {
+    let ((run, id), key) = (dice.running()?, dice.key());
     let call = Call::new(dice, run, tool, dice.ticket, key);
     let modelled = call.clone();
     let request = Request::new(

@@ -84,6 +84,10 @@ pub const ANSWERS: &[&str] = &[
     "ask is stopped by max_total",
     "poll is stopped by max_repeats",
     "refund is stopped by requires_prior",
+    "credit is stopped by require",
+    "credit is allowed",
+    "cite is stopped by seen_in",
+    "cite is allowed",
     "a halt for BudgetTokens",
     "a halt for BudgetUsd",
     "a halt for UnpricedUsage",
@@ -178,7 +182,8 @@ impl Request {
     /// For each sending, since a run may have had children since the last.
     pub fn fitted_to(self, possible: &[Rc<State>]) -> Self {
         let runs = |run| possible.iter().filter_map(move |state| state.visible.runs.get(run));
-        let waits_for_fold = self.looks_below.iter().flat_map(runs).any(|run| run.has_children);
+        let waits_for_fold = self.waits_for_fold
+            || self.looks_below.iter().flat_map(runs).any(|run| run.has_children);
         let has_started =
             self.starts && possible.iter().any(|it| it.receipts.contains_key(&self.ticket));
         Self {

@@ -12,7 +12,7 @@ use serde_json::json;
 use super::approvals::awaits_step;
 use super::guards::{self, Call, TOOLS};
 use super::{Asked, Choice, Dice, Held, Request, answer};
-use crate::client::{Client, idempotency, order_of, payload, usd};
+use crate::client::{Client, amount_of, idempotency, order_of, payload, usd};
 use crate::model::{Answer, Millis, Spend, State, Ticket, plain};
 use crate::observe;
 use crate::oracle::Effect;
@@ -97,7 +97,15 @@ impl NewStep {
             }
             Kind::Look { failed } => {
                 let (tool_name, error) = (Some("look".into()), failed.then(|| payload(0)));
-                Report { kind: StepKind::ToolCall, tool_name, error, ..turn }
+                let found =
+                    json!({"order": order_of(self.ticket), "amount": amount_of(self.ticket)});
+                Report {
+                    kind: StepKind::ToolCall,
+                    tool_name,
+                    error,
+                    output: Some(found.into()),
+                    ..turn
+                }
             }
             Kind::Approved(it) => {
                 Report { kind: StepKind::ToolCall, approval: Some(it.id), ..turn }
@@ -119,7 +127,11 @@ impl NewStep {
                     let approval = state.approval(run, asked)?;
                     approval.logged |= awaits_step(approval);
                 }
-                Kind::Look { failed: false } => _ = state.looked_at.insert((run, order_of(ticket))),
+                Kind::Look { failed: false } => {
+                    let (order, amount) = (order_of(ticket), amount_of(ticket));
+                    state.looked_at.insert((run, order), amount);
+                    state.seen.extend([(run, order), (run, amount)]);
+                }
                 _ => {}
             }
             let (spend, (input, output)) =

@@ -13,6 +13,13 @@ impl State {
         [run].into_iter().chain(ancestors.copied()).collect()
     }
 
+    /// Whether a run with the same root, which has not been erased, has seen the number.
+    pub fn family_has_seen(&self, run: Ticket, number: u64) -> bool {
+        let runs = &self.visible.runs;
+        let root = |run: Ticket| runs[&run].ancestors.last().copied().unwrap_or(run);
+        runs.keys().any(|&other| root(other) == root(run) && self.seen.contains(&(other, number)))
+    }
+
     pub fn refuse_if_ancestor_erased(&self, run: Ticket) -> Result<(), &'static str> {
         let is_whole = self.line(run).len() > self.visible.runs[&run].ancestors.len();
         is_whole.then_some(()).ok_or("conflict")
@@ -25,7 +32,9 @@ impl State {
     pub fn passed_down(&self, ancestors: &[Ticket]) -> Option<HaltReason> {
         ancestors.iter().find_map(|run| match self.visible.runs[run].status {
             Status::Running | Status::Completed => None,
-            Status::Halted(reason) if is_cap(reason) => Some(HaltReason::ParentAtCap),
+            Status::Halted(reason) if is_cap(reason) || reason == HaltReason::UnpricedUsage => {
+                Some(HaltReason::ParentAtCap)
+            }
             Status::Halted(_) | Status::Failed => Some(HaltReason::Parent),
         })
     }

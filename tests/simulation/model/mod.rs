@@ -32,8 +32,10 @@ pub struct State {
     pub receipts: BTreeMap<Ticket, String>,
     /// The accounts of each open hold.
     pub held_in: BTreeMap<Ticket, Vec<Account>>,
-    /// Runs, and the orders for which they have logged a `look` that worked.
-    pub looked_at: BTreeSet<(Ticket, u64)>,
+    /// By run and order, the amount that the newest `look` that worked gave.
+    pub looked_at: BTreeMap<(Ticket, u64), u64>,
+    /// Runs, and each number that such a `look` gave them.
+    pub seen: BTreeSet<(Ticket, u64)>,
     /// By run, the largest amount that its own schema for `look` lets through.
     pub most_to_look_at: BTreeMap<Ticket, u64>,
     /// Where a crash may land within the request at hand. The oracle takes these away.

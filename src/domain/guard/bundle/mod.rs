@@ -224,7 +224,9 @@ impl Bundle {
             // A shell that has rules of its own is judged by those alone.
             (true, main) => (!only_for(target, main)).then(|| matching(main, &self.unmatched)),
             // The default is for the name that was called, so a plain name only adds its rules.
-            (false, plain) => only_for(plain, target).then(|| matching(plain, &self.unmatched_local)),
+            (false, plain) => {
+                only_for(plain, target).then(|| matching(plain, &self.unmatched_local))
+            }
         };
         Candidates { as_alias: as_alias.map(Box::new), ..own }
     }

@@ -112,7 +112,8 @@ pub fn meaning(scalar: &Spanned<String>) -> Option<String> {
             let digits = lower.replace('_', "");
             let in_radix =
                 |(prefix, radix)| i128::from_str_radix(&digits.replacen(prefix, "", 1), radix);
-            let radix = [("0x", 16), ("0o", 8), ("0b", 2)].into_iter().find(|own| digits.contains(own.0));
+            let radix =
+                [("0x", 16), ("0o", 8), ("0b", 2)].into_iter().find(|own| digits.contains(own.0));
             in_radix(radix.unwrap_or(("", 10)))
                 .map(|n| n.to_string())
                 .or_else(|_| plain(&digits))

@@ -43,7 +43,11 @@ pub fn read_result(logged: &Json) -> Option<Json> {
         return None;
     }
     let text = || sole_text(content?);
-    Some(structured.map_or_else(text, |own| Some(unwrap_structured(own.into(), text))).unwrap_or(result))
+    Some(
+        structured
+            .map_or_else(text, |own| Some(unwrap_structured(own.into(), text)))
+            .unwrap_or(result),
+    )
 }
 
 fn is_structured(json: &Json) -> bool {
