@@ -10,6 +10,7 @@ from decimal import Decimal
 import pytest
 
 from checkrein import ApiError, AsyncCheckrein, Checkrein, NotJson, Unavailable
+from checkrein._steps import LEFT_OUT
 from conftest import REFUND, logged, person
 from servers import KEY, Server
 
@@ -185,7 +186,7 @@ def test_a_result_too_large_to_store_still_leaves_its_step(connect, server, admi
     outcome = run.call_tool("refund", SMALL, lambda *_: "x" * (11 << 20))
     assert (len(outcome.result), outcome.logged) == (11 << 20, True)
     [step] = logged(admin, run)
-    assert (step.input, step.output) == (SMALL, None)
+    assert (step.input, step.output) == (SMALL, LEFT_OUT)
 
 
 @pytest.mark.parametrize("fault", ["drop", "lose_reply"])

@@ -16,18 +16,14 @@ from langgraph.types import Command
 from pydantic_ai import ToolReturn
 from pydantic_ai.messages import ToolCallPart
 
+from checkrein import guarded
 from checkrein.adapters.anthropic import guard_anthropic_tool_uses
+from checkrein.adapters.openai import guard_openai_response, guard_openai_tool_calls
+from conftest import logged
 from test_every_tool import call, calling, run_agent, run_graph, run_pydantic, saying, with_mcp
 
-BUNDLE = """
-default_action: allow
-rules:
-  - id: paid
-    when:
-      target: refund
-      history: [{target: get_order, result: {status: {equals: paid}}}]
-    then: {decision: deny}
-"""
+ORDER = {"order": {"from": "get_order"}}
+RULE = {"require": {"id": "paid", "that": "order.status != 'paid'"}}
 PAID = {"status": "paid"}
 TEXT = {"type": "text", "text": json.dumps(PAID)}
 
@@ -46,12 +42,27 @@ RESULTS = {
     "named tuple": Tuple(**PAID),
     "text block": [TEXT],
     "mcp": mcp.types.CallToolResult(content=[TEXT]),
+    "structured mcp": mcp.types.CallToolResult(content=[], structured_content=PAID),
 }
 
 
 def plain(run, tool):
     use = {"type": "tool_use", "id": "c1", "name": "get_order", "input": {}}
     guard_anthropic_tool_uses(run, [use], lambda *_: tool())
+
+
+def openai_chat(run, tool):
+    made = {"id": "c1", "function": {"name": "get_order", "arguments": "{}"}}
+    guard_openai_tool_calls(run, [made], lambda *_: tool(), log_turns=False)
+
+
+def openai_responses(run, tool):
+    made = {"type": "function_call", "call_id": "c1", "name": "get_order", "arguments": "{}"}
+    guard_openai_response(run, [made], lambda *_: tool(), log_turns=False)
+
+
+def decorator(run, tool):
+    guarded(tool, run=run)()
 
 
 def langchain(run, tool, is_async=False):
@@ -70,11 +81,15 @@ def langchain_async(run, tool):
     langchain(run, tool, is_async=True)
 
 
+DRIVES = [plain, openai_chat, openai_responses, decorator]
+DRIVES += [langchain, langchain_async, openai_agents, pydantic_ai]
+
+
 @pytest.fixture
 def run(admin, agent):
-    admin.agents.update(agent, bundle=BUNDLE)
+    admin.agents.update(agent, policies=[{"tools": "refund", "facts": ORDER, "policy": RULE}])
     run = admin.agent_run(agent)
-    assert run.guard_tool("refund", {"amount": 1}).decision == "allow"
+    assert run.guard_tool("refund", {"amount": 1}).rule == "requires_prior"
     return run
 
 
@@ -89,9 +104,10 @@ def returning(result):
 def assert_refunds_are_denied(run):
     outcome = run.call_tool("refund", {"amount": 1}, pytest.fail)
     assert (outcome.status, outcome.policy_rule) == ("blocked", "paid")
+    assert "could not be checked" not in outcome.text
 
 
-@pytest.mark.parametrize("drive", [plain, langchain, langchain_async, openai_agents, pydantic_ai])
+@pytest.mark.parametrize("drive", DRIVES)
 @pytest.mark.parametrize("form", RESULTS)
 def test_a_rule_reads_any_form_of_result(form, drive, run):
     drive(run, returning(RESULTS[form]))
@@ -121,10 +137,26 @@ def test_a_rule_reads_the_structured_content_of_an_mcp_tool_under_openai_agents(
     assert_refunds_are_denied(run)
 
 
-def test_a_rule_reads_the_structured_content_of_an_mcp_tool_under_langchain(run):
-    # The form in which `langchain.mcp` returns it.
-    both = [{"type": "text", "text": "It is paid."}], {"structured_content": PAID}
+@pytest.mark.parametrize(
+    "both",
+    [
+        # The form in which `langchain.mcp` returns it.
+        ([{"type": "text", "text": "It is paid."}], {"structured_content": PAID}),
+        ("It is paid.", PAID),
+        ("It is paid.", RESULTS["model"]),
+        (json.dumps(PAID), {"status": "not for the model"}),
+    ],
+)
+def test_a_rule_reads_a_langchain_artifact_unless_the_content_is_data(both, run):
     langchain(
         run, StructuredTool.from_function(returning(both), response_format="content_and_artifact")
     )
     assert_refunds_are_denied(run)
+
+
+@pytest.mark.parametrize("drive", DRIVES)
+def test_an_mcp_error_is_a_failed_call(drive, admin, run):
+    drive(run, returning(mcp.types.CallToolResult(content=[TEXT], is_error=True)))
+    [step] = [step for step in logged(admin, run) if step.type == "tool_call"]
+    assert "MCP" in step.error
+    assert run.guard_tool("refund", {"amount": 1}).rule == "requires_prior"

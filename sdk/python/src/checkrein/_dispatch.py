@@ -1,16 +1,17 @@
 """Guard, wait, claim, run and log: the one path that every adapter takes to a tool."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any, Literal, TypedDict
 
 from . import _approvals
-from ._json import as_text, describe, given, plain_result, recordable
+from ._json import as_text, describe, given, mcp_error, plain_result, recordable
 from ._modes import finish
 from ._pauses import Pausable
 from ._session import Call, Session
-from ._steps import flush, record
+from ._steps import flush, keep, record
 from .errors import CheckreinError, NotJson, RunStopped
 from .outcome import ApprovalResult, Outcome, Status
 from .records import Verdict
@@ -19,6 +20,8 @@ from .records import Verdict
 Dispatch = Callable[[str, dict[str, Any]], Any]
 #: Runs a call that has been cleared, given as an outcome with its `args` and `edited` set.
 Invoke = Callable[[Outcome], Any]
+
+NEVER_RAN = "the call was allowed, and did not run"
 
 
 @dataclass
@@ -98,12 +101,37 @@ async def call_all(
     context = checked(options).get("context")
     if session.run.halted:
         return [_halted(session, Outcome(name, "halted")) for name, _ in calls]
-    answers = await session.guard_all(calls, context, options.get("turn"))
-    outcomes = [_judged(name, answer) for (name, _), answer in zip(calls, answers, strict=True)]
-    # Allowed calls go first: an allow must not grow old while a person thinks.
-    for index in sorted(range(len(calls)), key=lambda index: outcomes[index].status == "pending"):
-        outcomes[index] = await _settle(session, outcomes[index], invoke, options)
-    return outcomes
+    # Facts stay in doubt until each allowed call has a step, even one that never starts.
+    unstarted: dict[int, Outcome] = {}
+    has_left = False
+
+    def give_up() -> None:
+        while unstarted:
+            keep(session, {**_step(unstarted.pop(min(unstarted)), context), "error": NEVER_RAN})
+
+    async def judge() -> list[Outcome]:
+        answers = await session.guard_all(calls, context, options.get("turn"))
+        judged = [_judged(name, answer) for (name, _), answer in zip(calls, answers, strict=True)]
+        unstarted.update((index, call) for index, call in enumerate(judged) if call.status == "ok")
+        if has_left:
+            give_up()
+            with suppress(CheckreinError):
+                await flush(session)
+        return judged
+
+    try:
+        outcomes = await session.api.transport.shield(judge())
+        # Allowed calls go first: an allow must not grow old while a person thinks.
+        for index in sorted(range(len(calls)), key=lambda at: outcomes[at].status == "pending"):
+            if refusal := await _held_back(session, outcomes[index]):
+                outcomes[index] = refusal
+            else:
+                unstarted.pop(index, None)
+                outcomes[index] = await _settle(session, outcomes[index], invoke, options)
+        return outcomes
+    finally:
+        has_left = True
+        give_up()
 
 
 def _judged(name: str, answer: Verdict | CheckreinError) -> Outcome:
@@ -123,17 +151,19 @@ def _judged(name: str, answer: Verdict | CheckreinError) -> Outcome:
     )
 
 
-async def _settle(
-    session: Session, call: Outcome, invoke: Invoke, options: GuardOptions
-) -> Outcome:
-    # Since this call was judged, another may have halted the run, or would once it is logged.
+async def _held_back(session: Session, call: Outcome) -> Outcome | None:
+    """Since this call was judged, another may have halted the run, or would once it is logged."""
     if call.status == "ok":
         try:
             await flush(session)
         except CheckreinError as error:
             return _unchecked(call, error)
-    if session.run.halted:
-        return _halted(session, call)
+    return _halted(session, call) if session.run.halted else None
+
+
+async def _settle(
+    session: Session, call: Outcome, invoke: Invoke, options: GuardOptions
+) -> Outcome:
     if call.status == "ok":
         return await _run(session, call, invoke, options.get("context"))
     if call.approval_id and options.get("on_escalate") == "wait":
@@ -163,23 +193,28 @@ def _with_notice(call: Outcome) -> Outcome:
     return replace(call, guidance=notice if call.edited else None)
 
 
-async def _run(session: Session, call: Outcome, invoke: Invoke, context: Any) -> Outcome:
-    transport = session.api.transport
-    # Copied first, as the tool may change what it is given.
-    step = given(
+def _step(call: Outcome, context: Any) -> dict[str, Any]:
+    return given(
         type="tool_call",
         tool_name=call.tool_name,
         input=recordable(call.args),
         context=recordable(context),
         approval_id=call.approval_id,
     )
+
+
+async def _run(session: Session, call: Outcome, invoke: Invoke, context: Any) -> Outcome:
+    transport = session.api.transport
+    step = _step(call, context)  # Copied first, as the tool may change what it is given.
     began = perf_counter()
     try:
         if isinstance(call.args, dict):
             returned = await transport.resolve(invoke(call))
             framed = returned if isinstance(returned, Framed) else Framed(returned, returned)
             call.result = framed.result
-            step |= given(output=plain_result(framed.output), error=recordable(framed.error))
+            output = plain_result(framed.output)
+            step |= given(output=output, error=mcp_error(output))
+            step |= given(error=recordable(framed.error))
         else:
             # The server passes anything for a tool that it does not know.
             step["error"] = why = "its arguments must be a valid JSON object"

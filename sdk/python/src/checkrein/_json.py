@@ -98,6 +98,21 @@ def plain_result(result: Any) -> Any:
 _BLOCK = {"_meta", "annotations", "cache_control", "citations", "id", "prompt_cache_breakpoint"}
 
 
+def is_data(plain: Any) -> bool:
+    """Whether rules read it as an object or a list."""
+    with suppress(TypeError, ValueError, RecursionError):
+        plain = json.loads(plain)
+    return isinstance(plain, dict | list)
+
+
+def mcp_error(plain: Any) -> str | None:
+    """An MCP result may say that its call failed, which must not count as an earlier success."""
+    match plain:
+        case {"content": list(), "isError": True} | {"content": list(), "is_error": True}:
+            return "the MCP tool reported an error"
+    return None
+
+
 def field(item: Any, *names: str) -> Any:
     """The first of these that an object or a dict has."""
     read = item.get if isinstance(item, Mapping) else lambda name: getattr(item, name, None)

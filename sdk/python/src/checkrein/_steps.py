@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("checkrein")
 
+#: Stands for what the server will not take. With no output, a rule would see a result of `null`.
+LEFT_OUT = "[left out: too large or too deeply nested]"
+
 #: Steps that the server has not acknowledged, by idempotency key, each with its run's id.
 Backlog = dict[str, tuple[str, dict[str, Any]]]
 
@@ -24,14 +27,19 @@ async def record(session: Session, step: dict[str, Any], key: str | None = None)
         await _deliver(session, key, step)
         delivered = True
     except CheckreinError as error:
-        what = step.get("tool_name") or step.get("model")
-        logger.warning("%s ran, and its step will be sent later: %s", what, error)
+        what = step.get("tool_name") or step.get("model") or step["type"]
+        logger.warning("the step of %s will be sent later: %s", what, error)
     finally:
         if delivered:
             session.api.link.backlog.pop(key, None)
         else:
-            session.api.link.backlog[key] = session.run.id, step
+            keep(session, step, key)
     return delivered
+
+
+def keep(session: Session, step: dict[str, Any], key: str | None = None) -> None:
+    """Puts a step in the backlog, which is sent before the run's next call or its end."""
+    session.api.link.backlog[key or new_key()] = session.run.id, step
 
 
 async def flush(session: Session) -> None:
@@ -52,8 +60,8 @@ async def _deliver(session: Session, key: str, step: dict[str, Any]) -> None:
         # A mismatch means that an earlier try stored it without its output.
         if error.code == "idempotency_mismatch":
             return
-        if error.status not in (400, 413) or "output" not in step:
+        part = "input" if step["type"] == "user_message" else "output"
+        if error.status not in (400, 413) or step.get(part, LEFT_OUT) == LEFT_OUT:
             raise
-        smaller = {**step, "retry_log": [f"the output was left out: {error}"]}
-        del smaller["output"]
-        await _deliver(session, key, smaller)
+        why = [f"the {part} was left out: {error}"]
+        await _deliver(session, key, {**step, part: LEFT_OUT, "retry_log": why})

@@ -18,7 +18,7 @@ from ._modes import Awaiting, Blocking, finish, operation
 from ._record import Event
 from ._session import RunState, Session
 from ._steps import flush, logger
-from .config import Caps
+from .config import Caps, SharedPolicy
 from .errors import ApiError, CheckreinError
 from .outcome import Outcome
 from .records import (
@@ -97,6 +97,7 @@ class BaseClient(ABC, Generic[R]):
         goal: str | None = None,
         external_id: str | None = None,
         subject: str | None = None,
+        session: str | None = None,
         parent_run_id: str | None = None,
         max_steps: int | None = None,
         max_tokens: int | None = None,
@@ -106,11 +107,12 @@ class BaseClient(ABC, Generic[R]):
     ) -> R:
         """Starts a run, which also spends from the budgets of its `subject` and its parent.
 
+        `session` joins the runs of one conversation, for rules of `scope: session`.
         Raises `RunStopped` if the kill switch is on, and `BudgetExhausted` if a budget is used up.
         """
         caps = given(max_steps=max_steps, max_tokens=max_tokens, max_usd=max_usd)
         body = given(agent=agent, goal=goal, external_id=external_id, **caps, **fields)
-        body |= given(subject=subject, parent_run_id=parent_run_id)
+        body |= given(subject=subject, session=session, parent_run_id=parent_run_id)
         started = await self._api.request("POST", "/agent-runs", body, key=idempotency_key)
         return self._run(started["run_id"], started)
 
@@ -144,9 +146,9 @@ class BaseClient(ABC, Generic[R]):
 
     @operation
     async def list_agent_runs(self, /, **filters: str | int | None) -> RunPage:
-        """By `agent_id`, `status`, `external_id`, `subject`, `parent_run_id`, `since` and `until`.
+        """By `agent_id`, `status`, `external_id`, `subject`, `session` and `parent_run_id`.
 
-        `page` and `limit` page the list.
+        `since` and `until` bound when they started. `page` and `limit` page the list.
         """
         return RunPage(await self._api.request("GET", route("agent-runs", **filters)))
 
@@ -197,11 +199,14 @@ class BaseClient(ABC, Generic[R]):
         *,
         tools: Sequence[Mapping[str, Any]] = (),
         agent_id: str | None = None,
+        policies: Sequence[SharedPolicy] | None = None,
         bundle: str | None = None,
         against: Literal["rules", "record"] | None = None,
     ) -> Replay:
         """Judges the run's calls again, with `tools` as patches to the agent's."""
-        body = given(tools=tools, agent_id=agent_id, bundle=bundle, against=against)
+        body = given(
+            tools=tools, agent_id=agent_id, policies=policies, bundle=bundle, against=against
+        )
         path = route("agent-runs", run_id, "replay")
         return Replay(await self._api.request("POST", path, body, wait=SLOW_SECONDS))
 

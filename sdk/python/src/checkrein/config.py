@@ -1,11 +1,12 @@
 """An agent's config, in the API's own shape. In a patch, `None` removes a rule or a cap."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any, Literal, TypedDict
 
 Action = Literal["block", "escalate"]
 Period = Literal["hourly", "daily", "monthly"]
+Scope = Literal["run", "family", "session"]
 
 
 class _Rule(TypedDict, total=False):
@@ -37,12 +38,17 @@ class ActiveHours(_Days):
     end: str
 
 
-class RateLimit(_Rule):
+class _Counted(_Rule, total=False):
+    #: With `subject`, each run's subject has a count of its own.
+    per: Literal["agent", "subject"]
+
+
+class RateLimit(_Counted):
     max: int
     period: Period
 
 
-class _By(_Rule, total=False):
+class _By(_Counted, total=False):
     #: An argument, each value of which has a total of its own.
     by: str
 
@@ -62,6 +68,50 @@ class RequiresPrior(_Same):
     tool: str
 
 
+class _Explained(_Rule, total=False):
+    #: A violation's `policy_rule`.
+    id: str
+    #: What the model is told.
+    reason: str
+
+
+class Require(_Explained):
+    #: A condition in CEL.
+    that: str
+
+
+class _Sources(_Rule, total=False):
+    tools: str | Sequence[str]
+    scope: Scope
+    #: Whether a word of a user's message counts too.
+    user: bool
+
+
+class SeenIn(_Sources):
+    field: str
+
+
+class _Field(_Rule, total=False):
+    field: str
+
+
+class BlockedContent(_Field):
+    kinds: Sequence[Literal["card_number", "secret"]]
+
+
+_From = TypedDict("_From", {"from": str | Sequence[str]})
+
+
+class Fact(_From, total=False):
+    """The result of an earlier call, by a name that conditions use."""
+
+    #: From a path under `args.` or `result.` of that call, to a path in this call's arguments.
+    match: Mapping[str, str]
+    all: bool
+    optional: bool
+    scope: Scope
+
+
 class Policy(TypedDict, total=False):
     confidence_min: float | None
     max_value: MaxValue | Sequence[MaxValue] | None
@@ -73,7 +123,20 @@ class Policy(TypedDict, total=False):
     max_total: MaxTotal | Sequence[MaxTotal] | None
     max_repeats: int | None
     requires_prior: RequiresPrior | Sequence[RequiresPrior] | None
+    require: Require | Sequence[Require] | None
+    seen_in: SeenIn | Sequence[SeenIn] | None
+    blocked_content: BlockedContent | Sequence[BlockedContent] | None
     safe_result: Any
+
+
+class _Shared(_Rule, total=False):
+    policy: Policy
+    facts: Mapping[str, Fact]
+
+
+class SharedPolicy(_Shared):
+    #: Names or globs, registered or not.
+    tools: str | Sequence[str]
 
 
 class _SpendCaps(TypedDict, total=False):
@@ -129,3 +192,7 @@ class AgentConfig(Caps, total=False):
     shadow_tools: Sequence[Any] | None
     #: A policy bundle, as YAML. Leaving it out keeps the agent's, and `""` removes it.
     bundle: str
+    policies: Sequence[SharedPolicy] | None
+    #: These two are judged in place of `policies` and `bundle`, and never enforced.
+    shadow_policies: Sequence[SharedPolicy] | None
+    shadow_bundle: str | None

@@ -5,70 +5,15 @@ Generated from the server's OpenAPI document by `sdk/python/ci generate`. Do not
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 from checkrein._record import Record
-
-
-class Agent(Record):
-    budgets: list[dict[str, Any]]
-    created_at: str
-    has_webhook_secret: bool
-    id: str
-    kill_switch: bool
-    name: str
-    notify_resolved: bool
-    tools: list[dict[str, Any]]
-    unknown_tools: str
-    updated_at: str
-    version: int
-    approval_timeout_seconds: float | None = None
-    approval_webhook_url: str | None = None
-    bundle: str | None = None
-    description: str | None = None
-    idle_timeout_seconds: float | None = None
-    max_repeats: int | None = None
-    max_steps: int | None = None
-    max_tokens: int | None = None
-    max_usd: float | None = None
-    shadow_tools: Any = None
-    timezone: str | None = None
-    warnings: list[str] | None = None
 
 
 class Amounts(Record):
     steps: int | None = None
     tokens: int | None = None
     usd: float | None = None
-
-
-class Approval(Record):
-    agent_id: str
-    approvers: list[str]
-    args: Any
-    created_at: str
-    edited: bool
-    id: str
-    may_have_run: bool
-    outcome_unknown: bool
-    policy_rule: str
-    reason: str
-    run_id: str
-    status: Literal["pending", "approved", "denied", "expired"]
-    step_index: int
-    tool_name: str
-    claimed_at: str | None = None
-    closed_reason: str | None = None
-    decided_at: str | None = None
-    decided_by: str | None = None
-    decided_by_key: str | None = None
-    decided_by_key_name: str | None = None
-    edited_args: Any = None
-    expires_at: str | None = None
-    message: str | None = None
-    note: str | None = None
-    step_id: str | None = None
-    validated_args: Any = None
 
 
 class Budget(Record):
@@ -81,6 +26,11 @@ class Checkpoint(Record):
     state: Any
     updated_at: str
     cursor: int | None = None
+
+
+class Compared(Record):
+    expression: str
+    value: str
 
 
 class ExecutionMetadata(Record):
@@ -152,6 +102,33 @@ class Reservation(Record):
     max_output_tokens: int | None = None
 
 
+class Rule(Record):
+    by: str | None = None
+    days: list[int] | None = None
+    end: str | None = None
+    field: str | None = None
+    id: str | None = None
+    kinds: list[str] | None = None
+    limit: Any | None = None
+    max: int | None = None
+    on_violation: str | None = None
+    patterns: list[str] | None = None
+    per: str | None = None
+    period: str | None = None
+    reason: str | None = None
+    same: list[str] | None = None
+    scope: str | None = None
+    start: str | None = None
+    that: str | None = None
+    tool: str | None = None
+    tools: list[str] | None = None
+    user: bool = False
+    values: list[Any] | None = None
+
+
+Rules: TypeAlias = Rule | list[Rule]
+
+
 class Schema(Record):
     created_at: str
     definition: Any
@@ -199,6 +176,7 @@ class Step(Record):
     type: str
     agent_version: int | None = None
     approval_id: str | None = None
+    compared: list[Compared] | None = None
     context: Any = None
     error: Any = None
     estimated: bool = False
@@ -296,6 +274,7 @@ class Trace(Record):
     ) = None
     halt_scope: str | None = None
     parent_run_id: str | None = None
+    session: str | None = None
     subject: str | None = None
     summary: str | None = None
 
@@ -335,6 +314,36 @@ class Verdict(Record):
     step_index: int | None = None
     validated_args: Any = None
     validation_errors: list[dict[str, Any]] | None = None
+
+
+class Approval(Record):
+    agent_id: str
+    approvers: list[str]
+    args: Any
+    created_at: str
+    edited: bool
+    id: str
+    may_have_run: bool
+    outcome_unknown: bool
+    policy_rule: str
+    reason: str
+    run_id: str
+    status: Literal["pending", "approved", "denied", "expired"]
+    step_index: int
+    tool_name: str
+    claimed_at: str | None = None
+    closed_reason: str | None = None
+    compared: list[Compared] | None = None
+    decided_at: str | None = None
+    decided_by: str | None = None
+    decided_by_key: str | None = None
+    decided_by_key_name: str | None = None
+    edited_args: Any = None
+    expires_at: str | None = None
+    message: str | None = None
+    note: str | None = None
+    step_id: str | None = None
+    validated_args: Any = None
 
 
 class ApprovalPage(Record):
@@ -403,9 +412,27 @@ class ListedRun(Record):
     ) = None
     halt_scope: str | None = None
     parent_run_id: str | None = None
+    session: str | None = None
     steps: int | None = None
     subject: str | None = None
     summary: str | None = None
+
+
+class Policy(Record):
+    active_hours: Rules | None = None
+    allowed_values: Rules | None = None
+    blocked_content: Rules | None = None
+    blocked_patterns: Rules | None = None
+    blocked_values: Rules | None = None
+    confidence_min: Any = None
+    max_repeats: int | None = None
+    max_total: Rules | None = None
+    max_value: Rules | None = None
+    rate_limit: Rules | None = None
+    require: Rules | None = None
+    requires_prior: Rules | None = None
+    safe_result: Any = None
+    seen_in: Rules | None = None
 
 
 class Replay(Record):
@@ -419,3 +446,39 @@ class Replay(Record):
 class RunPage(Record):
     pagination: Pagination
     runs: list[ListedRun]
+
+
+class SharedPolicy(Record):
+    on_violation: str
+    policy: Policy
+    tools: list[str]
+    facts: dict[str, Any] | None = None
+
+
+class Agent(Record):
+    budgets: list[dict[str, Any]]
+    created_at: str
+    has_webhook_secret: bool
+    id: str
+    kill_switch: bool
+    name: str
+    notify_resolved: bool
+    policies: list[SharedPolicy]
+    tools: list[dict[str, Any]]
+    unknown_tools: str
+    updated_at: str
+    version: int
+    approval_timeout_seconds: float | None = None
+    approval_webhook_url: str | None = None
+    bundle: str | None = None
+    description: str | None = None
+    idle_timeout_seconds: float | None = None
+    max_repeats: int | None = None
+    max_steps: int | None = None
+    max_tokens: int | None = None
+    max_usd: float | None = None
+    shadow_bundle: str | None = None
+    shadow_policies: list[SharedPolicy] | None = None
+    shadow_tools: Any = None
+    timezone: str | None = None
+    warnings: list[str] | None = None

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from ._api import SLOW_SECONDS, Api, route
 from ._json import given
 from ._modes import Awaiting, Blocking, operation
-from .config import AgentConfig
+from .config import AgentConfig, SharedPolicy
 from .records import Agent, Key, Schema, SpendBucket, TrafficReplay
 from .tools import json_schema, tool_spec
 
@@ -83,12 +83,13 @@ class BaseAgents(_Resource):
         since: datetime | str | None = None,
         until: datetime | str | None = None,
         replace: bool = False,
+        policies: Sequence[SharedPolicy] | None = None,
         bundle: str | None = None,
         against: Literal["rules", "record"] | None = None,
     ) -> TrafficReplay:
         """Judges every stored run again. `tools` are patches, or with `replace` the whole list."""
         body = _with_tools(given(tools=tools, since=since, until=until, replace=replace))
-        body |= given(bundle=bundle, against=against)
+        body |= given(policies=policies, bundle=bundle, against=against)
         path = route("agents", agent, "replay")
         return TrafficReplay(await self._api.request("POST", path, body, wait=SLOW_SECONDS))
 

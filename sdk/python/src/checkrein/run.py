@@ -14,7 +14,7 @@ from ._dispatch import Dispatch, GuardOptions, by_name, call_all, call_approved,
 from ._json import describe, given, recordable
 from ._modes import Awaiting, Blocking, finish, operation
 from ._session import Call, Session
-from ._steps import flush, logger
+from ._steps import flush, logger, record
 from .config import Caps, Hold
 from .errors import ApiError, CheckreinError
 from .outcome import ApprovalResult, Outcome
@@ -95,7 +95,7 @@ class BaseRun:
     async def log_step(
         self,
         /,
-        type: Literal["llm_turn", "tool_call", "final_output", "approval_gate"],
+        type: Literal["llm_turn", "tool_call", "final_output", "approval_gate", "user_message"],
         *,
         tool_name: str | None = None,
         input: Any = None,
@@ -139,6 +139,11 @@ class BaseRun:
         """Logs a provider's response by its model and usage. False means kept to be sent later."""
         fields = given(reservation_id=reservation_id, output=recordable(output))
         return await _metering.log_reply(self._session, reply, **fields)
+
+    @operation
+    async def log_user_message(self, text: str) -> bool:
+        """Logs the user's own words, for `seen_in`. False means kept to be sent later."""
+        return await record(self._session, {"type": "user_message", "input": recordable(text)})
 
     @operation
     async def reserve(

@@ -6,9 +6,9 @@ from typing import Any
 
 from ._json import given
 from ._signature import Signature
-from .config import Action, Policy
+from .config import Action, Fact, Policy
 
-RULES = {"requires_approval", "on_violation", "policy"}
+RULES = {"requires_approval", "on_violation", "policy", "facts"}
 
 
 def tool_spec(
@@ -18,6 +18,7 @@ def tool_spec(
     requires_approval: bool | None = None,
     on_violation: Action | None = None,
     policy: Policy | None = None,
+    facts: Mapping[str, Fact] | None = None,
 ) -> dict[str, Any]:
     """An entry for an agent's `tools`: the tool's name and schema, with these rules.
 
@@ -25,7 +26,7 @@ def tool_spec(
     definition, or a tool of OpenAI Agents, LangChain or Pydantic AI.
     """
     rules = given(requires_approval=requires_approval, on_violation=on_violation, policy=policy)
-    return {**_read(tool), **given(name=name), **rules}
+    return {**_read(tool), **given(name=name, facts=facts), **rules}
 
 
 def run_schema(tool: Any) -> dict[str, Any]:

@@ -8,8 +8,10 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from .._dispatch import GuardOptions, checked
+from .._json import field
 from .._metering import Meter
 from .._session import Session
+from .._steps import keep
 from ..config import Hold
 from ..run import BaseRun, current_run
 
@@ -26,6 +28,8 @@ class AdapterOptions(GuardOptions, total=False):
     model: str | None
     #: The tools that the provider may run, out of the guard's sight. Any other is refused.
     provider_tools: Collection[str]
+    #: Log the prompt that starts the agent as a `user_message`, if it is the user's own words.
+    log_user_messages: bool
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,7 @@ class Guard:
     meter: Meter
     provider_tools: frozenset[str]
     options: GuardOptions
+    logs_user: bool = False
 
     @classmethod
     def of(cls, run: BaseRun | None, options: AdapterOptions) -> Self:
@@ -42,11 +47,21 @@ class Guard:
         meter = Meter(
             rest.pop("log_turns", True), reserve is None or reserve, rest.pop("model", None)
         )
-        return cls(run, meter, frozenset(rest.pop("provider_tools", ())), checked(rest))
+        hosted, logs_user = rest.pop("provider_tools", ()), rest.pop("log_user_messages", False)
+        return cls(run, meter, frozenset(hosted), checked(rest), logs_user)
 
     def nested(self) -> Self:
         """For an agent or a model that runs inside this one, and has a model of its own."""
-        return replace(self, meter=replace(self.meter, model=None))
+        return replace(self, meter=replace(self.meter, model=None), logs_user=False)
+
+    def note_prompt(self, content: Any) -> None:
+        """Of an agent that no tool has started, since a model writes the prompts of those."""
+        if not self.logs_user:
+            return
+        parts = content if isinstance(content, list | tuple) else [content]
+        texts = (part if isinstance(part, str) else _text_of(part) for part in parts)
+        if text := "\n".join(filter(None, texts)):
+            keep(self.handle()._session, {"type": "user_message", "input": text})
 
     def handle(self) -> BaseRun:
         return self.run or current_run()
@@ -66,3 +81,8 @@ class Guard:
                     f"the provider runs the tool {name!r}, so it cannot be guarded;"
                     f" to use it unguarded, pass `provider_tools=[{name!r}]`"
                 )
+
+
+def _text_of(block: Any) -> str | None:
+    text: str | None = field(block, "text")
+    return text if field(block, "type") in ("text", "input_text") else None

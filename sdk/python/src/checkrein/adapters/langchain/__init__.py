@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolCallRequest
@@ -37,6 +37,9 @@ class CheckreinMiddleware(AgentMiddleware[Any, Any]):
 
     def before_agent(self, state: Any, runtime: Any) -> None:
         cover_graph(self._guard)
+        said = next(reversed(state.get("messages") or ()), None)
+        if isinstance(said, HumanMessage) and not scope.get():
+            self._guard.note_prompt(said.content)
 
     def before_model(self, state: Any, runtime: Any) -> None:
         # Here no other middleware can take the error for the model's, and retry or hide it.

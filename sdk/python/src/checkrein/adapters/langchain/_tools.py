@@ -15,7 +15,7 @@ from langgraph.types import Command
 
 from ..._dispatch import Framed, GuardOptions, call_one
 from ..._intercept import intercept, setting
-from ..._json import field
+from ..._json import field, is_data, plain_result
 from ..._modes import finish
 from ..._pauses import Pausable
 from ..._session import Session
@@ -95,9 +95,16 @@ def _framed(result: Any, call_id: str | None, own: Scope) -> Framed:
         return Framed(result, result)
     if message.status == "error":
         return Framed(result, None, error=message.content)
-    structured = field(message.artifact, "structured_content")  # Of an MCP tool.
-    returned = own.results.get(call_id, message.content)
-    return Framed(result, returned if structured is None else structured)
+    return Framed(result, _data(own.results.get(call_id, message.content), message.artifact))
+
+
+def _data(content: Any, artifact: Any) -> Any:
+    """Where the content is only words for the model, the artifact is what rules should read."""
+    if isinstance(artifact, dict) and "structured_content" in artifact:  # Of an MCP tool.
+        return content if artifact["structured_content"] is None else artifact["structured_content"]
+    if artifact is None or is_data(plain_result(content)):
+        return content
+    return plain if isinstance(plain := plain_result(artifact), dict | list) else content
 
 
 @intercept(tools, "_format_output")

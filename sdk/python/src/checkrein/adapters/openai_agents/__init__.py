@@ -146,21 +146,26 @@ def _guard_of(agent: Any) -> _AgentGuard | None:
     return getattr(agent, "_checkrein", None)
 
 
-def _starting(agent: Any) -> Any:
-    enclosing = _enclosing.get()
-    return enclosing.nested().agent(agent) if enclosing else agent
+def _starting(agent: Any, input: Any = None, *rest: Any, **settings: Any) -> Any:
+    if enclosing := _enclosing.get():
+        return enclosing.nested().agent(agent)
+    if own := _guard_of(agent):
+        match input:
+            case str(said) | [*_, {"role": "user", "content": said}]:
+                own.guard.note_prompt(said)
+    return agent
 
 
 @intercept(AgentRunner, "run")
 async def _run(run: Any, runner: Any, starting_agent: Any, *args: Any, **kwargs: Any) -> Any:
-    agent = _starting(starting_agent)
+    agent = _starting(starting_agent, *args, **kwargs)
     with setting(_enclosing, _guard_of(agent)):
         return await run(runner, agent, *args, **kwargs)
 
 
 @intercept(AgentRunner, "run_streamed")
 def _run_streamed(run: Any, runner: Any, starting_agent: Any, *args: Any, **kwargs: Any) -> Any:
-    agent = _starting(starting_agent)
+    agent = _starting(starting_agent, *args, **kwargs)
     with setting(_enclosing, _guard_of(agent)):
         return run(runner, agent, *args, **kwargs)
 

@@ -59,6 +59,10 @@ class CheckreinCapability(AbstractCapability[Any]):
             raise TypeError(f"{why}; to guard only its tools, pass `log_turns=False`")
         return copy.copy(self)
 
+    async def before_run(self, ctx: RunContext[Any]) -> None:
+        if not _enclosing.get():
+            self._guard.note_prompt(ctx.prompt)
+
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
