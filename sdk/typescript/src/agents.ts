@@ -4,7 +4,7 @@ import type { Agent, ReplayBaseline, SpendBucket, TrafficReplay } from './wire.j
 
 export interface TrafficReplayParams extends Pick<
   AgentParams,
-  'unknownTools' | 'maxRepeats' | 'timezone' | 'bundle'
+  'unknownTools' | 'maxRepeats' | 'timezone' | 'bundle' | 'policies'
 > {
   tools?: ToolPatch[];
   /** `tools` is the whole new list, not patches. */

@@ -9,8 +9,8 @@ type Send = (body: string, idempotencyKey: string) => Promise<unknown>;
 interface Entry {
   key: string;
   body: string;
-  /** For when the server will not take the output. */
-  withoutOutput: StepParams;
+  /** For when the server will not take a result or a message. */
+  shortened: StepParams;
 }
 
 /** A server may hang up on a body over its limit before the refusal has been read. */
@@ -30,8 +30,7 @@ export class Backlog {
 
   /** Never throws: the tool has run, and its result must still reach the model. */
   async record(step: StepParams): Promise<boolean> {
-    const withoutOutput = { ...step, output: '[left out: too large or too deeply nested]' };
-    const entry = { key: randomUUID(), body: encode(step), withoutOutput };
+    const entry = entryOf(step);
     try {
       await this.#deliver(entry);
       return true;
@@ -39,6 +38,11 @@ export class Backlog {
       this.#unsent.add(entry);
       return false;
     }
+  }
+
+  /** For the next `flush`. */
+  keep(step: StepParams): void {
+    this.#unsent.add(entryOf(step));
   }
 
   /** Each step keeps its key, so one that arrived unacknowledged is not counted twice. */
@@ -49,7 +53,7 @@ export class Backlog {
     }
   }
 
-  async #deliver({ key, body, withoutOutput }: Entry): Promise<void> {
+  async #deliver({ key, body, shortened }: Entry): Promise<void> {
     // A mismatch means that the other form of this step has been stored.
     const send = (text: string) =>
       this.#send(text, key).catch((error: unknown) => {
@@ -59,9 +63,15 @@ export class Backlog {
       await send(body);
     } catch (error) {
       if (isTransient(error) && body.length < SUSPICIOUSLY_LONG) throw error;
-      await send(encode(withoutOutput));
+      await send(encode(shortened));
     }
   }
+}
+
+function entryOf(step: StepParams): Entry {
+  const part = step.type === 'user_message' ? 'input' : 'output';
+  const shortened = { ...step, [part]: '[left out: too large or too deeply nested]' };
+  return { key: randomUUID(), body: encode(step), shortened };
 }
 
 function encode(step: StepParams): string {

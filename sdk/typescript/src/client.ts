@@ -13,6 +13,7 @@ import type { StartedRun } from './generated.js';
 import { Keys } from './keys.js';
 import type { Outcome } from './outcome.js';
 import {
+  type AgentParams,
   type BudgetParams,
   configToWire,
   type PageParams,
@@ -45,6 +46,7 @@ export interface RunFilter extends PageParams {
   status?: wire.RunStatus;
   externalId?: string;
   subject?: string;
+  session?: string;
   parentRunId?: string;
   since?: Date | string;
   until?: Date | string;
@@ -58,7 +60,7 @@ export interface Review {
   args?: unknown;
 }
 
-export interface ReplayParams {
+export interface ReplayParams extends Pick<AgentParams, 'policies'> {
   agentId?: string;
   tools?: ToolPatch[];
   /** A policy bundle to try, as YAML. */

@@ -1,5 +1,6 @@
 // Guard, wait, claim, run, log: the sequence that every adapter shares. A tool is only ever
 // called with an `AllowedCall`, and only an allow or a claim makes one.
+import { once } from 'node:events';
 import type { WaitOptions } from './approvals.js';
 import { toLogged } from './content.js';
 import { mayBeRounded, toText } from './json.js';
@@ -153,9 +154,10 @@ export async function guardBatch(
       turn: options.turn ?? own ?? turn,
     }));
     const isExact = batch.map(({ args }) => !mayBeRounded(args));
-    const answers = await run.guardTools(
+    const answers = await guardUnlessAborted(
+      run,
       batch.filter((_call, at) => isExact[at]),
-      { signal: options.signal },
+      options.signal,
     );
     return isExact.map((exact) => (exact ? answers.shift()! : ROUNDED_VERDICT));
   } catch (cause) {
@@ -164,12 +166,43 @@ export async function guardBatch(
   }
 }
 
+/** The request outlives an abort, since the calls that it allows have to be logged. */
+async function guardUnlessAborted(
+  run: AgentRun,
+  calls: ToolCall[],
+  signal?: AbortSignal,
+): Promise<Answer[]> {
+  if (!signal) return run.guardTools(calls);
+  signal.throwIfAborted();
+  const [answering, listening] = [run.guardTools(calls), new AbortController()];
+  const aborted = once(signal, 'abort', { signal: listening.signal }).then(() => undefined);
+  const answers = await Promise.race([answering, aborted]).finally(() => listening.abort());
+  if (answers) return answers;
+  const giveUp = (late: Answer[]) => {
+    late.forEach((answer, at) => run.giveUp(calls[at]!.name, answer));
+    return run.flush();
+  };
+  answering.then(giveUp).catch(() => undefined); // A step that is not sent stays kept.
+  throw signal.reason;
+}
+
 function decisionOf(answer: Answer) {
   return answer instanceof Error ? undefined : answer.decision;
 }
 
 /** Turns the server's answer into a call that may run, or the reason why it may not. Never throws. */
 export async function clear(
+  run: AgentRun,
+  call: ToolCall,
+  answer: Answer,
+  options: GuardOptions,
+): Promise<AllowedCall | Outcome> {
+  const cleared = await decide(run, call, answer, options);
+  if (cleared.status !== 'cleared') run.giveUp(call.name, answer);
+  return cleared;
+}
+
+async function decide(
   run: AgentRun,
   { name, args }: ToolCall,
   answer: Answer,

@@ -28,6 +28,9 @@ export interface components {
       max_usd: number | null;
       name: string;
       notify_resolved: boolean;
+      policies: components['schemas']['SharedPolicy'][];
+      shadow_bundle?: string | null;
+      shadow_policies?: components['schemas']['SharedPolicy'][] | null;
       shadow_tools: Partial<Tool>[] | null;
       timezone: string | null;
       tools: components['schemas']['Tool'][];
@@ -63,6 +66,7 @@ export interface components {
       args: wire.Args;
       claimed_at: string | null;
       closed_reason: 'timeout' | 'run_halted' | 'run_failed' | null;
+      compared?: components['schemas']['Compared'][];
       /** Format: date-time */
       created_at: string;
       decided_at: string | null;
@@ -124,6 +128,15 @@ export interface components {
       state: unknown;
       /** Format: date-time */
       updated_at: string;
+    };
+    /**
+     * Compared
+     * @description An operand that decided a condition.
+     */
+    Compared: {
+      expression: string;
+      /** @description As JSON, and cut short if it is long. */
+      value: string;
     };
     /** Cost */
     Cost: {
@@ -249,6 +262,16 @@ export interface components {
       status: 'SUCCESS' | 'SUCCESS_OPTIMIZED' | 'FALLBACK' | 'FAILED';
       success: boolean;
     };
+    /** Fact */
+    Fact: {
+      all: boolean;
+      from: string[];
+      match: {
+        [key: string]: string;
+      };
+      optional: boolean;
+      scope: string;
+    };
     /** Key */
     Key: {
       acts_for_others: boolean;
@@ -303,6 +326,24 @@ export interface components {
       total: number;
       total_capped?: boolean;
     };
+    /** Policy */
+    Policy: {
+      active_hours?: components['schemas']['Rules'] | null;
+      allowed_values?: components['schemas']['Rules'] | null;
+      blocked_content?: components['schemas']['Rules'] | null;
+      blocked_patterns?: components['schemas']['Rules'] | null;
+      blocked_values?: components['schemas']['Rules'] | null;
+      confidence_min?: unknown;
+      /** Format: int64 */
+      max_repeats?: number | null;
+      max_total?: components['schemas']['Rules'] | null;
+      max_value?: components['schemas']['Rules'] | null;
+      rate_limit?: components['schemas']['Rules'] | null;
+      require?: components['schemas']['Rules'] | null;
+      requires_prior?: components['schemas']['Rules'] | null;
+      safe_result?: unknown;
+      seen_in?: components['schemas']['Rules'] | null;
+    };
     /** RejectedSchema */
     RejectedSchema: {
       name: string;
@@ -325,6 +366,7 @@ export interface components {
       after: wire.Decision;
       before: wire.Decision;
       reason: string;
+      rule?: string | null;
       run_id?: string | null;
       /** Format: int64 */
       step_index: number;
@@ -398,6 +440,33 @@ export interface components {
       /** @enum {string} */
       status: 'running' | 'completed' | 'failed' | 'halted';
     };
+    /** Rule */
+    Rule: {
+      by?: string | null;
+      days?: number[] | null;
+      end?: string;
+      field?: string | null;
+      id?: string | null;
+      kinds?: string[];
+      limit?: unknown;
+      /** Format: int64 */
+      max?: number;
+      on_violation?: string | null;
+      patterns?: string[];
+      per?: string | null;
+      period?: string;
+      reason?: string | null;
+      same?: string[];
+      scope?: string;
+      start?: string;
+      that?: string;
+      tool?: string;
+      tools?: string[] | null;
+      user?: boolean;
+      values?: unknown[];
+    };
+    /** Rules */
+    Rules: components['schemas']['Rule'] | components['schemas']['Rule'][];
     /** Run */
     Run: {
       /** Format: uuid */
@@ -424,6 +493,7 @@ export interface components {
       parent_run_id: string | null;
       presumed: components['schemas']['Cost'];
       reserved: components['schemas']['Cost'];
+      session?: string | null;
       /** Format: date-time */
       started_at: string;
       /** @enum {string} */
@@ -473,6 +543,15 @@ export interface components {
       per: 'agent' | 'subject';
       period: wire.Period;
     };
+    /** SharedPolicy */
+    SharedPolicy: {
+      facts?: {
+        [key: string]: components['schemas']['Fact'];
+      } | null;
+      on_violation: string;
+      policy: components['schemas']['Policy'];
+      tools: string[];
+    };
     /** SpendBucket */
     SpendBucket: {
       /** Format: date-time */
@@ -515,6 +594,7 @@ export interface components {
       /** Format: int64 */
       agent_version: number | null;
       approval_id: string | null;
+      compared?: components['schemas']['Compared'][];
       context: unknown;
       cost_usd: number;
       /** Format: date-time */
@@ -575,6 +655,9 @@ export interface components {
     Tool: {
       args_schema: unknown;
       description?: string | null;
+      facts?: {
+        [key: string]: components['schemas']['Fact'];
+      } | null;
       name: string;
       on_violation: wire.Action;
       policy: wire.Policy;
@@ -606,6 +689,7 @@ export interface components {
       parent_run_id: string | null;
       presumed: components['schemas']['Cost'];
       reserved: components['schemas']['Cost'];
+      session?: string | null;
       /** Format: date-time */
       started_at: string;
       /** @enum {string} */
@@ -672,6 +756,7 @@ export type Approval = components['schemas']['Approval'];
 export type Brakes = components['schemas']['Brakes'];
 export type Budget = components['schemas']['Budget'];
 export type Checkpoint = components['schemas']['Checkpoint'];
+export type Compared = components['schemas']['Compared'];
 export type Cost = components['schemas']['Cost'];
 export type Error = components['schemas']['Error'];
 export type ExecuteBatch = components['schemas']['ExecuteBatch'];
@@ -679,10 +764,12 @@ export type ExecuteBatchItem = components['schemas']['ExecuteBatchItem'];
 export type ExecuteBatchSummary = components['schemas']['ExecuteBatchSummary'];
 export type ExecuteMetadata = components['schemas']['ExecuteMetadata'];
 export type ExecuteResult = components['schemas']['ExecuteResult'];
+export type Fact = components['schemas']['Fact'];
 export type Key = components['schemas']['Key'];
 export type NotJudged = components['schemas']['NotJudged'];
 export type OutputSchema = components['schemas']['OutputSchema'];
 export type Pagination = components['schemas']['Pagination'];
+export type Policy = components['schemas']['Policy'];
 export type RejectedSchema = components['schemas']['RejectedSchema'];
 export type Replay = components['schemas']['Replay'];
 export type ReplayChange = components['schemas']['ReplayChange'];
@@ -690,9 +777,12 @@ export type ReplayReport = components['schemas']['ReplayReport'];
 export type RequestedModel = components['schemas']['RequestedModel'];
 export type Reservation = components['schemas']['Reservation'];
 export type Resume = components['schemas']['Resume'];
+export type Rule = components['schemas']['Rule'];
+export type Rules = components['schemas']['Rules'];
 export type Run = components['schemas']['Run'];
 export type RunSummary = components['schemas']['RunSummary'];
 export type SharedBudget = components['schemas']['SharedBudget'];
+export type SharedPolicy = components['schemas']['SharedPolicy'];
 export type SpendBucket = components['schemas']['SpendBucket'];
 export type StartedRun = components['schemas']['StartedRun'];
 export type Step = components['schemas']['Step'];

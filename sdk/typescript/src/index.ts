@@ -34,6 +34,7 @@ export type {
   ReservationParams,
   RunParams,
   SharedBudgetParams,
+  SharedPolicyParams,
   StepParams,
   ToolCall,
   ToolParams,

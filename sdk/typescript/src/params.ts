@@ -1,5 +1,5 @@
 // What callers pass, in camelCase, and how it becomes the server's snake_case.
-import type { Action, Period, Policy } from './policy.js';
+import type { Action, Fact, Period, Policy } from './policy.js';
 import { type Schema, toJsonSchema } from './tool-schemas.js';
 import type { Decision, StepType } from './wire.js';
 
@@ -17,6 +17,13 @@ export interface ToolParams {
   requiresApproval?: boolean;
   onViolation?: Action;
   policy?: Policy;
+  facts?: Record<string, Fact> | null;
+}
+
+/** Rules that many tools share. */
+export interface SharedPolicyParams extends Pick<ToolParams, 'onViolation' | 'policy' | 'facts'> {
+  /** Names or globs, registered or not. */
+  tools: string | readonly string[];
 }
 
 /** Replaces the fields that it gives on the tool of that name. `policy` merges key by key. */
@@ -62,6 +69,10 @@ export interface AgentParams extends BudgetParams {
   shadowTools?: ToolPatch[] | null;
   /** A policy bundle, as YAML. If left out it is kept, and `''` removes it. */
   bundle?: string | null;
+  policies?: readonly SharedPolicyParams[] | null;
+  /** These two are judged in place of `policies` and `bundle`, and never enforced. */
+  shadowPolicies?: readonly SharedPolicyParams[] | null;
+  shadowBundle?: string | null;
   maxRepeats?: number | null;
   budgets?: readonly SharedBudgetParams[] | null;
   /** Saves only if the agent still has this `version`. */
@@ -75,6 +86,8 @@ export interface RunParams extends BudgetParams {
   externalId?: string;
   /** A customer or user, for budgets with `per: 'subject'`. */
   subject?: string;
+  /** Joins the runs of one conversation, for rules of `scope: 'session'`. */
+  session?: string;
   /** The run also spends from this one's budget, and halts with it. */
   parentRunId?: string;
 }
@@ -136,25 +149,32 @@ export function toWire(params: object): Record<string, unknown> {
   return Object.fromEntries(Object.entries(params).map(rename));
 }
 
-/** The same, for parameters that list tools or budgets. */
+/** The same, for parameters that list tools, policies or budgets. */
 export async function configToWire(
-  params: Pick<AgentParams, 'shadowTools' | 'budgets'> & { tools?: ToolPatch[] },
+  params: Pick<AgentParams, 'shadowTools' | 'budgets' | 'policies' | 'shadowPolicies'> & {
+    tools?: ToolPatch[];
+  },
 ): Promise<object> {
-  const { tools, shadowTools, budgets } = params;
+  const { tools, shadowTools, budgets, policies, shadowPolicies } = params;
   return toWire({
     ...params,
     ...(tools && { tools: await Promise.all(tools.map(toolToWire)) }),
     ...(shadowTools && { shadowTools: await Promise.all(shadowTools.map(toolToWire)) }),
+    ...(policies && { policies: policies.map(rulesToWire) }),
+    ...(shadowPolicies && { shadowPolicies: shadowPolicies.map(rulesToWire) }),
     ...(budgets && { budgets: budgets.map(toWire) }),
   });
 }
 
 async function toolToWire(tool: ToolPatch): Promise<object> {
-  return toWire({
+  return rulesToWire({
     ...tool,
     ...(tool.argsSchema !== undefined && { argsSchema: await toJsonSchema(tool.argsSchema) }),
-    ...(tool.policy && { policy: toWire(tool.policy) }),
   });
+}
+
+function rulesToWire(owner: { policy?: Policy }): object {
+  return toWire({ ...owner, ...(owner.policy && { policy: toWire(owner.policy) }) });
 }
 
 /** A template tag that escapes what it interpolates. */

@@ -96,6 +96,21 @@ export class AgentRun {
     return this.#backlog.record(step);
   }
 
+  /** `recordStep` for the user's own words, which `seen_in` may trust. */
+  logUserMessage(text: string): Promise<boolean> {
+    return this.recordStep({ type: 'user_message', input: text });
+  }
+
+  /**
+   * Keeps a step for a call that will not run, if it was allowed. Facts are in doubt without it.
+   * @internal
+   */
+  giveUp(toolName: string, answer: Verdict | Error | undefined): void {
+    if (answer instanceof Error || answer?.decision !== 'allow') return;
+    const error = 'the call was allowed, and did not run';
+    this.#backlog.keep({ type: 'tool_call', toolName, input: answer.validated_args, error });
+  }
+
   /** `recordStep` for a provider's response, by its model and usage. */
   logTurn(reply: LlmReply, fields: TurnFields = {}): Promise<boolean> {
     return logTurn(this, reply, fields);
@@ -208,7 +223,11 @@ export class AgentRun {
     // An allow does not outlive a halt that a later call of the same batch caused.
     const isVoid = (answer: Verdict | CheckreinError) =>
       this.halted && 'decision' in answer && answer.decision !== 'block';
-    return answers.map((answer) => (isVoid(answer) ? this.#halt.verdict() : answer));
+    return answers.map((answer, at) => {
+      if (!isVoid(answer)) return answer;
+      this.giveUp(calls[at]!.name, answer);
+      return this.#halt.verdict();
+    });
   }
 
   /** `approved` means that the call has been claimed: this caller, and no other, should run it. */

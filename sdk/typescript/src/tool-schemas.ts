@@ -5,7 +5,7 @@ import type { ToolParams } from './params.js';
 /** JSON Schema, a Zod 4 schema (or any Standard JSON Schema), or one of the AI SDK's. */
 export type Schema = object | boolean;
 
-export type ToolRules = Pick<ToolParams, 'requiresApproval' | 'onViolation' | 'policy'>;
+export type ToolRules = Pick<ToolParams, 'requiresApproval' | 'onViolation' | 'policy' | 'facts'>;
 
 type Validation = { value?: unknown; issues?: readonly { message: string }[] };
 
@@ -92,7 +92,7 @@ export function toolsFrom(
 
 /** An entry for a run's own schemas. */
 export async function runSchema(tool: ToolParams): Promise<object> {
-  if (tool.requiresApproval || tool.onViolation || tool.policy) {
+  if (tool.requiresApproval || tool.onViolation || tool.policy || tool.facts) {
     throw new TypeError(
       `a run can supply only schemas; set the rules of \`${tool.name}\` on the agent`,
     );

@@ -31,7 +31,7 @@ export type Args = any;
 export type Decision = api.Verdict['decision'];
 export type RunStatus = api.Run['status'];
 export type ApprovalStatus = api.Approval['status'];
-export type StepType = 'llm_turn' | 'tool_call' | 'final_output' | 'approval_gate';
+export type StepType = 'llm_turn' | 'tool_call' | 'final_output' | 'approval_gate' | 'user_message';
 export type HaltReason = NonNullable<api.Run['halt_reason']>;
 /** Whose cap was reached, when it is not the run's own. */
 export type HaltScope = 'agent' | 'subject' | 'ancestor';

@@ -86,9 +86,11 @@ test('a step that cannot be logged keeps its result, holds later tools, and land
   assert.deepEqual(statuses(report), ['ran', 'unavailable']);
   assert.deepEqual([report.outcomes[0]!.text, report.outcomes[0]!.logged], ['done', false]);
   await assert.rejects(run.guardTool('pay', pay.args), { code: 'unreachable' });
-  assert.deepEqual([ran.length, run.unloggedSteps], [1, 1]);
+  assert.deepEqual([ran.length, run.unloggedSteps], [1, 2]);
   proxy.heal();
-  assert.deepEqual([(await run.end()).steps, run.unloggedSteps], [1, 0]);
+  assert.deepEqual([(await run.end()).steps, run.unloggedSteps], [2, 0]);
+  const errors = (await steps(run)).map(({ error }) => error);
+  assert.deepEqual(errors, [null, 'the call was allowed, and did not run']);
 });
 
 test('a kept step that spends the budget stops the next tool', async () => {

@@ -15,7 +15,10 @@ import {
   requestOf,
 } from './ai-sdk-request.js';
 
-export type LogTurnsOptions = MeterOptions;
+export interface LogTurnsOptions extends MeterOptions {
+  /** Logs a user's message that ends the prompt. Only for prompts that are the user's own words. */
+  logUserMessages?: boolean;
+}
 
 interface Ending {
   usage: { inputTokens: { total?: number }; outputTokens: { total?: number } };
@@ -93,6 +96,12 @@ export function logTurns(run: AgentRun, options: LogTurnsOptions = {}) {
   };
 }
 
+async function logPrompt(run: AgentRun, prompt: unknown): Promise<void> {
+  const last = (prompt as { role: string; content: Part[] }[]).at(-1);
+  const parts = last?.role === 'user' ? last.content.filter(({ type }) => type === 'text') : [];
+  if (parts.length > 0) await run.logUserMessage(parts.map(({ text }) => text).join('\n'));
+}
+
 class Turn {
   /** The id or the name of each tool that the provider ran. */
   readonly #used: string[] = [];
@@ -107,8 +116,11 @@ class Turn {
   static async begin(
     run: AgentRun,
     { model, params }: { model: Model; params: Params },
-    options: MeterOptions,
+    options: LogTurnsOptions,
   ) {
+    // While a tool runs, the prompt is a subagent's, which a model has written.
+    if (options.logUserMessages && run.turns.runningTools === 0)
+      await logPrompt(run, params.prompt);
     const offered = (params.tools ?? []).filter(({ type }) => type === 'provider');
     for (const { name, id = name } of offered) {
       if (!run.turns.vettedTools.has(name)) requireListed(name, kindOf(id), options);
