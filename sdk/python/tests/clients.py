@@ -79,6 +79,49 @@ class PlainSync(Plain):
                     yield
 
 
+class Metered(Client):
+    """The helpers of a metered client, which send their requests only once they are entered."""
+
+    def _resource(self, run, sdk):
+        own = run.meter(sdk).with_options(timeout=99)
+        if self.api == "responses":
+            return own.responses, {"model": self.name, "input": [USER]}
+        if self.api == "chat":
+            return own.chat.completions, {"model": self.name, **START}
+        return own.messages, {"model": self.name, "max_tokens": 9000, **START}
+
+    def _is_word(self, event):
+        return event.type in ("text", "content.delta", "response.output_text.delta")
+
+    async def ask(self, run):
+        async with self.sdk() as sdk:
+            resource, request = self._resource(run, sdk)
+            await resource.with_raw_response.create(**request)
+
+    async def stream(self, run):
+        async with self.sdk() as sdk:
+            resource, request = self._resource(run, sdk)
+            async with resource.stream(**request) as events:
+                async for event in events:
+                    if self._is_word(event):
+                        yield
+
+
+class MeteredSync(Metered):
+    async def ask(self, run):
+        with self.sdk(is_async=False) as sdk:
+            resource, request = self._resource(run, sdk)
+            with resource.with_streaming_response.create(**request) as response:
+                assert response.parse().id == "r1"
+
+    async def stream(self, run):
+        with self.sdk(is_async=False) as sdk:
+            resource, request = self._resource(run, sdk)
+            with resource.stream(**request) as events:
+                for _ in filter(self._is_word, events):
+                    yield
+
+
 class LangChain(Client):
     def model(self):
         if self.api == "messages":
@@ -165,7 +208,16 @@ class PydanticAi(Client):
 
 CLIENTS = {
     f"{kind.__name__}-{api}": (kind, api)
-    for kind in (Plain, PlainSync, LangChain, LangChainSync, Agents, PydanticAi)
+    for kind in (
+        Plain,
+        PlainSync,
+        Metered,
+        MeteredSync,
+        LangChain,
+        LangChainSync,
+        Agents,
+        PydanticAi,
+    )
     for api in ("chat", "responses", "messages")
     if (kind, api) != (Agents, "messages")
 }

@@ -19,6 +19,8 @@ class Provider(Stub):
         self.requests, self.faults, self.words = [], [], 200
         self.counts, self.extra, self.searches = Counts(), {}, 0
         self.on_request = lambda: None
+        #: The path of each request for a stored response.
+        self.lookups = []
 
     def limits(self):
         return [
@@ -26,6 +28,9 @@ class Provider(Stub):
         ]
 
     def _answer(self, request, raw):
+        if request.command == "GET":
+            self.lookups.append(request.path)
+            return 200, self._responses({"model": "test-model"})[0]
         body = json.loads(raw)
         self.requests.append(body)
         self.on_request()
@@ -92,6 +97,7 @@ class Provider(Stub):
             [
                 {"type": "response.created", "response": begun, **at},
                 {"type": "response.output_item.added", "item": {**item, "content": []}, **at},
+                {"type": "response.content_part.added", "part": {**text, "text": ""}, **at},
             ],
             {"type": "response.output_text.delta", "delta": WORD, "logprobs": [], **at},
             [{"type": "response.completed", "response": whole, **at}],

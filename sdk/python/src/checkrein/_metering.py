@@ -10,7 +10,7 @@ from time import perf_counter
 from typing import Any, Protocol, TypeVar
 
 from ._api import new_key, route
-from ._client_retries import current_call, watch_clients
+from ._clients import current_call, watch_clients
 from ._intercept import setting
 from ._json import field, given
 from ._modes import finish
@@ -87,6 +87,10 @@ async def with_reservation(session: Session, call: Callable[..., Any], hold: Hol
     return reply
 
 
+def _total(usage: Any) -> int:
+    return sum(count(field(usage, f"{side}_tokens")) or 0 for side in ("input", "output"))
+
+
 def _since_ms(began: float) -> float:
     return round((perf_counter() - began) * 1000, 3)
 
@@ -108,6 +112,7 @@ class Meter:
         watch_clients()
         session.run.begin_turn()
         call = LlmCall(self, session, request)
+        await call.measure_history()
         await call.admit()
         return call
 
@@ -132,6 +137,18 @@ class LlmCall:
         self._cut = self._abandoned = False
         #: If set, the caller must send this limit on output, as no more would fit the budget.
         self.lowered_limit: int | None = None
+
+    async def measure_history(self) -> None:
+        """Asks the provider how long a response is that the run has not just seen."""
+        previous, run = self._request.previous_response_id, self._session.run
+        responses = field(self._request.client, "responses")
+        if responses and previous not in (None, run.last_response_id) and not run.halted:
+            with suppress(Exception):  # The call itself will then fail, or a gateway cannot say.
+                reply = await self._session.api.transport.resolve(responses.retrieve(previous))
+                self._kept_tokens = _total(reply.usage) or self._kept_tokens
+
+    def _likely_input_tokens(self) -> int:
+        return self._input_bytes // BYTES_PER_TOKEN + 1 + self._kept_tokens
 
     async def admit(self) -> None:
         self._session.run.raise_if_halted()
@@ -167,6 +184,7 @@ class LlmCall:
             input_tokens=self._input_bytes + self._kept_tokens,
             max_output_tokens=self._request.max_output_tokens,
             choices=self._request.choices,
+            provider=origin(self._request.base_url),
             service_tier=self._request.service_tier,
             wait_seconds=HOLD_WAIT_SECONDS,
             ttl_seconds=HOLD_TTL_SECONDS,
@@ -200,12 +218,17 @@ class LlmCall:
         output = max(self._output_bytes // BYTES_PER_TOKEN, unseen, 1)
         if limit := self.lowered_limit or self._request.max_output_tokens:
             output = min(output, limit * (self._request.choices or 1))
-        prompt = self._input_bytes // BYTES_PER_TOKEN + 1 + self._kept_tokens
-        usage = {"input_tokens": prompt, "output_tokens": output}
+        prompt = self._likely_input_tokens()
+        usage = {"input_tokens": prompt, "output_tokens": output, **self._request.rates}
         # The name alone, since a provider's message may quote the prompt or a key.
         await self._log(
             Used(usage=usage, fields={"estimated": True, "error": type(error).__name__})
         )
+
+    async def withdraw(self) -> None:
+        """For a call that was never sent."""
+        if self._settle():
+            await self._release()
 
     def _settle(self) -> bool:
         is_first, self._settled = not self._settled, True
@@ -229,8 +252,8 @@ class LlmCall:
         ).step()
         step |= given(reservation_id=self._reservation_id, latency_ms=_since_ms(self._began))
         step |= given(provider=origin(self._request.base_url))
-        counts = (count(field(step.get("usage"), f"{side}_tokens")) for side in ("input", "output"))
-        session.run.last_turn_tokens = sum(filter(None, counts))
+        session.run.last_turn_tokens = _total(step.get("usage"))
+        session.run.last_response_id = used.response_id
         # Kept first, as a task that is being cancelled may get no further than this.
         key = new_key()
         session.api.link.backlog[key] = session.run.id, step

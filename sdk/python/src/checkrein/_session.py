@@ -46,6 +46,7 @@ class RunState:
     logged_by_hand: bool = False
     #: The size of the history, for a call that asks the provider to add it.
     last_turn_tokens: int = 0
+    last_response_id: Any = None
     streams: set[LlmCall] = field(default_factory=set)
     brakes: BrakeWatch = field(default_factory=BrakeWatch)
 

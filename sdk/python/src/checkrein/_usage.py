@@ -19,6 +19,8 @@ MEDIA_BYTES = 5000
 BYTES_PER_TOKEN = 3
 #: The names under which providers and frameworks take a limit on output.
 LIMIT_NAMES = ("max_completion_tokens", "max_output_tokens", "max_tokens")
+#: Anthropic takes no smaller budget for thinking.
+LEAST_THINKING = 1024
 
 _BILLED_TOOLS = {"web_search", "file_search", "code_interpreter", "image_generation"}
 _BASE64 = re.compile(r"data:[\w.+/-]+;base64,|[A-Za-z0-9+/]{5000}")
@@ -38,6 +40,11 @@ class LlmRequest:
     #: The provider adds earlier turns that it has kept.
     continues: bool = False
     base_url: Any = None
+    #: Other settings that change the rates, under the names that holds and usage have for them.
+    rates: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    #: The response that it goes on from, and OpenAI's client, which can ask how long that was.
+    previous_response_id: str | None = None
+    client: Any = None
 
 
 @dataclass
@@ -52,6 +59,7 @@ class Used:
     provider_tools: Iterable[Any] = ()
     #: Further fields of the step.
     fields: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    response_id: Any = None
 
     def step(self) -> dict[str, Any]:
         usage = recordable(self.usage) or None
@@ -89,6 +97,7 @@ def read_reply(reply: Any) -> Used:
         field(reply, "usage", "usageMetadata", "usage_metadata"),
         field(reply, "service_tier"),
         provider_calls(field(reply, "output")),
+        response_id=field(reply, "id"),
     )
 
 
@@ -109,6 +118,8 @@ def read_request(model: Any, prompt: Any, settings: Mapping[str, Any]) -> LlmReq
         count(settings.get("n")),
         None if tier == "auto" else tier,
         any(settings.get(name) for name in ("previous_response_id", "conversation")),
+        rates=given(**{name: text(settings.get(name)) for name in ("speed", "inference_geo")}),
+        previous_response_id=text(settings.get("previous_response_id")),
     )
 
 
@@ -120,7 +131,19 @@ def written(output: Any) -> int:
 def lowered(settings: Any, limit: int) -> dict[str, Any] | None:
     """A copy with a lower limit on output, if these settings have one."""
     names = [name for name in LIMIT_NAMES if field(settings, name)]
-    return {**settings, **dict.fromkeys(names, limit)} if names else None
+    return (
+        with_thinking_under({**settings, **dict.fromkeys(names, limit)}, limit) if names else None
+    )
+
+
+def with_thinking_under(settings: Mapping[str, Any], limit: int) -> dict[str, Any]:
+    """Anthropic refuses a budget for thinking that leaves no room for an answer."""
+    thinking = settings.get("thinking")
+    if not isinstance(thinking, Mapping) or (count(thinking.get("budget_tokens")) or 0) < limit:
+        return dict(settings)
+    if limit <= LEAST_THINKING:
+        return {**settings, "thinking": {"type": "disabled"}}
+    return {**settings, "thinking": {**thinking, "budget_tokens": max(LEAST_THINKING, limit // 2)}}
 
 
 def with_limit(request: Mapping[str, Any], limit: int, usual_name: str) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
@@ -12,6 +12,7 @@ from . import _approvals, _metering, _providers
 from ._api import route
 from ._dispatch import Dispatch, GuardOptions, by_name, call_all, call_approved, call_one
 from ._json import describe, given, recordable
+from ._metered_client import ClientMeter
 from ._modes import Awaiting, Blocking, finish, operation
 from ._session import Call, Session
 from ._steps import flush, logger, record
@@ -90,6 +91,19 @@ class BaseRun:
     def as_async(self) -> AsyncRun:
         """The same run, with awaitable methods."""
         return AsyncRun(self._session.in_mode(is_async=True))
+
+    def meter(
+        self,
+        client: T,
+        *,
+        reserve: Hold | bool = True,
+        model: str | None = None,
+        provider_tools: Collection[str] = (),
+    ) -> T:
+        """A copy of an OpenAI or Anthropic client, sync or async, that meters each LLM call."""
+        meter = _metering.Meter(reserve=reserve, model=model)
+        own: T = ClientMeter(self._session, meter, provider_tools).copy_of(client)
+        return own
 
     @operation
     async def log_step(
@@ -283,12 +297,14 @@ async def dispatch_approval(
 class Run(BaseRun, Blocking):
     """`with run:` ends it on the way out, as failed if the block raised."""
 
-    def call_model(self, create: Callable[..., Any], /, **request: Any) -> Any:
+    def call_model(
+        self, create: Callable[..., Any], /, *, provider_tools: Collection[str] = (), **request: Any
+    ) -> Any:
         """Calls an OpenAI or Anthropic client's `create`, holding its worst case meanwhile.
 
         With `stream=True` it gives a generator of the stream's events, which a halt cuts.
         """
-        return finish(_providers.call_model(self._session, create, request))
+        return finish(_providers.call_model(self._session, create, request, provider_tools))
 
     def with_reservation(self, call: Callable[..., T], **hold: Unpack[Hold]) -> T:
         """Reserves, makes the LLM call, and settles with the usage of the response that it gives.
@@ -310,9 +326,11 @@ class Run(BaseRun, Blocking):
 class AsyncRun(BaseRun, Awaiting):
     """`async with run:` ends it on the way out, as failed if the block raised or was cancelled."""
 
-    async def call_model(self, create: Callable[..., Any], /, **request: Any) -> Any:
+    async def call_model(
+        self, create: Callable[..., Any], /, *, provider_tools: Collection[str] = (), **request: Any
+    ) -> Any:
         """As `Run.call_model`, for an async client."""
-        return await _providers.call_model(self._session, create, request)
+        return await _providers.call_model(self._session, create, request, provider_tools)
 
     async def with_reservation(self, call: Callable[..., Awaitable[T]], **hold: Unpack[Hold]) -> T:
         """As `Run.with_reservation`. A call that is cancelled keeps its hold too."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from .._dispatch import GuardOptions, checked
 from .._json import field
 from .._metering import Meter
+from .._provider_tools import require_listed
 from .._session import Session
 from .._steps import keep
 from ..config import Hold
@@ -73,14 +73,7 @@ class Guard:
         return self.handle().as_async()._session
 
     def check_provider_tools(self, kinds: Iterable[str]) -> None:
-        for kind in kinds:
-            name = re.sub(r"(_preview)?(_[0-9]+)*$", "", kind)
-            # A search for tools only shows the model more of those that are guarded.
-            if name not in self.provider_tools and not name.startswith("tool_search"):
-                raise TypeError(
-                    f"the provider runs the tool {name!r}, so it cannot be guarded;"
-                    f" to use it unguarded, pass `provider_tools=[{name!r}]`"
-                )
+        require_listed(kinds, self.provider_tools)
 
 
 def _text_of(block: Any) -> str | None:

@@ -14,10 +14,11 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from ..._intercept import setting
 from ..._json import field
 from ..._modes import finish
+from ..._provider_tools import provider_tools
 from ..._session import Session
 from ...run import BaseRun
 from .._guard import AdapterOptions, Guard
-from ._models import provider_tools, read_message
+from ._models import read_message
 from ._scope import RUN_ID, Scope, cover_graph, scope
 from ._tools import Result, guard_call
 
@@ -55,7 +56,7 @@ class CheckreinMiddleware(AgentMiddleware[Any, Any]):
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> Any:
-        self._guard.check_provider_tools(provider_tools(request.tools))
+        self._guard.check_provider_tools(provider_tools({"tools": request.tools}))
         return finish(self._turn(self._guard.blocking(), lambda: handler(request)))
 
     async def awrap_model_call(
@@ -63,7 +64,7 @@ class CheckreinMiddleware(AgentMiddleware[Any, Any]):
         request: ModelRequest[Any],
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> Any:
-        self._guard.check_provider_tools(provider_tools(request.tools))
+        self._guard.check_provider_tools(provider_tools({"tools": request.tools}))
         return await self._turn(self._guard.awaiting(), lambda: handler(request))
 
     def wrap_tool_call(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Generator, Iterable, Iterator
+from collections.abc import AsyncGenerator, Generator
 from contextlib import aclosing, closing
 from contextvars import ContextVar
 from typing import Any
@@ -14,6 +14,7 @@ from ..._intercept import intercept, setting
 from ..._json import field
 from ..._metering import LlmCall
 from ..._modes import finish
+from ..._provider_tools import provider_tools
 from ..._session import Session
 from ..._usage import LIMIT_NAMES, Used, count, lowered, read_request, written
 from ._scope import Scope, current
@@ -23,26 +24,7 @@ _inside: ContextVar[bool] = ContextVar("checkrein_in_model", default=False)
 
 #: The fields in which chat models keep their limit on output.
 _LIMIT_FIELDS = ("max_tokens", "max_output_tokens", "num_predict", "max_new_tokens")
-_SETTINGS = ("extra_body", "n", "service_tier")
-#: How the types of the tools that the program itself runs begin.
-_LOCAL_TOOLS = (
-    *("apply_patch", "bash_", "browser_", "computer", "custom", "function", "local_shell"),
-    *("memory_", "namespace", "object", "text_editor_"),
-)
-_DECLARATIONS = {"name", "title", "toolSpec", "cachePoint", "function_declarations"}
-
-
-def provider_tools(tools: Iterable[Any]) -> Iterator[str]:
-    for tool in tools:
-        if not isinstance(tool, dict):
-            continue
-        kind = tool.get("type")
-        if kind is None and not tool.keys() & _DECLARATIONS:
-            yield from tool  # Gemini's, such as `{"google_search": {}}`.
-        elif kind == "shell":
-            yield from [kind] if field(tool.get("environment"), "type") != "local" else []
-        elif kind and not kind.startswith(_LOCAL_TOOLS):
-            yield kind.removesuffix("_toolset")
+_SETTINGS = ("extra_body", "inference_geo", "mcp_servers", "n", "service_tier", "speed")
 
 
 def read_message(message: AIMessage | None, model: Any = None) -> Used:
@@ -56,7 +38,8 @@ def read_message(message: AIMessage | None, model: Any = None) -> Used:
     blocks = message.content_blocks if message else []
     hosted = [field(each, "name") for each in blocks if each["type"] == "server_tool_call"]
     is_whole = field(raw, "prompt_tokens", "input_tokens") is not None
-    return Used(name, raw if is_whole else counts, field(metadata, "service_tier"), hosted)
+    usage, tier = raw if is_whole else counts, field(metadata, "service_tier")
+    return Used(name, usage, tier, hosted, response_id=field(metadata, "id"))
 
 
 async def _begin(
@@ -66,9 +49,7 @@ async def _begin(
     scope.metered = True
     own = {name: getattr(model, name, None) for name in _SETTINGS}
     settings = {**own, **(getattr(model, "model_kwargs", None) or {}), **kwargs}
-    scope.guard.check_provider_tools(provider_tools(settings.get("tools") or ()))
-    if field(kwargs, "mcp_servers") or field(model, "mcp_servers"):
-        scope.guard.check_provider_tools(["mcp"])
+    scope.guard.check_provider_tools(provider_tools(settings))
     naming = "model_name", "model", "model_id", "deployment_name"
     name = (
         field(kwargs, "model") or field(model, *naming) or field(model._identifying_params, *naming)
@@ -78,6 +59,7 @@ async def _begin(
     limit_field = next((each for each in _LIMIT_FIELDS if hasattr(model, each)), "max_tokens")
     request.max_output_tokens = request.max_output_tokens or count(field(model, limit_field))
     request.base_url = field(model, "openai_api_base", "anthropic_api_url", "base_url")
+    request.client = field(model, "root_async_client" if session.is_async else "root_client")
     call = await scope.guard.meter.begin(session, request)
 
     changes: dict[str, Any] = {}
@@ -105,6 +87,10 @@ def _written(message: Any) -> int:
     return sum(map(written, parts))
 
 
+def _written_in_event(event: Any) -> int:
+    return written(field(field(event, "delta"), "text", "reasoning", "fields"))
+
+
 class _Listener:
     """Stands in for a call's callback manager, to hear each piece of a stream."""
 
@@ -121,7 +107,7 @@ class _Listener:
         return self._manager.on_llm_new_token(token, **kwargs)
 
     def on_stream_event(self, event: Any, **kwargs: Any) -> Any:
-        self._call.saw(written(field(field(event, "delta"), "text", "reasoning", "fields")))
+        self._call.saw(_written_in_event(event))
         return self._manager.on_stream_event(event, **kwargs)
 
 
@@ -208,3 +194,53 @@ def _astream(stream: Any, model: Any, /, input: Any, config: Any = None, **kwarg
 
     scope = _streaming(model, kwargs, is_async=True)
     return metered(scope) if scope else stream(model, input, config, **kwargs)
+
+
+class _Events:
+    """Follows a v3 event stream, which puts the message together itself."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def read(self, chunk: Any) -> int:
+        return _written_in_event(chunk)
+
+    def used(self) -> Used | None:
+        message = self._stream.output_message
+        return read_message(message) if self._stream.done and message else None
+
+
+@intercept(BaseChatModel, "_iter_v2_events")
+def _events(iterate: Any, model: Any, messages: Any, /, *, stream: Any, **kwargs: Any) -> Any:
+    def metered(scope: Scope) -> Generator[Any]:
+        call, own = finish(_begin(scope, scope.guard.blocking(), model, messages, kwargs))
+        reader = _Events(stream)
+        events = iterate(own, messages, stream=stream, run_manager=manager, **kwargs)
+        with closing(call.stream(events, reader)) as followed:
+            for event in followed:
+                if used := reader.used():  # Its reader goes no further than the last event.
+                    finish(call.done(used))
+                yield event
+
+    if not (scope := _covering()):
+        return iterate(model, messages, stream=stream, **kwargs)
+    manager = kwargs.pop("run_manager")
+    return metered(scope)
+
+
+@intercept(BaseChatModel, "_aiter_v2_events")
+def _aevents(iterate: Any, model: Any, messages: Any, /, *, stream: Any, **kwargs: Any) -> Any:
+    async def metered(scope: Scope) -> AsyncGenerator[Any]:
+        call, own = await _begin(scope, scope.guard.awaiting(), model, messages, kwargs)
+        reader = _Events(stream)
+        events = iterate(own, messages, stream=stream, run_manager=manager, **kwargs)
+        async with aclosing(call.async_stream(events, reader)) as followed:
+            async for event in followed:
+                if used := reader.used():
+                    await call.done(used)
+                yield event
+
+    if not (scope := _covering()):
+        return iterate(model, messages, stream=stream, **kwargs)
+    manager = kwargs.pop("run_manager")
+    return metered(scope)

@@ -19,9 +19,10 @@ from agents import (
 
 from ..._json import field
 from ..._metering import LlmCall
+from ..._provider_tools import provider_tools
 from ..._providers import ProviderStream
 from ..._session import Session
-from ..._usage import Used, lowered, provider_calls, read_reply, read_request
+from ..._usage import Used, lowered, provider_calls, read_reply, read_request, with_thinking_under
 from ...errors import RunStopped
 from .._guard import Guard
 
@@ -98,11 +99,14 @@ class MeteredModel:
             [_declared(each) for each in (*request["tools"], *request["handoffs"])],
         ]
         extras = {**(settings.extra_args or {}), "extra_body": settings.extra_body}
+        self._guard.check_provider_tools(provider_tools(extras))
         asked = read_request(
             field(self._model, "model"), prompt, {"max_tokens": settings.max_tokens, **extras}
         )
         asked.continues = bool(field(request, "previous_response_id", "conversation_id"))
-        asked.base_url = field(field(self._model, "_client") or self._model, "base_url")
+        asked.previous_response_id = request.get("previous_response_id")
+        asked.client = field(self._model, "_client")
+        asked.base_url = field(asked.client or self._model, "base_url")
         call = await self._guard.meter.begin(self._guard.awaiting(), asked)
         settings = request["model_settings"] = copy.copy(settings)
         settings.preserve_raw_usage = True
@@ -113,6 +117,8 @@ class MeteredModel:
                 if extra := lowered(getattr(settings, name), limit):
                     setattr(settings, name, extra)
                     settings.max_tokens = None
+                elif extra := getattr(settings, name):
+                    setattr(settings, name, with_thinking_under(extra, limit))
         return call
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from pydantic_ai import Agent, RunContext, ToolDefinition, _output
@@ -12,6 +13,7 @@ from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry, ToolFailed
 from pydantic_ai.messages import ModelResponse, ToolCallPart, ToolReturn
 from pydantic_ai.models import Model
+from pydantic_ai.tool_manager import ToolManager
 
 from ..._dispatch import Framed, Invoke, call_one
 from ..._intercept import intercept, setting
@@ -20,6 +22,7 @@ from ..._pauses import Pausable
 from ...outcome import Outcome
 from ...run import BaseRun
 from .._guard import AdapterOptions, Guard
+from ._arguments import Arguments, plain
 from ._model import RUN_ID, metered, read_response
 
 if TYPE_CHECKING:
@@ -29,6 +32,10 @@ if TYPE_CHECKING:
 
 #: The guard of the tool or output function that this task is in.
 _enclosing: ContextVar[Guard | None] = ContextVar("checkrein_pydantic_ai", default=None)
+#: The tool calls that this task is in, each with a capability that must judge it.
+_executing: ContextVar[tuple[tuple[ToolCallPart, CheckreinCapability], ...]] = ContextVar(
+    "checkrein_pydantic_ai_calls", default=()
+)
 #: Native tools that only tell the provider about tools that the program runs.
 _LOCAL_TOOLS = ("computer", "memory")
 
@@ -44,6 +51,8 @@ class CheckreinCapability(AbstractCapability[Any]):
         self._guard = Guard.of(run, options)
         #: Whether the attempt in progress has come through the meter.
         self._metered = False
+        #: By the call's id.
+        self._arguments: dict[str, Arguments] = {}
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -57,7 +66,9 @@ class CheckreinCapability(AbstractCapability[Any]):
         if self._guard.meter.log_turns and not isinstance(ctx.model, Model):
             why = "a realtime session's turns cannot be metered"
             raise TypeError(f"{why}; to guard only its tools, pass `log_turns=False`")
-        return copy.copy(self)
+        own = copy.copy(self)
+        own._arguments = {}
+        return own
 
     async def before_run(self, ctx: RunContext[Any]) -> None:
         if not _enclosing.get():
@@ -87,6 +98,25 @@ class CheckreinCapability(AbstractCapability[Any]):
             response.metadata = {**(response.metadata or {}), RUN_ID: session.run.id}
         return response
 
+    async def before_tool_validate(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any
+    ) -> Any:
+        # As the innermost capability, it is the last before the validator and the first after.
+        self._arguments[call.tool_call_id] = Arguments(copy.deepcopy(args) or {})
+        return args
+
+    async def on_tool_validate_error(
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: ToolCallPart,
+        tool_def: ToolDefinition,
+        args: Any,
+        error: Exception,
+    ) -> dict[str, Any]:
+        self._arguments[call.tool_call_id] = Arguments()  # Another hook may make some up.
+        raise error
+
     async def after_tool_validate(
         self,
         ctx: RunContext[Any],
@@ -95,6 +125,7 @@ class CheckreinCapability(AbstractCapability[Any]):
         tool_def: ToolDefinition,
         args: dict[str, Any],
     ) -> dict[str, Any]:
+        self._arguments.setdefault(call.tool_call_id, Arguments()).validated = plain(tool_def, args)
         if tool_def.kind == "external":
             # The program runs it after the agent has stopped, so it is judged as it is handed over.
             outcome = await _call(self._guard, call.tool_name, call.args or {}, _unedited)
@@ -111,10 +142,25 @@ class CheckreinCapability(AbstractCapability[Any]):
         args: dict[str, Any],
         handler: WrapToolExecuteHandler,
     ) -> Any:
+        with setting(_executing, (*_executing.get(), (call, self))):
+            return await handler(args)
+
+    async def _execute(
+        self,
+        ctx: RunContext[Any],
+        call: ToolCallPart,
+        tool: ToolDefinition,
+        args: Any,
+        execute: Any,
+    ) -> Any:
+        arguments = self._arguments.get(call.tool_call_id) or Arguments()
+
         async def invoke(cleared: Outcome) -> Framed:
             edit = replace(call, args=cleared.args)
             try:
-                result = await handler(await _validate(ctx, edit) if cleared.edited else args)
+                result = await execute(
+                    await self._edited(ctx, edit, tool) if cleared.edited else args
+                )
             except CallDeferred as deferred:
                 return Framed(deferred, None)  # The tool has started work that ends elsewhere.
             return Framed(result, result.return_value if isinstance(result, ToolReturn) else result)
@@ -122,7 +168,8 @@ class CheckreinCapability(AbstractCapability[Any]):
         said = (each for each in reversed(ctx.messages) if isinstance(each, ModelResponse))
         run_id = field(field(next(said, None), "metadata"), RUN_ID)
         pausable = Pausable(call.tool_call_id, ApprovalRequired, ctx.tool_call_approved, run_id)
-        outcome = await _call(self._guard, call.tool_name, call.args or {}, invoke, pausable)
+        proposed = arguments.after_hooks(call, tool, args)
+        outcome = await _call(self._guard, call.tool_name, proposed, invoke, pausable)
         if not outcome.ran:
             raise ToolFailed(outcome.text)
         if outcome.error is not None:
@@ -132,6 +179,15 @@ class CheckreinCapability(AbstractCapability[Any]):
         return (
             _with_notice(outcome.result, outcome.guidance) if outcome.guidance else outcome.result
         )
+
+    async def _edited(self, ctx: RunContext[Any], edit: ToolCallPart, tool: ToolDefinition) -> Any:
+        """Edited arguments as the tool's own types, past its own validators."""
+        validated = ctx.tool_manager and await ctx.tool_manager.validate_tool_call(edit)
+        if not validated or not validated.args_valid or (args := validated.validated_args) is None:
+            raise ToolFailed("A person edited the arguments into ones that the tool does not take.")
+        if self._arguments[edit.tool_call_id].after_hooks(edit, tool, args) != edit.args:
+            raise ToolFailed("A person edited the arguments, and a hook would change them again.")
+        return args
 
     async def wrap_output_process(
         self, ctx: RunContext[Any], *, output_context: Any, output: Any, handler: Any
@@ -164,6 +220,16 @@ async def _call_output(guard: Guard, function: Any, args: Any, invoke: Invoke) -
     if outcome.error is not None:
         raise outcome.error
     return outcome.result
+
+
+@intercept(ToolManager, "_run_execution_lifecycle")
+async def _tool(run_hooks: Any, manager: Any, hooks: Any, *rest: Any) -> Any:
+    """A `before_tool_execute` hook runs inside the innermost wrapper, and may change the call."""
+    ctx, call, tool, args, execute = rest
+    for wrapped, capability in _executing.get():
+        if wrapped is call:
+            execute = partial(capability._execute, ctx, call, tool, execute=execute)
+    return await run_hooks(manager, hooks, ctx, call, tool, args, execute)
 
 
 @intercept(_output, "execute_output_function")
@@ -202,14 +268,6 @@ def _iter(iterate: Any, agent: Agent[Any, Any], /, *args: Any, **kwargs: Any) ->
             own._guard = guard.nested()
             kwargs["capabilities"] = [*added, own]
     return iterate(agent, *args, **kwargs)
-
-
-async def _validate(ctx: RunContext[Any], call: ToolCallPart) -> dict[str, Any]:
-    """Edited arguments as the tool's own types, past its own validators."""
-    validated = ctx.tool_manager and await ctx.tool_manager.validate_tool_call(call)
-    if not validated or not validated.args_valid or validated.validated_args is None:
-        raise ToolFailed("A person edited the arguments into ones that the tool does not take.")
-    return validated.validated_args
 
 
 def _with_notice(result: Any, notice: str) -> ToolReturn[Any]:

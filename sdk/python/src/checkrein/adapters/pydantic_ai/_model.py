@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import re
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
@@ -17,6 +18,7 @@ from pydantic_ai.settings import ModelSettings
 
 from ..._json import field, given
 from ..._metering import LlmCall
+from ..._provider_tools import provider_tools
 from ..._usage import Used, lowered, read_request, written
 from .._guard import Guard
 
@@ -48,6 +50,7 @@ def read_response(response: ModelResponse) -> Used:
         given(**{"input_tokens": 0, "output_tokens": 0, **vars(usage)}) if is_known else None,
         field(response.provider_details, "service_tier"),
         hosted,
+        response_id=response.provider_response_id,
     )
 
 
@@ -111,10 +114,15 @@ class _Metered(WrapperModel):
         ]
         instructions = [part.content for part in parameters.instruction_parts or ()]
         # A provider's own settings have its name in front, as `openai_service_tier` has.
-        plain = {name.removeprefix("openai_"): value for name, value in settings.items()}
+        plain = {re.sub("^(openai|anthropic)_", "", k): value for k, value in settings.items()}
+        self._guard.check_provider_tools(
+            provider_tools({**plain, "tools": plain.get("native_tools")})
+        )
         prompt = [said, tools, instructions, parameters.output_object]
         request = read_request(self.model_name, prompt, plain)
         request.base_url = self.base_url
+        if request.previous_response_id != "auto":  # With that, the messages hold the history.
+            request.client = field(self.wrapped, "client")
         call = await self._guard.meter.begin(self._guard.awaiting(), request)
         if not (limit := call.lowered_limit):
             return call, asked
