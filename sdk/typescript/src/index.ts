@@ -1,4 +1,5 @@
 export { stopWhenHalted, wrapAISDKTools } from './adapters/ai-sdk.js';
+export { meterSteps } from './adapters/ai-sdk-steps.js';
 export { logTurns, type LogTurnsOptions } from './adapters/ai-sdk-turns.js';
 export { type AnthropicToolResult, guardAnthropicToolUses } from './adapters/anthropic.js';
 export { ToolRefusedError } from './adapters/gate.js';

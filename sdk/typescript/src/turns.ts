@@ -35,8 +35,12 @@ export class Turns {
   current: string = randomUUID();
   /** Stands for the history that a provider keeps. */
   lastTotalTokens = 0;
+  /** The response that this was the size of, if `meter` saw it. */
+  lastResponseId?: string;
   /** The names of the tools that `wrapAISDKTools` has guarded or was told to allow. */
   readonly vettedTools = new Set<string>();
+  /** Once `logTurns` is in use: the turns that it has metered, less those that called tools. */
+  spareTurns?: number;
   /** Calls that a framework has started, and that are not logged yet. */
   runningTools = 0;
   readonly openStreams = new Set<MeteredCall>();
@@ -63,6 +67,7 @@ export class Turns {
   }
 
   noteMetered({ id }: LlmReply): void {
+    this.lastResponseId = id;
     this.#meteredIds.delete(id);
     this.#meteredIds.add(id);
     const [oldest] = this.#meteredIds;

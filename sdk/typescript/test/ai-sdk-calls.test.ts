@@ -6,7 +6,7 @@ import { createMCPClient, type MCPTransport } from '@ai-sdk/mcp';
 import { createOpenAI } from '@ai-sdk/openai';
 import * as ai7 from 'ai-v7';
 import { MockLanguageModelV4 } from 'ai-v7/test';
-import { wrapAISDKTools } from 'checkrein';
+import { logTurns, meterSteps, wrapAISDKTools } from 'checkrein';
 import { z } from 'zod';
 import { AI_SDKS, type Call, script, scriptedFetch } from './support/frameworks.js';
 import { recorder, startWorld } from './support/world.js';
@@ -46,6 +46,43 @@ for (const [version, { ai, Model }] of Object.entries(AI_SDKS)) {
         assert.deepEqual(ran, [PAY]);
       }
     });
+
+    for (const method of ['generate', 'stream'] as const) {
+      /** Its own model is metered, and every step has another. */
+      async function swapping() {
+        const { run, ran, tools, model: other } = await setUp([PAY, PAY]);
+        const model = ai.wrapLanguageModel({ model: new Model(), middleware: logTurns(run) });
+        type Settings = Parameters<typeof ai.generateText<typeof tools>>[0];
+        async function go(prepareStep: Settings['prepareStep']) {
+          const settings = { model, tools, prepareStep, prompt: 'go', stopWhen: ai.stepCountIs(3) };
+          if (method === 'generate') return void (await ai.generateText(settings));
+          for await (const part of ai.streamText({ ...settings, onError() {} }).fullStream)
+            if (part.type === 'error') throw part.error;
+        }
+        const turns = async () => (await steps(run)).filter(({ type }) => type === 'llm_turn');
+        return { run, ran, other, go, turns };
+      }
+
+      test(`a model that prepareStep swaps in is metered once: ${method}`, async () => {
+        for (const isWrapped of [false, true]) {
+          const { run, ran, other, go, turns } = await swapping();
+          const middleware = [{ specificationVersion: 'v3' as const }, logTurns(run)];
+          const model = isWrapped ? ai.wrapLanguageModel({ model: other, middleware }) : other;
+          await go(meterSteps(() => ({ model }), run));
+          assert.deepEqual([ran, (await turns()).length], [[PAY, PAY], 2]);
+        }
+      });
+
+      test(`a model that is swapped in unmetered ends the loop: ${method}`, async () => {
+        const { run, ran, other, go } = await swapping();
+        await assert.rejects(
+          go(() => ({ model: other })),
+          /meterSteps/,
+        );
+        await assert.rejects(go(meterSteps(() => ({ model: 'an/id' }), run)), /cannot meter/);
+        assert.deepEqual(ran, []);
+      });
+    }
 
     test('a repaired call is guarded as repaired', async () => {
       const { ran, tools, model } = await setUp([

@@ -424,3 +424,14 @@ test('with the server down the model is not called, and a stream that has begun 
   proxy.heal();
   assert.deepEqual([(await run.end()).usd, provider.bodies.length], [0.01, 1]);
 });
+
+test("a stored response of another run's is held at its length", async () => {
+  const { url, bodies, lookups } = await startProvider([], { input: 250_000, output: 10 });
+  const goOn = (run: AgentRun, previous_response_id: string) =>
+    CLIENTS['OpenAI responses'].generate(run, url, { params: { previous_response_id } });
+  await assert.rejects(goOn(await startRun({ maxUsd: 0.1 }), 'old'), STOPPED);
+  assert.equal(bodies.length, 0);
+  const run = await startRun();
+  for (const id of ['old', 'r']) await goOn(run, id);
+  assert.deepEqual(lookups, ['/responses/old', '/responses/old']);
+});

@@ -43,6 +43,7 @@ function hidesBudget({ provider }: Model, { reasoning = 'none' }: Params): boole
 
 export function requestOf(model: Model, params: Params): LlmRequest {
   const named = (...names: string[]) => optionsNamed(params, ...names);
+  const text = (...names: string[]) => named(...names).find((one) => typeof one === 'string');
   const limits = [params.maxOutputTokens, ...named(...LIMITS)].filter((n) => typeof n === 'number');
   const thinking = Math.max(0, ...named(...THINKING).map(budgetOf));
   const isLimited = limits.length > 0 && !hidesBudget(model, params);
@@ -53,7 +54,9 @@ export function requestOf(model: Model, params: Params): LlmRequest {
     continues: named('previousResponseId', 'conversation').length > 0,
     maxOutputTokens: isLimited ? Math.max(...limits) + thinking : undefined,
     choices: named('n').find((n) => typeof n === 'number'),
-    serviceTier: named('serviceTier', 'service_tier').find((tier) => typeof tier === 'string'),
+    serviceTier: text('serviceTier', 'service_tier'),
+    speed: text('speed'),
+    inferenceGeo: text('inferenceGeo'),
     signal: params.abortSignal,
   };
 }

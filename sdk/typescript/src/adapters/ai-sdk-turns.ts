@@ -47,13 +47,28 @@ interface Streamed {
   stream: ReadableStream<{ type: string }>;
 }
 
+/** A model's `supportedUrls` is the one object that middleware sets and further wrappers keep. */
+const meteredUnder = new WeakMap<object, string>();
+
+export function isMetered({ supportedUrls }: { supportedUrls: unknown }, run: AgentRun): boolean {
+  return meteredUnder.get(supportedUrls as object) === run.id;
+}
+
 /**
  * Middleware for `wrapLanguageModel`. It holds each call's worst case, settles it however the call
  * ends, and throws in place of calling the model after a halt.
  */
 export function logTurns(run: AgentRun, options: LogTurnsOptions = {}) {
+  run.turns.spareTurns ??= 0;
   return {
     specificationVersion: 'v3' as const,
+
+    overrideSupportedUrls<Urls>({ model }: { model: { supportedUrls: Urls | PromiseLike<Urls> } }) {
+      const own = (async (): Promise<Urls> => model.supportedUrls)();
+      own.catch(() => {}); // A call that needs them gets the error.
+      meteredUnder.set(own, run.id);
+      return own;
+    },
 
     async wrapGenerate<Result extends Generated>(call: {
       doGenerate: () => PromiseLike<Result>;
@@ -131,11 +146,9 @@ class Turn {
     const checkUsed = (name: string) => {
       if (offered.length + servers.length === 0) requireListed(name, name, options);
     };
-    return new Turn(
-      await MeteredCall.begin(run, requestOf(model, params), options),
-      params,
-      checkUsed,
-    );
+    const call = await MeteredCall.begin(run, requestOf(model, params), options);
+    run.turns.spareTurns!++;
+    return new Turn(call, params, checkUsed);
   }
 
   send<Own extends Model, Result>(

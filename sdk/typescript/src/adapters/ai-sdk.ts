@@ -46,9 +46,9 @@ export function stopWhenHalted(run: AgentRun): () => boolean {
 export function wrapAISDKTools<Tools extends Record<string, object>>(
   tools: Tools,
   run: AgentRun,
-  options: GuardOptions & ProviderToolOptions = {},
+  options: GuardOptions & ProviderToolOptions & { logTurns?: false } = {},
 ): Tools {
-  if ('logTurns' in options && options.logTurns) {
+  if (options.logTurns) {
     throw new TypeError('tools cannot see usage; give `logTurns(run)` to `wrapLanguageModel`');
   }
   const open = openGate(run, options);
@@ -70,8 +70,9 @@ export function wrapAISDKTools<Tools extends Record<string, object>>(
     const bind = (callable: object) => wrap(name, caller!.bind!(callable));
     return copyWith(tool, {
       // An error here ends the loop. One from `execute` would only be shown to the model.
-      onInputAvailable(event: unknown) {
+      onInputAvailable(event: CallOptions) {
         if (hasToldOfHalt && run.halted) throw stopped(run);
+        if (options.logTurns !== false) requireMetered(run, event.messages);
         return tool.onInputAvailable?.(event);
       },
       ...(tool.execute && guardedMembers(name, tool, gate, options.onEscalate === 'wait')),
@@ -90,6 +91,21 @@ const turns = new WeakMap<object, string>();
 function turnOf(messages: object | undefined): string | undefined {
   if (messages && !turns.has(messages)) turns.set(messages, randomUUID());
   return messages && turns.get(messages);
+}
+
+const metered = new WeakSet<object>();
+
+/** Throws if more turns have called tools than `logTurns` has seen. */
+function requireMetered({ turns }: AgentRun, messages: object | undefined): void {
+  if (turns.spareTurns === undefined || !messages || metered.has(messages)) return;
+  if (turns.spareTurns === 0) {
+    throw new TypeError(
+      'this turn is of a model that is not metered; wrap `prepareStep` in `meterSteps`, ' +
+        'or give `wrapAISDKTools` the option `logTurns: false`',
+    );
+  }
+  turns.spareTurns--;
+  metered.add(messages);
 }
 
 function runsElsewhere(tool: Tool): boolean {

@@ -71,15 +71,18 @@ function checkTools(body: Body, options: ProviderToolOptions): void {
 export function requestOf(url: URL, body: Body, options: ProviderToolOptions): LlmRequest {
   checkTools(body, options);
   if (body.background) throw cannotMeter('a response in the background');
-  const { model, n, service_tier } = body;
+  const { model, n } = body;
+  const text = (value: unknown) => (typeof value === 'string' ? value : undefined);
   return {
-    model: typeof model === 'string' ? model : 'unknown',
+    model: text(model) ?? 'unknown',
     // A gateway's path can hold a token.
     provider: url.origin,
     prompt: body,
     continues: Boolean(body.previous_response_id ?? body.conversation),
     maxOutputTokens: limitOf(body),
     choices: typeof n === 'number' ? n : undefined,
-    serviceTier: typeof service_tier === 'string' ? service_tier : undefined,
+    serviceTier: text(body.service_tier),
+    speed: text(body.speed),
+    inferenceGeo: text(body.inference_geo),
   };
 }

@@ -32,6 +32,9 @@ export function meter<Client extends { withOptions(options: { fetch: Fetch }): C
     const body = typeof init.body === 'string' ? parseJson(init.body) : undefined;
     if (!isObject(body)) throw cannotMeter('a request whose body is not JSON text');
     const request = { ...requestOf(url, body, options), signal: init.signal };
+    const previous = body.previous_response_id;
+    if (typeof previous === 'string' && previous !== run.turns.lastResponseId && !run.halted)
+      request.storedTokens = await storedTokens(send, url, init, previous);
     return { body, call: await MeteredCall.begin(run, request, options) };
   }
 
@@ -77,6 +80,17 @@ export function meter<Client extends { withOptions(options: { fetch: Fetch }): C
 
   originals.set(metered, send);
   return client.withOptions({ fetch: metered });
+}
+
+/** Asks the provider how long a response is that it has kept. A gateway may be unable to say. */
+async function storedTokens(send: Fetch, responses: URL, init: RequestInit, id: string) {
+  const url = new URL(responses);
+  url.pathname += `/${encodeURIComponent(id)}`;
+  const reply: unknown = await send(url.href, { ...init, method: 'GET', body: undefined })
+    .then((response) => response.json())
+    .catch(() => undefined);
+  const total = isObject(reply) && isObject(reply.usage) ? reply.usage.total_tokens : undefined;
+  return typeof total === 'number' ? total : undefined;
 }
 
 /** A client takes an error from `fetch` for a lost connection, but passes on one from the body. */

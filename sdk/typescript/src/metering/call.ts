@@ -29,9 +29,13 @@ export interface LlmRequest {
   prompt: unknown;
   /** The provider adds earlier turns, which it has kept, to the prompt. */
   continues?: boolean;
+  /** How long they are, if the provider has said. */
+  storedTokens?: number;
   maxOutputTokens?: number;
   choices?: number;
   serviceTier?: string;
+  speed?: string;
+  inferenceGeo?: string;
   signal?: AbortSignal | null;
 }
 
@@ -75,7 +79,7 @@ export class MeteredCall {
     options: MeterOptions,
   ): Promise<MeteredCall> {
     const size = sizeOf(request.prompt);
-    if (request.continues) size.storedTokens = run.turns.lastTotalTokens;
+    if (request.continues) size.storedTokens = request.storedTokens ?? run.turns.lastTotalTokens;
     // A turn that the server has not seen may have spent the budget.
     await run.flush();
     request.signal?.throwIfAborted();
@@ -119,12 +123,14 @@ export class MeteredCall {
   /** The call ended without its usage, and the provider bills it all the same. */
   async breakOff(error: unknown): Promise<void> {
     const { streamedBytes, inputTokens, outputTokens = 0, ...known } = this.progress;
-    const { maxOutputTokens = Infinity, choices = 1 } = this.request;
+    const { maxOutputTokens = Infinity, choices = 1, speed, inferenceGeo } = this.request;
     const usual = usualOutputTokens(streamedBytes, (performance.now() - this.#started) / 1000);
     const most = (this.loweredLimit ?? maxOutputTokens) * choices;
     const usage = {
       input_tokens: inputTokens || usualInputTokens(this.size),
       output_tokens: Math.max(outputTokens, Math.min(usual, most)),
+      speed,
+      inference_geo: inferenceGeo,
     };
     await this.#settle(() =>
       this.#record({ ...known, usage, estimated: true, error: toText(error) }),

@@ -107,7 +107,13 @@ export async function startProvider(
   answer: Answer = { input: 1000, output: 1000 },
 ) {
   const [bodies, closed]: [Json[], Promise<unknown>[]] = [[], []];
+  /** The path of each request for a stored response. */
+  const lookups: string[] = [];
   const url = await serve(async (request, text, response) => {
+    if (request.method === 'GET') {
+      lookups.push(request.url!);
+      return response.end(JSON.stringify(PROTOCOLS.responses!({}, answer)[0]));
+    }
     const body = JSON.parse(text.toString());
     const fate = fates[bodies.push(body) - 1];
     closed.push(once(response, 'close'));
@@ -125,7 +131,7 @@ export async function startProvider(
     await sendEvents(response, rest);
     response.end();
   });
-  return { url, bodies, closed };
+  return { url, bodies, closed, lookups };
 }
 
 export interface Ask extends MeterOptions {
