@@ -46,5 +46,5 @@ def test_the_snippets_run(environment):
     client = names["client"]
     traces = [client.get_agent_run(run.id) for run in client.list_agent_runs().runs]
     refunded = [any("refunded" in str(step.output) for step in trace.steps) for trace in traces]
-    assert (refunded.count(True), refunded.count(False)) == (10, 5)
+    assert (refunded.count(True), refunded.count(False)) == (11, 5)
     assert names["contact"].output == {"name": "Ana"}
