@@ -87,6 +87,14 @@ def test_a_call_that_its_framework_times_out_is_logged(drive, server, admin, run
     assert (step.input, bool(step.error), is_settled(admin, run)) == ({"amount": 5}, True, True)
 
 
+@pytest.mark.parametrize("number", ["3.14159265358979323846", "1e400", "1e-400", "1.50", "9" * 30])
+def test_a_number_that_a_float_rounds_still_ends_its_call(number, admin, run):
+    assert run.call_tool("refund", f'{{"amount": 1, "x": {number}}}', lambda *_: "paid").ran
+    [step] = steps(admin, run, "tool_call")
+    assert isinstance(step.input, dict) == (number in ("1.50", "9" * 30))
+    assert is_settled(admin, run)
+
+
 CALLS = [("refund", {"amount": 1}), ("refund", '{"amount": 2}')]
 INPUTS = [{"amount": 1}, {"amount": 2}]
 

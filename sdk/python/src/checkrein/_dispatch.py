@@ -7,7 +7,7 @@ from time import perf_counter
 from typing import Any, Literal, TypedDict
 
 from . import _approvals
-from ._json import as_text, describe, given, mcp_error, plain_result, recordable
+from ._json import as_text, describe, given, mcp_error, plain_result, recordable, text_if_rounded
 from ._modes import finish
 from ._pauses import Pausable
 from ._session import Call, Session
@@ -111,7 +111,7 @@ async def call_all(
 
     async def judge() -> list[Outcome]:
         answers = await session.guard_all(calls, context, options.get("turn"))
-        judged = [_judged(name, answer) for (name, _), answer in zip(calls, answers, strict=True)]
+        judged = [_judged(*call, answer) for call, answer in zip(calls, answers, strict=True)]
         unstarted.update((index, call) for index, call in enumerate(judged) if call.status == "ok")
         if has_left:
             give_up()
@@ -134,12 +134,14 @@ async def call_all(
         give_up()
 
 
-def _judged(name: str, answer: Verdict | CheckreinError) -> Outcome:
+def _judged(name: str, args: Any, answer: Verdict | CheckreinError) -> Outcome:
     """Here `ok` means only that the call may run."""
     if isinstance(answer, CheckreinError):
         return _unchecked(Outcome(name, "unavailable"), answer)
     if answer.decision == "allow":
-        return Outcome(name, "ok", args=answer.validated_args, verdict=answer)
+        return Outcome(
+            name, "ok", answer.validated_args, verdict=answer, exact_args=text_if_rounded(args)
+        )
     status: Status = "pending" if answer.decision == "escalate" else "blocked"
     return Outcome(
         name,
@@ -197,7 +199,7 @@ def _step(call: Outcome, context: Any) -> dict[str, Any]:
     return given(
         type="tool_call",
         tool_name=call.tool_name,
-        input=recordable(call.args),
+        input=call.exact_args or recordable(call.args),
         context=recordable(context),
         approval_id=call.approval_id,
     )

@@ -98,6 +98,23 @@ def plain_result(result: Any) -> Any:
 _BLOCK = {"_meta", "annotations", "cache_control", "citations", "id", "prompt_cache_breakpoint"}
 
 
+def text_if_rounded(args: Any) -> str | None:
+    """Arguments that are JSON text, if reading them rounds a number."""
+
+    def exact(number: str) -> None:
+        if Decimal(repr(float(number))) != Decimal(number):
+            raise ArithmeticError
+
+    if not isinstance(args, str):
+        return None
+    try:
+        with suppress(ValueError, RecursionError):
+            json.loads(args, parse_float=exact)
+    except ArithmeticError:
+        return args
+    return None
+
+
 def is_data(plain: Any) -> bool:
     """Whether rules read it as an object or a list."""
     with suppress(TypeError, ValueError, RecursionError):

@@ -44,6 +44,8 @@ class Outcome:
     logged: bool = True
     #: The rule that blocked the call, sent it to a person, or refused its claim.
     policy_rule: str | None = None
+    #: The arguments as text, if `args` has rounded them. Only an equal step ends the allowed call.
+    exact_args: str | None = None
 
     @property
     def ran(self) -> bool:
