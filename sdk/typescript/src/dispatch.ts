@@ -3,7 +3,7 @@
 import { once } from 'node:events';
 import type { WaitOptions } from './approvals.js';
 import { toLogged } from './content.js';
-import { mayBeRounded, toText } from './json.js';
+import { isRoundedText, mayBeRounded, toText } from './json.js';
 import {
   deniedText,
   editNote,
@@ -53,6 +53,8 @@ export interface AllowedCall {
   name: string;
   /** As the server checked them. */
   args: unknown;
+  /** What was judged, if `args` has rounded it. Only an equal step ends the allowed call. */
+  exactArgs?: unknown;
   approvalId?: string;
   verdict?: Verdict;
   /** For the model, if a person changed the arguments. */
@@ -179,7 +181,7 @@ async function guardUnlessAborted(
   const answers = await Promise.race([answering, aborted]).finally(() => listening.abort());
   if (answers) return answers;
   const giveUp = (late: Answer[]) => {
-    late.forEach((answer, at) => run.giveUp(calls[at]!.name, answer));
+    late.forEach((answer, at) => run.giveUp(calls[at]!, answer));
     return run.flush();
   };
   answering.then(giveUp).catch(() => undefined); // A step that is not sent stays kept.
@@ -198,7 +200,7 @@ export async function clear(
   options: GuardOptions,
 ): Promise<AllowedCall | Outcome> {
   const cleared = await decide(run, call, answer, options);
-  if (cleared.status !== 'cleared') run.giveUp(call.name, answer);
+  if (cleared.status !== 'cleared') run.giveUp(call, answer);
   return cleared;
 }
 
@@ -230,7 +232,12 @@ async function decide(
     if (run.halted) return refuse(call, 'halted', HALTED);
     options.signal?.throwIfAborted();
     if (answer.decision === 'allow') {
-      return { ...call, status: 'cleared', args: answer.validated_args };
+      return {
+        ...call,
+        status: 'cleared',
+        args: answer.validated_args,
+        ...(isRoundedText(args) && { exactArgs: args }),
+      };
     }
     return await claim(run, { ...call, approvalId: answer.approval_id! }, options);
   } catch (error) {
@@ -282,9 +289,9 @@ async function claim(
 }
 
 /** Starts the clock on a cleared call, and gives the function that logs how it ended. */
-export function startStep(run: AgentRun, { name, args, approvalId }: AllowedCall) {
+export function startStep(run: AgentRun, { name, args, exactArgs, approvalId }: AllowedCall) {
   // A copy, as the tool may change its arguments.
-  const step = { toolName: name, input: structuredClone(args), approvalId };
+  const step = { toolName: name, input: exactArgs ?? structuredClone(args), approvalId };
   const started = performance.now();
   return (result: { output: unknown } | { error: unknown }): Promise<boolean> =>
     run.recordStep({

@@ -49,19 +49,37 @@ export function mayBeRounded(parsed: unknown): boolean {
 
 /** Turns each big integer into a marked string. Gives nothing if there is none. */
 function markBigIntegers(text: string, mark: string): string | undefined {
-  const tokens = /"|-?\d[\d.eE+-]*/g;
   let [marked, copied] = ['', 0];
-  for (let token; (token = tokens.exec(text));) {
-    if (token[0] === '"') {
-      tokens.lastIndex = endOfString(text, tokens.lastIndex);
-      continue;
-    }
+  for (const token of numbersIn(text)) {
     const integer = bigInteger(token[0]);
     if (integer === undefined) continue;
     marked += `${text.slice(copied, token.index)}"${mark}${integer}"`;
-    copied = tokens.lastIndex;
+    copied = token.index + token[0].length;
   }
   return copied === 0 ? undefined : marked + text.slice(copied);
+}
+
+/** Whether it is JSON text with a number that `parseJson` would round. */
+export function isRoundedText(text: unknown): boolean {
+  if (typeof text !== 'string') return false;
+  const digits = (number: string) =>
+    number
+      .replace(/e.*|[-.]/gi, '')
+      .replace(/^0+/, '')
+      .match(/^.*[^0]/)?.[0];
+  for (const [token] of numbersIn(text)) {
+    if (bigInteger(token) === undefined && digits(token) !== digits(String(Number(token))))
+      return true;
+  }
+  return false;
+}
+
+function* numbersIn(text: string): Generator<RegExpExecArray> {
+  const tokens = /"|-?\d[\d.eE+-]*/g;
+  for (let token; (token = tokens.exec(text));) {
+    if (token[0] === '"') tokens.lastIndex = endOfString(text, tokens.lastIndex);
+    else yield token;
+  }
 }
 
 function endOfString(text: string, from: number): number {

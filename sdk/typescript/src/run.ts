@@ -4,6 +4,7 @@ import { type Dispatch, dispatchApproved } from './dispatch.js';
 import { type CheckreinError, hasCode, refusal } from './errors.js';
 import type { StartedRun } from './generated.js';
 import { HaltState } from './halt-state.js';
+import { isRoundedText } from './json.js';
 import { stopped } from './metering/call.js';
 import type { Outcome } from './outcome.js';
 import {
@@ -105,10 +106,11 @@ export class AgentRun {
    * Keeps a step for a call that will not run, if it was allowed. Facts are in doubt without it.
    * @internal
    */
-  giveUp(toolName: string, answer: Verdict | Error | undefined): void {
+  giveUp({ name: toolName, args }: ToolCall, answer: Verdict | Error | undefined): void {
     if (answer instanceof Error || answer?.decision !== 'allow') return;
     const error = 'the call was allowed, and did not run';
-    this.#backlog.keep({ type: 'tool_call', toolName, input: answer.validated_args, error });
+    const input: unknown = isRoundedText(args) ? args : answer.validated_args;
+    this.#backlog.keep({ type: 'tool_call', toolName, input, error });
   }
 
   /** `recordStep` for a provider's response, by its model and usage. */
@@ -225,7 +227,7 @@ export class AgentRun {
       this.halted && 'decision' in answer && answer.decision !== 'block';
     return answers.map((answer, at) => {
       if (!isVoid(answer)) return answer;
-      this.giveUp(calls[at]!.name, answer);
+      this.giveUp(calls[at]!, answer);
       return this.#halt.verdict();
     });
   }

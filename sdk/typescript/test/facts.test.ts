@@ -117,6 +117,20 @@ for (const [name, drive] of Object.entries(DRIVES)) {
   });
 }
 
+test('a number that parsing rounds still ends its call', async () => {
+  const rounded = ['3.14159265358979323846', '1e400', '1e-400'];
+  for (const number of [...rounded, '1.50', '-0.0', '25e-3', '9'.repeat(30), '"1e400"']) {
+    const { run, isSettled } = await start();
+    await guardToolCalls(run, [{ name: 'look_up', args: `{"x": ${number}}` }], recorder());
+    const [step] = await lookUps(run);
+    assert.deepEqual(
+      [typeof step!.input === 'string', await isSettled()],
+      [rounded.includes(number), true],
+      number,
+    );
+  }
+});
+
 const BOTH = [1, 2].map((orderId) => ({ name: 'look_up', args: { orderId } }));
 
 async function assertBothLogged({ run, isSettled }: Awaited<ReturnType<typeof start>>) {

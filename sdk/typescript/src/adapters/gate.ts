@@ -49,7 +49,7 @@ export function openGate(run: AgentRun, options: GuardOptions): Gate {
     if (cleared.status !== 'cleared') throw new ToolRefusedError(cleared);
     // The server counts a step once it is logged, and a framework starts its calls all at once.
     if (!cleared.approvalId && run.turns.runningTools >= Math.min(...answers.map(stepsLeft))) {
-      run.giveUp(call.name, cleared.verdict);
+      run.giveUp(call, cleared.verdict);
       throw new ToolRefusedError({
         ...cleared,
         status: 'blocked',
