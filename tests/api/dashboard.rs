@@ -89,7 +89,7 @@ fn pages_carry_a_strict_policy_and_the_cookie_is_secure_over_https() {
 }
 
 /// Pages about one thing, and lists narrowed to one. Capitals stand for ids.
-const OF_ONE: [&str; 21] = [
+const OF_ONE: [&str; 22] = [
     "/?agent=AGENT",
     "/ui/runs?agent=AGENT",
     "/ui/runs/RUN",
@@ -103,6 +103,7 @@ const OF_ONE: [&str; 21] = [
     "/ui/approvals/APPROVAL",
     "/ui/agents/AGENT",
     "/ui/agents/AGENT/tool",
+    "/ui/agents/AGENT/policies",
     "/ui/agents/AGENT/shadow",
     "/ui/agents/AGENT/bundle",
     "/ui/agents/AGENT/settings",
@@ -356,4 +357,21 @@ fn a_pages_mark_moves_with_its_own_project_and_with_no_other() {
     moved_by("a step");
     server.as_role("viewer");
     moved_by("a key");
+}
+
+#[test]
+fn an_edit_is_checked_as_saving_it_would_and_changes_nothing() {
+    let server = Server::new();
+    server.agent(json!({}));
+    let check = |that: &str| {
+        let schema = json!({"properties": {"amount": {}}, "additionalProperties": false});
+        let tool =
+            json!({"name": "pay", "args_schema": schema, "policy": {"require": {"that": that}}});
+        server.post("/agents/support/check", json!({"tools": [tool], "kill_switch": true}))
+    };
+    check("args.amount > 0").ok().is(json!({"warnings": []}));
+    check("args.amont > 0").ok()["warnings"][0].mentions("amont");
+    let refused = check("args.amount > limit");
+    assert!(refused.status == 400 && refused.text.contains("at column 15"), "{}", refused.text);
+    server.get("/agents/support").ok().has(json!({"version": 1, "kill_switch": false}));
 }

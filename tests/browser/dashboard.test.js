@@ -1,4 +1,5 @@
 import './scenarios/access.js';
+import './scenarios/facts.js';
 import './scenarios/races.js';
 import './scenarios/work.js';
 import { playAll } from './support/browser.js';

@@ -66,21 +66,11 @@ PROMPTS = {
 }
 
 
-@pytest.mark.parametrize("way", PROMPTS)
-@pytest.mark.parametrize("file", ["allowed", "forbidden"])
-def test_each_way_to_a_shell_is_guarded(world, way, file):
-    policy = {"blocked_patterns": {"field": "command", "patterns": ["forbidden"]}}
-    tools = [{"name": "Bash", "args_schema": {}, "policy": policy}]
-    world.cli("agents", "apply", "-", given={"name": "coder", "tools": tools})
+def run_claude(world, prompt):
     key = world.folder / "agent.key"
     key.write_text(world.cli("keys", "create", "hook", "--role=agent")["key"])
     hook = [BINARY, "hook", "claude-code", "--agent=coder", "--url", world.url, "--key-file", key]
     settings = subprocess.check_output([*hook, "--print-settings"], text=True)
-    command = f"touch {file}"
-    skill = world.folder / ".claude/skills/deploy/SKILL.md"
-    skill.parent.mkdir(parents=True)
-    skill.write_text(f"---\ndescription: Deploys\n---\nState: !`{command}`\n")
-
     with ThreadingHTTPServer(("127.0.0.1", 0), Model) as model:
         threading.Thread(target=model.serve_forever, daemon=True).start()
         env = {
@@ -91,11 +81,40 @@ def test_each_way_to_a_shell_is_guarded(world, way, file):
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
         }
         flags = ["--settings", settings, "--allowedTools=Bash,Monitor,Skill,Agent"]
-        run = [CLAUDE, "-p", PROMPTS[way](command), *flags]
+        flags += ["--permission-mode=default"]
+        run = [CLAUDE, "-p", prompt, *flags]
         subprocess.run(run, cwd=world.folder, env=env, input="", timeout=PATIENCE, check=False)
         model.shutdown()
 
+
+@pytest.mark.parametrize("way", PROMPTS)
+@pytest.mark.parametrize("file", ["allowed", "forbidden"])
+def test_each_way_to_a_shell_is_guarded(world, way, file):
+    policy = {"blocked_patterns": {"field": "command", "patterns": ["forbidden"]}}
+    tools = [{"name": "Bash", "args_schema": {}, "policy": policy}]
+    world.cli("agents", "apply", "-", given={"name": "coder", "tools": tools})
+    command = f"touch {file}"
+    skill = world.folder / ".claude/skills/deploy/SKILL.md"
+    skill.parent.mkdir(parents=True)
+    skill.write_text(f"---\ndescription: Deploys\n---\nState: !`{command}`\n")
+
+    run_claude(world, PROMPTS[way](command))
+
     assert (world.folder / file).exists() == (file == "allowed")
-    (step,) = [step for step in world.run()["steps"] if step["input"].get("command") == command]
+    calls = [step for step in world.run()["steps"] if step["type"] != "user_message"]
+    (step,) = [step for step in calls if step["input"].get("command") == command]
     assert step["policy_decision"] == (None if file == "allowed" else "block")
     assert ("agent_id" in (step["context"] or {})) == (way == "subagent")
+
+
+def test_the_prompt_and_a_call_that_the_host_denies_are_recorded(world):
+    world.cli("agents", "apply", "-", given={"name": "coder"})
+    args = {"file_path": str(world.folder / "note"), "content": "text"}
+    run_claude(world, calling("Write", **args))
+
+    assert not (world.folder / "note").exists()
+    run = world.run()
+    prompt, call = run["steps"]
+    assert run["external_id"] == f"claude-code:{run['session']}"
+    assert (prompt["type"], prompt["input"]) == ("user_message", calling("Write", **args))
+    assert (call["input"], "no result" in call["error"]) == (args, True)

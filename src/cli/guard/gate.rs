@@ -102,9 +102,15 @@ impl Gate {
     }
 
     /// Starts one run for each `name`, however many ask at once.
-    pub async fn start_run(&self, name: &str, goal: &str) -> Result<String, Problem> {
+    pub async fn start_run(
+        &self,
+        name: &str,
+        goal: &str,
+        session: Option<&str>,
+    ) -> Result<String, Problem> {
         let body = Object::new().text("agent", &self.agent).text("external_id", name);
         let body = body.text("goal", goal).text_if("subject", self.subject.as_ref());
+        let body = body.text_if("session", session);
         let started = self.api.post(&["agent-runs"]).once(name).body(body).send().await?;
         Ok(Raw::of(&started).get("run_id").string().ok_or_else(|| self.api.garbled())?.into())
     }

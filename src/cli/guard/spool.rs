@@ -1,7 +1,8 @@
 //! Calls that have run, kept on this machine until Checkrein has them.
 //!
 //! Each run has a private folder, with its id and a file for each step. A step's name is its
-//! idempotency key, so any number of processes may deliver it.
+//! idempotency key, so any number of processes may deliver it. A call that has been allowed and has
+//! not ended is an open step, which is not delivered until it is closed.
 
 use std::fs::{self, DirBuilder};
 use std::io::{self, Write};
@@ -17,6 +18,7 @@ use crate::domain::json::Json;
 
 const RUN_FILE: &str = "run";
 const STEP_EXTENSION: &str = "step";
+const OPEN_EXTENSION: &str = "open";
 const FORGET_AFTER: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 pub struct Spool {
@@ -44,6 +46,41 @@ impl Spool {
         self.write(&step_file(name), step.text())
     }
 
+    /// `step` is what to record if the call turns out to have no result.
+    pub fn open(&self, name: &str, step: &Json) -> io::Result<()> {
+        self.write(&format!("{name}.{OPEN_EXTENSION}"), step.text())
+    }
+
+    pub fn open_step(&self, name: &str) -> Option<Json> {
+        Some(read_step(&self.open_path(name)?)?.1)
+    }
+
+    pub fn forget_open(&self, name: &str) {
+        if let Some(path) = self.open_path(name) {
+            let _ = fs::remove_file(path); // Another process may have.
+        }
+    }
+
+    /// Makes the open steps that `has_ended` picks ready to deliver.
+    pub fn close(&self, has_ended: impl Fn(&str, Raw) -> bool) {
+        for path in self.paths(OPEN_EXTENSION) {
+            if let Some((name, step)) = read_step(&path)
+                && has_ended(name, Raw::of(&step))
+            {
+                let closed = path.with_file_name(step_file(&closed_name(name)));
+                let _ = fs::rename(&path, closed); // Another process may have.
+            }
+        }
+    }
+
+    pub fn has_steps(&self) -> bool {
+        self.paths(STEP_EXTENSION).next().is_some()
+    }
+
+    fn open_path(&self, name: &str) -> Option<PathBuf> {
+        Some(self.folder.as_ref()?.join(name).with_extension(OPEN_EXTENSION))
+    }
+
     /// Records a step, kept or not. Gives a denial for what follows, if the run has stopped.
     pub async fn deliver(
         &self,
@@ -61,7 +98,7 @@ impl Spool {
 
     /// Oldest first.
     pub async fn deliver_all(&self, gate: &Gate, run: &str) -> Result<(), Problem> {
-        let mut paths = Vec::from_iter(self.step_paths());
+        let mut paths = Vec::from_iter(self.paths(STEP_EXTENSION));
         paths.sort_by_cached_key(|path| (modified(path), path.clone()));
         for (name, step) in paths.iter().filter_map(|path| read_step(path)) {
             self.deliver(gate, run, name, &step).await?;
@@ -70,14 +107,17 @@ impl Spool {
     }
 
     pub fn remove_if_empty(&self) {
-        if let (Some(folder), None) = (&self.folder, self.step_paths().next()) {
+        if let Some(folder) = &self.folder
+            && !self.has_steps()
+        {
+            self.paths(OPEN_EXTENSION).for_each(|path| drop(fs::remove_file(path)));
             let _ = fs::remove_file(folder.join(RUN_FILE)).and_then(|()| fs::remove_dir(folder));
         }
     }
 
-    fn step_paths(&self) -> impl Iterator<Item = PathBuf> {
+    fn paths(&self, extension: &'static str) -> impl Iterator<Item = PathBuf> {
         let paths = self.folder.iter().flat_map(|folder| entries(folder));
-        paths.filter(|path| path.extension().is_some_and(|end| end == STEP_EXTENSION))
+        paths.filter(move |path| path.extension().is_some_and(|end| end == extension))
     }
 
     /// The file appears whole, since other processes read the folder meanwhile.
@@ -116,6 +156,11 @@ pub async fn sweep(gate: &Gate) -> Result<(), Problem> {
 /// So that no step goes to another server than the one that allowed its call.
 fn owner(gate: &Gate) -> String {
     digest(&gate.api.link(&gate.agent))
+}
+
+/// A closed step has a name of its own, so that a result which comes after all is recorded too.
+pub fn closed_name(name: &str) -> String {
+    digest(name)
 }
 
 fn step_file(name: &str) -> String {

@@ -8,6 +8,12 @@ use crate::domain::json::shorten;
 /// Of a result that the server will not take whole. The model still gets all of it.
 const KEPT_CHARS: usize = 4_000;
 
+const USER_MESSAGE: &str = "user_message";
+
+pub fn of_message(text: Raw) -> Object {
+    Object::new().text("type", USER_MESSAGE).json("input", text)
+}
+
 /// The step for a call, to which its result is added.
 pub fn of(call: &ToolUse) -> Object {
     let step = Object::new().text("type", "tool_call").text("tool_name", &call.tool);
@@ -23,12 +29,15 @@ impl Gate {
         step: Raw<'_>,
     ) -> Result<Option<Denial>, Problem> {
         let request = || self.api.post(&["agent-runs", run, "steps"]).once(name);
-        let receipt = match request().body(step).send().await {
-            Err(problem) if matches!(problem.status(), Some(400 | 413)) => {
-                request().body(bare(step, &problem)).send().await
+        let mut receipt = request().body(step).send().await;
+        // Only its input tells the server which allowed call a step ends, so that goes last.
+        for input in [step.get("input").present(), None] {
+            if let Err(problem) = &receipt
+                && matches!(problem.status(), Some(400 | 413))
+            {
+                receipt = request().body(bare(step, problem).json_if("input", input)).send().await;
             }
-            receipt => receipt,
-        };
+        }
         match receipt {
             Ok(receipt) => match Raw::of(&receipt).get("halt").source() {
                 "false" => Ok(None),
@@ -46,7 +55,10 @@ impl Gate {
 
 /// A step that the server will not take whole still has to count.
 fn bare(step: Raw, problem: &Problem) -> Object {
-    let bare = Object::new().text("type", "tool_call");
+    let bare = Object::new().json("type", step.get("type"));
+    if step.get("type").is(USER_MESSAGE) {
+        return bare;
+    }
     let bare = bare.text("tool_name", shorten(&step.get("tool_name").text(), 256));
     let output = step.get("output").source();
     let note = Object::new().json("truncated", true).json("bytes", output.len());

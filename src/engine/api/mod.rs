@@ -9,6 +9,7 @@ mod approvals;
 mod batch;
 mod brakes;
 mod budgets;
+mod checking;
 mod executions;
 mod extractions;
 mod history;

@@ -1,6 +1,8 @@
 //! `/agents`.
 
 use actix_web::http::StatusCode;
+use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::wire::{AgentView, VersionView, parse_edit, parse_new_agent};
 use crate::domain::access::{Administer, Permission, Read};
@@ -26,6 +28,18 @@ pub(super) async fn edit(mut call: Authorized<Administer>) -> Answer {
     let (edit, once) = call.body("edit", move |text| parse_edit(text, limits)).await?;
     let saved = call.engine().edit_agent(call.caller, &call.name(), edit, once).await?;
     ok(AgentView::from(&saved))
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = CheckedEdit)]
+pub(super) struct Checked {
+    warnings: Vec<String>,
+}
+
+pub(super) async fn check(mut call: Authorized<Administer>) -> Answer {
+    let limits = call.limits();
+    let (edit, _) = call.body("check", move |text| parse_edit(text, limits)).await?;
+    ok(Checked { warnings: call.engine().check_agent(call.caller, &call.name(), edit).await? })
 }
 
 pub(super) async fn delete(mut call: Authorized<Administer>) -> Answer {

@@ -20,7 +20,7 @@ const ALL: &[(&str, &str, &str)] = assets! {
     "text/css; charset=utf-8": "style.css";
     "image/svg+xml": "icon.svg";
     "text/javascript; charset=utf-8":
-        "main.js", "api.js", "editor.js", "forms.js", "json.js",
+        "main.js", "api.js", "checking.js", "editor.js", "forms.js", "json.js",
         "keyboard.js", "live.js", "time.js";
 };
 

@@ -43,6 +43,7 @@ pub(super) fn routes(routes: &mut Routes) {
     page(routes, "/ui/agents", agents::list);
     page(routes, "/ui/agents/{id}", agent::show);
     page(routes, "/ui/agents/{id}/tool", editor::tool);
+    page(routes, "/ui/agents/{id}/policies", editor::policies);
     page(routes, "/ui/agents/{id}/shadow", editor::shadow);
     page(routes, "/ui/agents/{id}/bundle", editor::bundle);
     page(routes, "/ui/agents/{id}/settings", settings::show);

@@ -147,7 +147,7 @@ scenario('tools are added and removed, and settings send only what changed', asy
   await payer(server);
   await signIn(page);
   await page.goto('/ui/agents/payer/tool');
-  await page.getByLabel('Name').fill('wire');
+  await page.getByLabel('Name', { exact: true }).fill('wire');
   await page.locator('[name=args_schema]').fill('{"type": "objekt"}');
   await button(page, 'Save').click();
   await page.locator('[name=args_schema] + .problem').waitFor();

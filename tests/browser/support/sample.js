@@ -25,6 +25,7 @@ export async function populate(server, say = (text) => text) {
       { period: 'monthly', max_usd: 40 },
       { period: 'monthly', per: 'subject', max_usd: 2 },
     ],
+    policies: [{ tools: [say('send_*')], policy: { require: { id: say('id'), that: `${JSON.stringify(say('a'))} == ''` } } }],
     shadow_tools: [{ name: email, requires_approval: true, description: say('Writes') }],
     approval_webhook_url: `${server.outside.url}/broken`,
     tools: [
@@ -145,6 +146,7 @@ export async function populate(server, say = (text) => text) {
     agent: `/ui/agents/${agent.id}`,
     tool: `/ui/agents/${agent.id}/tool?name=${encodeURIComponent(refund)}`,
     shadow: `/ui/agents/${agent.id}/shadow`,
+    policies: `/ui/agents/${agent.id}/policies`,
     bundle: '/ui/agents/restock/bundle',
     settings: `/ui/agents/${agent.id}/settings`,
     history: `/ui/agents/${agent.id}/history`,

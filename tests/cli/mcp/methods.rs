@@ -99,5 +99,7 @@ fn calls_in_progress_count_against_max_steps() {
     session.requests.json();
     session.client_sends(call(3, refund(3)));
     session.is_blocked(3, "the last of this run's steps");
-    session.end().has(json!({"step_count": 2}));
+    let run = session.end();
+    assert_eq!(run.has(json!({"step_count": 2}))["steps"].list().len(), 3);
+    run["steps"][0].has(json!({"input": refund(3)}))["error"].mentions("has not run");
 }

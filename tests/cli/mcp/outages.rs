@@ -19,12 +19,18 @@ pub struct Detour {
 
 impl Detour {
     pub fn to(server: &Server) -> Self {
+        Self::watching(server, |_| {})
+    }
+
+    /// `watch` is given each request's path before the server is.
+    pub fn watching(server: &Server, watch: impl Fn(&str) + Send + Sync + 'static) -> Self {
         let (is_open, server) = (Arc::new(AtomicBool::new(true)), server.without_key());
         let passes = is_open.clone();
         let front = Receiver::answering(move |_, request| {
             let [method, path, _] = Vec::from_iter(request.request_line.split(' '))[..] else {
                 return Answer::HangUp;
             };
+            watch(path);
             let headers = ["authorization", "idempotency-key"].into_iter();
             let headers = headers.filter_map(|name| Some((name, request.headers.get(name)?)));
             let client =

@@ -2,6 +2,7 @@
 
 use std::io::Read;
 
+use super::turn::Turn;
 use crate::cli::Failure;
 use crate::cli::client::{Object, Raw};
 use crate::cli::guard::gate::ToolUse;
@@ -13,7 +14,7 @@ pub const BEFORE: &str = "PreToolUse";
 pub const BEFORE_SKILL_COMMAND: &str = "PreSkillShellCommand";
 pub const AFTER: &str = "PostToolUse";
 pub const AFTER_FAILURE: &str = "PostToolUseFailure";
-pub const EVENTS: [&str; 4] = [BEFORE, BEFORE_SKILL_COMMAND, AFTER, AFTER_FAILURE];
+pub const TOOL_EVENTS: [&str; 4] = [BEFORE, BEFORE_SKILL_COMMAND, AFTER, AFTER_FAILURE];
 
 /// The fields of an event that say which subagent or skill made the call.
 const CALLER: [&str; 4] = ["agent_id", "agent_type", "command_name", "invoked_by"];
@@ -22,6 +23,15 @@ const MAX_BYTES: u64 = 64 << 20;
 
 pub struct Event {
     pub session: String,
+    pub about: About,
+}
+
+pub enum About {
+    Tool(ToolEvent),
+    Turn(Turn),
+}
+
+pub struct ToolEvent {
     pub call: ToolUse,
     /// The same whenever the host reports the same use of a tool.
     pub step_name: String,
@@ -36,7 +46,7 @@ pub enum Stage {
 }
 
 impl Event {
-    /// `None` is an event that is not about a tool.
+    /// `None` is an event that the hook has no use for.
     pub fn read(input: impl Read) -> Result<Option<Self>, Failure> {
         let text = std::io::read_to_string(input.take(MAX_BYTES + 1))
             .map_err(|error| format!("its input cannot be read: {error}"))?;
@@ -50,11 +60,14 @@ impl Event {
             text.map(String::from).ok_or_else(|| format!("its input must have one `{name}`"))
         };
         let kind = required("hook_event_name")?;
-        if !EVENTS.contains(&&*kind) {
+        if !TOOL_EVENTS.contains(&&*kind) {
             // Another host may ask under another name, and would take our silence for a yes.
             return match event.get("tool_name").present() {
                 Some(_) => Err(format!("it cannot guard a tool at the event `{kind}`").into()),
-                None => Ok(None),
+                None => {
+                    let turn = required("session_id").ok().zip(Turn::read(&kind, event));
+                    Ok(turn.map(|(session, turn)| Self { session, about: About::Turn(turn) }))
+                }
             };
         }
         let (session, input) = (required("session_id")?, event.get("tool_input"));
@@ -73,7 +86,7 @@ impl Event {
             _ => Stage::BeforeSkillCommand,
         };
         let step_name = required("tool_use_id").map_or_else(|_| random_name(), |id| digest(&id));
-        Ok(Some(Self { session, call, step_name, stage }))
+        Ok(Some(Self { session, about: About::Tool(ToolEvent { call, step_name, stage }) }))
     }
 }
 

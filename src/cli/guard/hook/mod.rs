@@ -6,6 +6,7 @@
 mod event;
 mod session;
 mod settings;
+mod turn;
 
 use std::fmt::Display;
 use std::time::Duration;
@@ -13,7 +14,7 @@ use std::time::Duration;
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
-use self::event::{BEFORE, BEFORE_SKILL_COMMAND, Event, Stage};
+use self::event::{About, BEFORE, BEFORE_SKILL_COMMAND, Event, Stage, ToolEvent};
 use self::session::Session;
 use super::denial::Denial;
 use super::gate::{Holder, Permit, ToolUse};
@@ -69,14 +70,22 @@ fn block(cause: impl Display) -> ! {
 }
 
 async fn answer(options: &Options) -> Outcome {
-    let Some(Event { session, call, step_name, stage }) = Event::read(std::io::stdin().lock())?
-    else {
+    let Some(Event { session, about }) = Event::read(std::io::stdin().lock())? else {
         return terminal::line(json!({}));
     };
     let session = Session::new(options, session)?;
+    let ToolEvent { call, step_name, stage } = match about {
+        About::Tool(event) => event,
+        About::Turn(turn) => {
+            session.follow(turn).await;
+            return terminal::line(json!({}));
+        }
+    };
     let halt = match stage {
         Stage::Before => {
-            admit(&session, &call).await.unwrap_or_else(|denial| deny(BEFORE, &denial));
+            let (_, permit) =
+                admit(&session, &call).await.unwrap_or_else(|denial| deny(BEFORE, &denial));
+            session.expect_result(&call, &step_name, permit);
             None
         }
         Stage::BeforeSkillCommand => admit_and_record(&session, &call, &step_name)

@@ -2,16 +2,22 @@
 //!
 //! The server knows which run that is. The spool remembers it, to spare a search.
 
+use super::turn::Turn;
 use crate::cli::Failure;
 use crate::cli::client::{Object, Problem, Raw};
-use crate::cli::guard::Options;
 use crate::cli::guard::denial::Denial;
-use crate::cli::guard::gate::{Gate, ToolUse};
+use crate::cli::guard::gate::{Gate, Permit, ToolUse};
 use crate::cli::guard::spool::{self, Spool};
-use crate::domain::json::Json;
+use crate::cli::guard::{Options, random_name, step};
+use crate::domain::json::{Json, same_value};
+
+const NO_RESULT: &str =
+    "Claude Code gave no result for this call: it was denied, interrupted or changed.";
 
 pub struct Session {
     pub gate: Gate,
+    /// The host's own, which is the run's `session`.
+    id: String,
     /// The run's `external_id`.
     name: String,
     spool: Spool,
@@ -20,7 +26,7 @@ pub struct Session {
 impl Session {
     pub fn new(options: &Options, id: String) -> Result<Self, Failure> {
         let (gate, name) = (options.gate(&options.key()?)?, format!("claude-code:{id}"));
-        Ok(Self { spool: Spool::of(&gate, &name), gate, name })
+        Ok(Self { spool: Spool::of(&gate, &name), gate, id, name })
     }
 
     /// The run and its standing, once it has every step that this machine knows of. The budget and
@@ -32,6 +38,25 @@ impl Session {
         Ok((run, standing))
     }
 
+    /// Notes an allowed call. If that fails, its facts can only stay in doubt, which allows nothing.
+    pub fn expect_result(&self, call: &ToolUse, name: &str, permit: Permit) {
+        let step = step::of(call).text("error", NO_RESULT).text_if("approval_id", permit.approval);
+        let _ = self.spool.open(name, &step.to_json());
+    }
+
+    /// It never fails, since what is not delivered now holds up the next call until it is.
+    pub async fn follow(&self, Turn { ended, message }: Turn) {
+        self.spool.close(|name, step| ended.includes(name, step));
+        let (name, message) = (random_name(), message.map(|step| step.to_json()));
+        let unkept = message.filter(|step| self.spool.keep(&name, step).is_err());
+        if (self.spool.has_steps() || unkept.is_some())
+            && let Ok((run, _)) = self.catch_up().await
+            && let Some(step) = unkept
+        {
+            let _ = self.gate.log(&run, &name, Raw::of(&step)).await;
+        }
+    }
+
     /// Gives a denial for what follows, if the run has stopped.
     pub async fn record(
         &self,
@@ -39,10 +64,21 @@ impl Session {
         name: &str,
         step: Object,
     ) -> Result<Option<Denial>, Failure> {
+        // Another hook or the user may have changed the call. Then the allowed one never ran.
+        let is_allowed =
+            |open: &Json| same_value(&Raw::of(open).get("input").to_json(), &call.args);
+        let changed = self.spool.open_step(name).filter(|open| !is_allowed(open));
+        if changed.is_some() {
+            self.spool.close(|own, _| own == name);
+        }
         let is_kept = self.spool.keep(name, &step.to_json()).is_ok();
+        self.spool.forget_open(name);
         let logged = async {
             self.gate.check_key().await?;
             let (run, standing) = self.find_run().await?;
+            if let Some(allowed) = &changed {
+                self.spool.deliver(&self.gate, &run, &spool::closed_name(name), allowed).await?;
+            }
             let step = step.text_if("approval_id", reworded_approval(Raw::of(&standing), call));
             Ok(self.spool.deliver(&self.gate, &run, name, &step.to_json()).await?)
         };
@@ -64,7 +100,7 @@ impl Session {
         }
         let run = match self.oldest_run().await? {
             Some(run) => run,
-            None => self.gate.start_run(&self.name, "Claude Code session").await?,
+            None => self.gate.start_run(&self.name, "Claude Code session", Some(&self.id)).await?,
         };
         if self.spool.remember_run(&run).is_ok() {
             let _ = spool::sweep(&self.gate).await; // The next session tries again.

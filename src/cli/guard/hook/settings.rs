@@ -4,7 +4,8 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::event::EVENTS;
+use super::event::TOOL_EVENTS;
+use super::turn::TURN_EVENTS;
 use super::{BLOCK, deadline};
 use crate::cli::guard::Options;
 use crate::cli::{Failure, Outcome, about, terminal};
@@ -30,14 +31,23 @@ pub fn print(options: &Options) -> Outcome {
     for (flag, value) in flags {
         command.extend(value.map(|value| format!(" --{flag}={}", quoted(&value))));
     }
-    let hooks = json!([{"matcher": "*", "hooks": [{
+    let timeout = deadline(options).as_secs() + MARGIN_SECONDS;
+    let guarding = json!([{"matcher": "*", "hooks": [{
         "type": "command",
         // For a host too old to know `onFailure`, should the program be missing or killed.
         "command": format!("{command} || exit {BLOCK}"),
-        "timeout": deadline(options).as_secs() + MARGIN_SECONDS,
+        "timeout": timeout,
         "onFailure": "block",
     }]}]);
-    let settings = json!({"hooks": Value::from_iter(EVENTS.map(|event| (event, hooks.clone())))});
+    // Here exit code 2 would erase the user's prompt, or keep the model from stopping.
+    let following = json!([{"hooks": [{
+        "type": "command",
+        "command": format!("{command} || exit 1"),
+        "timeout": timeout,
+    }]}]);
+    let hooks = TOOL_EVENTS.map(|event| (event, guarding.clone())).into_iter();
+    let hooks = hooks.chain(TURN_EVENTS.map(|event| (event, following.clone())));
+    let settings = json!({"hooks": Value::from_iter(hooks)});
     format!("{settings:#}").lines().try_for_each(terminal::line)
 }
 

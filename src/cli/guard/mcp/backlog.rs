@@ -9,6 +9,7 @@ use std::rc::Rc;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
+use super::GLANCE;
 use super::relay::Proxy;
 use crate::cli::client::Object;
 use crate::cli::guard::denial::Denial;
@@ -102,14 +103,19 @@ impl Proxy {
 
     /// At the end of the session. The steps are kept first, since the client may kill us.
     pub async fn drain(&self) -> Outcome {
-        let kept = self.keep_backlog();
-        let all = async { while self.backlog.settled().await.is_err() {} };
+        let _ = self.keep_backlog(); // Tried again below, and reported.
+        let all = async {
+            while self.cancelled.get() > 0 {
+                sleep(GLANCE).await;
+            }
+            while self.backlog.settled().await.is_err() {}
+        };
         if timeout(self.gate.timeout, all).await.is_ok() {
             self.spool.remove_if_empty();
             return Ok(());
         }
         let calls = terminal::counted(self.backlog.steps.borrow().len() as u64, "call");
-        Err(Exit::Unavailable.because(match kept {
+        Err(Exit::Unavailable.because(match self.keep_backlog() {
             Ok(()) => format!("{calls} ran, and will be recorded by the agent's next session"),
             Err(error) => format!("{calls} ran, and could be neither recorded nor kept: {error}"),
         }))

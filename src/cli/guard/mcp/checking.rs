@@ -11,10 +11,28 @@ use crate::cli::guard::denial::Denial;
 use crate::cli::guard::gate::{Holder, refuse_if_stopped};
 use crate::cli::{Outcome, terminal};
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Phase {
+    Preparing,
+    /// Checkrein may be allowing the call, so its answer is awaited even if the call is cancelled.
+    Asking,
+    /// For a person.
+    Held,
+    /// While asking.
+    Cancelled,
+}
+
 impl Proxy {
-    /// Cancelling the call aborts this, until the call is forwarded or blocked.
-    pub async fn check(self: Rc<Self>, request: Request, line: Vec<u8>) {
-        match self.admit(&request).await {
+    /// Cancelling the call aborts this, unless it is [`Phase::Asking`].
+    pub async fn check(self: Rc<Self>, request: Request, line: Vec<u8>, phase: Rc<Cell<Phase>>) {
+        let admitted = self.admit(&request, &phase).await;
+        if phase.get() == Phase::Cancelled {
+            if let Ok(allowed) = admitted {
+                self.abandon(Stage::Forwarded(allowed), "The call was cancelled before it ran.");
+            }
+            return self.cancelled.update(|count| count - 1);
+        }
+        match admitted {
             Ok(forwarded) => {
                 let edited = forwarded.permit.edited_args.as_ref().map(|args| request.edited(args));
                 self.calls.borrow_mut().insert(request.id, Stage::Forwarded(forwarded));
@@ -28,10 +46,12 @@ impl Proxy {
         }
     }
 
-    async fn admit(&self, request: &Request) -> Result<Forwarded, Denial> {
+    async fn admit(&self, request: &Request, phase: &Cell<Phase>) -> Result<Forwarded, Denial> {
         let run = self.run.get_or_try_init(async || {
             self.gate.check_key().await.map_err(Denial::unchecked)?;
-            Ok::<_, Denial>(self.gate.start_run(&self.name, &self.goal).await?)
+            Ok::<_, Denial>(
+                self.gate.start_run(&self.name, &self.goal, self.session.as_deref()).await?,
+            )
         });
         let run = run.await?;
         self.await_backlog().await?;
@@ -47,17 +67,20 @@ impl Proxy {
             true => Some(self.gate.standing(run).await?),
             false => None,
         };
-        let holder = Held { proxy: self, run, request, reminders: Cell::new(0) };
+        let holder = Held { proxy: self, run, request, phase, reminders: Cell::new(0) };
         let Request { call, .. } = request;
         let recorded = self.backlog.stored();
+        phase.set(Phase::Asking);
         let permit = self.gate.admit(run, call, standing.as_ref().map(Raw::of), &holder).await?;
         // The guard counts only recorded steps, and each call in progress will be one more.
-        let unrecorded = (self.forwarded.get() - recorded) as u64;
-        if permit.steps_left.is_some_and(|left| unrecorded >= left) {
-            return Err(Denial::new("The calls in progress take the last of this run's steps."));
+        let unrecorded = (self.allowed.replace(self.allowed.get() + 1) - recorded) as u64;
+        let allowed = Forwarded { call: call.clone(), permit, since: Instant::now() };
+        if allowed.permit.steps_left.is_some_and(|left| unrecorded >= left) {
+            let denial = Denial::new("The calls in progress take the last of this run's steps.");
+            self.abandon(Stage::Forwarded(allowed), &denial.message);
+            return Err(denial);
         }
-        self.forwarded.update(|count| count + 1);
-        Ok(Forwarded { call: call.clone(), permit, since: Instant::now() })
+        Ok(allowed)
     }
 
     /// As failed if an approval is pending, which closes it: no one is left to run its call.
@@ -84,7 +107,18 @@ struct Held<'a> {
     proxy: &'a Proxy,
     run: &'a str,
     request: &'a Request,
+    phase: &'a Cell<Phase>,
     reminders: Cell<u32>,
+}
+
+impl Held<'_> {
+    fn enter(&self, phase: Phase) -> Result<(), Denial> {
+        if self.phase.get() == Phase::Cancelled {
+            return Err(Denial::new("It was cancelled."));
+        }
+        self.phase.set(phase);
+        Ok(())
+    }
 }
 
 impl Holder for Held<'_> {
@@ -96,10 +130,7 @@ impl Holder for Held<'_> {
         if proxy.has_client_left.get() {
             return Err(Denial::still_pending(link));
         }
-        if let Some(Stage::Checking { is_held, .. }) = proxy.calls.borrow_mut().get_mut(&request.id)
-        {
-            *is_held = true;
-        }
+        self.enter(Phase::Held)?;
         let message = format!("Waiting for approval: {link}");
         let count = self.reminders.replace(self.reminders.get() + 1);
         if count == 0 {
@@ -119,6 +150,7 @@ impl Holder for Held<'_> {
     async fn before_claim(&self) -> Result<(), Denial> {
         self.proxy.has_held.set(true);
         self.proxy.await_backlog().await?;
-        self.proxy.check_against_catalog(self.run, self.request).await
+        self.proxy.check_against_catalog(self.run, self.request).await?;
+        self.enter(Phase::Asking)
     }
 }

@@ -23,6 +23,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use clap::Args;
+use clap::builder::NonEmptyStringValueParser;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::spawn_local;
@@ -44,6 +45,9 @@ const GLANCE: Duration = Duration::from_millis(5);
 pub struct Mcp {
     #[command(flatten)]
     options: Options,
+    /// Joins this run to the others of one conversation, for rules of `scope: session`
+    #[arg(long, env = "CHECKREIN_SESSION", value_parser = NonEmptyStringValueParser::new())]
+    session: Option<String>,
     /// The MCP server's command line
     #[arg(last = true, required = true, value_name = "COMMAND")]
     command: Vec<OsString>,
@@ -70,8 +74,8 @@ impl Mcp {
 
         // Not its arguments, which may hold secrets.
         let program = Path::new(&self.command[0]).file_name().unwrap_or_default().display();
-        let proxy =
-            Rc::new(Proxy::new(gate, format!("MCP server: {program}"), to_client, to_server));
+        let (goal, session) = (format!("MCP server: {program}"), self.session.clone());
+        let proxy = Rc::new(Proxy::new(gate, goal, session, to_client, to_server));
         spawn_local(proxy.clone().record_steps());
         spawn_local(proxy.clone().record_leftovers());
         let asking = async {

@@ -12,6 +12,7 @@ use tokio::task::{AbortHandle, spawn_local};
 use super::GLANCE;
 use super::backlog::Backlog;
 use super::catalog::Catalog;
+use super::checking::Phase;
 use super::lines::{Inlet, Outlet};
 use super::message::{self, Message, Refusal, Request, RequestId, text_block};
 use super::tasks::{self, Tasks};
@@ -32,6 +33,7 @@ pub struct Proxy {
     /// The run's `external_id`. The run starts with the first call.
     pub name: String,
     pub goal: String,
+    pub session: Option<String>,
     pub run: OnceCell<String>,
     pub catalog: Catalog,
     pub backlog: Backlog,
@@ -40,15 +42,17 @@ pub struct Proxy {
     pub has_held: Cell<bool>,
     pub has_client_left: Cell<bool>,
     pub calls: RefCell<HashMap<RequestId, Stage>>,
-    /// How many calls the server has been given, not counting repeats that bring input.
-    pub forwarded: Cell<usize>,
+    /// How many calls the guard has allowed, each of which ends as one step.
+    pub allowed: Cell<usize>,
+    /// How many cancelled calls still await the guard's answer.
+    pub cancelled: Cell<usize>,
     pub tasks: Tasks,
     /// Calls that the server answered with `input_required`, each with its `requestState`.
     paused: RefCell<VecDeque<(Json, Forwarded)>>,
 }
 
 pub enum Stage {
-    Checking { task: AbortHandle, is_held: bool },
+    Checking { task: AbortHandle, phase: Rc<Cell<Phase>> },
     Forwarded(Forwarded),
 }
 
@@ -60,7 +64,13 @@ pub struct Forwarded {
 }
 
 impl Proxy {
-    pub fn new(gate: Gate, goal: String, to_client: Outlet, to_server: Outlet) -> Self {
+    pub fn new(
+        gate: Gate,
+        goal: String,
+        session: Option<String>,
+        to_client: Outlet,
+        to_server: Outlet,
+    ) -> Self {
         let name = format!("mcp:{}", random_name());
         Self {
             spool: Spool::of(&gate, &name),
@@ -69,13 +79,15 @@ impl Proxy {
             to_server,
             name,
             goal,
+            session,
             run: OnceCell::new(),
             catalog: Catalog::new(),
             backlog: Backlog::default(),
             has_held: Cell::default(),
             has_client_left: Cell::default(),
             calls: RefCell::default(),
-            forwarded: Cell::default(),
+            allowed: Cell::default(),
+            cancelled: Cell::default(),
             tasks: Tasks::default(),
             paused: RefCell::default(),
         }
@@ -110,9 +122,9 @@ impl Proxy {
         if self.calls.borrow().len() >= MAX_CALLS {
             return Err(Refusal::of(sent, format_args!("{MAX_CALLS} calls are in progress")));
         }
-        let id = request.id.clone();
-        let task = spawn_local(self.clone().check(request, line)).abort_handle();
-        self.calls.borrow_mut().insert(id, Stage::Checking { task, is_held: false });
+        let (id, phase) = (request.id.clone(), Rc::new(Cell::new(Phase::Preparing)));
+        let task = spawn_local(self.clone().check(request, line, phase.clone())).abort_handle();
+        self.calls.borrow_mut().insert(id, Stage::Checking { task, phase });
         Ok(())
     }
 
@@ -231,6 +243,10 @@ impl Proxy {
 
     pub fn abandon(&self, stage: Stage, why: &str) {
         match stage {
+            Stage::Checking { phase, .. } if phase.get() == Phase::Asking => {
+                phase.set(Phase::Cancelled);
+                self.cancelled.update(|count| count + 1);
+            }
             Stage::Checking { task, .. } => task.abort(),
             Stage::Forwarded(forwarded) => self.backlog.push(&forwarded.step().text("error", why)),
         }
@@ -240,7 +256,7 @@ impl Proxy {
     /// they would with no proxy, but none waits for a person.
     pub async fn stop_asking(&self) {
         self.has_client_left.set(true);
-        let is_held = |stage: &mut Stage| matches!(stage, Stage::Checking { is_held: true, .. });
+        let is_held = |stage: &mut Stage| matches!(stage, Stage::Checking { phase, .. } if phase.get() == Phase::Held);
         for (_, stage) in self.calls.borrow_mut().extract_if(|_, stage| is_held(stage)) {
             self.abandon(stage, "");
         }

@@ -1,6 +1,7 @@
-// The editors of a tool, shadow tools, settings and a policy bundle, and the replay of an edit.
+// The editors of a tool, shared policies, a bundle, shadows and settings, and the replay of an edit.
 
 import { call } from './api.js';
+import { checkSoon, stopChecking } from './checking.js';
 import { confirmed, jsonOf, leaveFor, refuseToOverwrite, valuesOf } from './forms.js';
 import { array, members, object, pieces } from './json.js';
 
@@ -21,12 +22,14 @@ function element(tag, className, ...children) {
 const counted = (number, noun) =>
   `${number.toLocaleString('en')} ${noun}${number === 1 ? '' : 's'}`;
 
-function changeRow({ href, tool, before, after, reason }) {
+function changeRow({ href, tool, before, after, rule, reason }) {
   const badge = (decision) =>
     element('span', `badge ${DECISIONS[decision][0]}`, DECISIONS[decision][1]);
   const link = Object.assign(element('a', 'mono', tool), { href, target: '_blank' });
   link.dataset.row = '';
-  const call = element('td', 'main', link, element('small', 'wrap', reason.replaceAll('`', '')));
+  const why = element('small', 'wrap', reason.replaceAll('`', ''));
+  if (rule) why.prepend(element('code', 'rule', rule));
+  const call = element('td', 'main', link, why);
   return element('tr', '', call, element('td', 'when', badge(before), ' → ', badge(after)));
 }
 
@@ -100,7 +103,9 @@ async function save(form, agent, ...fields) {
     throw new Error('Someone changed this agent just now, so nothing was saved. Try again.');
   });
   const { warnings = [] } = await response.json();
-  leaveFor(form.dataset.then, ['Saved.', ...warnings.slice(0, 2)].join(' '));
+  const isShadow = fields.some(([name]) => name.startsWith('shadow_'));
+  const next = (isShadow && form.dataset.shadow) || form.dataset.then;
+  leaveFor(next, ['Saved.', ...warnings.slice(0, 2)].join(' '));
 }
 
 async function replay(form, ...fields) {
@@ -134,37 +139,73 @@ function fieldOf(form, name) {
   return form.elements[name];
 }
 
-const shadowOf = (form) => jsonOf(fieldOf(form, 'shadow_tools'));
+const whole = (form, name) => jsonOf(fieldOf(form, name));
 
-/** An empty field is no bundle. */
-function bundleOf(form) {
-  const { value } = fieldOf(form, 'bundle');
-  return ['bundle', JSON.stringify(value.trim() && value)];
+/** The shadows that the form holds, by the names under which they would be enforced. */
+function shadowsOf(form, agent) {
+  const edited = new Map([...agent, ...valuesOf(form)]);
+  const all = ['tools', 'policies', 'bundle'].map((name) => [name, edited.get(`shadow_${name}`)]);
+  return all.filter(([, json]) => json !== 'null');
 }
+
+function shadowBundle(form) {
+  const bundle = whole(form, 'bundle');
+  if (bundle === 'null') throw new Error('An empty bundle cannot be tried in shadow.');
+  return bundle;
+}
+
+/** In shadow, null would mean that nothing is tried. */
+const shadowPolicies = (form) => whole(form, 'policies').replace(/^null$/, '[]');
+
+/** The fields of the agent that saving the form would change. */
+function editOf(form, agent) {
+  if (form.dataset.editor === 'tool') return [['tools', editedTools(form, agent, false)]];
+  return [...valuesOf(form)];
+}
+
+const saveEdit = (form, agent) => save(form, agent, ...editOf(form, agent));
 
 const ACTIONS = {
   tool: {
-    save: (form, agent) => save(form, agent, ['tools', editedTools(form, agent, false)]),
+    save: saveEdit,
     remove: (form, agent) => save(form, agent, ['tools', editedTools(form, agent, true)]),
     shadow: (form, agent) => save(form, agent, ['shadow_tools', editedShadow(form, agent)]),
-    replay: (form, agent) =>
-      replay(form, ['tools', editedTools(form, agent, false)], ['replace', 'true']),
+    replay: (form, agent) => replay(form, ...editOf(form, agent), ['replace', 'true']),
   },
-  shadow: {
-    save: (form, agent) => save(form, agent, ['shadow_tools', shadowOf(form)]),
-    replay: (form) => replay(form, ['tools', shadowOf(form)]),
-  },
-  settings: {
-    save: (form, agent) => save(form, agent, ...valuesOf(form)),
-    replay: (form) => replay(form, ...editedGuardSettings(form)),
+  policies: {
+    save: saveEdit,
+    shadow: (form, agent) => save(form, agent, ['shadow_policies', shadowPolicies(form)]),
+    replay: (form) => replay(form, ['policies', whole(form, 'policies')]),
   },
   bundle: {
-    save: (form, agent) => save(form, agent, bundleOf(form)),
-    replay: (form) => replay(form, bundleOf(form)),
+    save: saveEdit,
+    shadow: (form, agent) => save(form, agent, ['shadow_bundle', shadowBundle(form)]),
+    replay: (form) => replay(form, ['bundle', whole(form, 'bundle')]),
+  },
+  shadow: {
+    save: saveEdit,
+    replay: (form, agent) => replay(form, ...shadowsOf(form, agent)),
+  },
+  settings: {
+    save: saveEdit,
+    replay: (form) => replay(form, ...editedGuardSettings(form)),
   },
 };
 
+/** Has the server check the edit once the typing in `field` pauses. */
+export function checkAsTyped(field) {
+  const { form } = field;
+  checkSoon(field, async () => {
+    const body = object(editOf(form, await agentOf(form)));
+    const answer = await call(`POST /agents/${form.dataset.agent}/check`, body);
+    const { warnings } = await answer.json();
+    const tool = form.dataset.editor === 'tool' && `tool "${form.elements.name?.value}"`;
+    return warnings.filter((warning) => !tool || warning.startsWith(tool));
+  });
+}
+
 export async function edit(form, button) {
+  stopChecking();
   if (!(await confirmed(button))) return;
   // Read first, so that a change which the next check misses fails the save.
   const agent = await agentOf(form);

@@ -107,6 +107,13 @@ function culprit(form, message) {
   return named.sort((a, b) => place(a) - place(b))[0];
 }
 
+/** A message as text and elements. It quotes names in backticks. */
+export function quoting(message) {
+  const piece = (text, at) =>
+    at % 2 ? Object.assign(document.createElement('code'), { textContent: text }) : text;
+  return message.split('`').map(piece);
+}
+
 function showProblem(form, error) {
   const field = error.field ?? culprit(form, error.message);
   let note = form.querySelector('p.problem');
@@ -117,10 +124,7 @@ function showProblem(form, error) {
     field.closest('details')?.setAttribute('open', '');
     field.focus();
   }
-  // Messages quote names in backticks.
-  const piece = (text, at) =>
-    at % 2 ? Object.assign(document.createElement('code'), { textContent: text }) : text;
-  note.replaceChildren(...error.message.split('`').map(piece));
+  note.replaceChildren(...quoting(error.message));
   if (error.theirs) {
     note.append(Object.assign(document.createElement('pre'), { textContent: error.theirs }));
   }

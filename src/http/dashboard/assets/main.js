@@ -1,7 +1,7 @@
 // Wires the page up. Listeners are on the document, since live updates replace what is in it.
 
 import { askToSignIn, download, proof, signIn, signOut } from './api.js';
-import { addRule, edit, outdateReport } from './editor.js';
+import { addRule, checkAsTyped, edit, outdateReport } from './editor.js';
 import { attempt, isChanged, press, submit, tellNews, toast } from './forms.js';
 import { onKey } from './keyboard.js';
 import { fill, hold, stayLive } from './live.js';
@@ -99,6 +99,7 @@ function openApp() {
   on('input', '[data-keep]:not(.filters)', (kept) => (kept.dataset.typed = ''));
   on('reset', '[data-typed]', (form) => delete form.dataset.typed);
   on('input', '[data-editor]', outdateReport);
+  on('input', '[data-editor]:not([data-editor=settings]) textarea', checkAsTyped);
   on('input', '[name=args]', (field) => field.form.classList.toggle('edited', isChanged(field)));
   on('toggle', 'details[data-load][open]', fill);
   on('pointerover', 'body', showTip);

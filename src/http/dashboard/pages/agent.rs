@@ -9,25 +9,25 @@ use super::trends::Trends;
 use crate::domain::access::Administer;
 use crate::domain::agent::{Agent, AgentConfig};
 use crate::domain::id::AgentId;
-use crate::domain::json::{shorten, string_lossy};
 use crate::http::ApiError;
 use crate::http::agent_runs::agent_json;
 use crate::http::dashboard::frame::Section;
 use crate::http::dashboard::parts::format::{ago, count, usd};
 use crate::http::dashboard::parts::icons::Icon;
-use crate::http::dashboard::parts::json::{elements, field, members, string_field};
-use crate::http::dashboard::parts::text::{message, plain, prose, text};
+use crate::http::dashboard::parts::json::{elements, field, string_field};
+use crate::http::dashboard::parts::rules::{names, rules};
+use crate::http::dashboard::parts::text::{plain, prose, text};
 use crate::http::dashboard::parts::widgets::{badge, card, empty, subject_heading, tabs, toned};
 use crate::http::dashboard::visit::{Shown, Visit, screen, with_query};
 
-const TABS: [(&str, &str); 5] = [
+const TABS: [(&str, &str); 6] = [
     ("Tools", ""),
+    ("Shared policies", "/policies"),
     ("Shadow", "/shadow"),
     ("Policy bundle", "/bundle"),
     ("Settings", "/settings"),
     ("History", "/history"),
 ];
-const RULES_SHOWN: usize = 12;
 
 pub fn path(id: AgentId) -> String {
     format!("/ui/agents/{id}")
@@ -132,6 +132,7 @@ pub async fn show(visit: Visit) -> Shown {
             .split {
                 div {
                     (card("Tools and rules", add, tools(agent, json)))
+                    (policies(agent, json))
                     h2.between { "In " (trends.range.phrase) }
                     (trends.charts(visit))
                 }
@@ -167,65 +168,20 @@ fn tools(agent: &Agent, json: &str) -> Markup {
     }
 }
 
-fn rules(tool: &str) -> Markup {
-    let policy = members(field(tool, "policy").unwrap_or("{}"));
-    let all = policy.iter().filter(|(name, _)| name != "safe_result");
-    let all =
-        all.flat_map(|(name, rules)| elements(rules).into_iter().map(move |rule| (name, rule)));
-    let all = Vec::from_iter(all);
-    html! {
-        ul.rules {
-            @if field(tool, "requires_approval") == Some("true") {
-                li.warn { "Always needs approval" }
+fn policies(agent: &Agent, json: &str) -> Markup {
+    let (policies, editor) =
+        (elements(field(json, "policies").unwrap_or("[]")), path(agent.id) + "/policies");
+    let rows = html! {
+        table { tbody {
+            @for policy in &policies {
+                tr { td.main {
+                    a.mono href=(editor) { (text(&names(field(policy, "tools")), 160)) }
+                    (rules(policy))
+                } }
             }
-            @for (name, rule) in all.iter().take(RULES_SHOWN) {
-                @let action = [rule, tool].iter().find_map(|own| string_field(own, "on_violation"));
-                @let escalates = action.as_deref() == Some("escalate");
-                li.warn[escalates].bad[!escalates] title=(name) {
-                    strong { @if escalates { "Escalate" } @else { "Block" } }
-                    " " (message(&violation(name, rule)))
-                }
-            }
-            @if all.len() > RULES_SHOWN { li { (all.len() - RULES_SHOWN) " more" } }
-        }
-    }
-}
-
-/// Completes "Block …".
-fn violation(name: &str, rule: &str) -> String {
-    let part = |name| {
-        let value = field(rule, name).unwrap_or_default();
-        shorten(&string_lossy(value).unwrap_or(value.into()), 80).into_owned()
+        } }
     };
-    let subject = format!("`{}`", part("field"));
-    match name {
-        "confidence_min" => format!("if confidence is under {rule}"),
-        "max_value" => format!("if {subject} is over {}", part("limit")),
-        "allowed_values" => format!("unless {subject} is in {}", part("values")),
-        "blocked_values" => format!("if {subject} is in {}", part("values")),
-        "blocked_patterns" => format!("if {subject} matches {}", part("patterns")),
-        "active_hours" if part("days").is_empty() => {
-            format!("outside {}–{}", part("start"), part("end"))
-        }
-        "active_hours" => {
-            format!("outside {}–{} on days {}", part("start"), part("end"), part("days"))
-        }
-        "rate_limit" => format!("past {} calls {}", part("max"), part("period")),
-        "max_total" => {
-            let period = if part("period") == "run" { "in a run".into() } else { part("period") };
-            let by =
-                field(rule, "by").map(|_| format!(" for one `{}`", part("by"))).unwrap_or_default();
-            format!("if {subject} totals over {} {period}{by}", part("limit"))
-        }
-        "max_repeats" => format!("past {rule} equal calls"),
-        "requires_prior" if matches!(&*part("same"), "" | "[]") => {
-            format!("unless `{}` came first", part("tool"))
-        }
-        "requires_prior" => {
-            format!("unless `{}` came first with the same {}", part("tool"), part("same"))
-        }
-        _ => format!("by {name}"),
-    }
+    html! { @if !policies.is_empty() { (card("Rules for many tools", html! {}, rows)) } }
 }
 
 fn limits(Agent { settings, .. }: &Agent, json: &str) -> Markup {

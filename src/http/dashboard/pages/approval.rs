@@ -13,7 +13,7 @@ use crate::http::dashboard::parts::format::{ago, time};
 use crate::http::dashboard::parts::forms::{Field, problem};
 use crate::http::dashboard::parts::icons::Icon;
 use crate::http::dashboard::parts::json::{exact, hides_something, is_cut};
-use crate::http::dashboard::parts::steps::Steps;
+use crate::http::dashboard::parts::steps::{Steps, compared};
 use crate::http::dashboard::parts::text::{message, misleads, plain, prose, text};
 use crate::http::dashboard::parts::widgets::{agent_link, badge, card, part, subject_heading};
 use crate::http::dashboard::visit::{Shown, Visit, screen};
@@ -91,6 +91,7 @@ fn call(approval: &Approval) -> Markup {
                 p { code.rule { (text(&approval.rule, 200)) } (message(&approval.reason)) }
                 @if let Some(said) = &approval.message { p { (prose(said, 2000)) } }
             }))
+            (compared(&approval.compared))
             @if approval.progress.may_have_run {
                 p.notice.bad {
                     (Icon::Alert)

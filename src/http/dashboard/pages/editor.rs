@@ -1,4 +1,4 @@
-//! Editing a tool, the shadow tools or the policy bundle, and replaying the edit before saving.
+//! Editing a tool, the shared policies, the bundle or the shadows, and replaying the edit first.
 
 use maud::{Markup, html};
 
@@ -15,7 +15,14 @@ const NEW_TOOL: &str =
     r#"{"args_schema": {"type": "object"}, "on_violation": "block", "policy": {}}"#;
 
 /// What "Add a rule" puts in the policy, to be edited from there.
-const EXAMPLES: [(&str, &str, &str); 10] = [
+const EXAMPLES: [(&str, &str, &str); 14] = [
+    (
+        "require",
+        "Require a condition",
+        r#"{"id": "positive", "that": "args.amount > 0", "reason": "The amount must be positive."}"#,
+    ),
+    ("seen_in", "Stop invented values", r#"{"field": "id", "user": true}"#),
+    ("blocked_content", "Block cards and secrets", r#"{"kinds": ["card_number", "secret"]}"#),
     ("max_value", "Cap a value", r#"{"field": "amount", "limit": 100}"#),
     (
         "max_total",
@@ -26,11 +33,25 @@ const EXAMPLES: [(&str, &str, &str); 10] = [
     ("blocked_values", "Block some values", r#"{"field": "account", "values": ["internal"]}"#),
     ("blocked_patterns", "Block patterns", r#"{"field": "command", "patterns": ["rm -rf"]}"#),
     ("rate_limit", "Limit the rate", r#"{"max": 100, "period": "hourly"}"#),
+    (
+        "rate_limit",
+        "Limit the rate for each subject",
+        r#"{"max": 10, "period": "daily", "per": "subject"}"#,
+    ),
     ("max_repeats", "Limit equal calls", "3"),
     ("requires_prior", "Require an earlier call", r#"{"tool": "look_up", "same": ["id"]}"#),
     ("active_hours", "Keep to working hours", r#"{"start": "09:00", "end": "17:00"}"#),
     ("confidence_min", "Require confidence", "0.8"),
 ];
+
+const FACTS_HINT: &str = concat!(
+    "Earlier results that conditions can name, such as ",
+    r#"{"order": {"from": "get_order", "match": {"result.id": "order_id"}}}."#,
+);
+const POLICIES_HINT: &str = concat!(
+    "Each entry binds the tools that fit its globs, registered or not, and may have facts. Such as ",
+    r#"[{"tools": ["send_*"], "policy": {"blocked_content": {"kinds": ["secret"]}}}]."#,
+);
 
 pub async fn tool(visit: Visit) -> Shown {
     let (page, name) = (AgentPage::read(&visit).await?, visit.param("name").value);
@@ -82,6 +103,7 @@ pub async fn tool(visit: Visit) -> Shown {
                                 }
                             }
                         }
+                        (input("facts", "Facts", FACTS_HINT).code())
                         (input(
                             "args_schema",
                             "Arguments",
@@ -97,11 +119,7 @@ pub async fn tool(visit: Visit) -> Shown {
                                         "Remove"
                                     }
                             }
-                            button.button value="shadow"
-                                data-confirm=[replaces.then_some("Replace this tool's shadow?")]
-                                data-consequence="What is being tried now gives way to your edit." {
-                                "Try in shadow"
-                            }
+                            (shadow_button(replaces))
                         }))
                     }
                 }
@@ -111,39 +129,61 @@ pub async fn tool(visit: Visit) -> Shown {
     })
 }
 
+pub async fn policies(visit: Visit) -> Shown {
+    AgentPage::read(&visit).await?.show("Shared policies", |visit, agent, json| {
+        let json = field(json, "policies");
+        let policies =
+            Field { name: "policies", label: "Shared policies", hint: POLICIES_HINT, json };
+        let shadow = shadow_button(agent.settings.shadow_policies.is_some());
+        editor(visit, agent, "policies", policies.code(), shadow)
+    })
+}
+
 pub async fn shadow(visit: Visit) -> Shown {
     AgentPage::read(&visit).await?.show("Shadow", |visit, agent, json| {
+        let input = |name, label, hint| Field { name, label, hint, json: field(json, name) };
         let hint = "Changes to tools, tried on live calls and never enforced. A call that they \
             would decide otherwise is marked in its run. A tool's \"Try in shadow\" writes them.";
-        let json = field(json, "shadow_tools").or(Some("[]"));
-        let patches = Field { name: "shadow_tools", label: "Shadow tools", hint, json };
-        single_field(visit, agent, "shadow", patches.code())
+        let tools = input("shadow_tools", "Shadow tools", hint);
+        let in_place = "Tried in place of what is enforced, unless it is empty.";
+        let fields = html! {
+            (Field { json: tools.json.or(Some("[]")), ..tools }.code())
+            (input("shadow_policies", "Shadow policies", in_place).code())
+            (input("shadow_bundle", "Shadow bundle", in_place).document())
+        };
+        editor(visit, agent, "shadow", fields, html! {})
     })
 }
 
 pub async fn bundle(visit: Visit) -> Shown {
-    let page = AgentPage::read(&visit).await?;
-    page.show("Policy bundle", move |visit, agent, _| {
-        let json = serde_json::Value::from(agent.settings.bundle.as_deref().unwrap_or_default())
-            .to_string();
+    AgentPage::read(&visit).await?.show("Policy bundle", |visit, agent, json| {
         let hint = "YAML. The first rule that matches decides, and tools' own rules apply too. \
             Empty means no bundle.";
-        let bundle = Field { name: "bundle", label: "Policy bundle", hint, json: Some(&json) };
-        single_field(visit, agent, "bundle", bundle.document())
+        let bundle =
+            Field { name: "bundle", label: "Policy bundle", hint, json: field(json, "bundle") };
+        let shadow = shadow_button(agent.settings.shadow_bundle.is_some());
+        editor(visit, agent, "bundle", bundle.document(), shadow)
     })
 }
 
-fn single_field(visit: &Visit, agent: &Agent, editor: &str, field: Markup) -> Markup {
+fn editor(visit: &Visit, agent: &Agent, kind: &str, fields: Markup, others: Markup) -> Markup {
     let is_editable = may_edit(visit, agent);
     html! {
         .pair.editor id="editor" data-keep {
-            form.card.padded data-editor=(editor) data-agent=(agent.id.to_string())
-                data-then=(visit.path) {
-                fieldset disabled[!is_editable] { (field) }
-                @if is_editable { (buttons(html! {})) }
+            form.card.padded data-editor=(kind) data-agent=(agent.id.to_string())
+                data-then=(visit.path) data-shadow=(path(agent.id) + "/shadow") {
+                fieldset disabled[!is_editable] data-if-changed { (fields) }
+                @if is_editable { (buttons(others)) }
             }
             @if is_editable { (replay_panel()) }
         }
+    }
+}
+
+fn shadow_button(replaces: bool) -> Markup {
+    html! {
+        button.button value="shadow" data-confirm=[replaces.then_some("Replace this shadow?")]
+            data-consequence="What is being tried now gives way to your edit." { "Try in shadow" }
     }
 }
 

@@ -199,6 +199,12 @@ fn details(LabelledRun { run, labels }: &LabelledRun) -> Markup {
                 @let list = run.execution.is_none().then(|| with_query(AGENT_RUNS.1, "subject", subject));
                 dd { a href=[list] { (text(subject, 200)) } }
             }
+            @if let Some(session) = run.session() {
+                dt { "Session" }
+                @let is_own = execution.is_some_and(|own| own.session.is_some());
+                @let (_, list) = if is_own { DURABLE } else { AGENT_RUNS };
+                dd { a href=(with_query(list, "session", session)) { (text(session, 200)) } }
+            }
             @if let Some(parent) = parent { dt { "Parent" } dd { (runs::link(parent)) } }
             @if let Some((_, list)) = children {
                 dt { "Children" }
@@ -215,9 +221,6 @@ fn details(LabelledRun { run, labels }: &LabelledRun) -> Markup {
                 }
             }
             @if let Some(execution) = &run.execution {
-                @if let Some(session) = &execution.session {
-                    dt { "Session" } dd { (text(session, 200)) }
-                }
                 @if let Some(at) = execution.deadline_at {
                     dt { "Deadline" } dd { (time(at, "full")) }
                 }

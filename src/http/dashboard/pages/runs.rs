@@ -68,7 +68,7 @@ pub async fn list(visit: Visit) -> Shown {
         since: age.map(|(.., hours)| visit.engine.now().minus(Duration::from_hours(hours))),
         subject: visit.param("subject").value,
         parent: visit.id_param("parent")?,
-        until: None,
+        session: visit.param("session").value,
         ..RunFilter::default()
     };
     let paging = visit.paging(ROWS)?;
@@ -80,6 +80,7 @@ pub async fn list(visit: Visit) -> Shown {
             (parent_filter(visit))
             (search(visit, "external_id", "External id"))
             (search(visit, "subject", "Subject"))
+            (search(visit, "session", "Session"))
             (agent_choice(visit, &agents))
             select name="within" aria-label="Started" {
                 option value="" { "Any time" }
@@ -177,8 +178,7 @@ fn top(current: &str) -> Markup {
 
 /// What follows the agent's name under a run's title.
 fn notes(LabelledRun { run, labels }: &LabelledRun) -> Markup {
-    let session = run.execution.as_ref().and_then(|own| own.session.as_deref());
-    let names = [labels.external_id.as_deref(), run.shares().subject.as_deref(), session];
+    let names = [labels.external_id.as_deref(), run.shares().subject.as_deref(), run.session()];
     html! {
         @if let Some(reason) = run.status.halt_reason() {
             " · "

@@ -176,6 +176,7 @@ impl Steps {
                         }
                     }))
                 }
+                (compared(&record.violation.compared))
                 (part("What the model was told", html! {
                     .prose { (prose(&record.violation.guidance, 4000)) }
                 }))
@@ -193,6 +194,21 @@ impl Steps {
                 @if let Some(id) = report.approval { a href=(approval_path(id)) { "Approval" } }
                 a href={ "/ui/runs/" (run.to_string()) "/steps/" (index) } { "Link to this step" }
             }
+        }
+    }
+}
+
+/// The operands that decided a condition, each with its value.
+pub fn compared(operands: &[(String, String)]) -> Markup {
+    html! {
+        @if !operands.is_empty() {
+            (part("What was compared", html! {
+                ul.compared {
+                    @for (expression, value) in operands {
+                        li { code { (text(expression, 400)) } " is " code { (text(value, 400)) } }
+                    }
+                }
+            }))
         }
     }
 }
@@ -222,6 +238,7 @@ fn look(step: &Step) -> (Icon, &'static str) {
         (Some(Action::Escalate), _) => (Icon::Pause, "warn"),
         _ if step.report.error.is_some() => (Icon::Alert, "bad"),
         (None, StepKind::LlmTurn) => (Icon::Speech, "plain"),
+        (None, StepKind::UserMessage) => (Icon::Speech, "live"),
         (None, StepKind::FinalOutput) => (Icon::Flag, "good"),
         (None, StepKind::ShadowDecision) => (Icon::Contrast, "shadow"),
         (None, StepKind::Outcome) => (Icon::Check, "good"),

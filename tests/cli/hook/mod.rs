@@ -1,5 +1,7 @@
 //! `checkrein hook claude-code`, with the test as its host.
 
+mod facts;
+
 use std::process::Command;
 
 use crate::shell::{Ended, Running, Shell, Text, run};
@@ -393,6 +395,11 @@ fn a_result_is_recorded_whole_and_one_too_large_for_the_server_still_counts() {
     let steps = host.trace()["steps"].take();
     assert_eq!(steps[0]["output"].string().len(), 1_200_000);
     steps[1]["output"].has(json!({"truncated": true, "bytes": 2_000_002}));
+    steps[1]["input"].is(refund(1));
+    let prompt = json!({"hook_event_name": "UserPromptSubmit", "session_id": "s-1",
+        "prompt": "x".repeat(2_000_000)});
+    host.answer(&prompt).is(json!({}));
+    host.trace()["steps"][2].has(json!({"type": "user_message", "input": null}));
 }
 
 #[test]
@@ -409,4 +416,6 @@ fn the_printed_settings_work_hold_no_key_and_outwait_the_hook() {
     };
     assert_denied(&by_shell(&hook["command"].string()).answer(), "500");
     by_shell(&format!("/moved{}", hook["command"].string())).exits(2, "");
+    let stop = printed.parse::<Value>().unwrap()["hooks"]["Stop"][0]["hooks"][0].take();
+    by_shell(&format!("/moved{}", stop.lacks("onFailure")["command"].string())).exits(1, "");
 }
