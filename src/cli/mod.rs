@@ -121,7 +121,7 @@ fn run(command: Command) -> Outcome {
     match command {
         Command::Serve(args) => args.run(),
         Command::Demo(demo) => demo.run(),
-        Command::Agents(group) => group.run(agents::run),
+        Command::Agents(group) => agents::run(group),
         Command::Runs(group) => group.run(runs::run),
         Command::Approvals(group) => group.run(approvals::run),
         Command::Replay(replay) => replay.run(),

@@ -195,6 +195,12 @@ pub struct FactRule {
     pub all: bool,
     pub optional: bool,
     pub scope: Scope,
+    /// The rule that a call is blocked by when none fits, in place of `requires_prior`.
+    #[serde(default)]
+    pub id: Option<String>,
+    /// What the model is told then.
+    #[serde(default)]
+    pub reason: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

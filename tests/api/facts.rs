@@ -61,6 +61,30 @@ fn a_missing_fact_blocks_and_a_missing_field_is_told() {
 }
 
 #[test]
+fn a_fact_may_name_the_rule_that_blocks_a_call_without_it() {
+    let server = Server::new();
+    let fact = json!({"from": "get_order", "id": "look-first", "reason": "Read the order first."});
+    let shown = server.agent(refunding(json!({"facts": {"order": fact}})));
+    shown["tools"][0]["facts"]["order"].has(json!({"id": "look-first"}));
+    server.crash();
+    let run = server.run();
+    let refusal = json!({"policy_rule": "look-first", "policy_reason": "Read the order first."});
+    run.blocks(REFUND, refund(1)).has(refusal);
+    order(&run, "o_991", 1.0);
+    run.allows(REFUND, refund(1));
+    let idle = json!({"facts": {"order": merged(fact, json!({"optional": true}))}});
+    server.patch("/agents/support", refunding(idle)).invalid("takes no `id`");
+}
+
+#[test]
+fn a_call_that_is_logged_with_no_output_does_not_leave_an_optional_fact_null() {
+    let server = Server::new();
+    let run = server.run_of(after_the_web("run"));
+    run.called("fetch_url", json!({}));
+    run.blocks("send_email", "{}")["policy_reason"].mentions("logged with no result");
+}
+
+#[test]
 fn an_edit_and_a_claim_must_meet_the_conditions_that_block() {
     let server = Server::new();
     let run = server.run_of(within_total(json!({"requires_approval": true})));

@@ -6,6 +6,7 @@ mod support;
 mod access;
 mod agents;
 mod airline;
+mod airline_policy;
 mod airline_rules;
 mod approvals;
 mod batch;

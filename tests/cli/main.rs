@@ -3,9 +3,11 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod agent_tests;
 mod agents;
 mod approvals;
 mod connection;
+mod cookbook;
 mod demo;
 mod executions;
 mod hook;

@@ -60,7 +60,7 @@ fn the_settings_in_an_agents_file_are_judged_too() {
     server.edit(json!({"unknown_tools": "block"}));
     first.blocks("guess", "{}");
     let omitting = json!({"name": "support", "tools": saved["tools"]}).to_string();
-    replay(&server, &omitting, "").exits(3, "1 newly_allowed");
+    replay(&server, &omitting, "").exits(3, "2 newly_allowed");
 }
 
 #[test]

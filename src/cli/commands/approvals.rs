@@ -2,7 +2,7 @@
 
 use clap::{Args, Subcommand};
 
-use super::{Context, Paging, check_agent, full_id, newest};
+use super::{Context, Paging, check_agent, compared, full_id, newest};
 use crate::cli::client::{Object, Raw};
 use crate::cli::terminal::{self, Table};
 use crate::cli::{Failure, Outcome, files};
@@ -122,6 +122,7 @@ async fn show(context: &Context, id: &str) -> Outcome {
             ("Edited to", edited.unwrap_or_default()),
             ("Rule", text("policy_rule")),
             ("Reason", text("reason")),
+            ("Compared", compared(approval.get("compared")).join(", ")),
             ("Message", text("message")),
             ("Approvers", approvers.join(", ")),
             ("Asked", time("created_at")),

@@ -109,6 +109,12 @@ impl AgentNames {
     }
 }
 
+/// The operands that decided a condition, each with its value.
+fn compared(operands: Raw) -> Vec<String> {
+    let show = |own: Raw| format!("{} = {}", own.get("expression").text(), own.get("value").text());
+    operands.items().into_iter().map(show).collect()
+}
+
 /// To the API a misspelt agent in a filter matches nothing, which would pass for "all is quiet".
 async fn check_agent(api: &Api, agent: Option<&str>) -> Outcome {
     if let Some(agent) = agent {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 
-use super::agents::file;
+use super::agents::{file, testing};
 use super::{Common, Context, policy, runs};
 use crate::cli::client::{self, Api, Object, Raw, array};
 use crate::cli::terminal::{self, Table, counted, progress};
@@ -79,7 +79,7 @@ impl Replay {
     async fn judge(&self, context: &Context) -> Outcome {
         let api = &context.api;
         let agent = api.get(&["agents", &self.agent]).send().await?;
-        let (body, is_whole) = self.read(Raw::of(&agent))?;
+        let (body, is_whole) = self.read(Raw::of(&agent)).await?;
         if is_whole && self.run.is_some() {
             return Err(
                 Exit::Usage.because("--run takes a list of edits, not a whole set of tools")
@@ -128,26 +128,28 @@ impl Replay {
 
     /// What the file would change, and whether its `tools` is the whole new list. In an agent's
     /// file it always is: read as edits, it would hide the rules that it removes.
-    fn read(&self, agent: Raw) -> Result<(Object, bool), Failure> {
+    async fn read(&self, agent: Raw<'_>) -> Result<(Object, bool), Failure> {
         let bundle = self.bundle.as_deref().map(policy::read_bundle).transpose()?;
         let (body, is_whole, in_file) = match &self.tools {
-            Some(path) => self.read_tools(path, agent)?,
+            Some(path) => self.read_tools(path, agent).await?,
             None => (Object::new(), false, None),
         };
         Ok((body.text_if("bundle", bundle.or(in_file).as_ref()), is_whole))
     }
 
     /// With the bundle that an agent's file gives, if it gives one.
-    fn read_tools(
+    async fn read_tools(
         &self,
         path: &Path,
-        agent: Raw,
+        agent: Raw<'_>,
     ) -> Result<(Object, bool, Option<String>), Failure> {
         let documents = files::documents(path)?;
         let (entries, name) = (file::entries(&documents), agent.get("name").text());
         let is_named = |entry: &Raw| entry.get("name").is(&name);
         let is_agent = |entry: &Raw| {
-            entry.get("tools").present().is_some()
+            ["tools", "policies", "bundle", "tests"]
+                .iter()
+                .any(|key| entry.get(key).present().is_some())
                 || is_named(entry) && !agent.get("tools").items().iter().any(is_named)
         };
         let only = |tools: String| Ok((Object::new().json("tools", tools), self.replace, None));
@@ -158,7 +160,9 @@ impl Replay {
             tools if !tools.iter().any(is_agent) => return only(array(tools)),
             _ => {}
         }
-        let own = file::agents(path, &documents)?.into_iter().find(|own| own.name == name);
+        let agents = file::agents(path, &documents)?;
+        testing::refuse_if_failing(path, &agents).await?;
+        let own = agents.into_iter().find(|own| own.name == name);
         let own = own.ok_or_else(|| about(path)(format!("it has no agent named `{name}`")))?;
         let add = |body: Object, name| body.json(name, Raw::of(&own.view).get(name));
         let bundle = Raw::of(&own.config).get("bundle").present().map(Raw::text);
@@ -186,13 +190,13 @@ fn print(answer: Raw, counts: &[(Kind, u64)]) -> Outcome {
     let report = answer.get("report");
     let changes = report.get("changes").items();
     if !changes.is_empty() {
-        let mut table = Table::new(["RUN", ">STEP", "TOOL", "BEFORE", "AFTER", "REASON"]);
+        let mut table = Table::new(["RUN", ">STEP", "TOOL", "BEFORE", "AFTER", "RULE", "REASON"]);
         for change in &changes {
             let run = change.get("run_id").or(&answer.get("run_id").text());
             let [step, tool, before, after, reason] = change
                 .pick(["step_index", "tool_name", "before", "after", "reason"])
                 .map(Raw::text);
-            table.row([run, step, tool, before, after, reason]);
+            table.row([run, step, tool, before, after, change.get("rule").or("-"), reason]);
         }
         table.print()?;
         let all: u64 = counts.iter().filter(|it| it.0 != Kind::Skipped).map(|it| it.1).sum();

@@ -171,7 +171,8 @@ impl<'a> Checks<'a> {
             for fact in &policy.facts {
                 match fact.look_up(args, self.past) {
                     Found::Missing(explanation) => {
-                        return self.violated(Action::Block, explanation);
+                        let violation = fact.violation(self.name(), explanation);
+                        return violation.raise(&mut self.assessment.violation);
                     }
                     found => facts.push((owner, &*fact.name, found)),
                 }

@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use super::Rule;
 use super::guidance::{Explanation, quote};
 use super::history::{Addition, Entry, Kept, Past, Progress, Scope};
 use super::predicates::{Content, Link, Predicates, Sources};
 use super::variables::BUILT_IN;
+use super::{Cause, Rule, Violation};
 use crate::domain::condition::Path;
 use crate::domain::expression::Input;
-use crate::domain::json::IndexedJson;
+use crate::domain::json::{IndexedJson, Kind};
 use crate::domain::record::{Fingerprint, fingerprint};
-use crate::domain::tool::FactRule;
+use crate::domain::tool::{Action, FactRule};
 
 #[derive(Debug)]
 pub struct Fact {
@@ -24,6 +24,8 @@ pub struct Fact {
     by_result: Predicates,
     all: bool,
     optional: bool,
+    id: Option<String>,
+    reason: Option<String>,
     /// The call that would give it, and the arguments of this one that it is matched by, as
     /// messages say them.
     wanted: String,
@@ -50,6 +52,10 @@ impl Fact {
         if !is_word || !name.starts_with(|first: char| !first.is_ascii_digit()) || is_taken {
             let cure =
                 "must be named by letters, digits and `_`, and not args, context, run or now";
+            return Err(at("", cure));
+        }
+        if (rule.all || rule.optional) && (rule.id.is_some() || rule.reason.is_some()) {
+            let cure = "blocks nothing with `optional` or `all`, so it takes no `id` or `reason`";
             return Err(at("", cure));
         }
         let (mut by_args, mut by_result) = (Predicates::default(), Predicates::default());
@@ -86,6 +92,8 @@ impl Fact {
             by_result,
             all: rule.all,
             optional: rule.optional,
+            id: rule.id.clone(),
+            reason: rule.reason.clone(),
             matched_by,
         })
     }
@@ -150,15 +158,28 @@ impl Fact {
                 self.unknown(reason, &format!("Call {wanted} again."))
             }
             Some(Kept { values, .. }) if self.all => Found::Value(Input::List(values)),
+            // Or a call that was logged without its output would pass for no call at all.
+            Some(Kept { values, .. }) if self.optional && values[0].root().kind() == Kind::Null => {
+                Found::Doubt(format!("a call to {wanted} was logged with no result"))
+            }
             Some(Kept { values, .. }) => Found::Value(Input::Indexed(&values[0])),
             None if self.all => Found::Value(Input::List(&[])),
             None if self.optional => Found::Value(Input::Null),
+            None if let Some(reason) = &self.reason => {
+                self.unknown(reason.clone(), "Do that, and then try again.")
+            }
             None => {
                 let reason =
                     format!("no call to {wanted} has succeeded in this {}", self.scope.name());
                 self.unknown(reason, &format!("Call {wanted} first, and check what it returns."))
             }
         }
+    }
+
+    /// For a call that needs the fact and lacks it.
+    pub fn violation(&self, tool_name: &str, missing: Explanation) -> Violation {
+        let violation = missing.violation(tool_name, Action::Block);
+        Violation { cause: self.id.clone().map_or(violation.cause, Cause::Require), ..violation }
     }
 
     fn unknown<'a>(&self, reason: String, advice: &str) -> Found<'a> {

@@ -8,7 +8,8 @@ mod shape;
 
 pub use self::field::Field;
 pub(super) use self::field::{LONGEST_NAME, choices};
+pub(crate) use self::shape::fields;
 pub use self::shape::{Fields, Shape};
-pub(super) use self::shape::{fields, no_fields, unknown, well_formed};
+pub(super) use self::shape::{no_fields, unknown, well_formed};
 
 pub type Parsed<T> = Result<T, super::ApiError>;

@@ -3,7 +3,7 @@
 //! Requests are described by the `Member`s that they are read with, and answers by the views that
 //! they are written from. Nothing here runs until the document is first asked for.
 
-pub(super) mod kind;
+pub(crate) mod kind;
 mod member;
 mod operation;
 pub(super) mod view;
@@ -14,7 +14,7 @@ use actix_web::HttpResponse;
 use bytes::Bytes;
 use serde_json::{Map, Value, json};
 
-pub(super) use member::{Member, Unnamed, never_null, optional, required};
+pub(crate) use member::{Member, Unnamed, never_null, optional, required};
 pub(super) use operation::{Operation, Proof};
 
 use super::incoming::Incoming;

@@ -57,6 +57,8 @@ fn tools(max: u64) -> [Tool; 8] {
         all: false,
         optional: false,
         scope: Scope::Run,
+        id: None,
+        reason: None,
     }];
     let that = "args.amount <= found.amount".into();
     credit.policy.require = vec![Require { id: None, that, reason: None }.into()];

@@ -6,6 +6,7 @@ use clap::Args;
 
 use super::changes::{self, Change};
 use super::file::{self, Wanted};
+use super::testing;
 use crate::cli::client::{Object, Raw, array};
 use crate::cli::commands::Context;
 use crate::cli::{Exit, Outcome, files, terminal};
@@ -26,7 +27,9 @@ pub struct Apply {
 impl Apply {
     pub async fn run(self, context: &Context) -> Outcome {
         let (saves, mut results, mut differing) = (!self.dry_run && !self.check, Vec::new(), 0);
-        for mut wanted in file::agents(&self.file, &files::documents(&self.file)?)? {
+        let agents = file::agents(&self.file, &files::documents(&self.file)?)?;
+        testing::refuse_if_failing(&self.file, &agents).await?;
+        for mut wanted in agents {
             let current = match context.api.get(&["agents", &wanted.name]).send().await {
                 Err(problem) if problem.is("not_found") => None,
                 // A name that is another agent's id finds that agent.
@@ -81,7 +84,8 @@ impl Apply {
 fn print(wanted: &Wanted, action: &str, changes: &[Change], saved: bool) -> Outcome {
     let would = if saved || action == "unchanged" { "" } else { "would be " };
     terminal::line(format_args!("{}: {would}{action}", wanted.name))?;
-    changes.iter().try_for_each(|change| terminal::line(format_args!("  {change}")))?;
-    wanted.warnings.iter().for_each(|warning| terminal::note(format_args!("warning: {warning}")));
+    let mut lines = changes.iter().flat_map(Change::lines);
+    lines.try_for_each(|line| terminal::line(format_args!("  {line}")))?;
+    wanted.warn();
     Ok(())
 }

@@ -1,8 +1,8 @@
 //! What differs between two configs of an agent.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
+use super::show::subject;
 use crate::cli::client::{Object, Raw};
 use crate::domain::json::same_value;
 use crate::domain::redaction::redacted_url;
@@ -11,6 +11,7 @@ use crate::domain::redaction::redacted_url;
 const BOOKKEEPING: [&str; 5] = ["id", "name", "version", "created_at", "updated_at"];
 /// The lists whose items go by their names.
 const NAMED: [&str; 2] = ["tools", "shadow_tools"];
+const BUNDLES: [&str; 2] = ["bundle", "shadow_bundle"];
 
 pub struct Change<'a> {
     path: String,
@@ -64,11 +65,45 @@ fn compare<'a>(
                 compare(format!("{path}.{name}"), before, after, changes);
             }
         }
+        _ if let Some(items) = pair_in_order(&path, before, after) => {
+            for (label, before, after) in items {
+                compare(format!("{path}[{label}]"), before, after, changes);
+            }
+        }
         _ => changes.push(Change { path, before, after }),
     }
 }
 
 type Named<'a> = BTreeMap<String, Raw<'a>>;
+type Pairs<'a> = Vec<(String, Option<Raw<'a>>, Option<Raw<'a>>)>;
+
+/// Pairs policies by their tools and conditions by their ids. Their order picks the rule that is
+/// named, so this gives `None` for a list that was reordered, as for one whose labels repeat.
+fn pair_in_order<'a>(
+    path: &str,
+    before: Option<Raw<'a>>,
+    after: Option<Raw<'a>>,
+) -> Option<Pairs<'a>> {
+    let label: fn(Raw) -> String = match path {
+        "policies" | "shadow_policies" => subject,
+        _ if path.ends_with(".policy.require") => |rule| rule.get("id").or("require"),
+        _ => return None,
+    };
+    let [old, new] = [before, after].map(|list| {
+        // One rule is shown without a list around it.
+        let items =
+            list.into_iter().flat_map(|own| if own.is_list() { own.items() } else { vec![own] });
+        Vec::from_iter(items.map(|item| (label(item), item)))
+    });
+    let [old_named, new_named] = [&old, &new].map(|items| Named::from_iter(items.iter().cloned()));
+    let old_kept = old.iter().map(|item| &item.0).filter(|label| new_named.contains_key(*label));
+    let new_kept = new.iter().map(|item| &item.0).filter(|label| old_named.contains_key(*label));
+    let are_distinct = old_named.len() == old.len() && new_named.len() == new.len();
+    // An empty list of shadow policies is a change from none, though it has no item to show.
+    let has_items = old.len() + new.len() > 0 || path == "policies";
+    (are_distinct && has_items && old_kept.eq(new_kept))
+        .then(|| pair(Some(old_named), Some(new_named)))
+}
 
 fn members(object: Raw<'_>) -> Named<'_> {
     object.members().into_iter().map(|(name, value)| (name.into_owned(), value)).collect()
@@ -78,10 +113,7 @@ fn by_name(list: Raw<'_>) -> Named<'_> {
     list.items().into_iter().map(|item| (item.get("name").text(), item)).collect()
 }
 
-fn pair<'a>(
-    before: Option<Named<'a>>,
-    after: Option<Named<'a>>,
-) -> Vec<(String, Option<Raw<'a>>, Option<Raw<'a>>)> {
+fn pair<'a>(before: Option<Named<'a>>, after: Option<Named<'a>>) -> Pairs<'a> {
     let (before, mut after) = (before.unwrap_or_default(), after.unwrap_or_default());
     let old = before.into_iter().map(|(name, value)| {
         let new = after.remove(&name);
@@ -97,15 +129,34 @@ impl Change<'_> {
         let [before, after] = [self.before, self.after].map(|value| value.map(Raw::compact));
         Object::new().text("path", &self.path).json_if("before", before).json_if("after", after)
     }
+
+    pub fn lines(&self) -> Vec<String> {
+        let (path, values) = (&self.path, [self.before, self.after]);
+        if let [Some(before), Some(after)] = values.map(|value| value?.string())
+            && BUNDLES.contains(&&**path)
+        {
+            return changed_lines(path, &before, &after);
+        }
+        vec![match values.map(|value| value.map(Raw::compact)) {
+            [Some(before), Some(after)] => format!("~ {path}: {before} -> {after}"),
+            [Some(before), None] => format!("- {path}: {before}"),
+            [None, after] => format!("+ {path}: {}", after.unwrap_or_default()),
+        }]
+    }
 }
 
-impl fmt::Display for Change<'_> {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let path = &self.path;
-        match [self.before, self.after].map(|value| value.map(Raw::compact)) {
-            [Some(before), Some(after)] => write!(out, "~ {path}: {before} -> {after}"),
-            [Some(before), None] => write!(out, "- {path}: {before}"),
-            [None, after] => write!(out, "+ {path}: {}", after.unwrap_or_default()),
-        }
-    }
+/// From the first line that differs to the last.
+fn changed_lines(path: &str, before: &str, after: &str) -> Vec<String> {
+    let [before, after] = [before, after].map(|text| Vec::from_iter(text.split('\n')));
+    let start = before.iter().zip(&after).take_while(|(old, new)| old == new).count();
+    let (before, after) = (&before[start..], &after[start..]);
+    let same =
+        before.iter().rev().zip(after.iter().rev()).take_while(|(old, new)| old == new).count();
+    let removed = before[..before.len() - same].iter().map(|line| format!("  - {line}"));
+    let added = after[..after.len() - same].iter().map(|line| format!("  + {line}"));
+    [format!("~ {path}, from line {}:", start + 1)]
+        .into_iter()
+        .chain(removed)
+        .chain(added)
+        .collect()
 }

@@ -1,9 +1,10 @@
-//! A file of agents, as `agents apply` and `replay` read it.
+//! A file of agents, as `agents apply`, `agents test` and `replay` read it.
 
 use std::path::Path;
 
-use crate::cli::client::Raw;
-use crate::cli::{Failure, about};
+use super::testing::{self, Test};
+use crate::cli::client::{Object, Raw};
+use crate::cli::{Failure, about, terminal};
 use crate::domain::agent::{AgentConfig, Edit};
 use crate::domain::id::Id;
 use crate::domain::json::Json;
@@ -14,10 +15,19 @@ use crate::http::agent_runs::{AgentView, parse_new_agent};
 /// An agent of the file, known to be valid.
 pub struct Wanted {
     pub name: String,
+    /// Without its `tests`, which no server sees.
     pub config: Json,
+    pub edit: Edit,
     /// As the server would show it, with every default filled in.
     pub view: Json,
     pub warnings: Vec<String>,
+    pub tests: Vec<Test>,
+}
+
+impl Wanted {
+    pub fn warn(&self) {
+        self.warnings.iter().for_each(|warning| terminal::note(format_args!("warning: {warning}")));
+    }
 }
 
 /// Each document may be one entry, a list of them, or `{agents: [...]}`.
@@ -46,14 +56,16 @@ pub fn agents(path: &Path, documents: &[Json]) -> Result<Vec<Wanted>, Failure> {
 }
 
 /// Reads an agent with the server's own code, so that a dry run means what a real one does.
-fn preview(config: Raw) -> Result<Wanted, Failure> {
-    let (name, edit) = parse_new_agent(config.source(), Limits::NONE)?;
+fn preview(entry: Raw) -> Result<Wanted, Failure> {
+    let tests = testing::read(entry.source())?;
+    let config = Object::without(entry, &["tests"]).to_json();
+    let (name, edit) = parse_new_agent(config.text(), Limits::NONE)?;
     let now = Timestamp::default();
     let blank = AgentConfig::unsaved(Id::none(), Id::none(), Id::none(), now);
     let (_, warnings) = edit.check(&blank)?;
     let agent = blank
-        .edited(Edit { if_version: None, ..edit.replacing() }, Id::none(), now)?
+        .edited(Edit { if_version: None, ..edit.clone().replacing() }, Id::none(), now)?
         .unwrap_or(blank);
     let view = Json::parse(&serde_json::to_string(&AgentView::from(&agent))?)?;
-    Ok(Wanted { name, config: config.to_json(), view, warnings })
+    Ok(Wanted { name, config, edit, view, warnings, tests })
 }

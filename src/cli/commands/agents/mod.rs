@@ -3,11 +3,13 @@
 mod apply;
 mod changes;
 pub mod file;
+mod show;
+pub mod testing;
 
 use clap::Subcommand;
 use reqwest::Method;
 
-use super::Context;
+use super::{Context, Group};
 use crate::cli::Outcome;
 use crate::cli::client::{Object, Raw};
 use crate::cli::terminal::{self, Table};
@@ -22,6 +24,8 @@ pub enum Command {
     Show { agent: String },
     /// Create or replace the agents in a YAML or JSON file, and show what changes
     Apply(apply::Apply),
+    /// Run the tests in an agent's file, with no server
+    Test(testing::TestFile),
     /// Turn the kill switch on: no run starts, and each one halts at its next call
     Kill { agent: String },
     /// Turn the kill switch off. Halted runs stay halted
@@ -35,12 +39,22 @@ pub enum Command {
     },
 }
 
-pub async fn run(context: &Context, command: Command) -> Outcome {
+pub fn run(group: Group<Command>) -> Outcome {
+    match group.command {
+        Command::Test(test) => test.run(group.common.json),
+        _ => group.run(on_server),
+    }
+}
+
+async fn on_server(context: &Context, command: Command) -> Outcome {
     let api = &context.api;
     match command {
         Command::List => context.show(&api.get(&["agents"]).send().await?, list),
-        Command::Show { agent } => context.show(&api.get(&["agents", &agent]).send().await?, show),
+        Command::Show { agent } => {
+            context.show(&api.get(&["agents", &agent]).send().await?, show::agent)
+        }
         Command::Apply(apply) => apply.run(context).await,
+        Command::Test(_) => unreachable!("it needs no server"),
         Command::Kill { agent } => switch(context, &agent, true).await,
         Command::Revive { agent } => switch(context, &agent, false).await,
         Command::Spend { agent, subject } => {
@@ -73,43 +87,6 @@ fn list(answer: Raw) -> Outcome {
         let updated = terminal::time(agent.get("updated_at"));
         table.row([name, state(agent), tools, steps, tokens, usd, updated]);
     }
-    table.print()
-}
-
-fn show(agent: Raw) -> Outcome {
-    let text = |name| agent.get(name).text();
-    let each = |name, part: fn(Raw) -> String| {
-        Vec::from_iter(agent.get(name).items().into_iter().map(part)).join(", ")
-    };
-    terminal::fields([
-        ("Agent", text("name")),
-        ("Id", text("id")),
-        ("State", state(agent)),
-        ("Description", text("description")),
-        ("Version", format!("{} ({})", text("version"), terminal::time(agent.get("updated_at")))),
-        ("Max steps", agent.get("max_steps").or("no cap")),
-        ("Max tokens", agent.get("max_tokens").or("no cap")),
-        ("Max USD", agent.get("max_usd").or("no cap")),
-        ("Budgets", each("budgets", |budget| budget.compact())),
-        ("Max repeats", text("max_repeats")),
-        ("Unknown tools", text("unknown_tools")),
-        ("Shadow tools", each("shadow_tools", |tool| tool.get("name").text())),
-        ("Timezone", text("timezone")),
-        ("Approval timeout (s)", text("approval_timeout_seconds")),
-        ("Idle timeout (s)", text("idle_timeout_seconds")),
-        ("Webhook", text("approval_webhook_url")),
-    ])?;
-    let tools = agent.get("tools").items();
-    if tools.is_empty() {
-        return Ok(());
-    }
-    let mut table = Table::new(["TOOL", "APPROVAL", "ON VIOLATION", "POLICY"]).whole(true);
-    for tool in tools {
-        let approval = if tool.get("requires_approval").is_true() { "required" } else { "-" };
-        let [name, action, policy] = tool.pick(["name", "on_violation", "policy"]).map(Raw::text);
-        table.row([name, approval.into(), action, policy]);
-    }
-    terminal::line("")?;
     table.print()
 }
 

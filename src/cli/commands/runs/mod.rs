@@ -43,6 +43,9 @@ pub struct Filter {
     /// Only runs for this customer or user
     #[arg(long)]
     subject: Option<String>,
+    /// Only the runs of this conversation
+    #[arg(long)]
+    session: Option<String>,
     /// Only the children of this run
     #[arg(long, value_name = "ID")]
     parent: Option<String>,
@@ -68,6 +71,7 @@ impl Filter {
             ("agent_id", &self.agent),
             ("status", &self.status),
             ("subject", &self.subject),
+            ("session", &self.session),
             ("parent_run_id", &parent),
             ("external_id", &self.external_id),
             ("since", &self.since),

@@ -4,7 +4,7 @@ use clap::Args;
 
 use super::{locate, status};
 use crate::cli::client::Raw;
-use crate::cli::commands::{Context, LARGEST_PAGE, POLL};
+use crate::cli::commands::{Context, LARGEST_PAGE, POLL, compared};
 use crate::cli::terminal::{self, Table};
 use crate::cli::{Exit, Failure, Outcome};
 use crate::domain::json::Json;
@@ -89,7 +89,7 @@ impl Steps<'_> {
 }
 
 fn row(step: Raw) -> [String; 8] {
-    const FIELDS: [&str; 13] = [
+    const FIELDS: [&str; 14] = [
         "index",
         "created_at",
         "type",
@@ -98,13 +98,15 @@ fn row(step: Raw) -> [String; 8] {
         "tool_name",
         "tokens",
         "cost_usd",
+        "compared",
         "policy_reason",
         "model",
         "input",
         "output",
         "error",
     ];
-    let [index, at, kind, late, decision, tool, tokens, usd, parts @ ..] = step.pick(FIELDS);
+    let [index, at, kind, late, decision, tool, tokens, usd, operands, parts @ ..] =
+        step.pick(FIELDS);
     let [index, decision, tool, tokens, usd] =
         [index, decision, tool, tokens, usd].map(|value| value.or("-"));
     let time = at.text().get(11..19).unwrap_or("-").into();
@@ -112,7 +114,12 @@ fn row(step: Raw) -> [String; 8] {
     let labelled = ["", "", "", "-> ", "error: "].into_iter().zip(parts);
     let detail =
         labelled.filter_map(|(label, part)| Some(label.to_owned() + &part.present()?.text()));
-    [index, time, kind, decision, tool, tokens, usd, Vec::from_iter(detail).join("  ")]
+    let mut detail = Vec::from_iter(detail);
+    if let Some(operands) = operands.present() {
+        // They go with the reason, which comes first.
+        detail.insert(detail.len().min(1), format!("[{}]", compared(operands).join(", ")));
+    }
+    [index, time, kind, decision, tool, tokens, usd, detail.join("  ")]
 }
 
 async fn summarize(context: &Context, run: Raw<'_>) -> Outcome {
@@ -132,6 +139,7 @@ async fn summarize(context: &Context, run: Raw<'_>) -> Outcome {
         ("Status", status(run)),
         ("Goal", text("goal")),
         ("Subject", text("subject")),
+        ("Session", text("session")),
         ("Parent", text("parent_run_id")),
         ("External id", text("external_id")),
         ("Steps", used("step_count", "max_steps")),

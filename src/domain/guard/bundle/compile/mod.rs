@@ -53,7 +53,16 @@ pub fn fact_rules(bundle: &source::Bundle) -> Compiled<Vec<FactRule>> {
         };
         let (name, matching) = (name.clone(), matching.clone().into_iter().collect());
         let scope = choice(scope, "scope", &scopes)?.unwrap_or_default();
-        let rule = FactRule { name, from, matching, all: *all, optional: *optional, scope };
+        let rule = FactRule {
+            name,
+            from,
+            matching,
+            all: *all,
+            optional: *optional,
+            scope,
+            id: None,
+            reason: None,
+        };
         Fact::compile(&rule).map(|_| rule).map_err(|problem| fault(given, problem))
     };
     bundle.facts.iter().flatten().map(read).collect()

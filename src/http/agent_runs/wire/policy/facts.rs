@@ -24,6 +24,10 @@ fields! {
         all: optional(kind::flag),
         optional: optional(kind::flag),
         scope: SCOPE,
+        id: optional(|| {
+            kind::described(kind::name(), "The rule that blocks a call when no result fits.")
+        }),
+        reason: optional(|| kind::described(kind::text(), "What the model is told then.")),
     };
 }
 
@@ -52,6 +56,8 @@ pub fn read_facts(facts: Field) -> Parsed<Option<Vec<FactRule>>> {
             all: given.all.flag()?.unwrap_or_default(),
             optional: given.optional.flag()?.unwrap_or_default(),
             scope: read_scope(given.scope)?,
+            id: given.id.name()?,
+            reason: given.reason.text()?,
         })
     })
 }
@@ -76,16 +82,25 @@ pub struct FactView<'a> {
     all: bool,
     optional: bool,
     scope: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<&'a str>,
 }
 
 pub type FactsView<'a> = Members<&'a str, FactView<'a>>;
 
 /// `None` if there are none.
 pub fn show_facts(facts: &[FactRule]) -> Option<FactsView<'_>> {
-    let views = facts.iter().map(|FactRule { name, from, matching, all, optional, scope }| {
-        let matching =
-            Members(matching.iter().map(|(earlier, new)| (&**earlier, &**new)).collect());
-        (&**name, FactView { from, matching, all: *all, optional: *optional, scope: scope.name() })
-    });
+    let views =
+        facts.iter().map(|FactRule { name, from, matching, all, optional, scope, id, reason }| {
+            let matching =
+                Members(matching.iter().map(|(earlier, new)| (&**earlier, &**new)).collect());
+            let (id, reason, scope) = (id.as_deref(), reason.as_deref(), scope.name());
+            (
+                &**name,
+                FactView { from, matching, all: *all, optional: *optional, scope, id, reason },
+            )
+        });
     (!facts.is_empty()).then(|| Members(views.collect()))
 }
