@@ -266,10 +266,12 @@ export interface components {
     Fact: {
       all: boolean;
       from: string[];
+      id?: string | null;
       match: {
         [key: string]: string;
       };
       optional: boolean;
+      reason?: string | null;
       scope: string;
     };
     /** Key */

@@ -46,4 +46,7 @@ export interface Fact {
   all?: boolean;
   optional?: boolean;
   scope?: Scope;
+  /** The `policy_rule`, and what the model is told, when a call needs the fact and lacks it. */
+  id?: string;
+  reason?: string;
 }
