@@ -110,6 +110,9 @@ class Fact(_From, total=False):
     all: bool
     optional: bool
     scope: Scope
+    #: The `policy_rule`, and what the model is told, when a call needs the fact and lacks it.
+    id: str
+    reason: str
 
 
 class Policy(TypedDict, total=False):
