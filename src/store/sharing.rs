@@ -119,4 +119,12 @@ impl View {
         ordinals.sort_unstable();
         Ok(ordinals)
     }
+
+    /// At most so many of the agent's runs, and as many of its executions.
+    pub fn newest_of_agent(&self, agent: AgentId, most: u64) -> Result<Vec<u64>, Error> {
+        let (ever, window) = (Timestamp::default()..Timestamp::MAX, Window { skip: 0, take: most });
+        let newest = |tag| self.started_in(&[tag], &ever, window).map(|page| page.items);
+        let runs = newest(Tag::RunOfAgent(agent.ordinal()))?;
+        Ok([runs, newest(Tag::ExecutionOfAgent(agent.ordinal()))?].concat())
+    }
 }

@@ -111,6 +111,7 @@ const ROUTES: &[Route] = &[
     ("PUT", "/agent-runs/RUN/tool-schemas", r#"{"tools":[]}"#, 200, DRIVERS),
     ("POST", "/agent-runs/RUN/budget", r#"{"max_steps":999}"#, 200, ADMIN),
     ("POST", "/agents/AGENT/replay", "", 200, ADMIN),
+    ("POST", "/agents/AGENT/suggest", "", 200, ADMIN),
     ("POST", "/agent-runs/RUN/replay", "", 201, ADMIN),
     ("POST", "/agent-runs/OWN/replay", r#"{"agent_id":"AGENT"}"#, 201, ADMIN),
     ("POST", "/agent-runs/RUN/halt", "", 200, HALTERS),

@@ -1,5 +1,7 @@
 //! A hundred recorded runs of an airline's support agent.
 
+mod suggest;
+
 use crate::support::*;
 
 /// A recording, once it has been played.

@@ -56,6 +56,15 @@ impl Run {
         self.step(json!({"type": "tool_call", "tool_name": tool, "input": args})).ok()
     }
 
+    /// Logs many steps, in batches.
+    pub fn log(&self, steps: impl IntoIterator<Item = Value>) {
+        let item = |step| json!({"run_id": self.id, "step": step});
+        for items in Vec::from_iter(steps.into_iter().map(item)).chunks(500) {
+            let answer = self.client.post("/agent-runs/batch", json!({"items": items})).ok();
+            assert!(answer["results"].list().iter().all(|own| own["status"] == 200), "{answer}");
+        }
+    }
+
     /// `args` goes out as printed, so it may be text that no `Value` could hold.
     pub fn try_guard(&self, tool: &str, args: impl Display) -> Reply {
         self.post("/guard-tool", format!(r#"{{"tool_name":{},"args":{args}}}"#, json!(tool)))

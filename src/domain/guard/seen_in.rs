@@ -37,17 +37,14 @@ impl SeenIn {
         })
     }
 
-    /// Every key and value of a result.
     pub fn entry_of_result(&self, result: Node) -> Entry {
-        let keys = result.subtree().flat_map(Node::members).map(|(key, _)| key);
-        self.entry(keys.chain(scalars(result)).map(|value| self.key(&loose_key(value))))
+        self.entry(sources_in_result(result).map(|value| self.key(&loose_key(value))).collect())
     }
 
-    /// Every word of a message.
     pub fn entry_of_message(&self, message: Node) -> Entry {
-        let texts = Vec::from_iter(scalars(message).map(loose_key));
-        let texts = texts.iter().filter_map(|text| str::from_utf8(text).ok());
-        self.entry(texts.flat_map(words).map(|word| self.key(word.as_bytes())))
+        let mut keys = Vec::new();
+        visit_words_of_message(message, |word| keys.push(self.key(word.as_bytes())));
+        self.entry(keys)
     }
 
     pub fn check(&self, args: Node, goal: Option<&str>, past: &Past) -> Result<(), Explanation> {
@@ -83,14 +80,27 @@ impl SeenIn {
         fingerprint(&[&self.identity, value])
     }
 
-    fn entry(&self, values: impl Iterator<Item = Fingerprint>) -> Entry {
-        Entry { scope: self.scope, adds: Addition::Seen(values.collect()) }
+    fn entry(&self, values: Vec<Fingerprint>) -> Entry {
+        Entry { scope: self.scope, adds: Addition::Seen(values) }
     }
 }
 
+/// Every key and value.
+pub fn sources_in_result(result: Node<'_>) -> impl Iterator<Item = Node<'_>> {
+    result.subtree().filter(is_scalar)
+}
+
+pub fn visit_words_of_message(message: Node, mut visit: impl FnMut(&str)) {
+    for text in scalars(message).map(loose_key) {
+        str::from_utf8(&text).into_iter().flat_map(words).for_each(&mut visit);
+    }
+}
+
+fn is_scalar(node: &Node) -> bool {
+    matches!(node.kind(), Kind::String | Kind::Number | Kind::Boolean)
+}
+
 fn scalars(value: Node<'_>) -> impl Iterator<Item = Node<'_>> {
-    let is_scalar =
-        |node: &Node| matches!(node.kind(), Kind::String | Kind::Number | Kind::Boolean);
     let inside =
         value.subtree().flat_map(|node| node.elements().chain(node.members().map(|own| own.1)));
     [value].into_iter().chain(inside).filter(is_scalar)

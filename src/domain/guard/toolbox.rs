@@ -156,6 +156,11 @@ impl Toolbox {
         binding.map(|(_, policy)| policy.as_ref())
     }
 
+    /// Whether an entry of `policies` binds the name only while no tool is registered under it.
+    pub(super) fn binds_loosely(&self, name: &str) -> bool {
+        self.shared.iter().any(|(bound, _)| bound.binds(name, None) != bound.binds(name, Some(name)))
+    }
+
     pub(super) fn all_policies(&self) -> impl Iterator<Item = &CompiledPolicy> {
         let own = self.compiled.iter().flatten().map(|tool| &tool.policy);
         own.chain(self.shared.iter().flat_map(|(_, policy)| policy))

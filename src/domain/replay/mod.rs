@@ -7,7 +7,7 @@ mod replayer;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::recorded::RunReader;
+pub use self::recorded::{Fate, Moment, Recorded, RunReader};
 pub use self::replayer::{Reach, Replayer};
 use super::guard::{Cause, Violation};
 use super::id::{AgentId, ProjectId, ReplayId, RunId};

@@ -15,6 +15,7 @@ use crate::domain::json::Json;
 use crate::domain::run::{Permit, Run};
 use crate::domain::step::{GuardRecord, Position, Source, Step, StepKind};
 use crate::domain::time::Timestamp;
+use crate::domain::tool::Action;
 
 /// Something that happened in a run. `set` is the position of a rule set.
 pub(super) enum Due {
@@ -63,7 +64,27 @@ pub(super) struct Review {
     pub had_total: bool,
 }
 
+/// When something happened in a run.
+pub type Moment = (Timestamp, Position);
+
+/// What happened, for a reader that judges nothing.
+pub enum Recorded {
+    Call(ToolCall, Fate),
+    Event(Event),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fate {
+    /// It was allowed, or escalated and not refused.
+    Stood,
+    /// It was stopped, or an approver changed it.
+    Refused,
+    /// It was allowed, and the trace has no step for it.
+    NotLogged,
+}
+
 pub struct RunReader<'a> {
+    /// With none, it keeps every tool call and every message.
     rule_sets: Vec<&'a RuleSet>,
     run: RunId,
     reach: Reach,
@@ -80,6 +101,16 @@ impl RecordedCall {
     fn new(step_index: u64, call: ToolCall, kind: CallKind) -> Self {
         Self { step_index, call, kind, record: None, skip: None, undated: false, review: None }
     }
+
+    fn fate(&self) -> Fate {
+        let is_blocked = self.record.as_ref().is_some_and(|own| own.action == Action::Block);
+        let is_changed = self.review.as_ref().is_some_and(|own| own.changed_at.is_some());
+        match self.skip {
+            Some(Skip::NotLogged) => Fate::NotLogged,
+            None if !is_blocked && !is_changed => Fate::Stood,
+            _ => Fate::Refused,
+        }
+    }
 }
 
 impl<'a> RunReader<'a> {
@@ -95,6 +126,25 @@ impl<'a> RunReader<'a> {
             ran_as_approved,
             not_logged,
         }
+    }
+
+    pub fn of_all_calls(run: &Run) -> Self {
+        Self::new(run, Vec::new(), Reach::AllRuns)
+    }
+
+    /// What has been read since the last time. A call may have been allowed before earlier steps.
+    pub fn take(&mut self) -> impl Iterator<Item = (Moment, Recorded)> {
+        self.happened.drain(..).filter_map(|(at, position, due)| {
+            let recorded = match due {
+                Due::Call(own) => {
+                    let fate = own.fate();
+                    (own.kind == CallKind::Tool).then_some(Recorded::Call(own.call, fate))?
+                }
+                Due::Event(event) => Recorded::Event(event),
+                _ => return None,
+            };
+            Some(((at, position), recorded))
+        })
     }
 
     /// For an execution, before its steps.
@@ -188,14 +238,15 @@ impl<'a> RunReader<'a> {
     }
 
     fn remembers(&self, kind: CallKind, name: &str) -> bool {
-        self.rule_sets.iter().any(|rules| rules.remembers(kind, name))
+        (self.rule_sets.is_empty() && kind == CallKind::Tool)
+            || self.rule_sets.iter().any(|rules| rules.remembers(kind, name))
     }
 
     /// All but the start of a call, which depends on how the call is decided.
     fn events_in(&mut self, step: &Step) -> Vec<Event> {
         if self.gates.is_none() {
             let is_start = |event: &Event| matches!(event, Event::Call(own) if own.progress == Progress::Started);
-            let is_heeded = |event: &Event| self.rule_sets.iter().any(|rules| rules.heeds(event));
+            let is_heeded = |event: &Event| self.rule_sets.is_empty() || self.rule_sets.iter().any(|rules| rules.heeds(event));
             let events = step.events(|kind, name| self.remembers(kind, name));
             return events.filter(|event| !is_start(event) && is_heeded(event)).collect();
         }

@@ -18,11 +18,13 @@ mod metering;
 mod outbox;
 mod overview;
 mod prices;
+mod recorded;
 mod recording;
 mod replays;
 mod runs;
 mod schemas;
 mod starting;
+mod suggestions;
 mod trace;
 mod webhooks;
 

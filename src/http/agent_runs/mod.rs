@@ -9,6 +9,7 @@ mod history;
 mod replays;
 mod runs;
 mod stream;
+mod suggestions;
 mod wire;
 
 pub(super) use agents::{as_json as agent_json, filter as agent_filter};
@@ -170,6 +171,12 @@ fn history_routes(routes: &mut Routes) {
         replays::replay_agent,
         "Judge all of an agent's calls again",
         |op| op.takes(&wire::AGENT_REPLAY).gives::<wire::AgentReplayView>(200),
+    );
+    routes.post(
+        "/agents/{agent}/suggest",
+        suggestions::suggest,
+        "Suggest rules from an agent's calls",
+        |op| op.takes(&wire::SUGGEST).gives::<wire::SuggestionView>(200),
     );
     routes.get("/agent-runs/{run}/replays", replays::list, "List a run's replays", |op| {
         op.query(&PAGING).gives_page::<ReplayView>("replays")

@@ -10,6 +10,7 @@ mod replay;
 mod resume;
 mod run;
 mod step;
+mod suggestion;
 mod tool;
 
 pub(super) use agent::{AGENT, VersionView};
@@ -32,6 +33,7 @@ pub(super) use run::{
     BUDGET, ENDING, RunView, StartedView, SummaryView, new_run_schema, parse_ending, parse_new_run,
 };
 pub(super) use step::{STEP, StepReceipt, StepView, parse_step};
+pub(super) use suggestion::{SUGGEST, SuggestionView, parse_suggest};
 pub use tool::read_schema;
 pub(super) use tool::{SuppliedView, TOOL_SCHEMAS, parse_tool_schemas};
 

@@ -18,7 +18,7 @@ use crate::domain::replay::{Against, Replay, ReplayReport};
 use crate::domain::time::Timestamp;
 use crate::domain::tool_patch::ToolPatch;
 use crate::engine::ReplayPlan;
-use crate::http::fields::fields;
+use crate::http::fields::{Field, fields};
 use crate::http::openapi::{Unnamed, kind, optional};
 use crate::http::{ApiError, Limits};
 
@@ -99,9 +99,12 @@ pub fn parse_agent_replay(
     let is_edit = patches.is_some() || replace || settings != Edit::default();
     let usual = if is_edit { Against::Rules } else { Against::Record };
     let against = given.against.one_of(&Against::ALL, Against::name)?.unwrap_or(usual);
-    let span =
-        given.since.time()?.unwrap_or_default()..given.until.time()?.unwrap_or(Timestamp::MAX);
+    let span = read_span(given.since, given.until)?;
     Ok((Tried { patches: patches.unwrap_or_default(), replace, settings, against }, span))
+}
+
+pub(super) fn read_span(since: Field, until: Field) -> Result<Range<Timestamp>, ApiError> {
+    Ok(since.time()?.unwrap_or_default()..until.time()?.unwrap_or(Timestamp::MAX))
 }
 
 #[derive(Serialize, ToSchema)]
