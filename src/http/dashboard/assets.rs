@@ -21,7 +21,7 @@ const ALL: &[(&str, &str, &str)] = assets! {
     "image/svg+xml": "icon.svg";
     "text/javascript; charset=utf-8":
         "main.js", "api.js", "checking.js", "editor.js", "forms.js", "json.js",
-        "keyboard.js", "live.js", "time.js";
+        "keyboard.js", "live.js", "suggest.js", "time.js";
 };
 
 /// Changes whenever an asset does, so that browsers may cache them for ever.

@@ -15,7 +15,7 @@ pub(super) use session::{Sessions, caller_of_script};
 
 use self::pages::{
     agent, agents, approval, approvals, editor, executions, history, keys, overview, run, run_tabs,
-    runs, schemas, settings, webhooks,
+    runs, schemas, settings, suggestions, webhooks,
 };
 use self::visit::{Shown, Visit};
 use super::incoming::Incoming;
@@ -44,6 +44,7 @@ pub(super) fn routes(routes: &mut Routes) {
     page(routes, "/ui/agents/{id}", agent::show);
     page(routes, "/ui/agents/{id}/tool", editor::tool);
     page(routes, "/ui/agents/{id}/policies", editor::policies);
+    page(routes, "/ui/agents/{id}/suggest", suggestions::show);
     page(routes, "/ui/agents/{id}/shadow", editor::shadow);
     page(routes, "/ui/agents/{id}/bundle", editor::bundle);
     page(routes, "/ui/agents/{id}/settings", settings::show);

@@ -13,13 +13,13 @@ const DECISIONS = {
   escalate: ['warn', 'Escalate'],
 };
 
-function element(tag, className, ...children) {
+export function element(tag, className, ...children) {
   const made = Object.assign(document.createElement(tag), { className });
   made.append(...children);
   return made;
 }
 
-const counted = (number, noun) =>
+export const counted = (number, noun) =>
   `${number.toLocaleString('en')} ${noun}${number === 1 ? '' : 's'}`;
 
 function changeRow({ href, tool, before, after, rule, reason }) {
@@ -51,7 +51,7 @@ function showReport({ changed, judged, scope, notes, changes }) {
 }
 
 /** A map from the agent's fields, as they are now, to their JSON. */
-const agentOf = async (form) =>
+export const agentOf = async (form) =>
   members(await (await call(`GET /agents/${form.dataset.agent}`)).text());
 
 function positionOf(form, tools) {
@@ -96,7 +96,7 @@ function editedGuardSettings(form) {
 }
 
 /** Saves these fields, unless the agent has changed since it was read. */
-async function save(form, agent, ...fields) {
+export async function save(form, agent, ...fields) {
   const body = object([...fields, ['if_version', agent.get('version')]]);
   const response = await call(`PATCH /agents/${form.dataset.agent}`, body).catch((error) => {
     if (error.status !== 409) throw error;
@@ -108,7 +108,7 @@ async function save(form, agent, ...fields) {
   leaveFor(next, ['Saved.', ...warnings.slice(0, 2)].join(' '));
 }
 
-async function replay(form, ...fields) {
+export async function replay(form, ...fields) {
   const days = document.getElementById('replay-days').value;
   const body = object([
     ...fields,

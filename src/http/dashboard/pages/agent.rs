@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use maud::{Markup, html};
 
 use super::budgets;
+use super::suggestions::{self, ToolsInUse};
 use super::trends::Trends;
 use crate::domain::access::Administer;
 use crate::domain::agent::{Agent, AgentConfig};
@@ -122,16 +123,21 @@ pub async fn show(visit: Visit) -> Shown {
     let page = AgentPage::read(&visit).await?;
     let trends = Trends::read(&visit, Some(page.0.agent.id)).await?;
     let standings = visit.engine.spend(visit.caller, &visit.id, None).await?;
+    let in_use = ToolsInUse::read(&visit, &page.0).await?;
     page.show("Tools", move |visit, agent, json| {
         let add = html! {
             @if may_edit(visit, agent) {
-                a.button.small href={ (path(agent.id)) "/tool" } { "Add a tool" }
+                .actions {
+                    (suggestions::link(agent))
+                    a.button.small href={ (path(agent.id)) "/tool" } { "Add a tool" }
+                }
             }
         };
         html! {
             .split {
                 div {
                     (card("Tools and rules", add, tools(agent, json)))
+                    (in_use.card())
                     (policies(agent, json))
                     h2.between { "In " (trends.range.phrase) }
                     (trends.charts(visit))

@@ -15,6 +15,7 @@ pub mod run_tabs;
 pub mod runs;
 pub mod schemas;
 pub mod settings;
+pub mod suggestions;
 mod trends;
 pub mod webhooks;
 
