@@ -16,3 +16,4 @@ mod prices;
 mod replay;
 mod runs;
 mod shell;
+mod suggest;

@@ -4,7 +4,9 @@ mod apply;
 mod changes;
 pub mod file;
 mod show;
+mod suggest;
 pub mod testing;
+mod yaml;
 
 use clap::Subcommand;
 use reqwest::Method;
@@ -26,6 +28,8 @@ pub enum Command {
     Apply(apply::Apply),
     /// Run the tests in an agent's file, with no server
     Test(testing::TestFile),
+    /// Print an agent file with rules that its recorded calls support
+    Suggest(suggest::Suggest),
     /// Turn the kill switch on: no run starts, and each one halts at its next call
     Kill { agent: String },
     /// Turn the kill switch off. Halted runs stay halted
@@ -55,6 +59,7 @@ async fn on_server(context: &Context, command: Command) -> Outcome {
         }
         Command::Apply(apply) => apply.run(context).await,
         Command::Test(_) => unreachable!("it needs no server"),
+        Command::Suggest(suggest) => suggest.run(context).await,
         Command::Kill { agent } => switch(context, &agent, true).await,
         Command::Revive { agent } => switch(context, &agent, false).await,
         Command::Spend { agent, subject } => {
