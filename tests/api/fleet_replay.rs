@@ -1,7 +1,5 @@
 //! Replaying the rules that count, for one run and for all of an agent's.
 
-mod suggest;
-
 use crate::support::*;
 
 fn with_policy(policy: Value) -> Value {

@@ -47,6 +47,7 @@ mod shadow;
 mod shared_budgets;
 mod stream;
 mod stream_frames;
+mod suggest;
 mod top_up;
 mod turns;
 mod webhooks;
