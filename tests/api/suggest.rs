@@ -29,8 +29,10 @@ fn shop(server: &Server) {
         if number % 2 == 1 {
             args["fee"] = json!(2);
         }
-        let found = json!({"content": [{"type": "text", "text": json!({"id": order}).to_string()}]});
-        let steps = [call("look_up", json!({"order_id": order}), found), call("refund", args, json!("ok"))];
+        let found =
+            json!({"content": [{"type": "text", "text": json!({"id": order}).to_string()}]});
+        let steps =
+            [call("look_up", json!({"order_id": order}), found), call("refund", args, json!("ok"))];
         run.log(steps);
     }
 }
@@ -70,7 +72,12 @@ fn suggested_rules_escalate_what_is_new_and_let_ordinary_calls_through() {
     let usual = json!({"order_id": "new", "amount": 99.5, "reason": "late", "greeting": "eve", "shares": {}});
     let with = |change| merged(usual.clone(), change);
     run.allows("refund", with(json!({"fee": null, "note": "a new field"})));
-    for change in [json!({"order_id": "guess"}), json!({"amount": 1000}), json!({"amount": -1}), json!({"fee": 200})] {
+    for change in [
+        json!({"order_id": "guess"}),
+        json!({"amount": 1000}),
+        json!({"amount": -1}),
+        json!({"fee": 200}),
+    ] {
         run.escalates("refund", with(change));
     }
 }
@@ -151,10 +158,13 @@ fn a_result_that_came_after_a_call_was_allowed_does_not_vouch_for_it() {
 fn a_suggestion_fits_the_server_whatever_the_traffic() {
     let server = Server::new();
     let run = server.run_of(json!({}));
-    let word = |number: usize| String::from_iter(number.to_string().bytes().map(|digit| char::from(digit + 49)));
+    let word = |number: usize| {
+        String::from_iter(number.to_string().bytes().map(|digit| char::from(digit + 49)))
+    };
     let wide = Value::from_iter((0..100).map(|number| (word(number), json!(number))));
     let deep = (0..100).fold(json!(1), |inner, _| json!({"a": inner}));
-    let args = |number| if number < 300 { merged(wide.clone(), json!({"a": deep})) } else { json!({}) };
+    let args =
+        |number| if number < 300 { merged(wide.clone(), json!({"a": deep})) } else { json!({}) };
     run.log((0..2_100).map(|number| call(&word(number), args(number), json!(1))));
     let suggestion = suggest(&server);
     assert_eq!(["tools", "omitted"].map(|list| suggestion[list].list().len()), [1_000, 1_000]);
@@ -166,11 +176,19 @@ fn a_suggestion_fits_the_server_whatever_the_traffic() {
 fn random_run(server: &Server, rng: &mut Rng) {
     let rarely = |rng: &mut Rng| rng.u8(..50) == 0;
     let (order, item) = (format!("o_{}", rng.u32(..)), rng.u32(1_000..));
-    let run = server.start(json!({"goal": if rng.bool() { format!("See {order}.") } else { "Hi".into() }}));
+    let run = server
+        .start(json!({"goal": if rng.bool() { format!("See {order}.") } else { "Hi".into() }}));
     let mut steps = vec![json!({"type": "user_message", "input": format!("I am u_{item}!")})];
-    steps.extend((!rarely(rng)).then(|| call("sign_in", json!({"user_id": format!("u_{item}")}), json!(true))));
+    steps.extend(
+        (!rarely(rng))
+            .then(|| call("sign_in", json!({"user_id": format!("u_{item}")}), json!(true))),
+    );
     let found = json!({"orders": {&order: [item.to_string()]}});
-    let mut look_up = call("look_up", json!({"order_id": order}), if rng.bool() { json!(found.to_string()) } else { found });
+    let mut look_up = call(
+        "look_up",
+        json!({"order_id": order}),
+        if rng.bool() { json!(found.to_string()) } else { found },
+    );
     if rarely(rng) {
         look_up["error"] = json!("timed out");
     }
@@ -189,7 +207,8 @@ fn random_run(server: &Server, rng: &mut Rng) {
         let lines = Vec::from_iter((0..rng.u8(..3)).map(|_| line(rng)));
         let mixed = [json!("a"), json!({"n": 1}), json!([2]), json!(true)][rng.usize(..4)].clone();
         let order = if rarely(rng) { "guess" } else { &order };
-        let args = json!({"order_id": order, "amount": amount(rng), "lines": lines, "mixed": mixed});
+        let args =
+            json!({"order_id": order, "amount": amount(rng), "lines": lines, "mixed": mixed});
         let args = match rng.u8(..100) {
             0 => json!("{broken"),
             1..20 => json!(args.to_string()),
@@ -225,7 +244,9 @@ fn any_suggestion_is_accepted_and_each_rule_stops_in_replay_what_its_evidence_sa
         server.agent(json!({}));
         (0..[1, 8, 40, 130, 130, 130][seed]).for_each(|_| random_run(&server, rng));
         let suggestion = suggest(&server);
-        server.replay_all("support", json!({"tools": suggestion["tools"]})).has(json!({"newly_blocked": 0}));
+        server
+            .replay_all("support", json!({"tools": suggestion["tools"]}))
+            .has(json!({"newly_blocked": 0}));
         for evidence in suggestion["evidence"].list() {
             let own = with_only(tool(&suggestion, &evidence["tool"].string()), evidence);
             let first = own["policy"]["requires_prior"].get("tool");

@@ -36,7 +36,8 @@ impl RuleSet {
     /// Whether a fact or a `seen_in` reads its results only while it is not registered.
     fn is_loose_source(&self, name: &str) -> bool {
         let target = |registered| Target { kind: CallKind::Tool, name, registered };
-        let differs = |from: &Sources| from.may_name(target(None)) != from.may_name(target(Some(name)));
+        let differs =
+            |from: &Sources| from.may_name(target(None)) != from.may_name(target(Some(name)));
         let of_bundle = self.bundle.iter().flat_map(|bundle| bundle.facts());
         let mut facts = self.tools.all_policies().flat_map(|policy| &policy.facts).chain(of_bundle);
         let seen_in = self.tools.all_policies().flat_map(|policy| &policy.seen_in);

@@ -158,7 +158,9 @@ impl Toolbox {
 
     /// Whether an entry of `policies` binds the name only while no tool is registered under it.
     pub(super) fn binds_loosely(&self, name: &str) -> bool {
-        self.shared.iter().any(|(bound, _)| bound.binds(name, None) != bound.binds(name, Some(name)))
+        self.shared
+            .iter()
+            .any(|(bound, _)| bound.binds(name, None) != bound.binds(name, Some(name)))
     }
 
     pub(super) fn all_policies(&self) -> impl Iterator<Item = &CompiledPolicy> {

@@ -246,7 +246,9 @@ impl<'a> RunReader<'a> {
     fn events_in(&mut self, step: &Step) -> Vec<Event> {
         if self.gates.is_none() {
             let is_start = |event: &Event| matches!(event, Event::Call(own) if own.progress == Progress::Started);
-            let is_heeded = |event: &Event| self.rule_sets.is_empty() || self.rule_sets.iter().any(|rules| rules.heeds(event));
+            let is_heeded = |event: &Event| {
+                self.rule_sets.is_empty() || self.rule_sets.iter().any(|rules| rules.heeds(event))
+            };
             let events = step.events(|kind, name| self.remembers(kind, name));
             return events.filter(|event| !is_start(event) && is_heeded(event)).collect();
         }

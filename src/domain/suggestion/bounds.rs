@@ -25,7 +25,8 @@ impl Round {
         let Some(plain) = number.plain() else {
             return Some(if number.scaled(0).is_some() { Self::LEAST } else { Self::MOST });
         };
-        let (plain, is_significant) = (plain.trim_start_matches('-'), |own| matches!(own, '1'..='9'));
+        let (plain, is_significant) =
+            (plain.trim_start_matches('-'), |own| matches!(own, '1'..='9'));
         let (first, point) = (plain.find(is_significant)?, plain.find('.').unwrap_or(plain.len()));
         let exponent = point as i64 - first as i64 - i64::from(first < point);
         let has_more = plain[first + 1..].contains(is_significant);
@@ -113,7 +114,10 @@ mod tests {
             ("1e-900", "0.000000001", "0.000000004"),
         ] {
             let own = round(number).unwrap();
-            assert_eq!([own, own.with_headroom().unwrap()].map(|own| own.to_string()), [rounded, bound]);
+            assert_eq!(
+                [own, own.with_headroom().unwrap()].map(|own| own.to_string()),
+                [rounded, bound]
+            );
         }
         assert_eq!(round("-0.0"), None);
         assert_eq!(round("1e900").unwrap().with_headroom(), None);
@@ -124,7 +128,9 @@ mod tests {
         let mut extremes = Extremes::default();
         for call in 0..100 {
             let largest = if call == 7 { "5000" } else { "30" };
-            ["20", largest, "3"].into_iter().for_each(|own| extremes.add(call, round(own).unwrap()));
+            ["20", largest, "3"]
+                .into_iter()
+                .for_each(|own| extremes.add(call, round(own).unwrap()));
         }
         assert_eq!(extremes.ordinary(100), round("30"));
         assert_eq!([None, round("20"), round("30")].map(|own| extremes.beyond(own)), [100, 100, 1]);

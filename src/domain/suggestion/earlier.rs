@@ -96,7 +96,9 @@ impl Earlier {
     /// Whether the value was seen: without the user's messages, and with them.
     pub fn has_seen(&self, value: Node, at: Moment) -> [bool; 2] {
         let value = loose_hash(value);
-        let is_in = |map: &HashMap<u64, Option<Moment>>| map.get(&value).is_some_and(|first| *first < Some(at));
+        let is_in = |map: &HashMap<u64, Option<Moment>>| {
+            map.get(&value).is_some_and(|first| *first < Some(at))
+        };
         let is_seen = is_in(&self.seen);
         [is_seen, is_seen || is_in(&self.said_by_user)]
     }
@@ -115,7 +117,12 @@ impl Earlier {
         before(&self.succeeded, at)
     }
 
-    pub fn succeeded_with(&self, name: &str, value: Node, at: Moment) -> impl Iterator<Item = usize> + use<'_> {
+    pub fn succeeded_with(
+        &self,
+        name: &str,
+        value: Node,
+        at: Moment,
+    ) -> impl Iterator<Item = usize> + use<'_> {
         let all = self.succeeded_with.get(&hash((name, canonical(value))));
         before(all.map_or(&[][..], |all| all), at)
     }
@@ -129,7 +136,8 @@ impl Earlier {
     /// Counts a call, and gives the number of equal calls before it.
     pub fn add_call(&mut self, tool: usize, args: Node, at: Moment) -> u64 {
         let key = hash((tool, canonical(args)));
-        let unlogged = self.unlogged.get(&key).map_or(0, |all| all.partition_point(|own| *own < at));
+        let unlogged =
+            self.unlogged.get(&key).map_or(0, |all| all.partition_point(|own| *own < at));
         let logged = slot(&mut self.repeats, key).map(|count| std::mem::replace(count, *count + 1));
         logged.unwrap_or(0) + unlogged as u64
     }

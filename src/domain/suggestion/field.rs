@@ -208,7 +208,8 @@ impl Field {
     /// `is_record` is for the arguments themselves and for a list's items, which are seldom maps.
     pub fn named_members(&self, is_record: bool) -> Vec<(&str, &Self)> {
         let is_named = |(name, member): &(&str, &Self)| {
-            let is_common = !self.has_other_members && member.values() * 20 >= self.count(Kind::Object);
+            let is_common =
+                !self.has_other_members && member.values() * 20 >= self.count(Kind::Object);
             let is_usual = self.always_has(member) || is_common;
             let is_likely = is_record || (self.always_has(member) && member.runs.count > 1);
             is_usual && (member.customers.are_many() || (is_likely && is_plain(name)))

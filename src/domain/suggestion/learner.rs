@@ -84,22 +84,29 @@ impl<'a> Learner<'a> {
     }
 
     pub fn finish(self, room: Room) -> Suggestion {
-        Suggestion { runs: self.runs, calls: self.calls, ..tools::suggest(self.rules, &self.tools, room) }
+        Suggestion {
+            runs: self.runs,
+            calls: self.calls,
+            ..tools::suggest(self.rules, &self.tools, room)
+        }
     }
 
     /// Of the tool that a call of this name is guarded as.
     fn position(&mut self, called: &str) -> Option<usize> {
         let registered = self.rules.tools();
         let known = self.positions.get(called);
-        if let Some(at) = known.or_else(|| self.positions.get(registered.registered_name(called)?)) {
+        if let Some(at) = known.or_else(|| self.positions.get(registered.registered_name(called)?))
+        {
             return Some(*at);
         }
         let at = self.tools.len();
-        (at < registered.tools().len() + MOST_NEW_TOOLS && called.len() <= LONGEST_NAME).then(|| {
-            self.positions.insert(called.into(), at);
-            self.tools.push(Usage { name: called.into(), ..Usage::default() });
-            at
-        })
+        (at < registered.tools().len() + MOST_NEW_TOOLS && called.len() <= LONGEST_NAME).then(
+            || {
+                self.positions.insert(called.into(), at);
+                self.tools.push(Usage { name: called.into(), ..Usage::default() });
+                at
+            },
+        )
     }
 
     fn add_call(&mut self, call: &ToolCall, fate: Fate, at: Moment) {

@@ -5,14 +5,44 @@ const LONGEST_CHOICE: usize = 32;
 
 /// The last word of a field that holds an id, in the singular.
 const IDS: [&str; 15] = [
-    "id", "uuid", "guid", "key", "ref", "sku", "number", "no", "code", "account", "iban", "email",
-    "address", "phone", "recipient",
+    "id",
+    "uuid",
+    "guid",
+    "key",
+    "ref",
+    "sku",
+    "number",
+    "no",
+    "code",
+    "account",
+    "iban",
+    "email",
+    "address",
+    "phone",
+    "recipient",
 ];
 
 /// Any word of a field that holds something of one person's.
 const PERSONAL: [&str; 20] = [
-    "name", "surname", "firstname", "lastname", "username", "user", "customer", "client", "owner",
-    "author", "assignee", "payee", "company", "to", "from", "street", "city", "password", "secret",
+    "name",
+    "surname",
+    "firstname",
+    "lastname",
+    "username",
+    "user",
+    "customer",
+    "client",
+    "owner",
+    "author",
+    "assignee",
+    "payee",
+    "company",
+    "to",
+    "from",
+    "street",
+    "city",
+    "password",
+    "secret",
     "token",
 ];
 

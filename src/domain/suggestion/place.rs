@@ -50,7 +50,8 @@ impl<'a> Place<'a> {
                     inner(Some(name), !here.always_has(member), member).gather(all);
                 }
             }
-        } else if let Some(items) = here.items.as_ref().filter(|_| here.holds_only(&[Kind::Array])) {
+        } else if let Some(items) = here.items.as_ref().filter(|_| here.holds_only(&[Kind::Array]))
+        {
             inner(None, here.has_been_empty, items).gather(all);
         } else if here.holds_only(&[Kind::String, Kind::Number]) {
             all.push(self);
@@ -99,7 +100,8 @@ fn condition(owner: &str, steps: &[Step], test: &str) -> String {
         // An inner list's variable hides an outer one's, which it no longer needs.
         return format!("{owner}.all(item, {})", of_value("item"));
     };
-    let (value, is_absent) = match name.contains('-') || RESERVED.split(' ').any(|own| own == name) {
+    let (value, is_absent) = match name.contains('-') || RESERVED.split(' ').any(|own| own == name)
+    {
         true => (format!("{owner}['{name}']"), format!("!('{name}' in {owner})")),
         false => (format!("{owner}.{name}"), format!("!has({owner}.{name})")),
     };

@@ -10,7 +10,9 @@ use super::{Evidence, schema};
 use crate::domain::guard::RuleSet;
 use crate::domain::guard::history::Scope;
 use crate::domain::json::{Json, Kind};
-use crate::domain::tool::{Action, Enforced, MaxValue, Policy, Require, RequiresPrior, SeenIn, Tool};
+use crate::domain::tool::{
+    Action, Enforced, MaxValue, Policy, Require, RequiresPrior, SeenIn, Tool,
+};
 
 /// Of one kind on a tool, with those that it has.
 const MOST_RULES: usize = 50;
@@ -81,7 +83,8 @@ impl<'a> Draft<'a> {
         let mut has_lookup = false;
         for place in &places {
             let Field { like_ids, runs, .. } = place.field;
-            let is_habit = runs.count >= RUNS_FOR_A_HABIT && is_nearly_all(*like_ids, place.field.values());
+            let is_habit =
+                runs.count >= RUNS_FOR_A_HABIT && is_nearly_all(*like_ids, place.field.values());
             if place.is_named_as_an_id() || is_habit {
                 has_lookup |= self.add_id_rules(place);
             } else if place.field.holds_only(&[Kind::Number]) {
@@ -97,7 +100,13 @@ impl<'a> Draft<'a> {
     }
 
     /// `counts` are the calls that support the rule, and those that it stops.
-    fn note(&mut self, rule: &'static str, field: Option<String>, summary: String, counts: (u64, u64)) {
+    fn note(
+        &mut self,
+        rule: &'static str,
+        field: Option<String>,
+        summary: String,
+        counts: (u64, u64),
+    ) {
         let (tool, (supported, stopped)) = (self.tool.name.clone(), counts);
         self.evidence.push(Evidence { tool, rule, field, summary, supported, stopped });
     }
@@ -148,12 +157,24 @@ impl<'a> Draft<'a> {
         };
         let floor = depth.map_or_else(|| "0".into(), |depth| format!("-{depth}"));
         let summary = format!("`{}` must be at least {floor}.", place.path());
-        self.add_condition(place, ("floor", format!(">= {floor}")), summary, negative.beyond(depth));
+        self.add_condition(
+            place,
+            ("floor", format!(">= {floor}")),
+            summary,
+            negative.beyond(depth),
+        );
     }
 
-    fn add_condition(&mut self, place: &Place, (bound, test): (&str, String), reason: String, stopped: u64) {
+    fn add_condition(
+        &mut self,
+        place: &Place,
+        (bound, test): (&str, String),
+        reason: String,
+        stopped: u64,
+    ) {
         let id = Some(format!("{}-{bound}", place.path()));
-        let rule = Require { id: id.clone(), that: place.condition(&test), reason: Some(reason.clone()) };
+        let rule =
+            Require { id: id.clone(), that: place.condition(&test), reason: Some(reason.clone()) };
         if self.add(|policy| &mut policy.require, rule, |own| own.id == id) {
             let counts = (place.field.calls.count - stopped, stopped);
             self.note("require", Some(place.path()), reason, counts);
@@ -171,7 +192,9 @@ impl<'a> Draft<'a> {
             self.add_prior(lookup, Some(path.clone()), followed);
             // If the lookup does not return the id, then it was seen only by chance.
             let asked = lookup.args.member(&path);
-            if !asked.is_some_and(|own| is_nearly_all(own.echoed, own.answered)) && !self.is_well_known() {
+            if !asked.is_some_and(|own| is_nearly_all(own.echoed, own.answered))
+                && !self.is_well_known()
+            {
                 return true;
             }
         }
@@ -204,9 +227,14 @@ impl<'a> Draft<'a> {
     }
 
     /// The other tool that came first most often, and before how many calls.
-    fn likeliest(&self, priors: &Priors, suits: impl Fn(&Usage) -> bool) -> Option<(&'a Usage, u64)> {
+    fn likeliest(
+        &self,
+        priors: &Priors,
+        suits: impl Fn(&Usage) -> bool,
+    ) -> Option<(&'a Usage, u64)> {
         let (all, listed) = self.others;
-        let priors = priors.0.iter().filter(|(at, _)| listed[*at]).map(|(at, calls)| (&all[*at], *calls));
+        let priors =
+            priors.0.iter().filter(|(at, _)| listed[*at]).map(|(at, calls)| (&all[*at], *calls));
         let others = priors.filter(|(other, _)| other.name != self.usage.name && suits(other));
         others.max_by_key(|(other, followed)| (*followed, other.calls, Reverse(&other.name)))
     }
@@ -217,9 +245,15 @@ impl<'a> Draft<'a> {
             own.tool == first.name && field.iter().all(|field| own.same.contains(field))
         };
         if self.add(|policy| &mut policy.requires_prior, rule, is_twin) {
-            let same = field.as_ref().map(|own| format!(" with the same `{own}`")).unwrap_or_default();
+            let same =
+                field.as_ref().map(|own| format!(" with the same `{own}`")).unwrap_or_default();
             let summary = format!("`{}` must have succeeded first{same}.", first.name);
-            self.note("requires_prior", field, summary, (followed, self.usage.args.values() - followed));
+            self.note(
+                "requires_prior",
+                field,
+                summary,
+                (followed, self.usage.args.values() - followed),
+            );
         }
     }
 

@@ -32,7 +32,8 @@ pub fn says_nothing(schema: &Json) -> bool {
     };
     let schema = schema.borrowed();
     schema.text() == "true"
-        || (schema.is_object() && schema.members().all(|(name, value)| is_idle(&name, value.text())))
+        || (schema.is_object()
+            && schema.members().all(|(name, value)| is_idle(&name, value.text())))
 }
 
 pub fn of_args(args: &Field) -> Json {
@@ -48,7 +49,8 @@ fn add_members(schema: &mut Map<String, Value>, object: &Field, is_record: bool)
         // Models often write `null` for a field that they leave out.
         let is_optional = !object.always_has(member);
         properties.insert(name.into(), of_field(member, name, is_optional, false));
-        required.extend((is_known && !is_optional && member.count(Kind::Null) == 0).then_some(name));
+        required
+            .extend((is_known && !is_optional && member.count(Kind::Null) == 0).then_some(name));
     }
     if !properties.is_empty() {
         schema.insert("properties".into(), properties.into());

@@ -72,7 +72,8 @@ fn obstacles(rules: &RuleSet, all: &[Usage], room: Room) -> (Vec<Option<&'static
         }
     }
     for at in (registered..all.len()).filter(|at| is_too_many(*at, blocked[*at])) {
-        obstacles[at].get_or_insert("it is often spelt otherwise, and those calls would be blocked");
+        obstacles[at]
+            .get_or_insert("it is often spelt otherwise, and those calls would be blocked");
     }
     (obstacles, blocked)
 }

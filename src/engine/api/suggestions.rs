@@ -68,7 +68,9 @@ impl Engine {
                 for step in view.steps(run.run.id, 0)? {
                     let name = step.report.tool_name.as_ref();
                     if let Some(name) = name.filter(|_| step.report.kind == StepKind::ToolCall) {
-                        *calls.entry(shorten(name, SAMPLED_NAME_CHARS).into_owned()).or_default() += 1;
+                        *calls
+                            .entry(shorten(name, SAMPLED_NAME_CHARS).into_owned())
+                            .or_default() += 1;
                     }
                 }
             }

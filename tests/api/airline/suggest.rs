@@ -69,7 +69,8 @@ fn mistakes(name: &str, value: &Value) -> Vec<Value> {
 fn judge(server: &Server, agent: &str, recordings: &[Recording], learnt: &[usize]) -> [Share; 3] {
     server.agent(json!({"name": agent}));
     let start = |own: &Recording| server.start(json!({"agent": agent, "goal": own.goal}));
-    let (known, new): (Vec<_>, Vec<_>) = recordings.iter().partition(|own| learnt.contains(&own.task));
+    let (known, new): (Vec<_>, Vec<_>) =
+        recordings.iter().partition(|own| learnt.contains(&own.task));
     for recording in known {
         start(recording).log(recording.calls.iter().map(step));
     }
@@ -82,7 +83,8 @@ fn judge(server: &Server, agent: &str, recordings: &[Recording], learnt: &[usize
         for call in &recording.calls {
             let (name, args) = (call["guard"]["tool_name"].string(), &call["guard"]["args"]);
             let stops = |args: &Value| run.guard(&name, args)["decision"] != "allow";
-            let (is_stopped, succeeded) = (stops(args), !call["result"].string().starts_with("Error"));
+            let (is_stopped, succeeded) =
+                (stops(args), !call["result"].string().starts_with("Error"));
             if succeeded {
                 ordinary.add(is_stopped);
             }
@@ -110,7 +112,8 @@ fn rules_learnt_from_half_the_airline_tasks_stop_mistakes_and_little_else_in_the
     });
     let orders = Vec::from_iter([in_order.clone(), by_parity].into_iter().chain(shuffled));
     let halves = Vec::from_iter(orders.iter().flat_map(|tasks| tasks.chunks(TASKS / 2)));
-    let results = together(halves.len(), |at| judge(&server, &format!("half-{at}"), &recordings, halves[at]));
+    let results =
+        together(halves.len(), |at| judge(&server, &format!("half-{at}"), &recordings, halves[at]));
     for (at, shares) in results.iter().enumerate() {
         println!("half {at}: {shares:?}");
     }

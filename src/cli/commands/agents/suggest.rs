@@ -27,7 +27,8 @@ impl Suggest {
     pub async fn run(self, context: &Context) -> Outcome {
         let span = Object::new().text_if("since", self.since).text_if("until", self.until);
         let spinner = progress::spinner("Reading calls");
-        let answer = context.api.post(&["agents", &self.agent, "suggest"]).body(span).send().await?;
+        let answer =
+            context.api.post(&["agents", &self.agent, "suggest"]).body(span).send().await?;
         let agent = context.api.get(&["agents", &self.agent]).send().await?;
         drop(spinner);
         context.show(&answer, |suggestion| {
@@ -43,7 +44,10 @@ fn agent_file(agent: Raw, suggestion: Raw) -> Yaml {
     yaml.comment(0, &format!("Suggested from {calls} in {runs}. Each comment is of a new rule."));
     for omitted in suggestion.get("omitted").items() {
         let [tool, reason] = omitted.pick(["tool", "reason"]).map(Raw::text);
-        yaml.comment(0, &format!("Left out `{tool}` ({}): {reason}.", count(omitted, "calls", "call")));
+        yaml.comment(
+            0,
+            &format!("Left out `{tool}` ({}): {reason}.", count(omitted, "calls", "call")),
+        );
     }
     for (name, value) in agent.members() {
         // Any list of shadow policies, even an empty one, is tried in place of the agent's.
@@ -58,7 +62,9 @@ fn agent_file(agent: Raw, suggestion: Raw) -> Yaml {
     for tool in tools {
         yaml.lines.push(String::new());
         // Evidence comes in the order of the tools.
-        while let Some(rule) = evidence.next_if(|rule| rule.get("tool").is(&tool.get("name").text())) {
+        while let Some(rule) =
+            evidence.next_if(|rule| rule.get("tool").is(&tool.get("name").text()))
+        {
             let [kind, summary, stopped] = rule.pick(["rule", "summary", "stopped"]).map(Raw::text);
             let support = count(rule, "supported", "call");
             yaml.comment(2, &format!("{kind}: {summary} Supported by {support}, stops {stopped}."));

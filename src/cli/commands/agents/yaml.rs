@@ -60,7 +60,8 @@ fn fits(line: &str, value: Raw) -> bool {
 
 fn flow(value: Raw) -> String {
     if value.is_object() {
-        let member = |(name, own): (std::borrow::Cow<str>, Raw)| format!("{}: {}", key(&name), flow(own));
+        let member =
+            |(name, own): (std::borrow::Cow<str>, Raw)| format!("{}: {}", key(&name), flow(own));
         format!("{{{}}}", Vec::from_iter(value.members().into_iter().map(member)).join(", "))
     } else if value.is_list() {
         format!("[{}]", Vec::from_iter(value.items().into_iter().map(flow)).join(", "))

@@ -62,9 +62,11 @@ impl<'a> From<&'a Suggestion> for SuggestionView<'a> {
             let Evidence { ref tool, rule, ref field, ref summary, supported, stopped } = *own;
             EvidenceView { tool, rule, field: field.as_deref(), summary, supported, stopped }
         });
-        let omitted = omitted
-            .iter()
-            .map(|Omitted { tool, calls, reason }| OmittedView { tool, calls: *calls, reason });
+        let omitted = omitted.iter().map(|Omitted { tool, calls, reason }| OmittedView {
+            tool,
+            calls: *calls,
+            reason,
+        });
         Self {
             runs: *runs,
             calls: *calls,

@@ -22,10 +22,14 @@ const TOOLS_SHOWN: usize = 50;
 pub struct ToolsInUse(BTreeMap<String, u64>);
 
 impl ToolsInUse {
-    pub async fn read(visit: &Visit, AgentConfig { agent, tools }: &AgentConfig) -> Result<Self, ApiError> {
+    pub async fn read(
+        visit: &Visit,
+        AgentConfig { agent, tools }: &AgentConfig,
+    ) -> Result<Self, ApiError> {
         let has_rule = |tool: &Tool| tool.requires_approval || tool.policy != Policy::default();
         let settings = &agent.settings;
-        if tools.iter().any(has_rule) || !settings.policies.is_empty() || settings.bundle.is_some() {
+        if tools.iter().any(has_rule) || !settings.policies.is_empty() || settings.bundle.is_some()
+        {
             return Ok(Self(BTreeMap::new()));
         }
         Ok(Self(visit.engine.tools_in_use(visit.caller.may()?, agent).await?))
