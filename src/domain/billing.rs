@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::id::ReservationId;
 use super::json::Json;
 use super::money::Money;
+use super::output_limits::OutputLimits;
 use super::prices::Pricer;
 use super::spending::Account;
 use super::step::{Report, StepKind};
@@ -77,10 +78,14 @@ impl Report {
     /// Works out whichever amounts the client left out. Gives its usage, if that is known in full.
     pub fn price(&mut self, pricer: &Pricer) -> Option<Usage> {
         let bill = self.bill()?;
+        // An execution's result may hold any number that its model wrote.
+        let unread = if self.kind == StepKind::Outcome { 0 } else { bill.unread };
+        let has_usage = self.metered_json().is_some();
         let (billing, usage) = (self.billing.as_mut()?, bill.usage());
         billing.estimated |= bill.is_estimated;
         if !billing.counted {
-            (self.tokens, billing.counted) = (usage.total(), !bill.is_partial);
+            (self.tokens, billing.counted) =
+                (usage.total().saturating_add(unread), !bill.is_partial);
         }
         if !billing.priced {
             let (model, provider) = (billing.model.as_deref(), billing.provider.as_deref());
@@ -88,7 +93,12 @@ impl Report {
             (self.cost, billing.priced) = (charge.cost, charge.unpriced.is_none());
             billing.provisional = charge.unpriced.unwrap_or_default();
             // Tokens that only the step states could all be output.
-            let unexplained = self.tokens.saturating_sub(usage.total());
+            let mut unexplained = self.tokens.saturating_sub(usage.total());
+            // A usage that cannot be read is presumed to hide at least the model's longest answer.
+            if !billing.counted && has_usage {
+                let longest = OutputLimits::of(model.unwrap_or_default()).longest;
+                unexplained = unexplained.max(longest.saturating_sub(usage.output));
+            }
             if !billing.priced && unexplained > 0 {
                 let tier = billing.service_tier.as_deref();
                 let tariff = pricer.tariff(model.unwrap_or_default(), provider, tier);
@@ -108,6 +118,13 @@ impl Report {
         // A call that failed or was cut may have used nothing at all.
         let is_cut = self.error.is_some() || (billing.estimated && billing.usage.is_some());
         bill.is_partial |= !bill.is_counted() && !is_cut;
+        // A hold had room for output, so it is not given back on a count of the input alone.
+        let is_embedding = billing.model.as_ref().is_some_and(|model| model.contains("embed"));
+        bill.is_partial |= bill.lacks_output
+            && billing.reservation.is_some()
+            && !billing.priced
+            && !is_cut
+            && !is_embedding;
         if bill.service.tier.is_none() {
             bill.service.tier = billing.service_tier.as_deref().and_then(Service::name);
         }

@@ -30,8 +30,8 @@ impl Activity {
         match event {
             RunEvent::StepLogged(step) => Some(Self::of_step(step)),
             RunEvent::Repriced(steps) => {
-                let usd = steps.iter().map(|step| step.added).reduce(Money::plus)?;
-                Some(Self { usd, ..Self::default() })
+                let added = steps.iter().map(|step| step.spend()).reduce(|a, b| a.plus(b))?;
+                Some(Self { tokens: added.tokens, usd: added.usd, ..Self::default() })
             }
             RunEvent::Stopped { status, .. } => {
                 status.halt_reason().map(|_| Self { halts: 1, ..Self::default() })

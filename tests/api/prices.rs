@@ -170,3 +170,35 @@ fn a_bad_price_is_refused_by_name_and_changes_nothing() {
     server.put("/prices/data", json!(["x".repeat(5 << 20)])).invalid("at most");
     server.get("/prices").ok().is(json!({"models": {}, "data": null}));
 }
+
+#[test]
+fn a_crash_loop_on_usage_that_cannot_be_read_fills_the_budget() {
+    let tokens = json!({"budgets": [{"period": "monthly", "max_tokens": 1_000_000}]});
+    for (agent, usage, runs) in [
+        (monthly_usd(1.0), json!({"read": 1_000_000, "written": 5}), 1),
+        (tokens, json!({"read": 600_000, "created": 1_798_891_200}), 2),
+        // Its longest answer costs 16 cents.
+        (monthly_usd(1.0), json!({"llm": {"read": "plenty"}}), 7),
+    ] {
+        let server = Server::new();
+        server.agent(agent);
+        for _ in 0..runs {
+            let step = json!({"type": "llm_turn", "model": "gpt-4o", "usage": usage});
+            server.run().step(step).ok().has(json!({"halt_reason": "unpriced_usage"}));
+        }
+        server.post("/agent-runs", json!({"agent": "support"})).refused(402, "budget_exhausted");
+    }
+}
+
+#[test]
+fn a_hold_is_not_given_back_on_a_count_of_the_input_alone() {
+    let server = Server::new();
+    server.agent(json!({"max_usd": 1}));
+    for (model, held) in [("gpt-4o", 0.5), ("text-embedding-3-small", 0.0)] {
+        let run = server.run();
+        let step = json!({"type": "llm_turn", "model": model, "usage": {"prompt_tokens": 5},
+            "reservation_id": run.reserve(0.5)});
+        run.step(step).ok().has(json!({"halt": held > 0.0}));
+        assert_eq!(run.trace()["presumed"]["usd"].as_f64(), Some(held));
+    }
+}

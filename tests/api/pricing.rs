@@ -65,7 +65,7 @@ fn a_step_of_unknown_cost_is_stored_and_halts_a_run_under_a_cap_in_dollars() {
         (json!({"model": "test-large"}), 1100),
         (json!({"model": null}), 1100),
         (json!({"usage": null}), 0),
-        (json!({"usage": {"words": 5}}), 0),
+        (json!({"usage": {"words": 5}}), 5),
     ] {
         let (capped, free) = (server.start(json!({"max_usd": 1})), server.run());
         let answer = capped.step(turn(fields.clone())).ok();
@@ -153,7 +153,7 @@ fn usage_is_counted_under_a_cap_in_tokens_or_else_it_halts_the_run() {
         (json!({"prompt_tokens": "900000", "completion_tokens": 10}), 900_010, "budget_tokens"),
         (json!({"prompt_tokens": "lots", "completion_tokens": 10}), 10, "unpriced_usage"),
         (json!({"prompt_tokens": 0, "completion_tokens": 0}), 0, "unpriced_usage"),
-        (json!({"words": 1_000_000}), 0, "unpriced_usage"),
+        (json!({"words": 1_000_000}), 1_000_000, "unpriced_usage"),
     ] {
         for more in [json!({}), json!({"model": null}), json!({"cost_usd": 1})] {
             let run = server.run();

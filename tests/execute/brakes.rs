@@ -118,6 +118,31 @@ fn an_unpriced_model_is_never_free_under_a_cap_in_dollars() {
 }
 
 #[test]
+fn an_attempt_with_no_price_is_priced_later_like_any_step() {
+    let world = World::new();
+    let uncapped = world.run_of(json!({}));
+    world.execute(json!({"run_id": uncapped.id, "model": "house-7b"}), [valid()]).ok();
+    uncapped.trace().has(json!({"usd": 0, "steps": [{"unpriced": true, "tokens": TOKENS}]}));
+
+    let capped = world.start(json!({"max_usd": 1}));
+    let choice = json!({"message": {"content": john().to_string()}, "finish_reason": "stop"});
+    let usage = json!({"prompt_tokens": 10_000, "completion_tokens": 1_000});
+    let reply =
+        json!({"choices": [choice], "model": "gpt-5-pro", "service_tier": "scale", "usage": usage});
+    let reply = Act::Raw(Answer::Body(200, &[], reply.to_string()));
+    let answer = world.execute(json!({"run_id": capped.id, "model": "gpt-4o"}), [reply]).ok();
+    answer.has(json!({"success": true, "halt_reason": "unpriced_usage"}));
+    world.crash();
+    capped.trace().has(json!({"usd": 0.27, "reserved": {"usd": 0}, "steps": [{"unpriced": true}]}));
+
+    let house = json!({"input": 2, "cached_input": 0.5, "output": 8});
+    let models = json!({"house-7b": house, "gpt-5-pro": {"tiers": {"scale": 2}}});
+    world.patch("/prices", json!({ "models": models })).ok().has(json!({"steps_priced": 2}));
+    uncapped.trace().has(json!({"usd": COST, "steps": [{"unpriced": false}]}));
+    capped.top_up(json!({})).has(json!({"status": "running", "usd": 0.54}));
+}
+
+#[test]
 fn usage_that_never_arrives_is_charged_at_its_worst() {
     let world = World::new();
     let run = world.run_of(json!({"max_tokens": 4000}));
@@ -134,13 +159,17 @@ fn usage_that_never_arrives_is_charged_at_its_worst() {
 fn a_long_prompt_is_sent_if_its_likely_size_fits_and_otherwise_halts_the_run() {
     let world = World::new();
     world.agent(json!({"max_tokens": 5000}));
-    let execute = |bytes: usize| {
-        world.execute(json!({"run_id": world.run().id, "prompt": "x".repeat(bytes)}), [valid()])
+    let execute = |text: &str, bytes: usize| {
+        let prompt = text.repeat(bytes / text.len());
+        world.execute(json!({"run_id": world.run().id, "prompt": prompt}), [valid()])
     };
-    execute(9_000).ok();
+    execute("some words ", 9_000).ok();
     assert!((1000..2000).contains(&world.providers.asked()[0].max_tokens));
     let halt = json!({"halt": true, "halt_reason": "budget_tokens"});
-    execute(15_000).refused(402, "budget_exhausted").has(halt);
+    execute("some words ", 15_000).refused(402, "budget_exhausted").has(halt.clone());
+    for dense in ["7,1,", "aGk3Zz+Q", "xqzjvk", "龘", "🧬"] {
+        execute(dense, 9_000).refused(402, "budget_exhausted").has(halt.clone());
+    }
     assert!(world.providers.asked().is_empty());
 }
 

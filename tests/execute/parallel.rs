@@ -8,7 +8,7 @@ use crate::world::*;
 
 /// The prompt is long enough to be worth the tokens that the mocks report.
 fn under(run: &Run, seconds: f64) -> Value {
-    let prompt = "x".repeat(TOKENS as usize);
+    let prompt = "word ".repeat(TOKENS as usize / 5);
     request(json!({"run_id": run.id, "prompt": prompt, "options": {"timeout_seconds": seconds}}))
 }
 

@@ -10,6 +10,7 @@ mod meaning;
 mod migration;
 mod newer;
 mod story;
+mod unpriced;
 #[path = "../storage/world.rs"]
 mod world;
 

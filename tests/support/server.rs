@@ -200,7 +200,11 @@ impl Server {
         fn search(path: &Path, text: &str) -> bool {
             match fs::read_dir(path) {
                 Ok(mut entries) => entries.any(|entry| search(&entry.unwrap().path(), text)),
-                Err(_) => String::from_utf8_lossy(&fs::read(path).unwrap()).contains(text),
+                Err(_) => match fs::read(path) {
+                    // The server has just deleted it.
+                    Err(error) if error.kind() == std::io::ErrorKind::NotFound => false,
+                    bytes => String::from_utf8_lossy(&bytes.unwrap()).contains(text),
+                },
             }
         }
         search(&self.path("data"), text)

@@ -108,12 +108,19 @@ mod tests {
     }
 
     /// What opens reasoning, what closes it, and what follows the answer.
-    const FAMILIES: [(&str, &str, &str); 19] = [
+    const FAMILIES: [(&str, &str, &str); 26] = [
         ("<think>", "</think>", ""),
         ("Okay. <Thinking>", "</Thinking>\n\n", ""),
         ("<thought>", "</thought>", ""),
         ("<reasoning effort=\"low\">", "</reasoning>", ""),
         ("<seed:think>", "</seed:think>", ""),
+        ("<longcat_think>", "</longcat_think>", ""),
+        ("<start_thinking>", "<end_thinking>", ""),
+        ("<details type=\"reasoning\" done=\"true\">", "</details>", ""),
+        ("<details>\n<summary>Thought for 2 seconds</summary>", "</details>", ""),
+        ("## Thinking\n", "\n## Final Response\n", ""),
+        ("**Reasoning:** ", "\n**Answer:** ", ""),
+        ("Thinking Process:\n", "\nFinal Answer: ", ""),
         ("[THINK]", "[/THINK]", ""),
         ("◁think▷", "◁/think▷", ""),
         ("<think>", "</think><answer>", "</answer>"),
@@ -154,12 +161,29 @@ mod tests {
     }
 
     #[test]
+    fn reasoning_in_a_fence_or_a_quotation_is_never_the_answer() {
+        for reasoning in [
+            "```thinking\n{\"a\":0}\n```\n",
+            "```reasoning\nMaybe\n```json\n{\"a\":0}\n```\nor {\"a\":2}\n```\n",
+            "*Thinking...*\n\n> Maybe\n>\n> {\"a\":0}\n\n",
+        ] {
+            for answer in ["{\"a\":1}", "```json\n{\"a\":1}\n```"] {
+                let text = format!("{reasoning}{answer}");
+                assert_eq!(find_json(&text).expect(&text).text(), "{\"a\":1}");
+            }
+            assert!(find_json(&format!("{reasoning}No.")).is_err(), "{reasoning}");
+        }
+        assert!(find_json("```thinking\n{\"a\":0}").is_err());
+    }
+
+    #[test]
     fn reasoning_may_come_in_several_blocks_and_mention_marks() {
         for text in [
             r#"<think>{"a":0}</think><think>{"a":2}</think>{"a":1}"#,
             r#"<think>I end with </think>, after {"a":0}</think>{"a":1}"#,
             r#"<think>{"a":"</think>"}</think>{"a":1}"#,
             r#"{"a":1} <think>or {"a":0}</think>"#,
+            "{\"a\":1}\n\n## Reasoning\nThe text says so.",
             "```json\n{\"a\":1}\n```\nThat is, { \"a\": 1 }.",
         ] {
             assert_eq!(find_json(text).expect(text).text(), r#"{"a":1}"#);

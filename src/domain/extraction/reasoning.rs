@@ -19,9 +19,15 @@ enum Mark {
     /// What came before is not the answer. It has no effect inside reasoning.
     AnswerStarts,
     AnswerEnds,
+    /// A code fence with a language, and one without. Reasoning in a fence may have others inside.
+    LabelledFence,
+    BareFence,
 }
 
-/// Each is a family of tags, written as `<think>`, `<seed:think>`, `[THINK]`, `◁think▷` and so on.
+const FENCE: &str = "fence";
+const THINKING: &str = "(?i-u:think(?:ing)?|thoughts?|reasoning)(?i-u: process)?";
+
+/// Each is a family of tags, written as `<think>`, `<longcat_think>`, `[THINK]` and so on.
 const TAGS: [&str; 8] = [
     "think",
     "thinking",
@@ -41,8 +47,12 @@ const PAIRS: [(&str, &str); 9] = [
         r"<\|channel\|>\s*final(?:[^<{]*(?:<\|constrain\|>[^<]*)?<\|message\|>)?|assistantfinal",
     ),
     (r"<\|channel>", r"<channel\|>"),
-    (r"<\|START_THINKING\|>", r"<\|END_THINKING\|>"),
-    (r"<\|begin_of_thought\|>", r"<\|end_of_thought\|>"),
+    (
+        r"[<\[]\|?(?i-u:(?:start|begin)_(?:of_)?(?:think|thought|reason)[a-z]*)\|?[>\]]",
+        r"[<\[]\|?(?i-u:(?:end|stop)_(?:of_)?(?:think|thought|reason)[a-z]*)\|?[>\]]",
+    ),
+    // Open WebUI and other chat front ends fold reasoning away.
+    (r"<details(?:[^<>]*>\s*<summary>[^<]*|[^<>]*)(?i-u:think|thought|reason)", "</details>"),
     (r"<\|inner_prefix\|>", r"<\|inner_suffix\|>"),
     ("<unused94>", "<unused95>"),
     ("Here(?: is|'s) my thought process:", "Here(?: is|'s) my response:"),
@@ -58,17 +68,33 @@ const ANSWER_ENDS: &str = r"</(?:answer|final|final_answer|output|response)>|\[E
 static MARKS: LazyLock<(Regex, Vec<Mark>)> = LazyLock::new(|| {
     let tag = |slash, name| {
         format!(
-            r"(?:[<\[]|◁)\|?{slash}(?i-u:(?:[a-z]+:)?{name})(?:_[a-z0-9_]+|:[a-z0-9]+| [a-z_]+=[^<>\[\]]*)? ?\|?(?:[>\]]|▷)"
+            r"(?:[<\[]|◁)\|?{slash}(?i-u:(?:[a-z0-9]+[-:_])?{name})(?:_[a-z0-9_]+|:[a-z0-9]+| [a-z_]+=[^<>\[\]]*)? ?\|?(?:[>\]]|▷)"
         )
     };
     let tags = TAGS.map(|name| (name, tag("", name), tag("/", name)));
     let pairs = PAIRS.map(|(open, close)| (open, open.into(), close.into()));
-    let families = tags.into_iter().chain(pairs).flat_map(|(family, open, close)| {
-        [(open, Mark::Open(family)), (close, Mark::Close(family))]
-    });
-    let answer =
-        [(ANSWER_STARTS.into(), Mark::AnswerStarts), (ANSWER_ENDS.into(), Mark::AnswerEnds)];
-    let (patterns, marks): (Vec<String>, _) = families.chain(answer).unzip();
+    // A heading opens reasoning only at the start, since an answer is often explained after it.
+    let answer = "(?i-u:(?:final )?(?:answer|response|output|solution))";
+    let headings = [(
+        "heading",
+        format!(r"\A\s*(?:(?:#+ *|\*\*){THINKING}:?(?:\*\*:?| *\r?\n)|{THINKING}:)"),
+        format!(r"(?m:^)(?:#+ *{answer}:?|\*\*{answer}:?\*\*:?|{answer}:)"),
+    )];
+    // Where two patterns match at one place, the first counts.
+    let families =
+        pairs.into_iter().chain(tags).chain(headings).flat_map(|(family, open, close)| {
+            [(open, Mark::Open(family)), (close, Mark::Close(family))]
+        });
+    let others = [
+        (ANSWER_STARTS.into(), Mark::AnswerStarts),
+        (ANSWER_ENDS.into(), Mark::AnswerEnds),
+        // Poe gives reasoning as a quotation.
+        (format!(r"\A\s*[*_>][*_ ]*{THINKING}[^\n]*(?:\s*\n>[^\n]*)+"), Mark::AnswerStarts),
+        (format!("```+ *{THINKING}"), Mark::Open(FENCE)),
+        ("```+[a-zA-Z]+".into(), Mark::LabelledFence),
+        ("```+".into(), Mark::BareFence),
+    ];
+    let (patterns, marks): (Vec<String>, _) = families.chain(others).unzip();
     (Regex::new_many(&patterns).expect("the patterns are valid"), marks)
 });
 
@@ -79,14 +105,20 @@ pub fn answer(text: &str) -> Option<&str> {
     let (regex, marks) = &*MARKS;
     let (mut answer, mut open, mut read_to) = (0..text.len(), None, 0);
     // A bare value that stood before a block of reasoning.
-    let mut earlier = None;
+    let (mut earlier, mut inner_fences) = (None, 0_usize);
     for found in regex.find_iter(text) {
         read_to = values_before(text, read_to, found.start()).last().map_or(read_to, |it| it.end);
         if read_to > found.start() {
             continue;
         }
         read_to = found.end();
-        match (marks[found.pattern()], open) {
+        let mark = match (marks[found.pattern()], open) {
+            (Mark::BareFence, Some(FENCE)) if inner_fences == 0 => Mark::Close(FENCE),
+            (mark, _) => mark,
+        };
+        match (mark, open) {
+            (Mark::LabelledFence, Some(FENCE)) => inner_fences += 1,
+            (Mark::BareFence, Some(FENCE)) => inner_fences -= 1,
             (Mark::Open(family), None) => {
                 let before = &text[answer.start..answer.end.min(found.start())];
                 (earlier, open) = (Some(before).filter(|before| is_json(before)), Some(family));
@@ -100,7 +132,7 @@ pub fn answer(text: &str) -> Option<&str> {
                 }
             }
             (Mark::AnswerEnds, None) => answer.end = answer.end.min(found.start()),
-            (_, Some(_)) => {}
+            (Mark::LabelledFence | Mark::BareFence, None) | (_, Some(_)) => {}
         }
     }
     let answer = &text[answer];

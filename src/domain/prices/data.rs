@@ -7,6 +7,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use genai_prices::{Calculator, PriceCalculation, PriceRequest, Usage, UsageKey};
 
+use super::names::{is_fine_tuned, unversioned};
 use super::tariff::{Card, Fees, Rates};
 use crate::domain::money::Money;
 use crate::domain::time::Timestamp;
@@ -80,14 +81,34 @@ impl<'a> Listing<'a> {
         // A warning means that the data has a kind of price that this version cannot apply.
         let found = data.calculate(&request).ok().filter(|found| found.warnings.is_empty())?;
         let per_request = exact(found.total_price)?;
-        Some(Self {
+        let listing = Self {
             data,
             name,
             since_epoch,
             provider: found.provider_id,
             id: found.model_id,
             per_request,
-        })
+        };
+        listing.is_its_own().then_some(listing)
+    }
+
+    /// The data takes many models by how their names start, so a new and dearer one would get the
+    /// price of an old one. What follows the start that it knows may only be a date or a version.
+    fn is_its_own(&self) -> bool {
+        if is_fine_tuned(self.name) {
+            return is_fine_tuned(&self.id);
+        }
+        let nothing = Usage::new();
+        let takes_any_ending = |start: &str| {
+            let name = format!("{start}?");
+            let request = PriceRequest::new(&name, &nothing).with_provider_id(&self.provider);
+            self.data.calculate(&request).is_ok_and(|found| found.model_id == self.id)
+        };
+        // Claude's fast mode is priced as a speed.
+        let name = self.name.strip_suffix("-fast").filter(|_| self.provider == "anthropic");
+        let name = unversioned(name.unwrap_or(self.name));
+        let shorter = name.char_indices().next_back().map_or("", |(last, _)| &name[..last]);
+        name.ends_with(unversioned(&self.id.to_lowercase())) || !takes_any_ending(shorter)
     }
 
     /// `None` if the data has no rates for tokens or seconds, unless the model is a free one. For a
@@ -110,8 +131,10 @@ impl<'a> Listing<'a> {
             card.push((same, self.rates(other, tier)?));
             shortest = other;
         }
+        let is_moderation =
+            ["omni-moderation", "text-moderation"].iter().any(|start| self.name.starts_with(start));
         match card[0].1 == Rates::default() && self.per_request == Money::default() {
-            true if self.id.contains("free") || self.id.contains("moderation") => {
+            true if self.id.contains("free") || is_moderation => {
                 Some(Card::flat(Money::default(), Money::default()))
             }
             true => None,
@@ -142,6 +165,17 @@ impl<'a> Listing<'a> {
         if rates[Part::CacheWrite1h] == rates[Part::CacheWrite] {
             rates[Part::CacheWrite1h] = None;
         }
+        // The data gives the rate of text for what it has no rate for, though audio and images
+        // can cost many times that. That is right only for Gemini's input, and where no text comes out.
+        for (part, text, is_right) in [
+            (Part::InputAudio, Part::Input, self.provider == "google"),
+            (Part::OutputAudio, Part::Output, self.id.contains("tts")),
+            (Part::OutputImage, Part::Output, self.id.starts_with("gpt-image")),
+            (Part::OutputVideo, Part::Output, false),
+        ] {
+            rates[part] = rates[part].filter(|rate| is_right || Some(*rate) != rates[text]);
+        }
+        rates[Part::CacheReadAudio] = rates[Part::InputAudio].and(rates[Part::CacheReadAudio]);
         Some(rates)
     }
 

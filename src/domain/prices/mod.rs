@@ -97,8 +97,7 @@ impl Pricer<'_> {
         })
     }
 
-    /// `model` is the one that was asked for. If that has no price, the one that the response
-    /// names may have: a deployment's name, for one, says nothing.
+    /// `model` is the one that was asked for.
     pub fn charge(&self, bill: &Bill, model: Option<&str>, provider: Option<&str>) -> Charge {
         let is_routed = || provider.or(model).is_some_and(|name| name.contains("openrouter"));
         if let Some(cost) = bill.reported_cost.or(bill.framework_cost.filter(|_| is_routed())) {
@@ -107,10 +106,7 @@ impl Pricer<'_> {
         let (model, provider) = (model.unwrap_or_default(), provider.unwrap_or_default());
         let query =
             Query { model, provider, service: &bill.service, has_tools: !bill.tools.is_empty() };
-        let mut tariff = self.find(query);
-        if let (None, Some(model)) = (&tariff.card, &bill.model) {
-            tariff = self.find(Query { model, ..query });
-        }
+        let tariff = self.of_model_that_answered(query, bill.model.as_deref());
         if let (None, Some(cost)) = (&tariff.card, bill.framework_cost) {
             return Charge { cost, unpriced: None };
         }
@@ -131,6 +127,26 @@ impl Pricer<'_> {
         };
         let passes = bill.passes.iter().filter(|pass| pass.counts != PerPart::default());
         passes.map(charge_pass).fold(fees.plus(unread), Charge::plus)
+    }
+
+    /// A deployment, an alias or a fallback may answer with another model than was asked for.
+    fn of_model_that_answered(&self, query: Query, answered: Option<&str>) -> Arc<Tariff> {
+        let asked = self.find(query);
+        // OpenRouter's `:online` adds a fee of unknown size, and its response leaves that out.
+        let differs = |name: &&str| *name != query.model && !query.model.ends_with(":online");
+        let answered = answered.filter(|name| name.len() <= MAX_NAME_BYTES);
+        let Some(answered) = answered.filter(differs) else { return asked };
+        let model = match asked.card.as_ref().and_then(|_| names::same_model(query.model, answered))
+        {
+            Some("") => return asked,
+            Some(date) => &format!("{}{date}", query.model),
+            None => answered,
+        };
+        // Only a tariff for tools is sure to have been looked for in the public lists.
+        if asked.is_private && self.find(Query { has_tools: true, ..query }).is_private {
+            return asked;
+        }
+        Some(self.find(Query { model, ..query })).filter(|own| own.card.is_some()).unwrap_or(asked)
     }
 
     fn find(&self, mut query: Query) -> Arc<Tariff> {

@@ -1,6 +1,9 @@
 //! The names that clouds, routers and frameworks give to models and providers.
 
+use std::sync::LazyLock;
+
 use genai_prices::Calculator;
+use regex_automata::meta::Regex;
 
 /// What routers put before a model's name that says nothing about who serves it.
 const ROUTES: [&str; 9] = [
@@ -17,6 +20,15 @@ const ROUTES: [&str; 9] = [
 /// Providers that have models whose names the data does not tell apart as theirs.
 const LAST_TRIED: [&str; 3] = ["openai", "perplexity", "groq"];
 const MAX_PREFIXES: u8 = 3;
+
+/// The end of a name that says only which release of a model it is, or how long its context is.
+static VERSION: LazyLock<Regex> = LazyLock::new(|| {
+    let dates = "[0-9]{4}(?:-?[0-9]{2}){0,2}|[0-9]{2}-[0-9]{2}(?:[0-9]{2})?";
+    let numbers = "0[0-9]{2}|v[0-9]+(?:[.][0-9]+)?|[0-9]+[km]";
+    let words = "latest|preview|exp|beta|default|batch|instruct|customtools|native-audio";
+    let one = format!(r"[-@:_\[](?:{dates}|{numbers}|{words})\]?|(?:-[0-9])?:[0-9]");
+    Regex::new(&format!("(?:{one})*$")).expect("the pattern is valid")
+});
 
 /// A name to look for. With no provider, it is the model's maker's.
 #[derive(Debug, PartialEq)]
@@ -37,11 +49,14 @@ pub(super) fn candidates(data: &Calculator, model: &str, provider: &str) -> Vec<
             is_regional,
         });
     };
-    let is_regional = has_regional_host(provider);
+    let (is_regional, is_gov) = (has_regional_host(provider), is_govcloud(model, provider));
     let (mut name, mut provider) = (without_resource_path(model), provider_id(data, provider));
     for _ in 0..=MAX_PREFIXES {
         if is_bedrocks(name) {
-            add(Some("aws"), name, false);
+            // The data has Claude at the rates of other regions there.
+            if !(is_gov && name.contains("anthropic.")) {
+                add(Some("aws"), name, false);
+            }
             if let Some((area, makers)) = name.split_once("anthropic.") {
                 add(None, makers.strip_suffix("-v1:0").unwrap_or(makers), area != "global.");
             }
@@ -86,6 +101,34 @@ pub(super) fn undated(model: &str) -> Option<&str> {
         let shaped = date.bytes().map(|byte| if byte.is_ascii_digit() { b'0' } else { byte });
         shaped.eq(shape.bytes()).then_some(name)
     })
+}
+
+/// The name without any date or version at its end.
+pub(super) fn unversioned(name: &str) -> &str {
+    &name[..VERSION.find(name).map_or(name.len(), |version| version.start())]
+}
+
+/// If the response names the model that was asked for: what it adds to that name, such as a date.
+/// A response leaves out the route, the region and the speed.
+pub(super) fn same_model<'a>(asked: &str, answered: &'a str) -> Option<&'a str> {
+    let answered = answered.rsplit('/').next()?;
+    let plain = |name: &str| {
+        let name = name.to_lowercase();
+        unversioned(name.strip_suffix("-fast").unwrap_or(&name)).replace('.', "-")
+    };
+    let more = answered.strip_prefix(asked.rsplit('/').next()?).unwrap_or_default();
+    let (asked, answered) = (plain(asked), plain(answered));
+    // Whatever is before the model's own name ends with a separator.
+    let route = asked.strip_suffix(&answered)?;
+    (!route.ends_with(char::is_alphanumeric)).then_some(more)
+}
+
+pub(super) fn is_govcloud(model: &str, provider: &str) -> bool {
+    model.contains("us-gov") || provider.contains("us-gov")
+}
+
+pub(super) fn is_fine_tuned(name: &str) -> bool {
+    name.starts_with("ft:") || name.contains(".ft-")
 }
 
 /// Google's resource names and AWS's ARNs end with the model.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
-use super::tariff::{Card, Fees, Rates};
+use super::tariff::{Card, Fees, Rates, with_media_as_text};
 use crate::domain::money::Money;
 use crate::domain::usage::{Part, Service, tool_name};
 
@@ -86,7 +86,7 @@ impl Written {
         match (self.input, self.output) {
             (None, _) if !only_adds => Err("missing field `input`".into()),
             (_, None) if !only_adds => Err("missing field `output`".into()),
-            _ => Ok(rates),
+            _ => Ok(with_media_as_text(rates)),
         }
     }
 

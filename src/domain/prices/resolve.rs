@@ -7,7 +7,7 @@ use genai_prices::Calculator;
 use serde::Deserialize;
 
 use super::data::Listing;
-use super::names::{Candidate, candidates, provider_id, undated};
+use super::names::{Candidate, candidates, is_govcloud, provider_id, undated};
 use super::price::{Amount, Price};
 use super::tariff::{Card, Dearest, Fees, Tariff};
 use super::{Prices, Query};
@@ -24,6 +24,7 @@ pub(super) static SHIPPED: LazyLock<Shipped> = LazyLock::new(|| {
 pub(super) struct Shipped {
     pub dearest: Price,
     models: HashMap<String, HashMap<String, Price>>,
+    search_models: HashMap<String, Amount>,
     extras: Vec<Extra>,
 }
 
@@ -74,6 +75,7 @@ impl Prices {
             true => (None, exact),
             false => self.look_up(&model, &provider, service.tier.as_deref(), at, exact),
         };
+        let is_private = listed.is_none();
         let listed = listed.unwrap_or_else(|| Listed { id: model.clone(), ..Listed::default() });
         let own_card = own.and_then(|own| own.card.as_ref());
         let Some(mut card) = own_card.or(listed.price.card.as_ref()).cloned() else {
@@ -87,8 +89,11 @@ impl Prices {
         // Routers name Claude's fast mode as a model, which the data takes for the standard one.
         let is_fast = model.ends_with("-fast") && listed.provider == "anthropic";
         tiers.extend((is_fast && own_card.is_none() && !tiers.contains(&"fast")).then_some("fast"));
-        let is_regional = listed.is_regional && service.region.is_none() && own_card.is_none();
-        tiers.extend(is_regional.then_some("regional"));
+        let region = match is_govcloud(&model, &provider) {
+            true => Some("govcloud"),
+            false => listed.is_regional.then_some("regional"),
+        };
+        tiers.extend(region.filter(|_| service.region.is_none() && own_card.is_none()));
         let mut fits_service = true;
         for tier in tiers {
             let own_factor = own.and_then(|own| own.tiers.get(tier)).copied();
@@ -117,8 +122,14 @@ impl Prices {
         }
         let fees_once = extras.iter().any(|extra| extra.fees_once);
         let per_request = if own_card.is_some() { Money::default() } else { listed.per_request };
+        let search = SHIPPED.search_models.iter().find(|(name, _)| model.contains(*name));
+        let own_search = own.and_then(|own| own.fees.get("web_search")).copied();
+        let search = search.map(|(_, fee)| own_search.unwrap_or(fee.0));
+        // That is charged for each call, so a step that also states the search pays once.
+        fees.extend(search.map(|_| ("web_search".into(), Money::default())));
+        let per_request = per_request.plus(search.unwrap_or_default());
         let dearest = self.dearest().max(card.dearest(u64::MAX));
-        Tariff { card: Some(card), fits_service, per_request, fees, fees_once, dearest }
+        Tariff { card: Some(card), fits_service, per_request, fees, fees_once, dearest, is_private }
     }
 
     /// The model's public price, and the user's own under any of its names.
@@ -161,13 +172,16 @@ fn shipped(candidate: &Candidate) -> Option<Listed> {
     let names = [Some(&*candidate.name), undated(&candidate.name)];
     SHIPPED.models.iter().find_map(|(provider, models)| {
         let (id, price) = names.into_iter().find_map(|name| models.get_key_value(name?))?;
-        candidate.provider.as_ref().is_none_or(|named| named == provider).then(|| Listed {
-            provider: provider.clone(),
-            id: id.clone(),
-            price: price.clone(),
-            is_regional: candidate.is_regional,
-            ..Listed::default()
-        })
+        let resells = |named: &str| named == "azure" && provider == "openai";
+        candidate.provider.as_ref().is_none_or(|named| named == provider || resells(named)).then(
+            || Listed {
+                provider: provider.clone(),
+                id: id.clone(),
+                price: price.clone(),
+                is_regional: candidate.is_regional,
+                ..Listed::default()
+            },
+        )
     })
 }
 

@@ -27,6 +27,8 @@ pub struct Tariff {
     /// Whether a fee is for the call, however often it used the tool.
     pub(super) fees_once: bool,
     pub(super) dearest: Dearest,
+    /// Whether a user has priced a name that no public list has, such as a deployment's.
+    pub(super) is_private: bool,
 }
 
 /// The highest rates that any model is known to have.
@@ -71,7 +73,7 @@ impl Card {
     pub fn flat(input: Money, output: Money) -> Self {
         let mut rates = Rates::default();
         (rates[Part::Input], rates[Part::Output]) = (Some(input), Some(output));
-        Self(vec![(0, rates)])
+        Self(vec![(0, with_media_as_text(rates))])
     }
 
     /// Those that a prompt of up to this length can have, the last being its own.
@@ -104,8 +106,17 @@ impl Card {
     }
 }
 
-/// A part with no rate of its own has that of its wider kind. Longer lives in the cache cost what
-/// they do at Anthropic and OpenAI: twice the input for an hour, and 2.5 times for twelve.
+/// For a price that a person wrote, where audio, images and video cost what text does by default.
+pub(super) fn with_media_as_text(mut rates: Rates) -> Rates {
+    rates[Part::InputAudio] = rates[Part::InputAudio].or(rates[Part::Input]);
+    for part in [Part::OutputAudio, Part::OutputImage, Part::OutputVideo] {
+        rates[part] = rates[part].or(rates[Part::Output]);
+    }
+    rates
+}
+
+/// Most parts with no rate of their own have that of their wider kind. Longer lives in the cache
+/// cost what they do at Anthropic and OpenAI: twice the input for an hour, and 2.5 times for twelve.
 fn rate(rates: &Rates, part: Part) -> Option<Money> {
     let input_in_halves = |halves| {
         let rate_of_life =
@@ -114,13 +125,15 @@ fn rate(rates: &Rates, part: Part) -> Option<Money> {
     };
     rates[part].or_else(|| match part {
         Part::Input | Part::Output | Part::AudioSeconds => None,
-        Part::InputAudio | Part::InputImage | Part::InputVideo => rates[Part::Input],
+        Part::InputAudio | Part::OutputAudio | Part::OutputImage | Part::OutputVideo => None,
+        Part::InputImage | Part::InputVideo => rates[Part::Input],
         Part::CacheRead | Part::CacheWrite => rates[Part::Input],
-        Part::CacheReadAudio => rates[Part::CacheRead].or(rate(rates, Part::InputAudio)),
+        Part::CacheReadAudio => {
+            rates[Part::InputAudio].map(|own| rates[Part::CacheRead].unwrap_or(own))
+        }
         Part::CacheReadImage => rates[Part::CacheRead].or(rate(rates, Part::InputImage)),
         Part::CacheWrite1h => input_in_halves(4),
         Part::CacheWrite12h => input_in_halves(5),
-        Part::OutputAudio | Part::OutputImage | Part::OutputVideo => rates[Part::Output],
         Part::Reasoning | Part::Citation => rates[Part::Output],
     })
 }
@@ -133,8 +146,8 @@ impl Tariff {
     }
 
     pub(super) fn unknown(dearest: Dearest) -> Self {
-        let (per_request, fees) = Default::default();
-        Self { card: None, fits_service: false, per_request, fees, fees_once: false, dearest }
+        let (per_request, fees, [fits_service, fees_once, is_private]) = Default::default();
+        Self { card: None, fits_service, per_request, fees, fees_once, dearest, is_private }
     }
 
     /// Whether the model has a price in the tier that was asked for.

@@ -346,7 +346,8 @@ fn calls_cost_what_the_crate_says_and_no_more_than_the_dearest_rates() {
     let (data, at) = (Calculator::bundled(), std::time::Duration::from_millis(now().millis()));
     let makers = ["anthropic", "openai", "google", "x-ai", "deepseek"];
     for provider in data.providers().filter(|provider| makers.contains(&provider.id())) {
-        for model in provider.models() {
+        // The data leaves out the fee of a model that searches in every call.
+        for model in provider.models().filter(|model| !model.id().contains("-search-")) {
             let [fresh, read, written, output] = [(); 4].map(|()| random.u32(..150_000));
             let usage = json!({"input_tokens": fresh, "cache_read_input_tokens": read,
                 "cache_creation_input_tokens": written, "output_tokens": output});
@@ -385,4 +386,131 @@ fn loaded_data_beats_what_is_built_in_and_its_patterns_are_bounded() {
     assert_eq!(charge(&prices, "house-7b", &tokens(0, 1_000_000)).unpriced, Some(usd("900")));
     assert!(data(r"^\p{L}{1,64} \p{L}{1,64}$", 400).unwrap_err().contains("too large in sum"));
     assert!(data("a", 600).unwrap_err().contains("at most 512 patterns"));
+}
+
+#[test]
+fn a_model_borrows_a_price_only_from_one_that_it_is_a_version_of() {
+    let unknown = [
+        "gemini-2.5-pro-deep-think",
+        "claude-sonnet-4-5-turbo",
+        "claude-sonnet-4-5-20250929-turbo",
+        "claude-sonnet-4-50",
+        "claude-opus-4-6-1",
+        "anthropic/claude-sonnet-4.5:online",
+        "gpt-4o:online",
+        "gpt-5-nano-pro",
+        "us.anthropic.claude-sonnet-4-6-turbo",
+        "vertex_ai/claude-sonnet-4-5-turbo@20250929",
+        "deepseek-r1-distill-llama-70b-turbo",
+        "azure ft:o4-mini-2025-04-16",
+        "house-moderation",
+        "us-gov.amazon.nova-pro-v1:0",
+    ];
+    let known = [
+        ("claude-sonnet-4-5-latest", "0.045"),
+        ("claude-sonnet-4-6[1m]", "0.045"),
+        ("claude-4.5-haiku", "0.015"),
+        ("claude-sonnet-4-20250514", "0.045"),
+        ("claude-3-5-sonnet-v2@20241022", "0.045"),
+        ("gemini-2.5-pro-preview-05-06", "0.0225"),
+        ("gemini-2.0-flash-001", "0.0014"),
+        ("gemini-3.1-pro-preview-customtools", "0.032"),
+        ("azure/o4-mini-deep-research", "0.028"),
+        ("ft:gpt-4o-2024-08-06:acme::abc", "0.0525"),
+        ("omni-moderation-latest", "0"),
+        ("us-gov.anthropic.claude-sonnet-4-5-20250929-v1:0", "0.054"),
+        ("https://bedrock-runtime.us-gov-west-1.amazonaws.com anthropic.claude-opus-5", "0.09"),
+    ];
+    let all = unknown.map(|model| (model, "unpriced")).into_iter().chain(known);
+    let cases = Vec::from_iter(all.map(|(model, cost)| (model, tokens(10_000, 1_000), cost)));
+    assert_costs(&Prices::default(), &cases);
+}
+
+#[test]
+fn every_model_that_the_data_takes_by_its_own_id_keeps_its_listing() {
+    let data = Calculator::bundled();
+    for provider in data.providers() {
+        for id in provider.models().map(|model| model.id().to_lowercase()) {
+            let nothing = genai_prices::Usage::new();
+            let theirs =
+                data.calculate(&PriceRequest::new(&id, &nothing).with_provider_id(provider.id()));
+            if theirs
+                .is_ok_and(|found| found.model_id.to_lowercase() == id && found.warnings.is_empty())
+            {
+                assert!(
+                    data::Listing::find(data, Some(provider.id()), &id, now()).is_some(),
+                    "{id}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn audio_images_and_searches_never_cost_only_what_text_does() {
+    let with = |input: Value, output: Value| {
+        json!({"prompt_tokens": 10_000, "completion_tokens": 1_000,
+            "prompt_tokens_details": input, "completion_tokens_details": output})
+    };
+    let heard = with(json!({"audio_tokens": 10_000}), json!({}));
+    let spoken = with(json!({"audio_tokens": 10_000}), json!({"audio_tokens": 1_000}));
+    let drawn = with(json!({}), json!({"image_tokens": 1_000}));
+    assert_costs(
+        &own("house = { input = 1, output = 1 }"),
+        &[
+            ("gpt-4o-audio-preview", spoken.clone(), "0.48"),
+            ("azure/gpt-4o-audio-preview-2025-06-03", spoken.clone(), "0.48"),
+            ("gpt-4o-mini-audio-preview", spoken.clone(), "0.12"),
+            ("gpt-audio", spoken.clone(), "0.384"),
+            ("house", spoken.clone(), "0.011"),
+            ("openrouter/openai/gpt-audio", spoken, "unpriced"),
+            ("gpt-4o", heard.clone(), "unpriced"),
+            (
+                "gpt-4o",
+                with(json!({"audio_tokens": 10_000, "cached_tokens": 10_000}), json!({})),
+                "unpriced",
+            ),
+            ("gemini-2.5-pro", heard, "0.0225"),
+            ("gpt-4o-mini-tts", with(json!({}), json!({"audio_tokens": 1_000})), "0.018"),
+            ("gpt-image-1", drawn.clone(), "0.09"),
+            ("openrouter/google/gemini-2.5-flash-image", drawn, "unpriced"),
+            ("gpt-4o-search-preview", call(json!({})), "0.375"),
+            ("gpt-4o-mini-search-preview-2025-03-11", call(json!({"web_searches": 1})), "0.046"),
+            ("gpt-5-search-api", call(json!({})), "0.235"),
+            ("grok-3", call(json!({"num_sources_used": 20})), "0.95"),
+            (
+                "grok-3",
+                call(json!({"num_sources_used": 0, "num_server_side_tools_used": 0})),
+                "0.45",
+            ),
+            ("grok-3", call(json!({"num_server_side_tools_used": 2})), "unpriced"),
+            ("gpt-4o", call(json!({"deep_searches": 2})), "unpriced"),
+        ],
+    );
+}
+
+#[test]
+fn a_call_costs_what_the_model_that_answered_costs() {
+    let by = |model| json!({"model": model, "usage": tokens(10_000, 1_000)});
+    assert_costs(
+        &own("prod = { input = 1, output = 1 }\n'gpt-4.1' = { input = 2, output = 2 }"),
+        &[
+            ("gpt-4o-mini", by("gpt-4o"), "0.035"),
+            ("gpt-4o", by("gpt-4o-mini-2024-07-18"), "0.0021"),
+            ("gpt-4o", by("gpt-5-pro"), "0.27"),
+            ("azure/gpt-4o", by("gpt-4o-2024-05-13"), "0.065"),
+            ("gpt-4o", by("/models/unknown.gguf"), "0.035"),
+            ("deployment", by("gpt-4o"), "0.035"),
+            (
+                "us.anthropic.claude-sonnet-4-5-20250929-v1:0",
+                by("claude-sonnet-4-5-20250929"),
+                "0.0495",
+            ),
+            ("anthropic/claude-opus-4.6-fast", by("claude-opus-4-6"), "0.45"),
+            ("openai/gpt-4o:online", by("openai/gpt-4o"), "unpriced"),
+            ("prod", by("gpt-4o"), "0.011"),
+            ("gpt-4.1", by("gpt-4.1-2025-04-14"), "0.022"),
+            ("gpt-4.1", by("gpt-5-pro"), "0.27"),
+        ],
+    );
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Context, LiveRun, Run, RunEvent};
-use crate::domain::budget::Spend;
+use crate::domain::budget::{HaltReason, Spend};
 use crate::domain::id::ReservationId;
 use crate::domain::money::Money;
 use crate::domain::prices::Pricer;
@@ -19,6 +19,13 @@ pub struct Repricing {
     /// Its provisional charge.
     pub refunded: Money,
     pub late: bool,
+    /// From a usage that could not be read when the step was logged.
+    #[serde(default)]
+    pub added_tokens: u64,
+    /// How many steps lacked a price or a count before this one was priced, if they were counted
+    /// anew. A run from format 1 has no count of its own.
+    #[serde(default)]
+    pub recount: Option<u64>,
 }
 
 /// A step that can be priced, and where its cost belongs.
@@ -41,6 +48,8 @@ impl Priceable {
                 added: report.cost.minus(step.report.cost),
                 refunded: billing.provisional,
                 late: step.late,
+                recount: None,
+                added_tokens: report.tokens.saturating_sub(step.report.tokens),
             },
             accounts: billing.accounts.clone(),
             reservation: billing.reservation,
@@ -51,15 +60,19 @@ impl Priceable {
 impl Repricing {
     pub fn apply(&self, step: &mut Step) {
         step.report.cost = step.report.cost.plus(self.added);
+        step.report.tokens = step.report.tokens.saturating_add(self.added_tokens);
         if let Some(billing) = &mut step.report.billing {
-            (billing.priced, billing.provisional) = (true, Money::default());
+            (billing.counted, billing.priced, billing.provisional) = (true, true, Money::default());
             billing.accounts.clear();
         }
     }
 
+    pub fn spend(&self) -> Spend {
+        Spend { steps: 0, tokens: self.added_tokens, usd: self.added }
+    }
+
     pub(super) fn movement(&self) -> Movement {
-        let spent = Spend { usd: self.added, ..Spend::default() };
-        Movement { spent, refunded: self.refunded, ..Movement::default() }
+        Movement { spent: self.spend(), refunded: self.refunded, ..Movement::default() }
     }
 }
 
@@ -69,6 +82,11 @@ impl Run {
         self.shares().unpriced_steps > Some(0)
     }
 
+    pub fn waits_for_prices(&self) -> bool {
+        self.status.halt_reason() == Some(HaltReason::UnpricedUsage)
+            && self.shares().unpriced_steps != Some(0)
+    }
+
     pub(super) fn count_unpriced(&mut self) {
         *self.shares_mut().unpriced_steps.get_or_insert(0) += 1;
     }
@@ -76,19 +94,26 @@ impl Run {
     pub(super) fn reprice(&mut self, repricing: &Repricing) {
         let is_late = repricing.late && !self.is_running();
         let total = if is_late { &mut self.late } else { &mut self.spent };
-        total.usd = total.usd.plus(repricing.added);
-        // Steps from before they were counted can be priced too.
+        *total = total.plus(repricing.spend());
         let left = &mut self.shares_mut().unpriced_steps;
-        *left = left.map(|left| left.saturating_sub(1));
+        *left = repricing.recount.or(*left).map(|left| left.saturating_sub(1));
     }
 }
 
 impl LiveRun {
     /// Each cost goes to the periods in which its step was logged.
-    pub fn reprice(&self, steps: &[Priceable], context: Context) -> Vec<RunEvent> {
-        let mut events =
-            vec![RunEvent::Repriced(steps.iter().map(|step| step.repricing).collect())];
+    pub fn reprice(
+        &self,
+        steps: &[Priceable],
+        mut recount: Option<u64>,
+        context: Context,
+    ) -> Vec<RunEvent> {
+        let all = steps.iter().map(|step| Repricing { recount: recount.take(), ..step.repricing });
+        let mut events = vec![RunEvent::Repriced(all.collect())];
+        // Format 1 kept no accounts with a step, so its cost goes to the present periods.
+        let is_uncounted = self.run.shares().unpriced_steps.is_none();
         for Priceable { repricing, accounts, .. } in steps {
+            let accounts = if is_uncounted { &context.shared_caps.accounts } else { accounts };
             let entry = |account: &Account| Box::new((account.clone(), repricing.movement()));
             events.extend(accounts.iter().map(entry).map(RunEvent::Booked));
         }

@@ -160,10 +160,11 @@ impl LiveRun {
 }
 
 impl Report {
-    /// Names the hold that it settles, and marks its amounts as final.
+    /// Names the hold that it settles, and marks its amounts as final unless it is unpriced.
     pub fn settling(mut self, id: ReservationId) -> Self {
+        let priced = !self.is_unpriced();
         let billing = self.billing.get_or_insert_default();
-        (billing.reservation, billing.counted, billing.priced) = (Some(id), true, true);
+        (billing.reservation, billing.counted, billing.priced) = (Some(id), true, priced);
         self
     }
 }

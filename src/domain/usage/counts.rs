@@ -59,6 +59,8 @@ enum Field {
     Seconds,
     AdvisorInput,
     AdvisorOutput,
+    /// Numbers under names that say nothing of tokens.
+    Unread,
     /// Tokens under names that are not known.
     Other,
 }
@@ -124,6 +126,8 @@ fn meaning(section: Section, key: &[u8]) -> Option<Meaning> {
         (S::Top, b"cachedetails") => Group(S::Written),
         (S::Top, b"details") => Group(S::Details),
 
+        (S::Top, b"cacheread") => Count(F::ReadApart),
+        (S::Top, b"cachewrite") => Count(F::WrittenApart),
         (S::Top | S::Input, b"cachedtokens" | b"cachereadtokens" | b"cacheread") => Count(F::Read),
         (S::Top | S::Input, b"cachewritetokens" | b"cachewrite") => Count(F::Written),
         (S::Top | S::Input, b"cachecreationtokens") => Count(F::Written),
@@ -160,14 +164,40 @@ fn meaning(section: Section, key: &[u8]) -> Option<Meaning> {
     })
 }
 
+/// Plain words, as pi-ai and Langfuse use. A response has them too, so they count only in pairs.
+fn plain_count(key: &[u8]) -> Option<Field> {
+    match key {
+        b"input" | b"prompt" => Some(Field::Input),
+        b"output" | b"completion" => Some(Field::Output),
+        b"total" => Some(Field::Total),
+        _ => None,
+    }
+}
+
+fn is_whole_number(value: JsonStr) -> bool {
+    value.text().bytes().all(|byte| byte.is_ascii_digit())
+}
+
+fn has_any(key: &[u8], words: &[&str]) -> bool {
+    words.iter().any(|word| key.windows(word.len()).any(|window| window == word.as_bytes()))
+}
+
+fn is_setting(key: &[u8]) -> bool {
+    has_any(key, &["max", "per", "budget", "limit"])
+}
+
 /// Whether a name that is not known counts tokens that no other name does, for all one can tell.
 fn counts_other_tokens(key: &[u8]) -> bool {
-    let has = |word: &[u8]| key.windows(word.len()).any(|window| window == word);
-    let is_share = || [&b"text"[..], b"miss", b"tool"].into_iter().any(has);
-    let is_setting = || [&b"max"[..], b"per", b"budget", b"limit"].into_iter().any(has);
     (key.ends_with(b"tokens") || key.ends_with(b"tokencount") || key.starts_with(b"tokens"))
-        && !is_share()
-        && !is_setting()
+        && !has_any(key, &["text", "miss", "tool"])
+        && !is_setting(key)
+}
+
+/// Whether a number under this name could be an amount that was used, and not a time or an id.
+fn may_be_used(key: &[u8]) -> bool {
+    !is_setting(key)
+        && !has_any(key, &["created", "time", "duration", "latency", "seed", "status", "code"])
+        && !["at", "id", "ms"].iter().any(|end| key.ends_with(end.as_bytes()))
 }
 
 /// A number that is not negative, even one in quotes. One that is too large is the largest count.
@@ -333,6 +363,11 @@ impl Reader {
         let raw = self.raw.as_deref();
         self.bill.is_partial |=
             !(self.counts.is_whole() || is_listed || raw.is_some_and(Counts::is_whole));
+        self.bill.unread = if self.bill.is_partial { self.counts[Field::Unread] } else { 0 };
+        let says_output = [Field::Output, Field::Thoughts, Field::Total, Field::Seconds];
+        self.bill.lacks_output = !(is_listed
+            || raw.is_some()
+            || says_output.iter().any(|field| self.counts.has(*field)));
         let mut counts = self.counts.totalled();
         raw.iter().for_each(|raw| counts.merge(&raw.totalled(), u64::max));
         counts[Field::Output] = counts[Field::Output].saturating_add(uncounted);
@@ -365,9 +400,15 @@ impl Reader {
             self.bill.is_partial = true;
             return counts;
         }
+        let mut plain = Counts::default();
         for (name, value) in object.members() {
             let key = Key::of(&name);
             let key = self.without_tier(section, key.bytes());
+            if let Some(field) =
+                plain_count(key).filter(|_| section == Section::Top && is_whole_number(value))
+            {
+                plain[field] = plain[field].max(count(value).unwrap_or_default());
+            }
             match meaning(section, key) {
                 Some(meaning) => self.member(&mut counts, meaning, value, depth),
                 None if matches!(section, Section::Top | Section::Details) => {
@@ -375,6 +416,9 @@ impl Reader {
                 }
                 None => {}
             }
+        }
+        if plain.has(Field::Input) && plain.has(Field::Output) {
+            counts.merge(&plain, u64::max);
         }
         // OpenAI Agents and Gemini give lists, whose entries add up.
         for entry in object.elements() {
@@ -437,8 +481,15 @@ impl Reader {
         (section, depth): (Section, u8),
     ) {
         match key {
-            b"websearchrequests" | b"numsearchqueries" | b"searchunits" => self.tool(name, value),
+            b"websearchrequests" | b"numsearchqueries" | b"searchunits" | b"numsourcesused" => {
+                self.tool(name, value);
+            }
             _ if section == Section::Details => {}
+            b"numserversidetoolsused" => {
+                let details = usage.sole_member("server_side_tool_usage_details");
+                let is_itemized = details.is_some_and(|all| all.is_object());
+                self.tool("server_side_tool", if is_itemized { JsonStr::NULL } else { value });
+            }
             b"websearches" => self.tool("web_search", value),
             b"servertooluse" | b"serversidetoolusagedetails" | b"toolcallsdetails" => {
                 for (tool, uses) in value.members() {
@@ -479,6 +530,12 @@ impl Reader {
             _ if counts_other_tokens(key) => {
                 let tokens = count(value).unwrap_or_default();
                 counts[Field::Other] = counts[Field::Other].saturating_add(tokens);
+            }
+            _ if !is_whole_number(value) => {}
+            _ if has_any(key, &["search"]) && !is_setting(key) => self.tool(name, value),
+            _ if may_be_used(key) => {
+                let number = count(value).unwrap_or_default();
+                counts[Field::Unread] = counts[Field::Unread].saturating_add(number);
             }
             _ => {}
         }

@@ -173,6 +173,10 @@ pub struct Bill {
     pub is_partial: bool,
     /// A stream was cut, and the rest of its output is worked out from its text.
     pub is_estimated: bool,
+    /// The sum of the numbers under names that are not known, if it is partial. They may be tokens.
+    pub unread: u64,
+    /// It does not say how much output there was, as only an embedding may.
+    pub lacks_output: bool,
 }
 
 impl Bill {
@@ -233,6 +237,7 @@ pub fn tool_name(given: &str) -> String {
     let suffixes = ["_requests", "_calls", "_call", "_preview"];
     match suffixes.iter().fold(&*name, |name, suffix| name.strip_suffix(suffix).unwrap_or(name)) {
         "google_search" | "search_web" | "num_search_queries" => "web_search".into(),
+        "num_sources_used" => "search_source".into(),
         name => name.into(),
     }
 }

@@ -51,6 +51,12 @@ fn one_call_reads_the_same_in_every_shape() {
             "output_tokens": 50, "total_tokens": 1050, "request_usage_entries": [responses]}),
         json!({"requests": 1, "inputTokens": 1000, "outputTokens": 50, "totalTokens": 1050,
             "inputTokensDetails": [{"cached_tokens": 700}, {"cached_tokens": 100, "cache_write_tokens": 100}]}),
+        // pi-ai
+        json!({"input": 100, "output": 50, "cacheRead": 800, "cacheWrite": 100, "totalTokens": 1050,
+            "cost": {"input": 0.1, "output": 0.2, "total": 0.3}}),
+        // Langfuse
+        json!({"input": 100, "output": 50, "cache_read_input_tokens": 800,
+            "cache_creation_input_tokens": 100, "total": 1050}),
         // Shares that are larger than their whole were counted beside it.
         json!({"inputTokens": 100, "cacheReadTokens": 800, "cacheWriteTokens": 100, "outputTokens": 50}),
         json!({"id": "resp_1", "max_output_tokens": 9999, "usage": responses}),
@@ -71,6 +77,8 @@ fn one_call_reads_the_same_in_every_shape() {
     }
     for usage in [
         json!({"promptTokens": 1000, "completionTokens": 50}),
+        json!({"input": 1000, "output": 50, "unit": "TOKENS"}),
+        json!({"prompt": 1000, "completion": 50}),
         json!({"prompt_tokens": "1000", "completion_tokens": 50.0}),
         json!({"PromptTokens": 1e3, "CompletionTokens": " 50 "}),
         json!({"prompt_eval_count": 1000, "eval_count": 50, "eval_duration": 99999}),
@@ -126,6 +134,7 @@ fn usage_that_is_half_read_is_not_counted_but_keeps_what_it_shows() {
         (json!({"input_tokens": 0, "output_tokens": 0}), 0),
         (json!({"text": "\"input_tokens\": 9"}), 0),
         (json!(["input_tokens", 9]), 0),
+        (json!({"input": "How many?", "output": 50_000_000}), 0),
     ] {
         let bill = Bill::read(&usage.to_string());
         assert_eq!((bill.is_counted(), bill.usage().total()), (false, tokens), "{usage}");

@@ -187,13 +187,20 @@ impl MeteredCall {
         self.stage = Stage::Sent;
     }
 
-    /// Logs the call's step, whose amounts must be final. The money is spent, so a busy server
-    /// does not refuse it.
+    /// Logs the call's step, whose amounts are final unless it is unpriced. The money is spent, so
+    /// a busy server does not refuse it.
     pub async fn settle(mut self, report: Report) -> Result<Status> {
-        let report = report.settling(self.hold.reservation.id);
+        let id = self.hold.reservation.id;
+        let report = report.settling(id);
         let reply =
             self.engine.ask_run(None, self.run, Ticket::EXEMPT, async move |run, engine| {
-                run.log_step(engine, report, None).await
+                let is_unpriced = report.is_unpriced();
+                let answer = run.log_step(engine, report, None).await?;
+                // Such a step may leave its hold open, which the next start would charge again.
+                if is_unpriced {
+                    run.act(engine, |run, _| Ok(Vec::from_iter(run.unreserve(id))))?;
+                }
+                Ok(answer)
             });
         self.stage = Stage::Settled;
         Ok(reply.durable(&self.engine).await?.standing.status)

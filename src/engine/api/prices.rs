@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::sync::oneshot;
 
 use crate::domain::Error;
 use crate::domain::access::{Administer, May, Read};
@@ -78,12 +79,15 @@ impl Engine {
     /// Once begun it goes on, even if the caller leaves.
     async fn then_reprice(&self, project: ProjectId, changed: Result<()>) -> Result<u64> {
         let engine = changed.map(|()| self.clone())?;
-        self.detach(async move {
+        let pricing = async move {
             let runs = engine.query(move |view| view.runs_with_unpriced_steps(project)).await?;
             let each = stream::iter(runs).map(|run| engine.reprice(project, run));
             each.buffer_unordered(RUNS_AT_ONCE).try_fold(0, async |sum, more| Ok(sum + more)).await
-        })
-        .await?
+        };
+        // An engine with no threads of its own can reach its runs only from its arbiter.
+        let (done, priced) = oneshot::channel();
+        self.core.arbiter.spawn(async move { drop(done.send(pricing.await)) });
+        priced.await.map_err(|_| engine::Error::OutcomeUnknown)?
     }
 
     /// The run is only held up for the pages that have something to price.
@@ -94,7 +98,7 @@ impl Engine {
         {
             if !steps.is_empty() {
                 let page = self.ask_run(None, run, Ticket::EXEMPT, async move |run, engine| {
-                    Box::pin(run.reprice(engine, from)).await
+                    Box::pin(run.reprice(engine, from, priced == 0)).await
                 });
                 priced += match page.durable(self).await {
                     Err(engine::Error::Refused(Error::NotFound { .. })) => break,

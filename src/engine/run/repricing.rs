@@ -30,16 +30,38 @@ impl Engine {
 impl RunActor {
     /// Gives how many steps it priced. The fold changes them where they are stored, so the run waits
     /// for it: before, so that no step is priced twice, and after, so that no reader sees the old.
-    pub(in crate::engine) async fn reprice(&mut self, engine: &Engine, from: u64) -> Result<u64> {
+    pub(in crate::engine) async fn reprice(
+        &mut self,
+        engine: &Engine,
+        from: u64,
+        is_first: bool,
+    ) -> Result<u64> {
         self.forget_steps(engine).await?;
         let (id, prices) = (self.live.run.id, engine.prices_of(self.live.run.project).await?);
         let found = engine.priceable_steps(id, from, prices).await?;
         let Some((steps, _)) = found.filter(|(steps, _)| !steps.is_empty()) else { return Ok(0) };
-        self.act(engine, |run, context| Ok(run.reprice(&steps, context)))?;
+        let recount = match is_first && self.live.run.waits_for_prices() {
+            true => Some(self.count_unpriced(engine).await?),
+            false => None,
+        };
+        self.act(engine, |run, context| Ok(run.reprice(&steps, recount, context)))?;
         for id in self.live.holds_left_by(&steps) {
             self.act(engine, |run, _| Ok(run.release(id).unwrap_or_default()))?;
         }
         self.forget_steps(engine).await?;
         Ok(steps.len() as u64)
+    }
+
+    /// The steps in its stored trace that lack a price or a count.
+    async fn count_unpriced(&mut self, engine: &Engine) -> Result<u64> {
+        let (id, mut from, mut count) = (self.live.run.id, 0, 0);
+        loop {
+            let page = engine.read(move |view| view.steps(id, from)).await?;
+            if page.is_empty() {
+                return Ok(count);
+            }
+            count += page.iter().filter(|step| step.report.needs_pricing()).count() as u64;
+            from += page.len() as u64;
+        }
     }
 }

@@ -4,11 +4,12 @@ use tokio::time::{Instant, sleep};
 
 use super::brakes::Brakes;
 use super::plan::{Leg, Plan};
+use super::prompt_size::PromptSize;
 use crate::domain::extraction::{AttemptResult, Ending, Model, Outcome, Retries, Source};
 use crate::domain::json::Json;
 use crate::domain::record::Idempotency;
 use crate::engine::{Begun, Error, Extracted, MeteredCall, NewExtraction, Recording, Result};
-use crate::outbound::providers::{Ask, Reply};
+use crate::outbound::providers::{Ask, Reply, Used};
 
 struct Attempts<'a> {
     plan: &'a Plan,
@@ -92,8 +93,8 @@ impl Plan {
         deadline: Instant,
     ) -> Result<(Brakes<'_>, Vec<&Leg>, Option<MeteredCall>)> {
         let (mut brakes, legs) = self.open_legs().await?;
-        let sent_bytes = self.retries().system_prompt(&self.schema.schema).len() + prompt.len();
-        let hold = brakes.hold(self.first_model(&legs), sent_bytes, deadline).await?;
+        let size = PromptSize::of([&self.retries().system_prompt(&self.schema.schema), prompt]);
+        let hold = brakes.hold(self.first_model(&legs), size, deadline).await?;
         // An item of a batch may have waited long for its turn.
         self.engine.refuse_after_wait(self.caller)?;
         Ok((brakes, legs, hold))
@@ -142,7 +143,7 @@ impl Attempts<'_> {
     async fn begin(
         &mut self,
         model: &Model,
-        sent_bytes: usize,
+        size: PromptSize,
     ) -> Result<Option<MeteredCall>, Stop> {
         if std::mem::take(&mut self.is_first) {
             return Ok(self.first_hold.take());
@@ -153,7 +154,7 @@ impl Attempts<'_> {
         if !self.plan.engine.is_ready() {
             return Err(Stop(format!("the server is shutting down; last, {}", self.problem)));
         }
-        let hold = self.brakes.hold(model, sent_bytes, self.deadline).await?;
+        let hold = self.brakes.hold(model, size, self.deadline).await?;
         self.recording.ask(model.clone()).await?;
         Ok(hold)
     }
@@ -165,7 +166,7 @@ impl Attempts<'_> {
     ) -> Result<Result<Json, Outcome>, Stop> {
         let Plan { engine, schema, max_tokens, provider_timeout, .. } = self.plan;
         let system = retries.system_prompt(&schema.schema);
-        let mut hold = self.begin(&leg.model, system.len() + self.prompt.len()).await?;
+        let mut hold = self.begin(&leg.model, PromptSize::of([&system, &self.prompt])).await?;
         let lowered = hold.as_ref().and_then(|hold| hold.max_output_tokens()?.try_into().ok());
         hold.iter_mut().for_each(MeteredCall::mark_sent);
         let asked_at = Instant::now();
@@ -188,16 +189,18 @@ impl Attempts<'_> {
                 judged.unwrap_or_else(unchecked).map_err(Outcome::Invalid)
             }
         };
-        let (usage, cost) = match usage {
-            Some(bill) => (Some(bill.usage()), self.plan.cost(&leg.model, bill).await),
-            None => (None, None),
+        let (usage, cost, stated) = match usage {
+            Some(Used { bill, stated }) => {
+                (Some(bill.usage()), self.plan.cost(&leg.model, bill).await, stated)
+            }
+            None => (None, None, None),
         };
         let outcome = judged.as_ref().err().cloned().unwrap_or(Outcome::Valid);
         let result = AttemptResult { outcome, text, temperature, usage, cost, latency_ms };
         self.recording.answered(result.clone());
         if let Some(hold) = hold {
             self.recording.write();
-            self.brakes.settle(hold, self.recording.id(), &leg.model, &result).await?;
+            self.brakes.settle(hold, self.recording.id(), &leg.model, &result, stated).await?;
         }
         Ok(judged)
     }

@@ -4,17 +4,15 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::plan::Plan;
+use super::prompt_size::PromptSize;
 use crate::domain::Error::{CallTooLarge, RunStopped};
 use crate::domain::budget::Cost;
 use crate::domain::extraction::{AttemptResult, Model};
 use crate::domain::id::ExtractionId;
 use crate::domain::json::Json;
 use crate::domain::run::{LlmCall, Status};
-use crate::domain::step::{Report, StepKind};
+use crate::domain::step::{Billing, Report, StepKind};
 use crate::engine::{Capped, Error, MeteredCall, Result};
-
-/// Prose and code have more bytes than this to a token.
-const BYTES_PER_TOKEN: u64 = 3;
 
 pub(super) struct Brakes<'a> {
     plan: &'a Plan,
@@ -38,11 +36,11 @@ impl<'a> Brakes<'a> {
         self.capped.dollars
     }
 
-    /// Holds the worst case of an attempt whose prompts have `sent_bytes`, if there is a run.
+    /// Holds the worst case of an attempt, if there is a run.
     pub async fn hold(
         &mut self,
         model: &Model,
-        sent_bytes: usize,
+        size: PromptSize,
         deadline: Instant,
     ) -> Result<Option<MeteredCall>> {
         let Plan { engine, caller, request, max_tokens, .. } = self.plan;
@@ -51,9 +49,8 @@ impl<'a> Brakes<'a> {
         let call = LlmCall {
             model: model.name.clone(),
             provider: Some(model.provider.clone()),
-            // No token is smaller than a byte.
-            input_tokens: sent_bytes as u64,
-            likely_input_tokens: Some((sent_bytes as u64).div_ceil(BYTES_PER_TOKEN)),
+            input_tokens: size.most,
+            likely_input_tokens: Some(size.likely),
             max_output_tokens: Some((*max_tokens).into()),
             ttl: Some(2 * time_left),
             ..LlmCall::default()
@@ -72,19 +69,20 @@ impl<'a> Brakes<'a> {
         held.map(Some)
     }
 
-    /// Logs an attempt as a turn of the run.
+    /// Logs an attempt as a turn of the run. `stated` is what its response says that it used.
     pub async fn settle(
         &mut self,
         call: MeteredCall,
         extraction: ExtractionId,
         model: &Model,
         result: &AttemptResult,
+        stated: Option<Json>,
     ) -> Result<()> {
         // Usage that never arrives must not slip under a cap.
         let is_presumed = result.usage.is_none() && (self.capped.dollars || self.capped.tokens);
         let held = if is_presumed { call.held() } else { Cost::default() };
         let unknown_cost = if self.capped.dollars { call.held().usd } else { held.usd };
-        let report = Report {
+        let mut report = Report {
             output: result.text.as_ref().map(|text| json!(text).into()),
             error: result.outcome.problem().map(|problem| json!(problem).into()),
             validation_errors: result.outcome.validation_errors().map(|all| Json::from(json!(all))),
@@ -93,6 +91,19 @@ impl<'a> Brakes<'a> {
             latency_ms: Some(result.latency_ms as f64),
             ..turn(Some(extraction), model, is_presumed)
         };
+        if result.cost.is_none() && stated.is_some() {
+            let billing = Billing {
+                model: Some(model.name.clone()),
+                provider: Some(model.provider.clone()),
+                usage: stated,
+                counted: true,
+                ..Billing::default()
+            };
+            report.billing = Some(Box::new(billing));
+            // The money is spent, so the step is logged even if no part of it can be priced now.
+            let priced = self.plan.engine.priced(self.plan.caller.project, report.clone()).await;
+            report = priced.unwrap_or(report);
+        }
         self.status = Some(call.settle(report).await?);
         Ok(())
     }

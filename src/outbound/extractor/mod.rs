@@ -4,6 +4,7 @@
 mod attempts;
 mod brakes;
 mod plan;
+mod prompt_size;
 
 use std::sync::Arc;
 use std::time::Duration;

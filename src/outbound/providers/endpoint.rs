@@ -7,10 +7,9 @@ use std::time::Duration;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Client, RequestBuilder, StatusCode, Url};
 
-use super::{Protocol, Question, Reply, anthropic, chat, failure, gemini, secrecy};
+use super::{Protocol, Question, Reply, Used, anthropic, chat, failure, gemini, secrecy};
 use crate::domain::agent::Secret;
 use crate::domain::json::{Document, Json};
-use crate::domain::usage::Bill;
 use crate::outbound::client::{builder_for, root_cause};
 
 const LARGEST_REPLY: usize = 4 << 20;
@@ -88,8 +87,7 @@ impl Endpoint {
             Protocol::Gemini => gemini::read(root),
             _ => chat::read(root),
         });
-        let usage =
-            json.as_ref().map(|json| Bill::of_json(json.borrowed())).filter(Bill::is_counted);
+        let usage = json.as_ref().and_then(Used::read);
         let Some((text, problem)) = reading else {
             let message = format!("the reply holds no answer: {}", message());
             return Reply { usage, ..Reply::lost(message) };
@@ -111,7 +109,7 @@ impl Endpoint {
 
 fn unsent(cause: String) -> Reply {
     Reply {
-        usage: Some(Bill::default()),
+        usage: Some(Used::default()),
         ..Reply::lost(format!("cannot reach the provider: {cause}"))
     }
 }

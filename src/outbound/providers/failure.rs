@@ -6,11 +6,10 @@ use chrono::DateTime;
 use reqwest::StatusCode;
 use reqwest::header::HeaderMap;
 
-use super::{MESSAGE_CHARS, Reply, secrecy, text_at};
+use super::{MESSAGE_CHARS, Reply, Used, secrecy, text_at};
 use crate::domain::agent::Secret;
 use crate::domain::extraction::{Failure, Outcome, Retry};
 use crate::domain::json::{Node, shorten};
-use crate::domain::usage::Bill;
 
 /// Groq's code for output that failed its own check.
 const BAD_GENERATION: &str = "json_validate_failed";
@@ -71,7 +70,7 @@ pub(super) fn read(
         false => Retry::Never,
     };
     let failure = Failure { status: Some(status.as_u16()), message, retry };
-    let (problem, usage) = (Some(Outcome::Failed(failure)), Some(Bill::default()));
+    let (problem, usage) = (Some(Outcome::Failed(failure)), Some(Used::default()));
     Reply { text: None, problem, usage, temperature: None }
 }
 

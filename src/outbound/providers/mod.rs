@@ -67,9 +67,28 @@ pub struct Reply {
     /// `None` if the model finished its answer, which has yet to be judged.
     pub problem: Option<Outcome>,
     /// `None` if the provider may have done work and did not say how much.
-    pub usage: Option<Bill>,
+    pub usage: Option<Used>,
     /// As sent.
     pub temperature: Option<f64>,
+}
+
+/// What a call used.
+#[derive(Debug, Default)]
+pub struct Used {
+    pub bill: Bill,
+    /// The members of the response that say so, by which its step can be priced later.
+    pub stated: Option<Json>,
+}
+
+impl Used {
+    fn read(response: &Json) -> Option<Self> {
+        let bill = Some(Bill::of_json(response.borrowed())).filter(Bill::is_counted)?;
+        let names = ["model", "modelVersion", "service_tier", "usage", "usageMetadata"];
+        let member =
+            |name| Some(format!("\"{name}\":{}", response.borrowed().sole_member(name)?.text()));
+        let members = Vec::from_iter(names.into_iter().filter_map(member)).join(",");
+        Some(Self { bill, stated: Json::parse(&format!("{{{members}}}")).ok() })
+    }
 }
 
 impl Reply {
