@@ -19,15 +19,24 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
+    pub fn try_socket(&self) -> io::Result<TcpStream> {
+        let address = self.address.parse().map_err(io::Error::other)?;
+        let socket = TcpStream::connect_timeout(&address, PATIENCE)?;
+        socket.set_nodelay(true)?;
+        socket.set_read_timeout(Some(PATIENCE))?;
+        Ok(socket)
+    }
+
     pub fn socket(&self) -> TcpStream {
-        let socket = TcpStream::connect(&self.address).expect("a connection");
-        socket.set_nodelay(true).expect("no delay");
-        socket.set_read_timeout(Some(PATIENCE)).expect("a timeout");
-        socket
+        self.try_socket().expect("a connection")
+    }
+
+    pub fn try_connect(&self) -> io::Result<Connection> {
+        Ok(Connection { socket: BufReader::new(self.try_socket()?), headers: self.key_header() })
     }
 
     pub fn connect(&self) -> Connection {
-        Connection { socket: BufReader::new(self.socket()), headers: self.key_header() }
+        self.try_connect().expect("a connection")
     }
 
     /// A request with the key, written out.

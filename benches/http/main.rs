@@ -18,6 +18,7 @@ mod peers;
 mod redis;
 mod rounds;
 mod scenarios;
+mod soak;
 mod table;
 mod usage;
 mod workload;

@@ -27,7 +27,7 @@ pub struct Options {
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
     pub rounds: u32,
 
-    /// The length of one timing [default: 5, and 120 for `sustained`]
+    /// The length of one timing [default: 5; 120 for `sustained`, and 300 for the mix of `soak`]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     pub seconds: Option<u64>,
 
@@ -53,9 +53,13 @@ pub struct Options {
     #[arg(long, value_name = "PATH", default_value = "python3")]
     pub sdk_python: PathBuf,
 
-    /// Keep `scaling` to the sweeps whose names contain this
+    /// Keep `scaling` to the sweeps, and `soak` to the cases, whose names contain this
     #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
     pub sweep: String,
+
+    /// Decides the order of the cases in the mix of `soak`
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    pub seed: u64,
 
     /// Keep `scaling` to the smallest N sizes of each sweep
     #[arg(long, value_name = "N")]

@@ -11,6 +11,8 @@ pub enum Error {
     Refused(#[from] domain::Error),
     #[error("the server is at capacity and nothing was changed; retry shortly")]
     Overloaded,
+    #[error("the server is at its `{0}` and nothing was changed; retry shortly")]
+    OverLimit(&'static str),
     #[error(transparent)]
     MemoryFull(#[from] MemoryFull),
     #[error("the server's disk is nearly full and nothing was changed; free some space")]
@@ -30,7 +32,7 @@ impl Error {
     pub fn code(&self) -> &'static str {
         match self {
             Self::Refused(refusal) => refusal.code(),
-            Self::Overloaded => "overloaded",
+            Self::Overloaded | Self::OverLimit(_) => "overloaded",
             Self::MemoryFull(_) => "memory_full",
             Self::DiskFull => "disk_full",
             Self::Stopping => "shutting_down",

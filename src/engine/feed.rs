@@ -1,6 +1,7 @@
 //! The live feed. Actors push to each reader's own queue, so a reader can never slow a run.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use bytestring::ByteString;
@@ -17,8 +18,11 @@ use crate::domain::run::{LabelledRun, Run};
 use crate::domain::step::Step;
 use crate::domain::time::Timestamp;
 
-/// A reader this far behind is closed. Readers share their notices, so this bounds them all.
+/// A reader this far behind is closed.
 const MAX_QUEUED_BYTES: usize = 16 << 20;
+/// Readers of different agents share no notices. Past this sum, each may be only a little behind.
+const CROWDED_BYTES: usize = 4 * MAX_QUEUED_BYTES;
+const MAX_QUEUED_WHEN_CROWDED: usize = 256 << 10;
 
 pub struct Notice {
     pub run: RunId,
@@ -29,6 +33,13 @@ pub struct Notice {
     pub encoded: OnceLock<ByteString>,
     seq: Seq,
     weight: usize,
+    counted_in: Arc<AtomicUsize>,
+}
+
+impl Drop for Notice {
+    fn drop(&mut self) {
+        self.counted_in.fetch_sub(self.weight, Relaxed);
+    }
 }
 
 pub enum Happening {
@@ -70,6 +81,8 @@ pub enum Closed {
 #[derive(Default)]
 pub(super) struct Feed {
     readers: RwLock<Vec<Arc<Reader>>>,
+    /// The weight of all notices that some reader still has.
+    bytes: Arc<AtomicUsize>,
     pub deltas: Deltas,
 }
 
@@ -105,6 +118,7 @@ impl Feed {
             let notice: &Arc<_> = shared.get_or_insert_with(|| {
                 let (happening, encoded) = (happening(), OnceLock::new());
                 let weight = happening.weight();
+                self.bytes.fetch_add(weight, Relaxed);
                 Arc::new(Notice {
                     run: run.id,
                     agent: run.agent,
@@ -113,10 +127,12 @@ impl Feed {
                     encoded,
                     seq,
                     weight,
+                    counted_in: self.bytes.clone(),
                 })
             });
             let mut queue = reader.queue.lock();
-            if queue.bytes > MAX_QUEUED_BYTES {
+            let is_crowded = self.bytes.load(Relaxed) > CROWDED_BYTES;
+            if queue.bytes > if is_crowded { MAX_QUEUED_WHEN_CROWDED } else { MAX_QUEUED_BYTES } {
                 queue.close(Closed::FellBehind);
             } else if queue.closed.is_none() {
                 queue.bytes += notice.weight;

@@ -138,6 +138,8 @@ impl Engine {
     pub(super) fn append(&self, record: &Record) -> Seq {
         let encoded = codec::encode(record);
         self.core.backlog.expect(encoded.len());
-        self.core.log.append(&encoded)
+        let seq = self.core.log.append(&encoded);
+        self.note_unfolded(seq, encoded.len());
+        seq
     }
 }

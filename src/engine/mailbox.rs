@@ -5,6 +5,8 @@
 //!
 //! A message that finds its actor idle is handled at once, on the sender's thread: waking another
 //! thread costs more than a guard decision. Only a busy actor's messages queue.
+//!
+//! An urgent message, such as a halt, waits only for the one that is being handled.
 
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
@@ -13,12 +15,13 @@ use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
 use actix::{Actor, Addr, Arbiter, AsyncContext, Context, Handler};
-use futures_util::TryFutureExt;
 use futures_util::future::LocalBoxFuture;
-use tokio::sync::{Mutex, OwnedMutexGuard, oneshot};
+use futures_util::{FutureExt, TryFutureExt};
+use tokio::sync::{Mutex, Notify, OwnedMutexGuard, oneshot};
 use wal::Seq;
 
-use super::admission::Ticket;
+use super::admission::{Lane, Ticket};
+use super::requester::Requester;
 use super::{Engine, Error, Result};
 
 thread_local! {
@@ -31,10 +34,88 @@ pub(super) fn adopt_thread() {
 }
 
 pub(super) struct Mailbox<State: 'static> {
-    /// Held by the message that is being handled.
-    state: Arc<Mutex<State>>,
+    turns: Turns<State>,
     /// Started when a message first has to queue, on the `queues` thread, which stops last.
     queue: OnceLock<Queue<State>>,
+}
+
+struct Turns<State> {
+    /// Held by the message that is being handled.
+    state: Arc<Mutex<State>>,
+    stops: Arc<Stops>,
+}
+
+/// The urgent messages that wait for an actor's turn.
+#[derive(Default)]
+pub(super) struct Stops {
+    count: AtomicUsize,
+    changed: Notify,
+}
+
+/// Counts as one of them until it is dropped.
+struct Ahead(Arc<Stops>);
+
+impl Stops {
+    fn count(&self) -> usize {
+        self.count.load(Ordering::SeqCst)
+    }
+
+    pub async fn until(&self, is_wanted: fn(usize) -> bool) {
+        loop {
+            let changed = self.changed.notified();
+            if is_wanted(self.count()) {
+                return;
+            }
+            changed.await;
+        }
+    }
+
+    fn join(self: &Arc<Self>) -> Ahead {
+        self.count.fetch_add(1, Ordering::SeqCst);
+        self.changed.notify_waiters();
+        Ahead(self.clone())
+    }
+}
+
+impl Drop for Ahead {
+    fn drop(&mut self) {
+        self.0.count.fetch_sub(1, Ordering::SeqCst);
+        self.0.changed.notify_waiters();
+    }
+}
+
+impl<State> Clone for Turns<State> {
+    fn clone(&self) -> Self {
+        Self { state: self.state.clone(), stops: self.stops.clone() }
+    }
+}
+
+impl<State> Turns<State> {
+    async fn take_ahead(&self, _counted: Ahead) -> OwnedMutexGuard<State> {
+        self.state.clone().lock_owned().await
+    }
+
+    /// Lets stops go first, unless `taker` is one or a stop is waiting for it elsewhere.
+    async fn take(&self, taker: &Requester) -> OwnedMutexGuard<State> {
+        let in_order = async {
+            loop {
+                let state = self.state.clone().lock_owned().await;
+                if self.stops.count() == 0 {
+                    return state;
+                }
+                drop(state);
+                self.stops.until(|count| count == 0).await;
+            }
+        };
+        if !taker.is_urgent() {
+            tokio::select! {
+                biased;
+                state = in_order => return state,
+                () = taker.holds_up_a_stop() => {}
+            }
+        }
+        self.take_ahead(self.stops.join()).await
+    }
 }
 
 struct Queue<State: 'static> {
@@ -44,7 +125,7 @@ struct Queue<State: 'static> {
 }
 
 struct Owner<State> {
-    state: Arc<Mutex<State>>,
+    turns: Turns<State>,
     waiting: Arc<AtomicUsize>,
 }
 
@@ -52,8 +133,11 @@ impl<State: 'static> Actor for Owner<State> {
     type Context = Context<Self>;
 }
 
-/// Boxed, so that the queue's machinery is compiled once and not for every command.
-struct Message<State>(Box<dyn FnOnce(OwnedMutexGuard<State>) -> Working + Send>);
+struct Message<State> {
+    requester: Requester,
+    /// Boxed, so that the queue's machinery is compiled once and not for every command.
+    begin: Box<dyn FnOnce(OwnedMutexGuard<State>) -> Working + Send>,
+}
 
 type Working = LocalBoxFuture<'static, ()>;
 
@@ -64,19 +148,26 @@ impl<State> actix::Message for Message<State> {
 impl<State: 'static> Handler<Message<State>> for Owner<State> {
     type Result = ();
 
-    fn handle(&mut self, Message(begin): Message<State>, context: &mut Context<Self>) {
-        let (state, waiting) = (self.state.clone(), self.waiting.clone());
+    fn handle(
+        &mut self,
+        Message { requester, begin }: Message<State>,
+        context: &mut Context<Self>,
+    ) {
+        let (turns, waiting) = (self.turns.clone(), self.waiting.clone());
         context.wait(actix::fut::wrap_future(async move {
-            let state = state.lock_owned().await;
+            let state = turns.take(&requester.before_its_turn()).await;
             waiting.fetch_sub(1, Ordering::Release);
-            begin(state).await;
+            if !requester.is_abandoned() {
+                requester.carry(begin(state)).await;
+            }
         }));
     }
 }
 
 /// Most messages never wait, and so never need a task.
-fn carry_out(mut working: Working) {
-    if working.as_mut().poll(&mut std::task::Context::from_waker(Waker::noop())).is_pending() {
+fn carry_out(requester: Requester, working: Working) {
+    let mut working = requester.carry(working);
+    if working.poll_unpin(&mut std::task::Context::from_waker(Waker::noop())).is_pending() {
         actix::spawn(working);
     }
 }
@@ -87,7 +178,7 @@ pub(super) fn whole<T: Send + 'static>(
     work: impl Future<Output = T> + 'static,
 ) -> impl Future<Output = Result<T>> + Send {
     let (sender, answer) = oneshot::channel();
-    carry_out(Box::pin(async { drop(sender.send(work.await)) }));
+    carry_out(Requester::current(), Box::pin(async { drop(sender.send(work.await)) }));
     answer.map_err(|_| Error::Stopping)
 }
 
@@ -100,11 +191,21 @@ pub(super) async fn let_others_run() {
 
 impl<State: Send + 'static> Mailbox<State> {
     pub fn new(state: State) -> Self {
-        Self { state: Arc::new(Mutex::new(state)), queue: OnceLock::new() }
+        let turns = Turns { state: Arc::new(Mutex::new(state)), stops: Arc::default() };
+        Self { turns, queue: OnceLock::new() }
     }
 
     /// Begins or queues `work` now. It runs whole even if the caller leaves.
     pub fn tell(&self, engine: &Engine, work: impl AsyncFnOnce(&mut State) + Send + 'static) {
+        self.send(engine, None, work);
+    }
+
+    fn send(
+        &self,
+        engine: &Engine,
+        lane: Option<Lane>,
+        work: impl AsyncFnOnce(&mut State) + Send + 'static,
+    ) {
         let begin = move |state: OwnedMutexGuard<State>| -> Working {
             Box::pin(async move {
                 // If this thread stops midway, the state stays locked: it may be half changed.
@@ -113,22 +214,32 @@ impl<State: Send + 'static> Mailbox<State> {
                 drop(ManuallyDrop::into_inner(state));
             })
         };
+        let requester = Requester::of_message(&self.turns.stops, lane);
         match self.turn_at_once() {
-            Some(state) => carry_out(begin(state)),
-            None => self.enqueue(engine, Message(Box::new(begin))),
+            Some(state) => carry_out(requester, begin(state)),
+            None => self.enqueue(engine, Message { requester, begin: Box::new(begin) }),
         }
     }
 
     fn turn_at_once(&self) -> Option<OwnedMutexGuard<State>> {
-        let is_first =
-            self.queue.get().is_none_or(|queue| queue.waiting.load(Ordering::Acquire) == 0);
-        (ADOPTED.get() && is_first).then(|| self.state.clone().try_lock_owned().ok())?
+        let is_first = self.turns.stops.count() == 0
+            && self.queue.get().is_none_or(|queue| queue.waiting.load(Ordering::Acquire) == 0);
+        (ADOPTED.get() && is_first).then(|| self.turns.state.clone().try_lock_owned().ok())?
     }
 
     fn enqueue(&self, engine: &Engine, message: Message<State>) {
+        if message.requester.is_urgent() {
+            let (turns, counted) = (self.turns.clone(), self.turns.stops.join());
+            let handling = move || async move {
+                let state = turns.take_ahead(counted).await;
+                message.requester.carry((message.begin)(state)).await;
+            };
+            engine.core.arbiter.spawn_fn(move || drop(actix::spawn(handling())));
+            return;
+        }
         let queue = self.queue.get_or_init(|| {
             let waiting = Arc::<AtomicUsize>::default();
-            let owner = Owner { state: self.state.clone(), waiting: waiting.clone() };
+            let owner = Owner { turns: self.turns.clone(), waiting: waiting.clone() };
             Queue { address: Owner::start_in_arbiter(&engine.core.arbiter, |_| owner), waiting }
         });
         queue.waiting.fetch_add(1, Ordering::Relaxed);
@@ -137,7 +248,9 @@ impl<State: Send + 'static> Mailbox<State> {
 
     /// Takes the actor's turn, for a message of another actor that must change both at once.
     pub async fn turn(&self) -> OwnedMutexGuard<State> {
-        self.state.clone().lock_owned().await
+        let state = self.turns.take(&Requester::current()).await;
+        Requester::hold_turn_of(&self.turns.stops);
+        state
     }
 
     /// `work` gives its answer, and the latest record that the answer rests on.
@@ -149,7 +262,7 @@ impl<State: Send + 'static> Mailbox<State> {
     ) -> Reply<T> {
         let (sender, receiver) = oneshot::channel();
         let for_actor = engine.clone();
-        self.tell(engine, async move |state| {
+        self.send(engine, ticket.lane, async move |state| {
             let (answer, rests_on) = work(state, &for_actor).await;
             let _ = sender.send((answer, rests_on, ticket)); // The caller may have left.
         });
@@ -163,7 +276,8 @@ pub(super) struct Reply<T>(oneshot::Receiver<(Result<T>, Seq, Ticket)>);
 impl<T> Reply<T> {
     /// The answer, once no crash can undo it.
     pub async fn durable(self, engine: &Engine) -> Result<T> {
-        let (answer, rests_on, _ticket) = self.0.await.map_err(|_| Error::Stopping)?;
+        let dropped = |_| if engine.is_ready() { Error::Overloaded } else { Error::Stopping };
+        let (answer, rests_on, _ticket) = self.0.await.map_err(dropped)?;
         engine.core.log.wait(rests_on).await?;
         answer
     }

@@ -10,6 +10,8 @@ mod admission;
 mod agenda;
 mod agent;
 mod api;
+mod buffers;
+mod capacity;
 mod catalog;
 mod deltas;
 mod directory;
@@ -26,6 +28,7 @@ mod panics;
 mod pool;
 mod pricing;
 mod project;
+mod requester;
 mod run;
 mod signals;
 mod start;
@@ -39,11 +42,13 @@ pub use api::{
     Listing, MeteredCall, NewExtraction, NewKey, Outgoing, Recording, ReplayPlan, Resumed,
     STILL_KILLED, SavedAgent, SavedSchema, Signer, StepChoice, Trace, TracePart, Viewer,
 };
+pub use buffers::{Buffer, Direction};
 pub use deltas::{Delta, Listening};
 pub use error::{Error, Result};
 pub use feed::{Closed, Happening, Notice, Subscription};
 pub use options::{Clock, Options};
 pub use panics::exit_on_panic;
+pub use requester::{Party, Requester};
 pub use start::Machinery;
 pub use threads::Threads;
 use tokio::sync::watch;

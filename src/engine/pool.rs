@@ -4,14 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::runtime::Handle;
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::oneshot;
 
+use super::capacity::{Capacity, Share};
 use super::panics::deciding;
+use super::requester::Requester;
 use super::{Engine, Error, Result};
 use crate::store::pace::politely;
 use crate::store::{self, View};
 
 const READERS: usize = 8;
+const URGENT_JOBS: usize = 4;
 /// About a tenth of a busy core.
 #[cfg(target_os = "linux")]
 const BACKGROUND_NICENESS: i32 = 10;
@@ -27,53 +30,98 @@ pub(super) struct Pool {
     /// Without one, work runs in place, as a simulation wants.
     runtime: Option<Handle>,
     providers: Option<Handle>,
-    reads: Arc<Semaphore>,
-    computations: Arc<Semaphore>,
-    long_jobs: Arc<Semaphore>,
-    background_jobs: Arc<Semaphore>,
+    reads: Arc<Capacity>,
+    bodies: Arc<Capacity>,
+    computations: Arc<Capacity>,
+    long_jobs: Arc<Capacity>,
+    background_jobs: Arc<Capacity>,
+    /// For a stop's own work of any kind, and for work that a stop is waiting behind.
+    urgent_jobs: Arc<Capacity>,
 }
 
 impl Pool {
     pub fn new(runtimes: Option<Runtimes>) -> Self {
         let (runtime, providers) = runtimes.map(|all| (all.blocking, all.providers)).unzip();
         let cores = std::thread::available_parallelism().map_or(2, usize::from).max(2);
-        let [reads, computations, long_jobs, background_jobs] =
-            [READERS, 2 * cores, cores, cores].map(|limit| Arc::new(Semaphore::new(limit)));
-        Self { runtime, providers, reads, computations, long_jobs, background_jobs }
+        let [reads, bodies, computations, long_jobs, background_jobs, urgent_jobs] =
+            [READERS, cores, 2 * cores, cores, cores, URGENT_JOBS].map(Capacity::new);
+        Self {
+            runtime,
+            providers,
+            reads,
+            bodies,
+            computations,
+            long_jobs,
+            background_jobs,
+            urgent_jobs,
+        }
     }
 
     fn run<T: Send + 'static>(
         &self,
-        limit: &Arc<Semaphore>,
+        limit: &Arc<Capacity>,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> impl Future<Output = Result<T>> {
         let (sender, answer) = oneshot::channel();
         // The caller may have left.
         let started = self.start(limit, Box::new(move || drop(sender.send(deciding(work)))));
         async {
-            started.await;
+            started.await?;
             answer.await.map_err(|_| Error::Stopping)?
         }
     }
 
     /// It takes a box so that a task's machinery is compiled once, and not for every caller.
-    async fn start(&self, limit: &Arc<Semaphore>, job: Box<dyn FnOnce() + Send>) {
-        let Some(runtime) = &self.runtime else { return job() };
-        let permit = limit.clone().acquire_owned().await;
+    async fn start(&self, limit: &Arc<Capacity>, job: Box<dyn FnOnce() + Send>) -> Result<()> {
+        let Some(runtime) = &self.runtime else {
+            job();
+            return Ok(());
+        };
+        let place = Box::pin(self.place(limit)).await?;
         runtime.spawn_blocking(move || {
             job();
-            drop(permit);
+            drop(place);
         });
+        Ok(())
+    }
+
+    async fn place(&self, limit: &Arc<Capacity>) -> Result<Share> {
+        let requester = Requester::current();
+        let [mut place, mut urgent] =
+            [limit, &self.urgent_jobs].map(|limit| limit.empty_share(requester.party));
+        if place.try_grow(1) {
+            return Ok(place);
+        }
+        let hurrying = async {
+            if !requester.is_urgent() {
+                requester.holds_up_a_stop().await;
+            }
+            urgent.grow(1).await;
+        };
+        let is_hurried =
+            tokio::select! { biased; () = hurrying => true, () = place.grow(1) => false };
+        match requester.is_abandoned() {
+            true => Err(Error::Overloaded),
+            false => Ok(if is_hurried { urgent } else { place }),
+        }
     }
 }
 
 impl Engine {
-    /// Runs work that changes nothing but may take milliseconds, such as parsing a large body.
+    /// Runs work that changes nothing but may take milliseconds.
     pub async fn compute<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T> {
         self.core.pool.run(&self.core.pool.computations, work).await
+    }
+
+    /// The same for reading a large body. That may be a stop, so it waits behind no other work.
+    pub async fn parse<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T> {
+        self.core.pool.run(&self.core.pool.bodies, work).await
     }
 
     /// Drops what may take milliseconds to free.
@@ -88,6 +136,7 @@ impl Engine {
         &self,
         task: impl Future<Output = T> + Send + 'static,
     ) -> impl Future<Output = Result<T>> {
+        let task = Requester::detached().carry(Box::pin(task));
         let task = self.core.pool.providers.clone().unwrap_or_else(Handle::current).spawn(task);
         async { task.await.map_err(|_| Error::OutcomeUnknown) }
     }

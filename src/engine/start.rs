@@ -84,7 +84,7 @@ impl Engine {
             log,
             store,
             backlog: Backlog::new(fold.folded(), options.max_unfolded_bytes),
-            admission: Admission::new(options.max_requests_in_flight),
+            admission: Admission::new(&options),
             arbiter,
             pool: Pool::new(runtimes),
             directory: Default::default(),

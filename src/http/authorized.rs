@@ -14,7 +14,7 @@ use super::router::Admit;
 use crate::domain::access::{May, Permission};
 use crate::domain::id::Id;
 use crate::domain::record::Idempotency;
-use crate::engine::Engine;
+use crate::engine::Party;
 
 const KEY: HeaderName = HeaderName::from_static("x-reliant-key");
 const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
@@ -25,13 +25,12 @@ pub(super) struct Authorized<P> {
 }
 
 impl<P: Permission> Admit for Authorized<P> {
-    fn admit(mut incoming: Incoming) -> Result<Self, ApiError> {
+    fn admit(incoming: Incoming) -> Result<Self, ApiError> {
         let key = key_in_headers(&incoming.request);
         let caller = match key.is_none().then(|| caller_of_script(&incoming)).flatten() {
             Some(signed_in) => signed_in?.may()?,
-            None => authenticate(incoming.engine(), key)?,
+            None => authenticate(&incoming, key)?,
         };
-        incoming.has_key = true;
         Ok(Self { caller, incoming })
     }
 
@@ -63,14 +62,16 @@ pub(super) fn key_in_headers(request: &HttpRequest) -> Option<&[u8]> {
 }
 
 pub(super) fn authenticate<P: Permission>(
-    engine: &Engine,
+    call: &Incoming,
     key: Option<&[u8]>,
 ) -> Result<May<P>, ApiError> {
     let key = key.ok_or_else(|| {
         let cure = "send a key as `X-Reliant-Key` or `Authorization: Bearer`";
         ApiError::unauthorized("Authentication required", cure)
     })?;
-    Ok(engine.authenticate(key).ok_or_else(ApiError::wrong_key)?.may()?)
+    let caller = call.engine().authenticate(key).ok_or_else(ApiError::wrong_key)?;
+    call.identify(Party::of(&caller));
+    Ok(caller.may()?)
 }
 
 impl<P> Authorized<P> {
@@ -107,7 +108,7 @@ impl<P> Authorized<P> {
             });
             Ok((parse(text_of(&bytes, depth)?)?, idempotency))
         };
-        if is_large { Box::pin(self.engine().compute(work)).await? } else { work() }
+        if is_large { Box::pin(self.engine().parse(work)).await? } else { work() }
     }
 
     /// For a write that takes no fields: the body must be empty or `{}`.

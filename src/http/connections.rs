@@ -1,92 +1,117 @@
-//! Keeping a place free for the next connection, which may bring the kill switch.
+//! Cutting connections, to keep room for the next one, which may bring the kill switch.
 //!
 //! Actix stops accepting when every place is taken. So a full server cuts the connections that
-//! have kept it waiting longest and, if there are too few of those, the oldest streams and long
-//! polls. A connection that is in steady use is closed after its next answer.
+//! have shown no key, and then those of the project and the key that have most: first the ones
+//! that have kept it waiting longest, then the oldest streams and long polls. Those in steady use
+//! are closed after their next answer.
+//!
+//! When memory for bodies or answers is short, the projects that hold much of it lose the
+//! connections that have stalled.
 
-use std::any::Any;
-use std::os::fd::{AsFd, OwnedFd};
+use std::cmp::Reverse;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use actix_web::HttpRequest;
 use actix_web::body::{BodySize, MessageBody};
-use actix_web::dev::{Extensions, ServiceResponse};
+use actix_web::dev::ServiceResponse;
 use actix_web::http::ConnectionType;
 use foldhash::HashMap;
+use futures_util::future::{AbortHandle, Abortable};
 use parking_lot::Mutex;
-use rustix::net::{Shutdown, connect_unspec, shutdown};
 use tokio::net::TcpStream;
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Notify;
+
+use super::socket::Socket;
+use crate::engine::{Direction, Engine, Party};
 
 /// A connection is not cut within this time, so that it can send a request or be answered.
-const GRACE: Duration = Duration::from_secs(1);
+const GRACE_MILLIS: u64 = 1000;
 const BETWEEN_CUTS: Duration = Duration::from_millis(20);
+const BETWEEN_LOOKS: Duration = Duration::from_millis(250);
 /// One connection in this many is cut at a time, since choosing them scans them all.
 const SHARE_CUT: usize = 64;
 /// The bit of a connection's rank that is set while the server is working on its request.
 const SERVING: u64 = 1 << 63;
+const NEVER: u64 = u64::MAX;
 
 pub(super) struct Connections {
     capacity: usize,
-    /// For the connections that get no second descriptor, and so cannot be cut.
-    uncut_places: Arc<Semaphore>,
     opened_at: Instant,
     next_number: AtomicU64,
-    open: Mutex<HashMap<u64, Open>>,
+    open: Mutex<HashMap<u64, Arc<Link>>>,
     is_full: AtomicBool,
+    /// Who had most connections when the server was last full.
+    largest: Mutex<Party>,
     filled: Notify,
 }
 
-struct Open {
-    /// A second descriptor, since Actix offers no way to end a connection. `None` if it has none
-    /// or has been cut.
-    socket: Option<OwnedFd>,
-    /// `SERVING` or not, and the millisecond since which that is so. The lowest is cut first.
-    rank: Arc<AtomicU64>,
+/// What is known of one connection. Its times are milliseconds since the server started.
+pub(super) struct Link {
+    among: Arc<Connections>,
+    pub has_left: Arc<AtomicBool>,
+    /// Of its latest request.
+    project: AtomicU64,
+    key: AtomicU64,
+    /// `SERVING` or not, and since when that is so. The lowest is cut first.
+    rank: AtomicU64,
+    /// Since when a body has waited for the client's next bytes.
+    starved_since: AtomicU64,
+    /// Since when an answer has waited for the client to read.
+    blocked_since: AtomicU64,
+    task: AbortHandle,
 }
 
 /// Lives as long as its connection.
 struct Place {
-    among: Arc<Connections>,
     number: u64,
-    rank: Arc<AtomicU64>,
-    _uncut: Option<OwnedSemaphorePermit>,
+    link: Arc<Link>,
 }
 
 impl Connections {
-    /// With fewer spare descriptors than places, only the last places to fill can be freed.
-    pub fn new(capacity: usize, spare_descriptors: usize) -> Arc<Self> {
-        let uncut_places = Arc::new(Semaphore::new(capacity.saturating_sub(spare_descriptors)));
+    pub fn new(capacity: usize) -> Arc<Self> {
         let (next_number, open, is_full, filled) = Default::default();
-        Arc::new(Self {
-            capacity,
-            uncut_places,
-            opened_at: Instant::now(),
-            next_number,
-            open,
-            is_full,
-            filled,
-        })
+        let (opened_at, largest) = (Instant::now(), Mutex::new(Party::UNKNOWN));
+        Arc::new(Self { capacity, opened_at, next_number, open, is_full, largest, filled })
     }
 
-    pub fn admit(self: &Arc<Self>, stream: &dyn Any, data: &mut Extensions) {
-        let uncut = self.uncut_places.clone().try_acquire_owned().ok();
-        let stream = stream.downcast_ref::<TcpStream>().filter(|_| uncut.is_none());
-        let socket = stream.and_then(|stream| stream.as_fd().try_clone_to_owned().ok());
-        let (number, rank) = (self.next_number.fetch_add(1, Relaxed), Arc::new(self.now().into()));
-        self.change(|open| open.insert(number, Open { socket, rank: Arc::clone(&rank) }));
-        data.insert(Place { among: self.clone(), number, rank, _uncut: uncut });
+    /// Has `speak` serve the connection, until that ends or the connection is cut.
+    pub fn serve<Speaking>(
+        self: &Arc<Self>,
+        stream: TcpStream,
+        speak: impl FnOnce(Socket) -> Speaking,
+    ) -> Serving<Speaking> {
+        let (task, cutting) = AbortHandle::new_pair();
+        let link = Arc::new(Link {
+            among: self.clone(),
+            has_left: Arc::default(),
+            project: Party::UNKNOWN.project.into(),
+            key: Party::UNKNOWN.key.into(),
+            rank: self.now().into(),
+            starved_since: NEVER.into(),
+            blocked_since: NEVER.into(),
+            task,
+        });
+        let number = self.next_number.fetch_add(1, Relaxed);
+        self.change(|open| open.insert(number, link.clone()));
+        let speaking = Abortable::new(speak(Socket::new(stream, link.clone())), cutting);
+        Serving { speaking: Box::pin(speaking), _place: Place { number, link } }
     }
 
-    pub async fn keep_room(&self) {
+    pub async fn keep_room(&self, engine: &Engine) {
         loop {
-            self.filled.notified().await;
-            while self.is_full.load(Relaxed) {
-                self.take_stalest().into_iter().for_each(cut);
+            let _ = tokio::time::timeout(BETWEEN_LOOKS, self.filled.notified()).await;
+            for direction in [Direction::In, Direction::Out] {
+                self.cut_stalled(&engine.projects_crowding(direction), direction);
+            }
+            if self.is_full.load(Relaxed) {
+                self.cut_for_places();
                 tokio::time::sleep(BETWEEN_CUTS).await;
+                self.filled.notify_one();
             }
         }
     }
@@ -95,7 +120,11 @@ impl Connections {
         self.opened_at.elapsed().as_millis() as u64
     }
 
-    fn change<T>(&self, change: impl FnOnce(&mut HashMap<u64, Open>) -> T) -> T {
+    fn is_past_grace(&self, since: u64) -> bool {
+        since.saturating_add(GRACE_MILLIS) <= self.now()
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut HashMap<u64, Arc<Link>>) -> T) -> T {
         let mut open = self.open.lock();
         let result = change(&mut open);
         self.is_full.store(open.len() >= self.capacity, Relaxed);
@@ -105,110 +134,123 @@ impl Connections {
         result
     }
 
-    /// Idle connections too new to cut count toward the number to cut, so that a flood of them
-    /// does not get a stream cut in their place.
-    fn take_stalest(&self) -> Vec<OwnedFd> {
-        let (mut open, now) = (self.open.lock(), self.now());
-        let uncut = open.values_mut().filter(|open| open.socket.is_some());
-        let mut ranked: Vec<_> = uncut.map(|open| (open.rank.load(Relaxed), open)).collect();
-        let share = self.capacity.div_ceil(SHARE_CUT);
-        if share < ranked.len() {
-            ranked.select_nth_unstable_by_key(share, |(rank, _)| *rank);
-            ranked.truncate(share);
+    fn uncut(&self) -> Vec<Arc<Link>> {
+        self.open.lock().values().filter(|link| !link.is_cut()).cloned().collect()
+    }
+
+    fn cut_stalled(&self, projects: &[u64], direction: Direction) {
+        if projects.is_empty() {
+            return;
         }
-        ranked.retain(|(rank, _)| (rank & !SERVING) + GRACE.as_millis() as u64 <= now);
-        ranked.into_iter().filter_map(|(_, open)| open.socket.take()).collect()
-    }
-}
-
-/// Either call may fail, if the other has worked or the client has left.
-fn cut(socket: OwnedFd) {
-    // Linux resets the connection, which ends a long poll too. A shutdown lets that run its course.
-    let _ = connect_unspec(&socket);
-    let _ = shutdown(&socket, Shutdown::Both);
-}
-
-impl Drop for Place {
-    fn drop(&mut self) {
-        self.among.change(|open| open.remove(&self.number));
-    }
-}
-
-pub(super) fn serving(request: &HttpRequest) {
-    if let Some(place) = request.conn_data::<Place>() {
-        place.rank.store(SERVING | place.among.now(), Relaxed);
-    }
-}
-
-/// Counts the connection as waiting for its client while `reading` lasts.
-pub(super) async fn waiting_for<T>(request: HttpRequest, reading: impl Future<Output = T>) -> T {
-    if let Some(place) = request.conn_data::<Place>() {
-        place.rank.fetch_and(!SERVING, Relaxed);
-    }
-    let read = reading.await;
-    serving(&request);
-    read
-}
-
-/// A streamed answer counts as being served until the next request.
-pub(super) fn answered(mut response: ServiceResponse) -> ServiceResponse {
-    let is_streamed = response.response().body().size() == BodySize::Stream;
-    if let Some(place) = response.request().conn_data::<Place>().filter(|_| !is_streamed) {
-        place.rank.store(place.among.now(), Relaxed);
-        if place.among.is_full.load(Relaxed) {
-            response.response_mut().head_mut().set_connection_type(ConnectionType::Close);
-        }
-    }
-    response
-}
-
-#[cfg(test)]
-mod tests {
-    use tokio::io::{AsyncReadExt, AsyncWriteExt};
-    use tokio::net::TcpListener;
-
-    use super::*;
-
-    struct Pair {
-        client: TcpStream,
-        server: TcpStream,
-        _place: Extensions,
-    }
-
-    impl Pair {
-        async fn among(connections: &Arc<Connections>) -> Self {
-            let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-            let client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-            let (server, mut place) = (listener.accept().await.unwrap().0, Extensions::new());
-            connections.admit(&server, &mut place);
-            Self { client, server, _place: place }
-        }
-
-        async fn gets_cut(mut self, connections: &Connections) {
-            tokio::select! {
-                read = self.client.read_u8() => assert!(read.is_err()),
-                () = connections.keep_room() => {}
-                () = tokio::time::sleep(60 * GRACE) => panic!("no room was made"),
+        for link in self.uncut() {
+            let since =
+                if direction == Direction::In { &link.starved_since } else { &link.blocked_since };
+            if projects.contains(&link.party().project) && self.is_past_grace(since.load(Relaxed)) {
+                link.cut();
             }
         }
     }
 
-    #[tokio::test]
-    async fn one_spare_descriptor_is_enough_to_keep_making_room() {
-        let connections = Connections::new(3, 1);
-        let descriptors = || connections.open.lock().values().flat_map(|o| &o.socket).count();
-        let (first, mut second) =
-            (Pair::among(&connections).await, Pair::among(&connections).await);
-        assert_eq!(descriptors(), 0);
-        Pair::among(&connections).await.gets_cut(&connections).await;
-
-        drop(first);
-        let _in_its_place = Pair::among(&connections).await;
-        let last = Pair::among(&connections).await;
-        assert_eq!(descriptors(), 1);
-        last.gets_cut(&connections).await;
-
-        second.client.write_u8(7).await.unwrap();
-        assert_eq!(second.server.read_u8().await.unwrap(), 7);
+    /// Connections too new to cut count toward the number to cut, so that a flood of them does
+    /// not get a stream cut in their place.
+    fn cut_for_places(&self) {
+        let links = Vec::from_iter(self.uncut().into_iter().map(|link| (link.party(), link)));
+        let (mut of_project, mut of_key): (HashMap<u64, usize>, HashMap<Party, usize>) =
+            Default::default();
+        for (party, _) in links.iter().filter(|(party, _)| *party != Party::UNKNOWN) {
+            *of_project.entry(party.project).or_insert(0) += 1;
+            *of_key.entry(*party).or_insert(0) += 1;
+        }
+        let largest =
+            of_key.iter().max_by_key(|(party, count)| (of_project[&party.project], **count));
+        *self.largest.lock() = largest.map_or(Party::UNKNOWN, |(party, _)| *party);
+        let mut ranked = Vec::from_iter(links.iter().map(|(party, link)| {
+            let held = of_project.get(&party.project).zip(of_key.get(party));
+            (held.map(Reverse::<(&usize, &usize)>), link.rank.load(Relaxed), link)
+        }));
+        let share = self.capacity.div_ceil(SHARE_CUT);
+        if share < ranked.len() {
+            ranked.select_nth_unstable_by_key(share, |&(held, rank, _)| (held, rank));
+            ranked.truncate(share);
+        }
+        ranked.retain(|(_, rank, _)| self.is_past_grace(rank & !SERVING));
+        ranked.into_iter().for_each(|(.., link)| link.cut());
     }
+}
+
+/// Ends without an error if the connection is cut.
+pub(super) struct Serving<Speaking> {
+    speaking: Pin<Box<Abortable<Speaking>>>,
+    _place: Place,
+}
+
+impl<Error, Speaking: Future<Output = Result<(), Error>>> Future for Serving<Speaking> {
+    type Output = Result<(), Error>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        self.speaking.as_mut().poll(context).map(|ended| ended.unwrap_or(Ok(())))
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.link.has_left.store(true, Relaxed);
+        self.link.among.change(|open| open.remove(&self.number));
+    }
+}
+
+impl Link {
+    pub fn of(request: &HttpRequest) -> &Arc<Self> {
+        request.conn_data().expect("every connection is given its link")
+    }
+
+    pub fn party(&self) -> Party {
+        Party { project: self.project.load(Relaxed), key: self.key.load(Relaxed) }
+    }
+
+    pub fn identify(&self, party: Party) {
+        self.project.store(party.project, Relaxed);
+        self.key.store(party.key, Relaxed);
+    }
+
+    pub fn cut(&self) {
+        self.task.abort();
+    }
+
+    pub fn is_cut(&self) -> bool {
+        self.task.is_aborted()
+    }
+
+    pub fn set_blocked(&self, is_blocked: bool) {
+        self.blocked_since.store(if is_blocked { self.among.now() } else { NEVER }, Relaxed);
+    }
+
+    /// Counts the connection as waiting for its client until a part of the body has come.
+    pub async fn receiving<T>(&self, part: impl Future<Output = T>) -> T {
+        self.rank.fetch_and(!SERVING, Relaxed);
+        self.starved_since.store(self.among.now(), Relaxed);
+        let received = part.await;
+        self.starved_since.store(NEVER, Relaxed);
+        self.rank.fetch_or(SERVING, Relaxed);
+        received
+    }
+}
+
+pub(super) fn serving(request: &HttpRequest) {
+    let link = Link::of(request);
+    link.rank.store(SERVING | link.among.now(), Relaxed);
+}
+
+/// A streamed answer counts as being served until the next request.
+pub(super) fn answered(mut response: ServiceResponse) -> ServiceResponse {
+    if response.response().body().size() == BodySize::Stream {
+        return response;
+    }
+    let link = Link::of(response.request());
+    link.rank.store(link.among.now(), Relaxed);
+    let is_crowding = || [Party::UNKNOWN, *link.among.largest.lock()].contains(&link.party());
+    if link.among.is_full.load(Relaxed) && is_crowding() {
+        response.response_mut().head_mut().set_connection_type(ConnectionType::Close);
+    }
+    response
 }

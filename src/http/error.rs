@@ -156,7 +156,7 @@ impl From<engine::Error> for ApiError {
         use engine::Error;
         let status = match error {
             Error::Refused(refusal) => return refusal.into(),
-            Error::Overloaded | Error::MemoryFull(_) | Error::Stopping => {
+            Error::Overloaded | Error::OverLimit(_) | Error::MemoryFull(_) | Error::Stopping => {
                 StatusCode::SERVICE_UNAVAILABLE
             }
             Error::DiskFull => StatusCode::INSUFFICIENT_STORAGE,

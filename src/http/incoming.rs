@@ -9,12 +9,11 @@ use actix_web::dev::Payload;
 use actix_web::error::PayloadError;
 use actix_web::http::StatusCode;
 use actix_web::http::header::CONTENT_LENGTH;
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt};
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Duration, Instant, timeout, timeout_at};
 
-use super::connections::waiting_for;
+use super::connections::Link;
 use super::openapi::Operation;
 use super::respond::Answer;
 use super::router::Admit;
@@ -22,7 +21,7 @@ use super::server::Services;
 use super::{ApiError, Limits, sending};
 use crate::domain;
 use crate::domain::json::{Rope, nests_deeper_than};
-use crate::engine::{self, Engine};
+use crate::engine::{Buffer, Direction, Engine, Party, Requester};
 use crate::outbound::extractor::Extractor;
 use crate::outbound::webhooks::Sender;
 
@@ -30,7 +29,8 @@ use crate::outbound::webhooks::Sender;
 const SMALL_BODY: usize = 16 << 10;
 /// Above this size, parsing or encoding would stall the runs that share this thread.
 pub(super) const LARGE_BODY: usize = 128 << 10;
-const WAIT_FOR_MEMORY: Duration = Duration::from_secs(1);
+/// Long enough for stalled clients to be cut.
+pub(super) const WAIT_FOR_MEMORY: Duration = Duration::from_secs(2);
 /// An upload gets the client timeout, and a second more for each this many bytes.
 const SLOWEST_BYTES_PER_SECOND: usize = 32 << 10;
 
@@ -41,10 +41,8 @@ pub(super) struct Incoming {
     pub services: Rc<Services>,
     pub payload: Payload,
     /// Held until the answer is ready, since what was parsed from the body lives as long.
-    memory: Option<OwnedSemaphorePermit>,
+    memory: Option<Buffer>,
     waited: bool,
-    /// Whether its sender was known before its body was read.
-    pub has_key: bool,
 }
 
 impl Admit for Incoming {
@@ -64,11 +62,17 @@ impl Incoming {
         payload: Payload,
         services: Rc<Services>,
     ) -> Self {
-        Self { request, pattern, services, payload, memory: None, waited: false, has_key: false }
+        Self { request, pattern, services, payload, memory: None, waited: false }
     }
 
     pub fn engine(&self) -> &Engine {
         &self.services.engine
+    }
+
+    /// Says whose share of each limit the request uses from now on.
+    pub fn identify(&self, party: Party) {
+        Requester::identify(party);
+        Link::of(&self.request).identify(party);
     }
 
     pub fn extractor(&self) -> &Arc<Extractor> {
@@ -131,7 +135,7 @@ impl Incoming {
             }
         }
         self.waited = true;
-        Box::pin(waiting_for(self.request.clone(), self.read_slowly(declared, first))).await
+        Box::pin(self.read_slowly(declared, first)).await
     }
 
     pub fn waited_for_body(&self) -> bool {
@@ -144,29 +148,30 @@ impl Incoming {
         mut next: Option<Result<Bytes, PayloadError>>,
     ) -> Result<Bytes, ApiError> {
         self.refuse_if_too_large(declared.unwrap_or(0))?;
-        let mut body = BytesMut::new();
+        let mut body = Vec::new();
         let (started, patience) = (Instant::now(), self.services.options.client_timeout);
         loop {
             if let Some(chunk) = next {
                 let chunk = chunk
                     .map_err(|why| ApiError::invalid(format!("the body is cut short: {why}")))?;
-                // A declared length alone reserves no memory. A known sender reserves all of it at
-                // once, or many bodies could each hold a part and wait for the rest.
-                let arrived = body.len() + chunk.len();
-                let promised = declared.filter(|_| self.has_key && arrived > SMALL_BODY);
-                let needed = promised.unwrap_or(0).max(arrived);
-                self.make_room(needed).await?;
-                body.reserve(needed - body.len());
+                self.make_room(body.len() + chunk.len(), declared).await?;
+                // In few steps, since each may copy it, but never far ahead of what has arrived.
+                if body.len() + chunk.len() > body.capacity() {
+                    let rest = declared.unwrap_or(usize::MAX).saturating_sub(body.len());
+                    body.reserve_exact(rest.min(3 * (body.len() + chunk.len())));
+                }
                 body.extend_from_slice(&chunk);
             }
             let earned = Duration::from_secs((body.len() / SLOWEST_BYTES_PER_SECOND) as u64);
             let deadline = (started + earned).min(Instant::now()) + patience;
-            next = timeout_at(deadline, self.payload.next()).await.map_err(|_| {
+            let arriving = Link::of(&self.request).receiving(self.payload.next());
+            next = timeout_at(deadline, arriving).await.map_err(|_| {
                 let message = "the body arrived too slowly; send it again".into();
                 ApiError::new(StatusCode::REQUEST_TIMEOUT, "body_timeout", message)
             })?;
             if next.is_none() {
-                return Ok(body.freeze());
+                self.memory.iter_mut().for_each(|memory| _ = memory.fit_to(body.len()));
+                return Ok(body.into());
             }
         }
     }
@@ -180,21 +185,23 @@ impl Incoming {
         Ok(())
     }
 
-    /// Reserves memory for a body of `bytes`.
-    async fn make_room(&mut self, bytes: usize) -> Result<(), ApiError> {
-        self.refuse_if_too_large(bytes)?;
-        let held = self.memory.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
-        if bytes > held.max(SMALL_BODY) {
-            let more = u32::try_from(bytes - held).unwrap_or(u32::MAX);
-            let Services { body_memory, unverified_body_memory, .. } = &*self.services;
-            let memory = if self.has_key { body_memory } else { unverified_body_memory };
-            let asking = memory.clone().acquire_many_owned(more);
-            let Ok(Ok(mut more)) = timeout(WAIT_FOR_MEMORY, asking).await else {
-                return Err(engine::Error::Overloaded.into());
-            };
-            self.memory.take().into_iter().for_each(|held| more.merge(held));
-            self.memory = Some(more);
+    /// A body takes memory as it arrives. Once that is scarce, it waits for all that it may still
+    /// need, or many bodies could each hold a part and wait for the rest.
+    async fn make_room(&mut self, arrived: usize, declared: Option<usize>) -> Result<(), ApiError> {
+        self.refuse_if_too_large(arrived)?;
+        if arrived <= SMALL_BODY {
+            return Ok(());
         }
+        let at_most = declared.unwrap_or(self.limits().body_bytes).max(arrived);
+        let memory = self.memory.get_or_insert_with(|| self.services.engine.buffer(Direction::In));
+        let held = memory.bytes();
+        if arrived > held
+            && !memory.grow_if_plentiful(arrived - held)
+            && timeout(WAIT_FOR_MEMORY, memory.reserve(at_most - held)).await.is_err()
+        {
+            return Err(memory.refusal().into());
+        }
+        memory.holds(arrived);
         Ok(())
     }
 }

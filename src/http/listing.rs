@@ -4,17 +4,23 @@ use bytes::Bytes;
 use futures_util::stream;
 use serde::Serialize;
 use tokio::sync::mpsc;
+use tokio::time::timeout;
 
 use super::ApiError;
+use super::incoming::WAIT_FOR_MEMORY;
 use super::respond::{Answer, encode_onto};
 use super::sending::{self, JSON};
 use crate::domain::access::{May, Read};
 use crate::domain::json::Rope;
-use crate::engine::{Engine, Listing};
+use crate::engine::{Buffer, Direction, Engine, Listing, Requester};
 
 /// An answer up to this size is sent whole: from one instant, and with a proper error if it fails.
 const FIRST_PIECE_BYTES: usize = 1 << 20;
 const LATER_PIECE_BYTES: usize = 256 << 10;
+/// The room that a piece needs while it is made, since its last item may be as large as a body.
+const UNMADE_PIECE_BYTES: usize = 10 << 20;
+/// About what a list has read ahead, and keeps between its pieces.
+const READ_AHEAD_BYTES: usize = 256 << 10;
 
 /// How items become an answer. It runs off the HTTP workers' threads.
 pub(super) trait Format<T>: Send + 'static {
@@ -85,21 +91,34 @@ pub(super) async fn answer<T: Send + 'static, F: Format<T>>(
     format: F,
 ) -> Answer {
     let (engine, reader) = (listing.engine().clone(), reader.into());
-    let (first, rest) = Unsent { listing, format }.piece(FIRST_PIECE_BYTES).await?;
-    let Some(rest) = rest else { return Ok(sending::whole(F::CONTENT_TYPE, first)) };
+    let mut memory = engine.buffer(Direction::Out);
+    if !listing.is_light() && timeout(WAIT_FOR_MEMORY, reserve(&engine, &mut memory)).await.is_err()
+    {
+        return Err(memory.refusal().into());
+    }
+    let (first, rest) = Unsent { listing, format }.piece(FIRST_PIECE_BYTES, &mut memory).await?;
+    let Some(rest) = rest else {
+        let mut response = sending::whole(F::CONTENT_TYPE, first);
+        response.extensions_mut().insert(memory);
+        return Ok(response);
+    };
     let (sender, mut pieces) = mpsc::channel(1);
     // In a task of its own, so that each piece is made while the one before it is sent.
-    actix_web::rt::spawn(async move {
-        if sender.send(Ok(first)).await.is_ok()
+    actix_web::rt::spawn(Requester::current().carry(Box::pin(async move {
+        if sender.send(Ok((first, memory))).await.is_ok()
             && let Err(error) = rest.send(&sender, &engine, reader).await
         {
             let _ = sender.send(Err(error)).await;
         }
-    });
+    })));
     Ok(sending::streamed(
         F::CONTENT_TYPE,
         stream::poll_fn(move |context| pieces.poll_recv(context)),
     ))
+}
+
+async fn reserve(engine: &Engine, memory: &mut Buffer) {
+    memory.reserve(UNMADE_PIECE_BYTES.min(engine.buffer_limit(Direction::Out) / 6)).await;
 }
 
 struct Unsent<T, F> {
@@ -109,7 +128,11 @@ struct Unsent<T, F> {
 
 impl<T: Send + 'static, F: Format<T>> Unsent<T, F> {
     /// Writes items until they come to `bytes`. Gives itself back if more is to come.
-    async fn piece(self, bytes: usize) -> Result<(Rope, Option<Self>), ApiError> {
+    async fn piece(
+        self,
+        bytes: usize,
+        memory: &mut Buffer,
+    ) -> Result<(Rope, Option<Self>), ApiError> {
         let Self { listing, mut format } = self;
         let writing = listing.piece(move |items| {
             let mut out = Rope::default();
@@ -124,12 +147,15 @@ impl<T: Send + 'static, F: Format<T>> Unsent<T, F> {
             Ok((out, format))
         });
         let ((out, format), rest) = writing.await?;
+        if !memory.fit_to(out.bytes() + rest.as_ref().map_or(0, |_| READ_AHEAD_BYTES)) {
+            return Err(memory.refusal().into());
+        }
         Ok((out, rest.map(|listing| Self { listing, format })))
     }
 
     async fn send(
         self,
-        pieces: &mpsc::Sender<Result<Rope, ApiError>>,
+        pieces: &mpsc::Sender<Result<(Rope, Buffer), ApiError>>,
         engine: &Engine,
         reader: Option<May<Read>>,
     ) -> Result<(), ApiError> {
@@ -137,12 +163,17 @@ impl<T: Send + 'static, F: Format<T>> Unsent<T, F> {
         while let Some(unsent) = rest
             && let Ok(room) = pieces.reserve().await
         {
+            let mut memory = engine.buffer(Direction::Out);
+            tokio::select! {
+                () = reserve(engine, &mut memory) => {}
+                () = pieces.closed() => break,
+            }
             if reader.is_some_and(|reader| !engine.is_still_valid(&reader)) {
                 return Err(ApiError::wrong_key());
             }
             let piece;
-            (piece, rest) = unsent.piece(LATER_PIECE_BYTES).await?;
-            room.send(Ok(piece));
+            (piece, rest) = unsent.piece(LATER_PIECE_BYTES, &mut memory).await?;
+            room.send(Ok((piece, memory)));
         }
         Ok(())
     }

@@ -20,6 +20,7 @@ mod respond;
 mod router;
 mod sending;
 mod server;
+mod socket;
 mod v0;
 
 pub use error::ApiError;

@@ -17,6 +17,7 @@ use super::router::Routes;
 use super::{ApiError, metrics};
 use crate::domain::access::Operate;
 use crate::domain::time::Timestamp;
+use crate::engine::Requester;
 
 const BACKUP_PIECE: usize = 256 << 10;
 
@@ -66,14 +67,14 @@ pub(super) async fn ready(call: Incoming) -> Answer {
 async fn backup(call: Authorized<Operate>) -> Answer {
     let (sender, mut pieces) = mpsc::channel(4);
     let (engine, caller) = (call.engine().clone(), call.caller);
-    actix_web::rt::spawn(async move {
+    actix_web::rt::spawn(Requester::current().carry(Box::pin(async move {
         let out = BufWriter::with_capacity(BACKUP_PIECE, Pieces(sender.clone()));
         if let Err(error) = engine.back_up(caller, out).await
             && !sender.is_closed()
         {
             let _ = sender.send(Err(error.into())).await; // The client may have left.
         }
-    });
+    })));
     let pieces = futures_util::stream::poll_fn(move |context| pieces.poll_recv(context));
     Ok(HttpResponse::Ok().content_type("application/octet-stream").streaming(pieces))
 }

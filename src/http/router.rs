@@ -15,14 +15,15 @@ use futures_util::future::LocalBoxFuture;
 use tokio::task::JoinHandle;
 
 use super::chunked::Hold;
+use super::connections::Link;
 use super::incoming::Incoming;
 use super::metrics::Timer;
 use super::openapi::Operation;
 use super::respond::Answer;
 use super::server::Services;
-use super::{ApiError, v0};
+use super::{ApiError, sending, v0};
 use crate::domain::json::shorten;
-use crate::engine;
+use crate::engine::{self, Requester};
 
 /// A handler's argument: the request, after its sender has been authenticated.
 pub(super) trait Admit: Sized + 'static {
@@ -126,13 +127,13 @@ impl Router {
         let handlers = resource.map_or(&[][..], |resource| &resource.handlers);
         let (mut allowed, is_head) = (None, request.method() == Method::HEAD);
         let wanted = if is_head { &Method::GET } else { request.method() };
+        let only_reads = wanted == Method::GET;
+        let mut requester = Requester::client(Link::of(&request).has_left.clone(), only_reads);
+        let services = self.services.clone();
         let answering = match resource.zip(handlers.iter().find(|(method, _)| method == wanted)) {
-            Some((resource, (_, handler))) => handler(Incoming::new(
-                request.clone(),
-                resource.pattern,
-                payload,
-                self.services.clone(),
-            )),
+            Some((resource, (_, handler))) => requester.during(|| {
+                handler(Incoming::new(request.clone(), resource.pattern, payload, services.clone()))
+            }),
             None => {
                 let methods: Vec<_> = handlers.iter().map(|(method, _)| method.as_str()).collect();
                 allowed = resource.and_then(|_| HeaderValue::try_from(methods.join(", ")).ok());
@@ -141,9 +142,15 @@ impl Router {
         };
         async move {
             let answer = match answering {
-                Ok(answering) => Staged(actix_web::rt::spawn(answering)).answer().await,
+                Ok(answering) => {
+                    let task = actix_web::rt::spawn(requester.carry(answering));
+                    Staged { task, only_reads }.answer().await
+                }
                 Err(refusal) => Err(refusal),
             };
+            let link = Link::of(&request);
+            let answer = answer
+                .and_then(|answer| sending::charged(answer, &services.engine, link, only_reads));
             let mut response = answer.unwrap_or_else(|error| match v0::owns(request.path()) {
                 true => v0::error_response(error),
                 false => error.response(),
@@ -164,18 +171,24 @@ impl Router {
 /// A handler in a task of its own. A busy worker then reads many requests, handles them all and
 /// writes them all, and each stage's code stays in the processor's cache. The task also starts
 /// after Actix has passed on a body that came with its headers.
-struct Staged(JoinHandle<Answer>);
+struct Staged {
+    task: JoinHandle<Answer>,
+    only_reads: bool,
+}
 
 impl Staged {
     async fn answer(mut self) -> Answer {
-        (&mut self.0).await.unwrap_or_else(|_| Err(engine::Error::Stopping.into()))
+        (&mut self.task).await.unwrap_or_else(|_| Err(engine::Error::Stopping.into()))
     }
 }
 
-/// Nothing needs the task now: the connection has closed, or the answer has been taken.
+/// The connection has closed, or the answer has been taken. A write may bring a step or a stop,
+/// so it goes on, and the engine drops it if it is neither.
 impl Drop for Staged {
     fn drop(&mut self) {
-        self.0.abort();
+        if self.only_reads {
+            self.task.abort();
+        }
     }
 }
 

@@ -1,18 +1,25 @@
 //! Sending an answer that may be large, without holding up the runs that share this thread.
 
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
 use actix_web::HttpResponse;
-use actix_web::body::{BoxBody, SizedStream};
+use actix_web::body::{BodySize, BoxBody, MessageBody, SizedStream};
 use actix_web::http::StatusCode;
 use actix_web::http::header::{CONTENT_TYPE, HeaderValue};
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
 
 use super::ApiError;
+use super::connections::Link;
 use super::incoming::LARGE_BODY;
 use super::respond::Answer;
 use crate::domain::json::Rope;
-use crate::engine::Engine;
+use crate::engine::{Buffer, Direction, Engine};
 
+/// An answer up to this size fits in its connection's own buffer.
+pub(super) const SMALL_ANSWER: usize = 16 << 10;
 pub(super) const JSON: &str = "application/json";
 /// Writing to a socket copies the bytes, so the task yields to others after this many.
 const BYTES_PER_TURN: usize = 256 << 10;
@@ -41,13 +48,72 @@ pub(super) fn whole(content_type: &'static str, body: Rope) -> HttpResponse {
 /// An error cuts the connection, so that the client cannot take what it has for all of it.
 pub(super) fn streamed(
     content_type: &'static str,
-    pieces: impl Stream<Item = Result<Rope, ApiError>> + 'static,
+    pieces: impl Stream<Item = Result<(Rope, Buffer), ApiError>> + 'static,
 ) -> HttpResponse {
     let slices = pieces.flat_map(|piece| match piece {
-        Ok(piece) => in_turns(piece.into_parts()).left_stream(),
+        Ok((piece, memory)) => {
+            // The stream holds the piece's memory until its last slice has been taken.
+            in_turns(piece.into_parts()).inspect(move |_| _ = memory.bytes()).left_stream()
+        }
         Err(error) => stream::iter([Err(error)]).right_stream(),
     });
     HttpResponse::Ok().content_type(content_type).streaming(slices)
+}
+
+/// Charges an answer's memory until its reader has taken it. A handler that has made room already
+/// leaves its `Buffer` in the response's extensions.
+pub(super) fn charged(
+    mut response: HttpResponse,
+    engine: &Engine,
+    link: &Arc<Link>,
+    only_reads: bool,
+) -> Answer {
+    let bytes = match response.body().size() {
+        BodySize::Sized(bytes) if bytes > SMALL_ANSWER as u64 => bytes as usize,
+        BodySize::Stream => 0,
+        BodySize::Sized(_) | BodySize::None => return Ok(response),
+    };
+    let reserved = response.extensions_mut().remove::<Buffer>();
+    let mut memory = reserved.unwrap_or_else(|| engine.buffer_for(link.party(), Direction::Out));
+    if !memory.fit_to(bytes) {
+        // A write has happened, and a refusal would say that it has not.
+        if !only_reads {
+            link.cut();
+        }
+        return Err(memory.refusal().into());
+    }
+    Ok(response.map_body(|_, body| BoxBody::new(Charged { body, memory })))
+}
+
+struct Charged {
+    body: BoxBody,
+    /// For all of a body whose size is known. For a stream, for the chunk that is being written.
+    memory: Buffer,
+}
+
+impl MessageBody for Charged {
+    type Error = <BoxBody as MessageBody>::Error;
+
+    fn size(&self) -> BodySize {
+        self.body.size()
+    }
+
+    fn poll_next(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Bytes, Self::Error>>> {
+        if self.size() != BodySize::Stream {
+            return Pin::new(&mut self.body).poll_next(context);
+        }
+        // Actix asks for more only once it has written nearly all that it has.
+        _ = self.memory.fit_to(0);
+        let next = ready!(Pin::new(&mut self.body).poll_next(context));
+        let bytes = next.iter().flatten().map(Bytes::len).sum();
+        if bytes > SMALL_ANSWER && !self.memory.fit_to(bytes) {
+            return Poll::Ready(Some(Err(self.memory.refusal().into())));
+        }
+        Poll::Ready(next)
+    }
 }
 
 fn in_turns(parts: Vec<Bytes>) -> impl Stream<Item = Result<Bytes, ApiError>> {

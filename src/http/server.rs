@@ -6,14 +6,17 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use actix_web::dev::{Server, ServiceRequest, fn_service};
-use actix_web::{App, HttpServer};
+use actix_http::HttpService;
+use actix_service::{IntoServiceFactory, Service, apply_fn_factory, map_config};
+use actix_web::App;
+use actix_web::dev::{AppConfig, Server, ServiceRequest, fn_service};
 use futures_util::TryFutureExt;
-use tokio::sync::Semaphore;
+use tokio::net::TcpStream;
 
 use super::connections::{self, Connections};
 use super::metrics::Latencies;
 use super::router::{Router, Routes};
+use super::socket::Socket;
 use super::{access, agent_runs, dashboard, execute, operations, v0};
 use crate::engine::Engine;
 use crate::outbound::extractor::Extractor;
@@ -22,6 +25,13 @@ use crate::outbound::webhooks::Sender;
 /// How long requests in flight get to finish at shutdown.
 const DRAIN_SECONDS: u64 = 5;
 const BACKLOG: i32 = 4096;
+/// How long a client gets to close its side, once the server has closed its own.
+const LINGER: Duration = Duration::from_secs(1);
+/// Connections may take a quarter of `max_memory_bytes`, at about 32 KiB each.
+const MEMORY_PER_CONNECTION: usize = 4 * (32 << 10);
+/// The system takes no more of an answer while it has this much that the reader has no room for.
+#[cfg(target_os = "linux")]
+const UNSENT_BYTES: u32 = 64 << 10;
 
 /// What one request may hold. `config.toml` explains each.
 #[derive(Clone, Copy, Debug)]
@@ -48,11 +58,7 @@ impl Limits {
 pub struct ServerOptions {
     pub workers: usize,
     pub max_connections: usize,
-    /// File descriptors beyond one for each connection. Cutting a connection needs a second one.
-    pub spare_descriptors: usize,
     pub client_timeout: Duration,
-    /// For all the large request bodies that are in memory at once.
-    pub body_memory_bytes: usize,
     pub limits: Limits,
 }
 
@@ -69,9 +75,6 @@ pub(super) struct Services {
     pub engine: Engine,
     pub outbound: Outbound,
     pub options: ServerOptions,
-    pub body_memory: Arc<Semaphore>,
-    /// A signature is checked only after its body, so such bodies must not crowd out the others.
-    pub unverified_body_memory: Arc<Semaphore>,
     pub latencies: Latencies,
     pub sessions: Arc<dashboard::Sessions>,
 }
@@ -90,41 +93,49 @@ pub fn serve(
         &listener,
         options.client_timeout.as_millis().min(i32::MAX as u128) as u32,
     )?;
-    let body_memory = options.body_memory_bytes.max(options.limits.body_bytes);
-    let services = Services {
-        engine: engine.clone(),
-        outbound,
-        options,
-        body_memory: Arc::new(Semaphore::new(body_memory.min(Semaphore::MAX_PERMITS))),
-        unverified_body_memory: Arc::new(Semaphore::new(body_memory.min(Semaphore::MAX_PERMITS))),
-        latencies: Latencies::new(),
-        sessions: Arc::default(),
-    };
-    let server = HttpServer::new(move || {
+    #[cfg(target_os = "linux")]
+    socket2::SockRef::from(&listener).set_tcp_notsent_lowat(UNSENT_BYTES)?;
+    let (latencies, sessions) = (Latencies::new(), Arc::default());
+    let services = Services { engine: engine.clone(), outbound, options, latencies, sessions };
+    let places = options.max_connections.min(engine.memory().limit() / MEMORY_PER_CONNECTION);
+    let per_worker = (places / options.workers).max(1);
+    let connections = Connections::new(per_worker * options.workers);
+    let (server, admitting) = (Server::build(), connections.clone());
+    let draining = server.graceful_shutdown_signal();
+    // Put together here and not by `HttpServer`, which would hide the sockets.
+    let worker = move || {
         services.engine.adopt_current_arbiter();
         let mut routes = routes();
         dashboard::routes(&mut routes);
         let router = Rc::new(Router::new(routes, services.clone()));
-        App::new().default_service(fn_service(move |request: ServiceRequest| {
+        let app = App::new().default_service(fn_service(move |request: ServiceRequest| {
             connections::serving(request.request());
             router.serve(request).map_ok(connections::answered)
-        }))
-    });
-    let per_worker = (options.max_connections / options.workers).max(1);
-    let connections = Connections::new(per_worker * options.workers, options.spare_descriptors);
-    let admitting = connections.clone();
-    let server = server
-        .workers(options.workers)
-        .max_connections(per_worker)
-        .on_connect(move |stream, data| admitting.admit(stream, data))
-        .keep_alive(options.client_timeout)
-        .client_request_timeout(options.client_timeout)
-        .tcp_nodelay(true)
-        .shutdown_signal(async move {
-            tokio::select! { () = engine.stopping() => {}, () = connections.keep_room() => {} }
+        }));
+        let (draining, admitting) = (draining.clone(), admitting.clone());
+        let http = HttpService::build()
+            .graceful_shutdown_signal(move || {
+                let draining = draining.clone();
+                async move { draining.notified().await }
+            })
+            .keep_alive(options.client_timeout)
+            .client_request_timeout(options.client_timeout)
+            .client_disconnect_timeout(LINGER)
+            .on_connect_ext(|socket: &Socket, data| _ = data.insert(socket.link().clone()))
+            .h1(map_config(app.into_factory(), |()| AppConfig::default()));
+        apply_fn_factory(http, move |stream: TcpStream, http| {
+            admitting.serve(stream, |socket| http.call((socket, None)))
         })
-        .shutdown_timeout(DRAIN_SECONDS);
-    Ok(server.listen(listener)?.run())
+    };
+    Ok(server
+        .workers(options.workers)
+        .max_concurrent_connections(per_worker)
+        .shutdown_signal(async move {
+            tokio::select! { () = engine.stopping() => {}, () = connections.keep_room(&engine) => {} }
+        })
+        .shutdown_timeout(DRAIN_SECONDS)
+        .listen("http", listener, worker)?
+        .run())
 }
 
 pub(super) fn routes() -> Routes {

@@ -172,12 +172,12 @@ fn the_error_of_a_full_disk() {
     server.get("/agents").ok().has(json!({"agents": []}));
 }
 
-/// Promises a body of `bytes` and sends all but the last.
+/// Promises a body of `bytes` and sends nine tenths of it.
 fn stalled_upload(server: &Server, bytes: usize) -> TcpStream {
     let mut connection = TcpStream::connect(server.url().replace("http://", "")).unwrap();
     connection.set_read_timeout(Some(PATIENCE)).unwrap();
     let head = format!("Host: test\r\nX-Reliant-Key: {}\r\nContent-Length: {bytes}", server.key());
-    let request = format!("POST /agents HTTP/1.1\r\n{head}\r\n\r\n{}", " ".repeat(bytes - 1));
+    let request = format!("POST /agents HTTP/1.1\r\n{head}\r\n\r\n{}", " ".repeat(bytes * 9 / 10));
     connection.write_all(request.as_bytes()).unwrap();
     connection
 }
@@ -185,15 +185,26 @@ fn stalled_upload(server: &Server, bytes: usize) -> TcpStream {
 #[test]
 fn the_error_of_a_server_at_capacity() {
     let launch = Launch::default().set("MAX_BODY_BYTES", "30000");
+    let launch = launch.set("MAX_MEMORY_BYTES", "268435456");
     let server = launch.set("MAX_UNFOLDED_BYTES", "30000").start();
-    let upload = stalled_upload(&server, 30_000);
+    let mut upload = stalled_upload(&server, 30_000);
     // With room to read it, this blank body is an agent without a name.
     let large = || server.post("/agents", " ".repeat(30_000));
-    let reply = eventually("a refusal", || Some(large()).filter(|reply| reply.status != 400));
+    let reply = std::thread::scope(|scope| {
+        let refusal = || Some(large()).filter(|reply| reply.status != 400);
+        let refused = scope.spawn(move || eventually("a refusal", refusal));
+        // An upload that stopped altogether would be cut to make room.
+        while !refused.is_finished() {
+            upload.write_all(b" ").unwrap();
+            std::thread::sleep(std::time::Duration::from_millis(50));
+        }
+        refused.join().unwrap()
+    });
 
     assert_eq!(reply.headers["retry-after"], "1");
-    let message = "the server is at capacity and nothing was changed; retry shortly";
-    check(reply, 503, "overloaded", "Service Unavailable", message);
+    let message = "this project has used its share of the server's memory (`max_memory_bytes` is \
+        268435456), and nothing was changed; retry later, send less, or raise the setting";
+    check(reply, 503, "memory_full", "Service Unavailable", message);
     drop(upload);
     eventually("room", || (large().status == 400).then_some(()));
 }

@@ -204,6 +204,31 @@ fn a_long_poll_outlasts_idle_connections_that_came_after_it() {
 }
 
 #[test]
+fn a_full_server_cuts_the_connections_of_the_project_that_has_most() {
+    let server = cramped();
+    let (mut quiet, other) = (Connection::to(&server), server.new_project());
+    quiet.key = other.key().into();
+    quiet.send_head("GET /agents/none", 0);
+    quiet.expect(404);
+    let (_, poll) = long_poll(&server);
+    let _crowd = crowd(&server, PLACES + 2, |connection| connection.send_head(&poll, 0));
+    kill(&server);
+    quiet.send_head("GET /agents/none", 0);
+    quiet.expect(404);
+}
+
+#[test]
+fn a_client_that_closes_only_its_sending_side_is_answered() {
+    let server = Server::new();
+    let (run, call) = (server.run_of(json!({})), r#"{"tool_name":"search"}"#);
+    let mut connection = Connection::to(&server);
+    connection.send_head(&format!("POST {}", run.path("/guard-tool")), call.len());
+    connection.send(call);
+    connection.stream.shutdown(std::net::Shutdown::Write).unwrap();
+    connection.expect(200);
+}
+
+#[test]
 fn a_full_server_closes_a_connection_after_its_answer() {
     let server = Launch::default().set("WORKERS", "1").set("MAX_CONNECTIONS", "1").start();
     let (mut connection, mut answer) = (Connection::to(&server), String::new());

@@ -22,6 +22,7 @@ mod waiting;
 pub use client::{Client, Reply};
 pub use expect::Expect;
 pub use fixtures::*;
+pub use launch::Launch;
 pub use run::Run;
 pub use serde_json::{Value, json};
 pub use server::Server;

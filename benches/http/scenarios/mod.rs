@@ -23,6 +23,7 @@ mod reservations;
 mod rules;
 mod scaling;
 mod sdk;
+mod soak;
 mod step;
 pub mod stock;
 mod sustained;
@@ -58,6 +59,7 @@ pub const ALL: &[(&str, Scenario)] = &[
     ("hook", hook::run),
     ("cli", cli::run),
     ("sustained", sustained::run),
+    ("soak", soak::run),
 ];
 
 pub fn named(wanted: &str) -> Scenario {

@@ -193,10 +193,8 @@ impl Config {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         ServerOptions {
             workers: if self.workers == 0 { cores } else { self.workers.into() },
-            spare_descriptors: usize::MAX,
             max_connections: self.max_connections.get(),
             client_timeout: Duration::from_secs(self.client_timeout_seconds.get().into()),
-            body_memory_bytes: self.max_unfolded_bytes.get().min(self.max_memory_bytes / 16),
             limits: Limits {
                 body_bytes: self.max_body_bytes.get() as usize,
                 json_depth: self.max_json_depth.get(),

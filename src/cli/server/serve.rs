@@ -113,7 +113,5 @@ fn fit_file_limit(server: &mut ServerOptions, extractor: &mut ExtractorOptions) 
     let Some(files) = files.map(|files| u32::try_from(files).unwrap_or(u32::MAX)) else { return };
     extractor.max_in_flight = extractor.max_in_flight.min(files / 4).max(1);
     let for_connections = (files - files / 4 - extractor.max_in_flight) as usize;
-    server.max_connections =
-        server.max_connections.min(for_connections - for_connections.div_ceil(16));
-    server.spare_descriptors = for_connections - server.max_connections;
+    server.max_connections = server.max_connections.min(for_connections);
 }

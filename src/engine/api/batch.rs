@@ -41,6 +41,10 @@ impl BatchItem {
         WORK_OF_AN_ITEM + bytes
     }
 
+    fn lane(&self) -> Lane {
+        if matches!(self, Self::Guard(_)) { Lane::Write } else { Lane::Report }
+    }
+
     async fn put_to(
         self,
         run: &mut RunActor,
@@ -64,7 +68,7 @@ impl Engine {
         caller: May<Drive>,
         items: Vec<(RunId, BatchItem, Option<Idempotency>)>,
     ) -> Result<Vec<Result<BatchAnswer>>> {
-        let (ticket, engine) = (Arc::new(self.admit(Lane::Write).await?), self.clone());
+        let (ticket, engine) = (Arc::new(self.admit(Lane::Report).await?), self.clone());
         // All are queued before any is awaited, so they share syncs.
         let queueing = whole(async move {
             let (mut replies, mut work) = (Vec::with_capacity(items.len()), 0);
@@ -74,12 +78,12 @@ impl Engine {
                     let_others_run().await;
                 }
                 work += item.work();
-                let share = ticket.clone();
+                let (share, own) = (ticket.clone(), Ticket::of_item(item.lane()));
                 let put = async move |run: &mut RunActor, engine: &Engine| {
                     let _share = share;
                     item.put_to(run, engine, key).await
                 };
-                replies.push(engine.ask_run(Some(*caller), run, Ticket::EXEMPT, put));
+                replies.push(engine.ask_run(Some(*caller), run, own, put));
             }
             (replies, ticket)
         });

@@ -46,7 +46,7 @@ impl Engine {
         id: ReservationId,
         idempotency: Option<Idempotency>,
     ) -> Result<()> {
-        self.on_run(*caller, run, Lane::Write, async move |run, engine| {
+        self.on_run(*caller, run, Lane::Report, async move |run, engine| {
             if let Some(first) = run.journal.first_answer(engine, idempotency).await? {
                 return Ok(first);
             }

@@ -89,6 +89,10 @@ impl<T: Send + 'static> Listing<T> {
         Self::new(engine, items.len() as u64, InMemory(items.into_iter()))
     }
 
+    pub fn is_light(&self) -> bool {
+        self.is_light
+    }
+
     pub fn engine(&self) -> &Engine {
         &self.engine
     }

@@ -40,7 +40,7 @@ impl Engine {
         report: Report,
         idempotency: Option<Idempotency>,
     ) -> Result<StepAnswer> {
-        self.on_run(*caller, run, Lane::Write, async move |run, engine| {
+        self.on_run(*caller, run, Lane::Report, async move |run, engine| {
             run.log_step(engine, report, idempotency).await
         })
         .await
@@ -69,7 +69,7 @@ impl Engine {
         cursor: Option<u64>,
         idempotency: Option<Idempotency>,
     ) -> Result<CheckpointMark> {
-        self.on_run(*caller, run, Lane::Write, async move |run, engine| {
+        self.on_run(*caller, run, Lane::Report, async move |run, engine| {
             run.save_checkpoint(engine, state, cursor, idempotency).await
         })
         .await

@@ -1,15 +1,18 @@
 //! The live stream, over a WebSocket.
 
 use std::io::ErrorKind;
+use std::pin::Pin;
 use std::time::Duration;
 
+use actix_web::body::{BodyStream, BoxBody, MessageBody};
 use actix_web::{FromRequest, rt, web};
 use actix_ws::{CloseCode, CloseReason, Message, MessageStream, ProtocolError, Session};
 use bytestring::ByteString;
+use tokio::sync::watch;
 
 use super::wire::{connected_message, stream_message};
 use crate::domain::access::{May, Read};
-use crate::engine::{Closed, Subscription};
+use crate::engine::{Buffer, Closed, Direction, Subscription};
 use crate::http::ApiError;
 use crate::http::authorized::{authenticate, key_in_headers};
 use crate::http::fields::fields;
@@ -18,6 +21,7 @@ use crate::http::openapi::{Operation, Proof, kind, optional};
 use crate::http::query::params;
 use crate::http::respond::Answer;
 use crate::http::router::Admit;
+use crate::http::sending::SMALL_ANSWER;
 
 /// Keeps proxies from closing a quiet stream, and finds readers that have vanished.
 const PING_INTERVAL: Duration = Duration::from_secs(20);
@@ -40,7 +44,7 @@ impl Admit for Watcher {
     fn admit(call: Incoming) -> Result<Self, ApiError> {
         let StreamParams { key, agent_id } = params(&call.request, &STREAM)?;
         let key = key.value.as_deref().map(str::as_bytes).or_else(|| key_in_headers(&call.request));
-        let caller = authenticate(call.engine(), key)?;
+        let caller = authenticate(&call, key)?;
         Ok(Self { call, caller, agent: agent_id.value })
     }
 
@@ -63,12 +67,44 @@ pub(super) async fn stream(Watcher { mut call, caller, agent }: Watcher) -> Answ
         .map_err(|error| ApiError::invalid(format!("this route is a WebSocket: {error}")))?;
     let (subscription, greeting) =
         (engine.subscribe(caller, agent), connected_message(agent, engine.now()));
+    let (taking, taken) = watch::channel(());
+    let pace = Pace { memory: engine.buffer(Direction::Out), taken };
     rt::spawn(async move {
-        if let Ok(reason) = relay(greeting, subscription, &mut session, incoming).await {
+        if let Ok(reason) = relay(greeting, subscription, &mut session, incoming, pace).await {
             let _ = session.close(reason).await; // The reader may have left.
         }
     });
-    Ok(response)
+    Ok(response.map_body(|_, mut frames| {
+        BoxBody::new(BodyStream::new(futures_util::stream::poll_fn(move |context| {
+            taking.send_replace(());
+            Pin::new(&mut frames).poll_next(context)
+        })))
+    }))
+}
+
+/// Each reader's connection copies what it is sent, so large messages go one at a time.
+struct Pace {
+    memory: Buffer,
+    /// Changes whenever the connection takes what has been sent.
+    taken: watch::Receiver<()>,
+}
+
+impl Pace {
+    async fn send(
+        &mut self,
+        session: &mut Session,
+        text: ByteString,
+    ) -> Result<(), actix_ws::Closed> {
+        if text.len() <= SMALL_ANSWER {
+            return session.text(text).await;
+        }
+        self.memory.reserve(text.len()).await;
+        session.text(text).await?;
+        self.taken.mark_unchanged();
+        self.taken.changed().await.map_err(|_| actix_ws::Closed)?;
+        _ = self.memory.fit_to(0);
+        Ok(())
+    }
 }
 
 async fn relay(
@@ -76,6 +112,7 @@ async fn relay(
     mut subscription: Subscription,
     session: &mut Session,
     mut incoming: MessageStream,
+    mut pace: Pace,
 ) -> Result<Option<CloseReason>, actix_ws::Closed> {
     session.text(greeting).await?;
     let mut pings = tokio::time::interval(PING_INTERVAL);
@@ -85,7 +122,7 @@ async fn relay(
             notice = subscription.next() => match notice {
                 Ok(notice) => {
                     let message = notice.encoded.get_or_init(|| stream_message(&notice));
-                    session.text(message.clone()).await?;
+                    pace.send(session, message.clone()).await?;
                 }
                 Err(why) => return Ok(Some(close_reason(why))),
             },

@@ -14,6 +14,7 @@ use parking_lot::RwLock;
 
 use crate::domain::access::{Caller, KeyHash, new_secret};
 use crate::domain::time::Timestamp;
+use crate::engine::Party;
 use crate::http::ApiError;
 use crate::http::incoming::Incoming;
 
@@ -65,6 +66,7 @@ impl Session {
         cookies(&call.request, &name)
             .filter_map(|token| all.get(&KeyHash::of(token.as_bytes())))
             .find(|session| session.is_current(call))
+            .inspect(|session| call.identify(Party::of(&session.caller)))
             .cloned()
     }
 

@@ -59,7 +59,7 @@ pub(super) async fn page(call: Incoming) -> Answer {
 
 /// The key comes in a header, which no other site can make a browser send.
 pub(super) async fn sign_in(call: Incoming) -> Answer {
-    let caller = authenticate::<Oversee>(call.engine(), key_in_headers(&call.request))?;
+    let caller = authenticate::<Oversee>(&call, key_in_headers(&call.request))?;
     let name = call.engine().key_names(caller, vec![caller.key]).await?.remove(&caller.key);
     if let Some(replaced) = Session::of(&call) {
         replaced.close(&call);

@@ -127,6 +127,13 @@ impl<const NEEDS_LEASE: bool> FromAgent<NEEDS_LEASE> {
         &mut self,
         parse: impl FnOnce(&str) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<(Signer, T), ApiError> {
+        self.verified(parse).await.inspect(|(signer, _)| self.identify(signer.party()))
+    }
+
+    async fn verified<T: Send + 'static>(
+        &mut self,
+        parse: impl FnOnce(&str) -> Result<T, ApiError> + Send + 'static,
+    ) -> Result<(Signer, T), ApiError> {
         if !self.request.headers().contains_key(SIGNATURE) {
             return Err(refused("sign the request with `Rebuno-Agent-Id` and `Rebuno-Signature`"));
         }
@@ -157,7 +164,7 @@ impl<const NEEDS_LEASE: bool> FromAgent<NEEDS_LEASE> {
                 },
             )
         };
-        Box::pin(self.engine().compute(check)).await?
+        Box::pin(self.engine().parse(check)).await?
     }
 }
 
@@ -166,6 +173,6 @@ impl FromViewer {
         if [AGENT, SIGNATURE].iter().any(|name| self.request.headers().contains_key(name)) {
             return Ok(Viewer::Agent(self.0.signed(no_fields).await?.0));
         }
-        Ok(Viewer::Key(authenticate(self.engine(), key_in_headers(&self.request))?))
+        Ok(Viewer::Key(authenticate(&self.0, key_in_headers(&self.request))?))
     }
 }

@@ -10,7 +10,7 @@ use crate::domain::json::Json;
 use crate::engine::admission::Lane;
 use crate::engine::deltas::Delta;
 use crate::engine::run::RunActor;
-use crate::engine::{Engine, Result};
+use crate::engine::{Engine, Party, Result};
 
 /// Proof that a request was signed with an agent's secret.
 #[derive(Clone, Debug)]
@@ -21,6 +21,11 @@ pub struct Signer {
 }
 
 impl Signer {
+    pub fn party(&self) -> Party {
+        let first = self.agents.first();
+        first.map_or(Party::UNKNOWN, |&(project, agent)| Party::of_signer(project, agent))
+    }
+
     pub fn with_lease(mut self, lease: Option<Lease>) -> Self {
         self.credentials.lease = lease;
         self

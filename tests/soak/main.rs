@@ -1,0 +1,57 @@
+//! A small version of the `soak` benchmark, with no timings: the server stays up under its cap,
+//! a bystander gets no error, and what was accepted does not stop the next start.
+
+#![cfg(target_os = "linux")]
+// The benchmark uses the rest of what is shared with it.
+#![allow(dead_code)]
+
+#[path = "../../benches/http/connection.rs"]
+mod connection;
+#[path = "../support/mod.rs"]
+mod harness;
+#[path = "../../benches/http/soak/mod.rs"]
+mod soak;
+
+use std::time::Duration;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use soak::Hog;
+use soak::cases::{CONNECTIONS, GROUPS, MEMORY, POOL};
+
+#[track_caller]
+fn withstands(name: &str, size: f64, seconds: u64, misuse: impl FnOnce(&Hog)) {
+    let binary = env!("CARGO_BIN_EXE_checkrein").as_ref();
+    let launch = soak::capped(binary, tempfile::tempdir().unwrap()).set("MIN_FREE_BYTES", "0");
+    let server = launch.start();
+    let seen = soak::play(&server, size, Duration::from_secs(seconds), misuse);
+    assert!(
+        seen.errors.is_empty(),
+        "beside {name}: {:#?}",
+        &seen.errors[..seen.errors.len().min(5)]
+    );
+    assert!(seen.accepted > 0, "{name} did nothing");
+    server.crash();
+    server.get("/v0/ready").raw(200);
+}
+
+#[test]
+fn clients_that_stall_or_leave() {
+    // The usual limit of 1,024 files is too low.
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
+    for (name, case) in CONNECTIONS {
+        withstands(name, 1.0, 300, |hog| case(hog).expect("time for all of it"));
+    }
+}
+
+#[test]
+fn clients_that_fill_memory_or_the_pool() {
+    for (name, case) in [MEMORY, POOL].concat() {
+        withstands(name, 0.02, 300, |hog| case(hog).expect("time for all of it"));
+    }
+}
+
+#[test]
+fn a_mix_of_them() {
+    withstands("the mix", 0.1, 10, |hog| soak::mix(hog, GROUPS, 1));
+}
