@@ -1,4 +1,5 @@
-//! Replaying all of an agent's calls against rules that count, in each run and across them all.
+//! Replaying all of an agent's calls against rules that count, in each run and across them all;
+//! and suggesting rules from the same calls.
 
 use std::time::Duration;
 
@@ -26,6 +27,12 @@ pub fn run(options: &Options, table: &mut Table) {
     table.judge(&work, Figure::millis(timing.p50_ms), AtMost(5000.0 * calls as f64 / 1e6));
     table.show("calls judged", Figure::per_second(timing.of_items(calls).per_second));
     table.show("peak memory", Figure::megabytes(server.usage().peak_resident_bytes()));
+
+    server.usage().forget_peak();
+    let timing = Timing::of((0..options.rounds).map(|_| fleet.suggest(&mut server.connect())));
+    let target = AtMost(10_000.0 * calls as f64 / 1e6);
+    table.judge("suggesting rules from them", Figure::millis(timing.p50_ms), target);
+    table.show("peak memory, suggesting", Figure::megabytes(server.usage().peak_resident_bytes()));
     stock.put_back();
 }
 
@@ -57,6 +64,15 @@ impl Fleet {
         });
         server.settle();
         Self { runs }
+    }
+
+    fn suggest(self, connection: &mut Connection) -> Duration {
+        let (elapsed, answer) = connection.time("POST", &format!("/agents/{FLEET}/suggest"), "{}");
+        let suggestion = answer.expect(200);
+        suggestion.has(json!({"runs": self.runs, "calls": self.runs * CALLS_PER_RUN}));
+        let prior = suggestion["evidence"].list().iter().find(|own| own["rule"] == "requires_prior");
+        prior.expect("refunds follow look-ups").has(json!({"tool": REFUND, "stopped": self.runs}));
+        elapsed
     }
 
     pub fn replay(self, connection: &mut Connection) -> Duration {
