@@ -70,7 +70,8 @@ impl Fleet {
         let (elapsed, answer) = connection.time("POST", &format!("/agents/{FLEET}/suggest"), "{}");
         let suggestion = answer.expect(200);
         suggestion.has(json!({"runs": self.runs, "calls": self.runs * CALLS_PER_RUN}));
-        let prior = suggestion["evidence"].list().iter().find(|own| own["rule"] == "requires_prior");
+        let prior =
+            suggestion["evidence"].list().iter().find(|own| own["rule"] == "requires_prior");
         prior.expect("refunds follow look-ups").has(json!({"tool": REFUND, "stopped": self.runs}));
         elapsed
     }

@@ -70,7 +70,7 @@ pub async fn show(visit: Visit) -> Shown {
                 form.card.padded id="suggestion" data-agent=(agent.id.to_string())
                     data-then=(path(agent.id)) {
                     h2 { "Suggested rules" }
-                    div id="suggested" aria-live="polite" { p.hint { "Reading the agent's calls…" } }
+                    div.stack id="suggested" aria-live="polite" { p.hint { "Reading the agent's calls…" } }
                     .closing {
                         (problem())
                         .actions {
