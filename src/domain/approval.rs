@@ -241,14 +241,14 @@ impl Approval {
 
     /// Roughly the bytes of memory that it holds.
     pub fn weight(&self) -> usize {
-        let approved = self.approved_args().or(self.progress.kept_edit.as_ref());
-        let approved = approved.map_or(0, |args| args.text().len());
+        let edited = self.edited_args().or(self.progress.kept_edit.as_ref());
+ let edited = edited.map_or(0, |args| args.text().len());
         let by = self.resolution().and_then(|how| match how {
             Resolution::Approved { by, .. } | Resolution::Denied { by } => Some(by),
             Resolution::Expired(_) => None,
         });
         let said = by.into_iter().flat_map(|by| [&by.name, &by.note]).chain([&self.message]);
         let texts = said.flatten().chain([&self.reason]).map(String::len).sum::<usize>();
-        size_of::<Self>() + self.args.text().len() + approved + texts
+        size_of::<Self>() + self.args.text().len() + edited + texts
     }
 }

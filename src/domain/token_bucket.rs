@@ -48,6 +48,14 @@ impl TokenBuckets {
         *full_at = bucket.full_at.max(*full_at);
     }
 
+    pub fn has(&self, bucket: &TokenBucket) -> bool {
+        self.full_at.contains_key(&bucket.key)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.full_at.capacity() * (size_of::<TokenBucket>() + 1)
+    }
+
     /// The nanoseconds until a bucket that refills over `window` is full.
     pub fn until_full(&mut self, key: Fingerprint, window: Duration, now: Timestamp) -> u128 {
         let now = nanos(now);

@@ -138,7 +138,12 @@ impl Engine {
     pub(super) fn measure_disk(&self) {
         let was_full = self.is_disk_full();
         match self.core.disk.free_bytes() {
-            Ok(free) => self.core.admission.free_bytes.store(free, Ordering::Relaxed),
+            Ok(free) => {
+                // What erasing has freed serves only the store, so the log keeps a quarter.
+                let most = self.core.options.min_free_bytes / 4 * 3;
+                let free = free.saturating_add(self.core.store.reusable_bytes().min(most));
+                self.core.admission.free_bytes.store(free, Ordering::Relaxed);
+            }
             Err(error) => tracing::warn!(%error, "cannot measure the free disk space"),
         }
         match (was_full, self.is_disk_full()) {

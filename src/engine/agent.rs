@@ -4,13 +4,17 @@
 //! message, so one busy agent can use every core. It lends its counters and balances under a lock,
 //! which a run holds from reading them until its record is appended.
 
-use std::sync::{Arc, OnceLock};
+mod compiling;
+
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use parking_lot::{Mutex, MutexGuard};
 use wal::Seq;
 
+use self::compiling::LazyRules;
+pub(super) use self::compiling::RunSchemas;
 use super::admission::Ticket;
 use super::journal::Journal;
 use super::mailbox::{Mailbox, Reply};
@@ -28,44 +32,94 @@ use crate::domain::schema::{InvalidSchema, Schema};
 use crate::domain::spending::Balances;
 use crate::domain::time::Timestamp;
 use crate::domain::zone::Zone;
+use crate::memory::{Account, Charge, Use};
+use crate::store::codec;
+
+/// A balance's part of the longest name that a subject may have, which its periods share.
+const SUBJECT_BYTES: usize = 96;
 
 pub(super) struct AgentHandle {
     published: Arc<ArcSwap<Published>>,
     mailbox: Mailbox<AgentActor>,
     totals: Mutex<AgentTotals>,
     idle_checked_at: Mutex<Timestamp>,
+    /// Its project's.
+    pub memory: Account,
+    run_schemas: Mutex<Vec<Weak<RunSchemas>>>,
 }
 
 pub(super) struct AgentActor {
     pub published: Arc<ArcSwap<Published>>,
     pub journal: Journal,
+    pub size: ConfigSize,
+    /// For the config.
+    pub charge: Charge,
+}
+
+/// Roughly the bytes of memory that a config holds.
+#[derive(Clone, Copy, Default)]
+pub(super) struct ConfigSize {
+    agent: usize,
+    tools: usize,
+}
+
+impl ConfigSize {
+    /// A kill must not wait while unchanged tools are measured, so those are `known`.
+    pub fn of(config: &AgentConfig, known: Option<Self>) -> Self {
+        let measure = || size_of_val(&*config.tools) + 2 * codec::encode(&&*config.tools).len();
+        let agent = 2 * size_of::<Published>() + 2 * codec::encode(&config.agent).len();
+        Self { agent, tools: known.map_or_else(measure, |known| known.tools) }
+    }
+
+    pub fn bytes(self) -> usize {
+        self.agent + self.tools
+    }
 }
 
 pub(super) struct Published {
     pub config: AgentConfig,
     /// The record that made this version.
     pub seq: Seq,
-    /// Compiled when first needed, so that start-up does not wait for every agent's schemas.
-    pub rules: Arc<OnceLock<Rules>>,
-    /// Equal for two versions that have the same rules.
+    rules: Arc<LazyRules>,
+    /// Equal for two versions that share their compiled rules.
     pub rules_version: u64,
     /// Kept apart, so that a change to another rule does not compile every schema again.
     toolbox: Arc<OnceLock<Arc<Toolbox>>>,
     server_timezone: Zone,
     pub calendar: Calendar,
-    input_schema: OnceLock<Result<Schema, InvalidSchema>>,
+    input_schema: OnceLock<Result<Arc<Schema>, InvalidSchema>>,
 }
 
 /// What all of an agent's runs count in.
-#[derive(Default)]
 pub(super) struct AgentTotals {
     pub counters: Counters,
     pub balances: Balances,
     /// The latest record that changed them.
     pub seq: Seq,
+    charge: Charge,
 }
 
 impl AgentTotals {
+    pub fn new(counters: Counters, balances: Balances, memory: &Account) -> Self {
+        let mut totals = Self { counters, balances, seq: 0, charge: memory.empty(Use::Counters) };
+        totals.settle_charge();
+        totals
+    }
+
+    /// Drops the periods that no rule or approval can ask about any more.
+    pub fn forget_closed(&mut self, now: Timestamp) {
+        self.counters.calendar.forget_closed(now);
+        self.balances.named.forget_closed(now);
+        self.balances.unnamed.forget_closed(now);
+        self.settle_charge();
+    }
+
+    fn settle_charge(&mut self) {
+        let Balances { named, unnamed } = &self.balances;
+        let balances = named.bytes() + named.entries() * SUBJECT_BYTES + unnamed.bytes();
+        self.charge.force(self.counters.calendar.bytes() + self.counters.buckets.bytes() + balances);
+    }
+
     /// Takes an event that record `seq` holds.
     pub fn apply(&mut self, event: &RunEvent, seq: Seq, now: Timestamp) {
         match event {
@@ -76,11 +130,13 @@ impl AgentTotals {
             _ => return,
         }
         self.seq = self.seq.max(seq);
+        self.settle_charge();
     }
 }
 
 impl AgentHandle {
-    pub fn new(config: AgentConfig, totals: AgentTotals, server_timezone: Zone) -> Arc<Self> {
+    pub fn new(config: AgentConfig, memory: &Account, server_timezone: Zone) -> Arc<Self> {
+ let totals = AgentTotals::new(Counters::default(), Balances::default(), memory);
         let calendar = config.agent.timezone(server_timezone).into();
         Self::reopen(config, totals, server_timezone, calendar)
     }
@@ -92,14 +148,19 @@ impl AgentHandle {
         calendar: Calendar,
     ) -> Arc<Self> {
         let journal = Journal::reopened(Scope::Agent(config.agent.id));
+        let (memory, size) = (totals.charge.account().clone(), ConfigSize::of(&config, None));
+        let mut charge = memory.empty(Use::Agents);
+        charge.force(size.bytes());
         let published = Published::new(config, server_timezone, calendar);
         let published = Arc::new(ArcSwap::from_pointee(published));
-        let actor = AgentActor { published: published.clone(), journal };
+        let actor = AgentActor { published: published.clone(), journal, size, charge };
         Arc::new(Self {
             published,
             mailbox: Mailbox::new(actor),
             totals: Mutex::new(totals),
             idle_checked_at: Mutex::default(),
+            memory,
+            run_schemas: Mutex::default(),
         })
     }
 
@@ -149,8 +210,7 @@ impl AgentHandle {
 impl Published {
     /// For an agent that has just been loaded or made.
     fn new(config: AgentConfig, server_timezone: Zone, calendar: Calendar) -> Self {
-        let (rules, toolbox, input_schema) = Default::default();
-        let rules_version = config.agent.version;
+        let ((toolbox, input_schema), (rules, rules_version)) = (Default::default(), LazyRules::numbered());
         Self {
             config,
             seq: 0,
@@ -196,8 +256,12 @@ impl Published {
         let Some(schema) = self.config.agent.settings.profile.input_schema.clone() else {
             return Ok(());
         };
+        if self.input_schema.get().is_none() {
+            let compiling = engine.compile(self.config.agent.project, move || Schema::compile(&schema));
+            drop(self.input_schema.set(compiling.await?));
+        }
         let check = move || {
-            let schema = self.input_schema.get_or_init(|| Schema::compile(&schema));
+            let schema = self.input_schema.get().expect("it has been compiled");
             let schema = schema.as_ref().map_err(ToString::to_string)?;
             let errors =
                 schema.validate(&input.unwrap_or_else(Json::null)).err().unwrap_or_default();
@@ -221,17 +285,5 @@ impl Published {
         }
     }
 
-    /// May compile: call it from the pool.
-    pub fn rules(&self) -> &Rules {
-        self.rules.get_or_init(|| {
-            let tools = || {
-                Arc::new(Toolbox::reopen(
-                    self.config.tools.clone(),
-                    self.config.agent.settings.policies.clone(),
-                ))
-            };
-            let tools = self.toolbox.get_or_init(tools).clone();
-            Rules::compile(&self.config, tools, self.calendar)
-        })
-    }
+    
 }

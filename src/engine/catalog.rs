@@ -68,7 +68,7 @@ impl<Name: Eq + Hash, Value: Clone> Cache<Name, Value> {
         Ok(value)
     }
 
-    fn forget(&self, project: ProjectId) {
+    pub fn forget(&self, project: ProjectId) {
         let mut entries = self.0.write();
         entries.values.retain(|(owner, _), _| *owner != project);
         entries.bytes = entries.values.values().map(|(_, weight)| weight).sum();

@@ -9,18 +9,28 @@ use super::admission::Ticket;
 use super::run::RunActor;
 use super::{Engine, Result};
 use crate::domain::id::{ProjectId, RunId};
+use crate::memory::Use;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// Enough to share a sync, and few enough to leave the actors' threads to requests.
 const AT_ONCE: usize = 256;
 const ERASED_PER_ROUND: usize = 20_000;
+const ROUNDS_BETWEEN_FORGETTING: u64 = 60;
 
 impl Engine {
     pub(super) async fn keep_house(self) {
         let chores = async {
-            loop {
+            let mut refusals = 0;
+            for round in 1_u64.. {
                 tokio::time::sleep(INTERVAL).await;
                 self.unload_idle_runs();
+                if round % ROUNDS_BETWEEN_FORGETTING == 0 {
+                    self.forget_closed_periods();
+                }
+                if refusals < self.memory().refusals() {
+                    refusals = self.memory().refusals();
+                    self.drop_hoarded_caches();
+                }
                 self.measure_disk();
             }
         };
@@ -62,6 +72,22 @@ impl Engine {
     /// One sweep of the runs in memory. Each call counts as a second of idleness.
     pub fn unload_idle_runs(&self) {
         self.core.runs.sweep(self);
+    }
+
+    /// Frees old counters and balances, also of agents that count nothing any more.
+    pub fn forget_closed_periods(&self) {
+        for agent in self.core.directory.agents() {
+            agent.totals().forget_closed(self.now());
+        }
+    }
+
+    /// So that what one project once compiled does not keep others short of memory.
+    fn drop_hoarded_caches(&self) {
+        let agents = self.core.directory.agents();
+        for project in BTreeSet::from_iter(agents.iter().map(|own| own.published().config.agent.project)) {
+            let account = self.memory_of(project);
+            self.drop_compiled(project, || account.is_hoarding(Use::Compiled));
+        }
     }
 
     /// Expires the overdue approvals of one project, or of all, and gives their number.

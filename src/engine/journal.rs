@@ -121,6 +121,11 @@ impl Journal {
         }
     }
 
+    /// Of the keys that it has seen, which stay until the actor is unloaded.
+    pub fn key_bytes(&self) -> usize {
+        self.keys.as_ref().map_or(0, |keys| keys.capacity() * (size_of::<u32>() + 2))
+    }
+
     pub fn bytes(&self) -> usize {
         self.unfolded_bytes
     }

@@ -144,7 +144,7 @@ impl Engine {
             let id = config.agent.id;
             self.core.watched.set(&config.agent, config.watched_tools());
             let totals =
-                AgentTotals { counters: view.counters(id)?, balances: view.balances(id)?, seq: 0 };
+                AgentTotals::new(view.counters(id)?, view.balances(id)?, &self.memory_of(config.agent.project));
             let calendar = Calendar::after(&zone_changes, &config.agent, zone);
             directory.publish_agent(&AgentHandle::reopen(config, totals, zone, calendar), None);
         }

@@ -4,6 +4,7 @@
 //! A project may hold only a multiple of what is still free. So it gets most of the budget while it
 //! is alone, and however much it asks for, it leaves some for the next.
 
+mod compiling;
 mod machine;
 
 use std::fmt;
@@ -12,8 +13,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use foldhash::HashMap;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
+pub use self::compiling::{Footprint, compile_once};
 pub use self::machine::machine_limit;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,33 +25,35 @@ pub enum Use {
     Compiled,
     Runs,
     Counters,
+    Agents,
 }
 
 impl Use {
-    pub const ALL: [Self; 5] =
-        [Self::Requests, Self::Answers, Self::Compiled, Self::Runs, Self::Counters];
+    pub const ALL: [Self; 6] =
+        [Self::Requests, Self::Answers, Self::Compiled, Self::Runs, Self::Counters, Self::Agents];
 
     pub fn name(self) -> &'static str {
-        ["requests", "answers", "compiled", "runs", "counters"][self as usize]
+        ["requests", "answers", "compiled", "runs", "counters", "agents"][self as usize]
     }
 
-    /// How many times the free memory a project may hold. What is kept stops sooner, which leaves
-    /// room for the requests that would free it.
-    fn multiple_of_free(self) -> usize {
-        match self {
-            Self::Requests | Self::Answers => 2,
-            Self::Compiled | Self::Runs | Self::Counters => 1,
-        }
+    /// Whether it outlasts the request that caused it.
+    fn is_kept(self) -> bool {
+        !matches!(self, Self::Requests | Self::Answers)
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error(
-    "this project has used its share of the server's memory (`max_memory_bytes` is {limit}), and \
-     nothing was changed; retry later, send less, or raise the setting"
-)]
+#[error("{why} (`max_memory_bytes` is {limit}), and nothing was changed; {cure}, or raise the setting")]
 pub struct MemoryFull {
+    why: &'static str,
+    cure: &'static str,
     limit: usize,
+}
+
+impl MemoryFull {
+    pub fn because(self, why: &'static str, cure: &'static str) -> Self {
+        Self { why, cure, ..self }
+    }
 }
 
 /// A cheap handle that any thread may use.
@@ -62,7 +66,6 @@ pub struct MemoryBudget {
 struct Totals {
     limit: usize,
     used: AtomicUsize,
-    by_use: [AtomicUsize; Use::ALL.len()],
     refusals: AtomicU64,
 }
 
@@ -82,8 +85,8 @@ impl Default for MemoryBudget {
 impl MemoryBudget {
     /// `limit` is for the whole process.
     pub fn new(limit: usize) -> Self {
-        let (used, by_use, refusals) = Default::default();
-        let totals = Arc::new(Totals { limit, used, by_use, refusals });
+        let (used, refusals) = Default::default();
+        let totals = Arc::new(Totals { limit, used, refusals });
         Self { totals, accounts: Arc::default() }
     }
 
@@ -92,7 +95,7 @@ impl MemoryBudget {
     }
 
     pub fn used_for(&self, purpose: Use) -> usize {
-        self.totals.by_use[purpose as usize].load(Relaxed)
+        self.accounts.read().values().map(|account| account.used_for(purpose)).sum()
     }
 
     pub fn refusals(&self) -> u64 {
@@ -104,7 +107,8 @@ impl MemoryBudget {
         if let Some(account) = self.accounts.read().get(&owner) {
             return account.clone();
         }
-        let open = || Account(Arc::new(Balance { totals: self.totals.clone(), used: 0.into() }));
+        let (totals, (used, by_use, known)) = (self.totals.clone(), Default::default());
+        let open = || Account(Arc::new(Balance { totals, used, by_use, known }));
         self.accounts.write().entry(owner).or_insert_with(open).clone()
     }
 }
@@ -116,6 +120,8 @@ pub struct Account(Arc<Balance>);
 struct Balance {
     totals: Arc<Totals>,
     used: AtomicUsize,
+    by_use: [AtomicUsize; Use::ALL.len()],
+    known: Mutex<compiling::Known>,
 }
 
 impl Account {
@@ -135,6 +141,16 @@ impl Account {
         self.0.used.load(Relaxed)
     }
 
+    pub fn used_for(&self, purpose: Use) -> usize {
+        self.0.by_use[purpose as usize].load(Relaxed)
+    }
+
+    /// Whether it holds so much for this purpose that it should let go of what it can.
+    pub fn is_hoarding(&self, purpose: Use) -> bool {
+        let totals = &self.0.totals;
+        self.used_for(purpose) > totals.chargeable().saturating_sub(totals.used.load(Relaxed)) / 2
+    }
+
     /// The largest charge that would be granted now.
     pub fn room(&self, purpose: Use) -> usize {
         self.room_beside(purpose, self.used(), self.0.totals.used.load(Relaxed))
@@ -145,17 +161,37 @@ impl Account {
         self.room_beside(purpose, 0, 0)
     }
 
+    /// For memory that is charged only once it has been taken.
+    pub fn has_room(&self, purpose: Use, bytes: usize) -> Result<(), MemoryFull> {
+        if bytes == 0 || bytes <= self.room(purpose) { Ok(()) } else { Err(self.refuse()) }
+    }
+
     /// Counts a refusal, and gives the error for it.
     pub fn refuse(&self) -> MemoryFull {
         self.0.totals.refusals.fetch_add(1, Relaxed);
-        MemoryFull { limit: self.0.totals.limit }
+        let why = "this project has used its share of the server's memory";
+        MemoryFull { why, cure: "retry later, send less", limit: self.0.totals.limit }
     }
 
-    /// The largest `room` for which `own + room <= multiple * (free - room)`.
+    /// For requests and answers a project may hold twice what is free. What it keeps stops at what
+    /// would be free without those, which leaves room for the requests that would free it.
     fn room_beside(&self, purpose: Use, own: usize, all: usize) -> usize {
-        let (free, multiple) =
-            (self.0.totals.chargeable().saturating_sub(all), purpose.multiple_of_free());
-        (multiple * free).saturating_sub(own) / (multiple + 1)
+        // The largest `room` for which `held + room <= multiple * (free - room)`.
+        let room = |multiple: usize, free: usize, held: usize| {
+            multiple.saturating_mul(free).saturating_sub(held) / (multiple + 1)
+        };
+        let free = self.0.totals.chargeable().saturating_sub(all);
+        if !purpose.is_kept() {
+            return room(2, free, own);
+        }
+        let passing = own.min(self.used_for(Use::Requests) + self.used_for(Use::Answers));
+        let room = room(1, free + passing, own - passing).min(room(3, free, own));
+        // These cannot be dropped, so they must leave the project room to compile and to run.
+        let lasting = own.min(self.used_for(Use::Counters) + self.used_for(Use::Agents));
+        match purpose {
+            Use::Counters | Use::Agents => room.min((self.0.totals.chargeable() / 4).saturating_sub(lasting)),
+            _ => room,
+        }
     }
 }
 
@@ -184,9 +220,7 @@ impl Charge {
     pub fn resize(&mut self, bytes: usize) -> Result<(), MemoryFull> {
         let (before, more) = (self.bytes, bytes.saturating_sub(self.bytes));
         // Looking first keeps a hopeless charge from crowding out others, even for a moment.
-        if more > self.account.room(self.purpose) {
-            return Err(self.account.refuse());
-        }
+        self.account.has_room(self.purpose, more)?;
         let (own, all) = self.set(bytes);
         if more > self.account.room_beside(self.purpose, own, all) {
             self.set(before);
@@ -207,8 +241,8 @@ impl Charge {
         if change == 0 {
             return (0, 0);
         }
-        let Balance { totals, used } = &*self.account.0;
-        totals.by_use[self.purpose as usize].fetch_add(change, Relaxed);
+        let Balance { totals, used, by_use, .. } = &*self.account.0;
+        by_use[self.purpose as usize].fetch_add(change, Relaxed);
         (used.fetch_add(change, Relaxed), totals.used.fetch_add(change, Relaxed))
     }
 }
@@ -252,6 +286,22 @@ mod tests {
         assert_eq!((kept.bytes(), account.room(Use::Requests)), (1350, 450));
         let refusal = account.charge(Use::Counters, usize::MAX).unwrap_err();
         assert!(refusal.to_string().contains("`max_memory_bytes` is 7200"));
+    }
+
+    #[test]
+    fn a_flood_of_answers_leaves_its_project_room_to_keep_more() {
+        let budget = MemoryBudget::new(7200);
+        let held = [Use::Answers, Use::Runs].map(|own| all_it_can_get(&budget.account(0), own));
+        assert_eq!(held.each_ref().map(Charge::bytes), [1800, 225]);
+        assert_eq!(budget.account(1).room(Use::Answers), 450);
+    }
+
+    #[test]
+    fn what_cannot_be_dropped_leaves_room_to_compile() {
+        let account = MemoryBudget::new(7200).account(0);
+        let lasting = all_it_can_get(&account, Use::Counters);
+        let rooms = [Use::Agents, Use::Compiled].map(|purpose| account.room(purpose));
+        assert_eq!((lasting.bytes(), rooms), (675, [0, 675]));
     }
 
     #[test]

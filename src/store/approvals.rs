@@ -44,9 +44,10 @@ impl View {
         self.get(APPROVALS, &Key::number(ordinal))
     }
 
-    pub fn open_approvals(&self, run: RunId) -> Result<Vec<Approval>, Error> {
+    pub fn open_approvals(&self, run: RunId) -> Result<impl Iterator<Item = Result<Approval, Error>>, Error> {
         let tags = [Tag::ApprovalOfRun(run.ordinal()), Tag::ApprovalOpen];
-        Ok(select(self, &tags, Window::ALL)?.load(|key| self.require(APPROVALS, &key))?.items)
+        let ordinals = select(self, &tags, Window::ALL)?.items.into_iter();
+ Ok(ordinals.map(|ordinal| self.require(APPROVALS, &Key::number(ordinal))))
     }
 
     pub fn approval_ordinals(

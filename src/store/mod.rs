@@ -28,6 +28,7 @@ mod trace;
 mod verify;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use activity::{Activity, ActivityRow, Grain};
 pub use approvals::{ApprovalFilter, DueApproval};
@@ -50,12 +51,20 @@ pub const FORMAT: u32 = 2;
 const FILE: &str = "store.redb";
 
 #[derive(Clone)]
-pub struct Store(Arc<redb::Database>);
+pub struct Store {
+ database: Arc<redb::Database>,
+ reusable: Arc<AtomicU64>,
+}
 
 impl Store {
     /// Hold it briefly: pages that it can see are not reused.
     pub fn view(&self) -> Result<View, Error> {
-        Ok(View::new(self.0.begin_read()?))
+        Ok(View::new(self.database.begin_read()?))
+    }
+
+    /// About how much of its file has been freed since it was opened, and not used again.
+    pub fn reusable_bytes(&self) -> u64 {
+        self.reusable.load(Ordering::Relaxed)
     }
 }
 

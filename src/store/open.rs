@@ -86,7 +86,7 @@ impl Store {
         let mut builder = redb::Database::builder();
         let database =
             builder.set_cache_size(cache_bytes).create_with_backend(CheckedPages::new(file))?;
-        Ok(Self(Arc::new(database)))
+        Ok(Self { database: Arc::new(database), reusable: Arc::default() })
     }
 
     /// Opens the folder's store, if it has one, without writing to it.

@@ -56,6 +56,34 @@ fn below_the_floor_new_work_is_refused_but_the_brakes_and_reads_still_work() {
 }
 
 #[test]
+fn erasing_runs_makes_room_until_it_is_used_again_but_never_takes_the_logs() {
+    let world = World::with(Options { min_free_bytes: 32 * MIB, ..Options::default() });
+    let ([first, second, run], mut random) = ([(); 3].map(|()| world.start()), fastrand::Rng::with_seed(1));
+    let mut fill = |run| world.step(run, &noise(&mut random, 200_000));
+    for old in [first, second] {
+        (0..20).for_each(|_| _ = fill(old).unwrap());
+        world.end(old);
+    }
+    let leave_free = |bytes: u64| {
+        world.disk.set_capacity(files(&world.disk).values().map(Vec::len).sum::<usize>() as u64 + bytes);
+        world.snapshot();
+    };
+    world.snapshot();
+    leave_free(31 * MIB);
+    assert_eq!(fill(run).unwrap_err().code(), "disk_full");
+
+    world.wait(world.engine.erase_run(world.may(), first)).unwrap();
+    world.snapshot();
+    let accepted = (0..100).take_while(|_| fill(run).inspect(|_| world.snapshot()).is_ok()).count();
+    assert!((3..30).contains(&accepted), "{accepted}");
+
+    leave_free(7 * MIB);
+    world.wait(world.engine.erase_run(world.may(), second)).unwrap();
+    world.snapshot();
+    assert_eq!(fill(run).unwrap_err().code(), "disk_full");
+}
+
+#[test]
 fn after_a_failed_write_or_sync_nothing_more_is_written_or_acknowledged() {
     for operation in [1, 2] {
         let world = World::new();

@@ -16,6 +16,7 @@ mod full_disk;
 mod history;
 mod lists;
 mod memory;
+mod memory_budget;
 mod overload;
 mod periods;
 mod restore;

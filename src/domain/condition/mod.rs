@@ -3,11 +3,11 @@
 
 mod path;
 mod pattern;
-
-use regex_automata::meta::Regex;
+mod regex;
 
 pub use self::path::{Found, Path, quoted_place};
 pub use self::pattern::{Regexes, literal, opens_count};
+pub use self::regex::{Regex, Sizes};
 use super::json::{Json, Node, Number, ValueSet, compact};
 
 #[derive(Debug)]

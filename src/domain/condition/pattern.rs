@@ -3,10 +3,9 @@
 //! In RE2 `\d`, `\w`, `\s` and `\b` are ASCII, `\<` is `<`, a stray `{` is itself, and a class
 //! has neither nesting nor set operators.
 
-use regex_automata::meta::Regex;
+use super::regex::{InvalidRegex, Regex, Sizes};
 
-const MAX_REGEX_BYTES: usize = 1 << 20;
-const MAX_CACHE_BYTES: usize = 256 << 10;
+const SIZES: Sizes = Sizes { program: 1 << 20, cache: 256 << 10 };
 /// For all the patterns of one bundle, or of one agent's tools.
 const MAX_TOTAL_BYTES: usize = 32 << 20;
 
@@ -22,11 +21,8 @@ impl Regexes {
     }
 
     pub fn build(&mut self, source: &str) -> Result<Regex, String> {
-        let limits = Regex::config()
-            .nfa_size_limit(Some(MAX_REGEX_BYTES))
-            .hybrid_cache_capacity(MAX_CACHE_BYTES);
-        let regex = Regex::builder().configure(limits).build(source).map_err(|error| {
-            let Some(report) = error.syntax_error().map(ToString::to_string) else {
+        let regex = Regex::new(source, SIZES).map_err(|error| {
+ let InvalidRegex::Syntax(report) = error else {
                 return "is too large a pattern".to_owned();
             };
             // The lines before the last quote the respelt text, which its author never saw.

@@ -21,6 +21,8 @@ use super::tool::Period;
 use super::zone::Zone;
 
 const DAY: Duration = Duration::from_hours(24);
+/// With more counts than this, an agent keeps those of each key only in the periods that rules use.
+const CROWDED: usize = 30_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Bucket {
@@ -69,33 +71,59 @@ impl Bucket {
 
 /// One value for each key in each bucket. Closed buckets are dropped as new ones open.
 #[derive(Debug)]
-pub struct Bucketed<Key, Value>(BTreeMap<Bucket, IndexMap<Key, Value, RandomState>>);
+pub struct Bucketed<Key, Value> {
+    all: BTreeMap<Bucket, IndexMap<Key, Value, RandomState>>,
+    entries: usize,
+    capacity: usize,
+}
 
 impl<Key, Value> Default for Bucketed<Key, Value> {
     fn default() -> Self {
-        Self(BTreeMap::new())
+        Self { all: BTreeMap::new(), entries: 0, capacity: 0 }
     }
 }
 
 impl<Key: Eq + Hash, Value: Copy + Default> Bucketed<Key, Value> {
     pub fn get(&self, bucket: Bucket, key: &Key) -> Value {
-        self.0.get(&bucket).and_then(|all| all.get(key)).copied().unwrap_or_default()
+        self.all.get(&bucket).and_then(|all| all.get(key)).copied().unwrap_or_default()
     }
 
     pub fn entry(&mut self, bucket: Bucket, key: Key) -> &mut Value {
-        self.0.entry(bucket).or_default().entry(key).or_default()
+        let values = self.all.entry(bucket).or_default();
+        let (entries, capacity) = (values.len(), values.capacity());
+        let entry = values.entry(key);
+        let index = entry.index();
+        entry.or_default();
+        self.entries += values.len() - entries;
+        self.capacity += values.capacity() - capacity;
+        &mut values[index]
+    }
+
+    pub fn entries(&self) -> usize {
+        self.entries
+    }
+
+    /// Each entry also has its hash, and a place in a table of positions.
+    pub fn bytes(&self) -> usize {
+        self.capacity * (size_of::<(u64, Key, Value)>() + 10)
     }
 
     /// In the order in which the keys came, so that a long walk can pause and go on `from` there.
     pub fn within(&self, bucket: Bucket, from: usize) -> impl Iterator<Item = (&Key, &Value)> {
-        self.0.get(&bucket).and_then(|all| all.get_range(from..)).into_iter().flatten()
+        self.all.get(&bucket).and_then(|all| all.get_range(from..)).into_iter().flatten()
     }
 
     /// Call it before counting in `buckets`.
     pub fn make_room(&mut self, [hour, ..]: [Bucket; 3], now: Timestamp) {
-        if !self.0.contains_key(&hour) {
-            self.0.retain(|bucket, _| bucket.forgotten_at() > now);
+        if !self.all.contains_key(&hour) {
+            self.forget_closed(now);
         }
+    }
+
+    pub fn forget_closed(&mut self, now: Timestamp) {
+        self.all.retain(|bucket, _| bucket.forgotten_at() > now);
+        self.entries = self.all.values().map(IndexMap::len).sum();
+        self.capacity = self.all.values().map(IndexMap::capacity).sum();
     }
 }
 
@@ -107,6 +135,28 @@ pub struct Slot {
     /// `None` for a counter of the run's own.
     pub buckets: Option<[Bucket; 3]>,
     pub amount: u128,
+    /// For a counter that is one of many, by an argument or by subject.
+    #[serde(default)]
+    pub pool: Option<Pool>,
+}
+
+/// A counter that some of a rule's keys share, for periods that the rule does not use. If the rule
+/// is changed to such a period, each key is taken to have used the whole pool. So the change can
+/// block too much until that period ends, but never allows too much.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pool {
+    pub counter: Fingerprint,
+    /// By period: whether the call counts here in place of its own counter.
+    pub takes: [bool; 3],
+}
+
+impl Pool {
+    /// One of 256 for the rule. `None` if the rule has only its one counter.
+    pub fn of(rule: Fingerprint, counter: Fingerprint) -> Option<Self> {
+        let mut shared = rule;
+        (shared[0], shared[1]) = (counter[0], !rule[1]);
+        (counter != rule).then_some(Self { counter: shared, takes: [false; 3] })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -132,7 +182,17 @@ impl Slot {
 
     /// The same in the counter of calls that only shadow rules counted.
     pub fn in_shadow(self) -> Self {
-        Self { counter: self.counter.map(|byte| !byte), ..self }
+        let inverse = |counter: Fingerprint| counter.map(|byte| !byte);
+        let pool = self.pool.map(|pool| Pool { counter: inverse(pool.counter), ..pool });
+        Self { counter: inverse(self.counter), pool, ..self }
+    }
+
+    /// Where it counts, if that is in its agent's counters.
+    pub fn places(&self) -> impl Iterator<Item = (Bucket, Fingerprint)> {
+        self.buckets.into_iter().flatten().map(|bucket| {
+            let pool = self.pool.filter(|pool| pool.takes[bucket.period as usize]);
+            (bucket, pool.map_or(self.counter, |pool| pool.counter))
+        })
     }
 }
 
@@ -173,25 +233,36 @@ impl Counters {
             Span::Run => tallies.used(slot),
             Span::Calendar(period) => {
                 let buckets = slot.buckets.expect("a calendar quota has its buckets");
-                self.calendar.get(buckets[period as usize], &slot.counter)
+                let used = |counter| self.calendar.get(buckets[period as usize], &counter);
+                used(slot.counter).saturating_add(slot.pool.map_or(0, |pool| used(pool.counter)))
             }
             Span::Refilling { window, .. } => self.buckets.until_full(slot.counter, window, now),
         }
     }
 
+    pub fn is_crowded(&self) -> bool {
+        self.calendar.entries() > CROWDED
+    }
+
+    /// Whether it already counts under this key in the longest period that the slot does.
+    pub fn has(&self, slot: &Slot) -> bool {
+        let own = slot.places().filter(|(_, counter)| *counter == slot.counter).last();
+        slot.pool.is_none() || own.is_some_and(|(bucket, counter)| self.calendar.get(bucket, &counter) > 0)
+    }
+
     pub fn take(&mut self, slot: &Slot, now: Timestamp) {
         let Some(buckets) = slot.buckets else { return };
         self.calendar.make_room(buckets, now);
-        for bucket in buckets {
-            let used = self.calendar.entry(bucket, slot.counter);
+        for (bucket, counter) in slot.places() {
+ let used = self.calendar.entry(bucket, counter);
             *used = used.saturating_add(slot.amount);
         }
     }
 
     pub fn give_back(&mut self, slot: &Slot, now: Timestamp) {
         // An approval can outlast the buckets that it was counted in.
-        for bucket in slot.buckets.into_iter().flatten().filter(|own| own.forgotten_at() > now) {
-            let used = self.calendar.entry(bucket, slot.counter);
+        for (bucket, counter) in slot.places().filter(|(own, _)| own.forgotten_at() > now) {
+ let used = self.calendar.entry(bucket, counter);
             debug_assert!(*used >= slot.amount, "a slot is given back once");
             // A clock that was far ahead has made it forget buckets that are now open again.
             *used = used.saturating_sub(slot.amount);
@@ -241,12 +312,41 @@ mod tests {
     }
 
     #[test]
+    fn a_pool_never_reads_less_than_a_key_has_used_and_leaves_used_periods_exact() {
+        let (mut counters, mut random) = (Counters::default(), fastrand::Rng::with_seed(2));
+        let (mut truth, start) = (Counters::default(), at("2026-05-04T00:00:00Z"));
+        for minute in 0..4000 {
+            let now = start.plus(Duration::from_mins(minute));
+            let counter = random.u128(1..3000).to_le_bytes();
+            let pool = Pool::of([0; 16], counter).map(|own| Pool { takes: [false, true, true], ..own });
+            let buckets = Some(Bucket::all(now, lisbon()));
+            let slot = Slot { counts: Counted::Total, counter, buckets, amount: random.u128(..9), pool };
+            let exact = Slot { pool: None, ..slot };
+            for period in Period::ALL {
+                let (none, span) = (Tallies::default(), Span::Calendar(period));
+                let (read, used) = (counters.used(&none, &slot, span, now), truth.used(&none, &exact, span, now));
+                assert!(read == used || (read > used && period != Period::Hourly));
+            }
+            counters.take(&slot, now);
+            truth.take(&exact, now);
+            if random.bool() {
+                counters.give_back(&slot, now);
+                truth.give_back(&exact, now);
+            }
+        }
+        assert!(counters.calendar.entries() < truth.calendar.entries() * 2 / 3);
+        counters.calendar.forget_closed(start.plus(DAY * 40));
+        assert_eq!(counters.calendar.bytes(), 0);
+    }
+
+    #[test]
     fn a_slot_goes_back_to_the_bucket_that_it_came_from() {
         let slot = |now| Slot {
             counts: Counted::Calls,
             counter: [0; 16],
             buckets: Some(Bucket::all(now, lisbon())),
             amount: 1,
+            pool: None,
         };
         let (monday, tuesday) = (at("2026-05-04T12:00:00Z"), at("2026-05-05T12:00:00Z"));
         let (old, new) = (slot(monday), slot(tuesday));

@@ -31,6 +31,8 @@ pub struct Ledger {
     /// The part of its run's tokens that its subagents, and all below them, have spent.
     subagent_tokens: u64,
     attempt: Attempt,
+    /// Of the errors of its failed steps.
+    pub error_bytes: usize,
 }
 
 /// How far the attempt in flight has come. Each starts afresh, and so makes the same step ids.
@@ -171,7 +173,16 @@ impl Call {
 }
 
 impl Ledger {
+    /// Roughly the bytes of memory that it holds, apart from errors.
+    pub fn weight(&self) -> usize {
+        let step = size_of::<StepState>() + 2 * size_of::<Call>();
+        self.steps.len() * step + self.events.capacity() * size_of::<(Timestamp, Fact)>()
+    }
+
     pub fn apply(&mut self, fact: &Fact, at: Timestamp) {
+        if let Fact::Step(_, StepFact::Failed(error)) = fact {
+            self.error_bytes += error.text().len();
+        }
         match fact {
             Fact::SubagentSpent(tokens) => {
                 self.subagent_tokens = self.subagent_tokens.saturating_add(*tokens);

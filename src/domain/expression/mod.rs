@@ -33,6 +33,7 @@ use super::condition::Regexes;
 use super::json::{IndexedJson, Node};
 use super::time::Timestamp;
 use super::zone::Zone;
+use crate::memory::Footprint;
 
 /// A compiled condition.
 pub struct Expression {
@@ -41,6 +42,7 @@ pub struct Expression {
     /// For each variable, whether the text names it.
     used: Box<[bool]>,
     bytes: usize,
+    _footprint: Footprint,
 }
 
 /// The value of a variable.

@@ -1,10 +1,8 @@
 //! The patterns of `matches`, and what they cost.
 
-use regex_automata::meta::Regex;
-
 use super::doubt::Fault;
 use super::work::Work;
-use crate::domain::condition::{Regexes, opens_count};
+use crate::domain::condition::{Regex, Regexes, opens_count};
 
 /// Building a pattern that turns out too large takes about this long.
 const FAILED_BUILD: usize = 2_000_000;

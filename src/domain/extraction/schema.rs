@@ -1,5 +1,7 @@
 //! Versioned schemas for output. A version never changes; its slug links it to the others.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::Dialect;
@@ -109,7 +111,7 @@ impl SchemaDraft {
 #[derive(Debug)]
 pub struct CompiledSchema {
     pub schema: OutputSchema,
-    pub(super) validator: Schema,
+    pub(super) validator: Arc<Schema>,
     native_in: Vec<Dialect>,
 }
 
@@ -123,7 +125,7 @@ impl CompiledSchema {
     }
 
     /// Saving and using a schema compile it alike, so one that was saved can be used.
-    pub fn validator(definition: &Json) -> Result<Schema, Error> {
+    pub fn validator(definition: &Json) -> Result<Arc<Schema>, Error> {
         Schema::compile(definition)
             .map_err(|problem| Error::InvalidSchema(format!("`definition`: {problem}")))
     }

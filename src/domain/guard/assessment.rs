@@ -10,7 +10,7 @@ use super::{Cause, Evaluation, Quota, Rule, Span, Stage, Violation};
 use crate::domain::id::{Id, RunId};
 use crate::domain::json::Json;
 use crate::domain::time::Timestamp;
-use crate::domain::tool::Action;
+use crate::domain::tool::{Action, Period};
 
 #[derive(Debug)]
 pub struct Assessment {
@@ -110,6 +110,18 @@ impl Assessment {
         self.quotas.iter().any(|quota| quota.span != Span::Run)
             || (self.stage == Stage::Proposed && self.effects().any(|own| own.rate_limit.is_some()))
             || self.shadow.as_ref().is_some_and(|shadow| shadow.reads_shared_counters())
+    }
+
+    /// Makes each of many counters count only in the periods that it, or its shadow, is read in.
+    pub fn pool_unused_periods(&mut self) {
+        let in_shadow = self.shadow.iter_mut().flat_map(|shadow| &mut shadow.quotas);
+        let quotas = Vec::from_iter(self.quotas.iter_mut().chain(in_shadow));
+        let read = Vec::from_iter(quotas.iter().map(|own| (own.slot.counter, own.span.period())));
+        for Quota { slot, .. } in quotas {
+            if let Some(pool) = &mut slot.pool {
+                pool.takes = Period::ALL.map(|own| !read.contains(&(slot.counter, Some(own))));
+            }
+        }
     }
 
     /// Whether its counters could stand otherwise at another moment.

@@ -1,5 +1,7 @@
 //! One tool, or one entry of `policies`, compiled.
 
+use std::sync::Arc;
+
 use super::globs::Globs;
 use super::names::{is_blank, spellings};
 use super::policy::{CompiledPolicy, PolicySource};
@@ -36,7 +38,7 @@ pub fn about(tool: &Tool, text: &str) -> String {
 #[derive(Debug)]
 pub struct CompiledTool {
     pub name: String,
-    pub schema: Schema,
+    pub schema: Arc<Schema>,
     pub policy: CompiledPolicy,
     pub requires_approval: bool,
     pub on_violation: Action,

@@ -4,9 +4,8 @@ use std::iter::Peekable;
 use std::str::Chars;
 
 use foldhash::HashSet;
-use regex_automata::meta::Regex;
 
-use crate::domain::condition::{Regexes, literal};
+use crate::domain::condition::{Regex, Regexes, literal};
 use crate::domain::json::shorten;
 
 /// Matches when any of its patterns does. The common shapes need no regex.

@@ -14,6 +14,7 @@ use super::seen_in::SeenIn;
 use crate::domain::condition::Regexes;
 use crate::domain::json::Json;
 use crate::domain::tool::{Action, Enforced, FactRule, Policy, Tool};
+use crate::memory::Footprint;
 
 /// A policy and its facts as they were written.
 #[derive(Clone, Copy)]
@@ -41,6 +42,7 @@ pub struct CompiledPolicy {
     pub reads_clock: bool,
     /// How often, at worst, patterns scan the arguments.
     pub patterns: usize,
+    _footprint: Footprint,
 }
 
 impl<'a> From<&'a Tool> for PolicySource<'a> {
@@ -69,6 +71,17 @@ fn in_policy(problem: String) -> String {
     format!("policy.{problem}")
 }
 
+/// Roughly, and apart from its patterns and conditions, which are charged by themselves.
+fn compiled_bytes(PolicySource { name, policy, facts, .. }: PolicySource) -> usize {
+    let lists = policy.allowed_values.iter().chain(&policy.blocked_values);
+    let values = lists.flat_map(|list| &list.rule.values).map(|value| 64 + 2 * value.text().len());
+    let paths = facts.iter().flat_map(|fact| &fact.matching).flat_map(|(a, b)| [&**a, &**b]);
+    let paths = paths.chain(policy.fields().into_iter().map(|(_, path)| path));
+    let rules = paths.map(|path| 512 + 32 * path.len()).sum::<usize>();
+    let others = 1 + facts.len() + policy.require.len();
+    2 * size_of::<CompiledPolicy>() * others + 4 * name.len() + rules + values.sum::<usize>()
+}
+
 impl CompiledPolicy {
     /// `visible` are the facts of others that its conditions may name. An error starts with the
     /// field at fault.
@@ -79,6 +92,7 @@ impl CompiledPolicy {
         regexes: &mut Regexes,
     ) -> Result<Self, String> {
         let policy = source.policy;
+        let _footprint = Footprint::of(compiled_bytes(source))?;
         let mut names = Vec::from_iter(
             source.facts.iter().map(|fact| &*fact.name).chain(visible.iter().copied()),
         );
@@ -113,6 +127,7 @@ impl CompiledPolicy {
             prerequisites,
             facts,
             required,
+            _footprint,
         })
     }
 

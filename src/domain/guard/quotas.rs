@@ -11,7 +11,7 @@ use super::policy::PolicySource;
 use super::requirements::path;
 use super::{Cause, Rule, Violation};
 use crate::domain::condition::{Found, Path};
-use crate::domain::counter::{Bucket, Counted, Reading, Slot};
+use crate::domain::counter::{Bucket, Counted, Pool, Reading, Slot};
 use crate::domain::id::{Id, RunId};
 use crate::domain::json::{Kind, Node, Number, canonical, loose_key};
 use crate::domain::money::Money;
@@ -108,7 +108,8 @@ impl Quotas {
         self.rates.iter().map(move |&(action, RateLimit { max, period, per_subject })| {
             let counter = of_subject(self.calls, per_subject, subject, Rule::RateLimit);
             let (counter, buckets) = (counter.map_err(|why| (action, why))?, Some(buckets()));
-            let slot = Slot { counts: Counted::Calls, counter, buckets, amount: 1 };
+            let pool = Pool::of(self.calls, counter);
+ let slot = Slot { counts: Counted::Calls, counter, buckets, amount: 1, pool };
             Ok(Quota { slot, span: Span::Calendar(period), limit: max.into(), action, of: None })
         })
     }
@@ -183,7 +184,8 @@ impl Total {
             None => counter,
         };
         let buckets = self.period.map(|_| buckets());
-        let slot = Slot { counts: Counted::Total, counter, buckets, amount: self.sum(args)? };
+        let pool = buckets.and(Pool::of(self.counter, counter));
+ let slot = Slot { counts: Counted::Total, counter, buckets, amount: self.sum(args)?, pool };
         let span = self.period.map_or(Span::Run, Span::Calendar);
         Ok(Quota { slot, span, limit: self.limit, action: self.action, of: Some(self.of.clone()) })
     }
@@ -229,7 +231,7 @@ fn group(by: &Path, args: Node<'_>) -> Result<Vec<u8>, String> {
 impl Quota {
     pub(super) fn of_repeats(tool: &str, args: Node<'_>, most: u64, action: Action) -> Self {
         let counter = fingerprint(&[b"repeats", tool.as_bytes(), &canonical(args)]);
-        let slot = Slot { counts: Counted::Repeats, counter, buckets: None, amount: 1 };
+        let slot = Slot { counts: Counted::Repeats, counter, buckets: None, amount: 1, pool: None };
         Self { slot, span: Span::Run, limit: most.into(), action, of: None }
     }
 
@@ -249,7 +251,7 @@ impl Quota {
         let max_calls = u128::from(limit.max_calls);
         let per_token = (limit.window.as_nanos() / max_calls).max(1);
         Some(Self {
-            slot: Slot { counts: Counted::Calls, counter, buckets: None, amount: per_token },
+            slot: Slot { counts: Counted::Calls, counter, buckets: None, amount: per_token, pool: None },
             span: Span::Refilling { window: limit.window, shared },
             limit: per_token * max_calls,
             action: Action::Block,

@@ -1,5 +1,7 @@
 //! Schemas that a run brings for its own tools. They can only add checks to the agent's.
 
+use std::sync::Arc;
+
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
@@ -8,6 +10,7 @@ use super::args::Args;
 use super::guidance::{invalid_args, unusable_tool};
 use crate::domain::json::{Json, QUICK_BYTES};
 use crate::domain::schema::Schema;
+use crate::memory::Footprint;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ToolSchema {
@@ -15,98 +18,51 @@ pub struct ToolSchema {
     pub schema: Json,
 }
 
-/// A compiled schema can take fifty times its text, and any agent may give one to every run. So
-/// past this much text, a schema is compiled afresh for each call.
-const MOST_BYTES_KEPT_COMPILED: usize = 256 << 10;
-
-/// By the tool's exact name.
-#[derive(Debug)]
-pub struct SuppliedSchemas(HashMap<String, Supplied>);
-
-#[derive(Debug)]
-enum Supplied {
-    Compiled(Box<Schema>),
-    Text(Json),
-    Unusable(String),
+impl ToolSchema {
+    /// Roughly the bytes of memory that it holds.
+    pub fn weight(&self) -> usize {
+        2 * size_of::<Self>() + self.name.len() + self.schema.text().len()
+    }
 }
 
-impl Supplied {
-    fn compile(schema: &Json) -> Self {
-        match Schema::compile_lenient(schema) {
-            Ok(schema) => Self::Compiled(Box::new(schema)),
-            Err(problem) => Self::Unusable(format!("schema {problem}")),
-        }
-    }
-
-    /// Goes back to its text unless that fits in `room`, which it then takes.
-    fn kept_within(self, room: &mut usize, schema: &Json) -> Self {
-        match (&self, room.checked_sub(schema.text().len())) {
-            (Self::Compiled(_), None) => return Self::Text(schema.clone()),
-            (Self::Compiled(_), Some(left)) => *room = left,
-            _ => {}
-        }
-        self
-    }
-
-    fn check(&self, name: &str, args: &Json) -> Result<(), Violation> {
-        match self {
-            Self::Unusable(why) => Err(unusable_tool(name, why)),
-            Self::Text(schema) => Self::compile(schema).check(name, args),
-            Self::Compiled(schema) => {
-                let args = Args::new(Some(args));
-                let args = args.read_object().map_err(|error| invalid_args(name, vec![error]))?;
-                schema.validate_document(&args).map_err(|errors| invalid_args(name, errors))
-            }
-        }
-    }
+#[derive(Debug)]
+pub struct SuppliedSchemas {
+    /// By the tool's exact name. An error is why its schema is unusable.
+    all: HashMap<String, Result<Arc<Schema>, String>>,
+    _footprint: Footprint,
 }
 
 impl SuppliedSchemas {
     /// A schema that does not compile blocks every call of its tool, as does a name given twice.
     pub fn compile(schemas: &[ToolSchema]) -> Self {
-        let (mut all, mut room) = (HashMap::default(), MOST_BYTES_KEPT_COMPILED);
+        let (mut all, mut footprint) = (HashMap::default(), Footprint::default());
         for ToolSchema { name, schema } in schemas {
-            let supplied = match all.contains_key(name) {
-                true => Supplied::Unusable("the name is given twice".into()),
-                false => Supplied::compile(schema).kept_within(&mut room, schema),
+            let compiled = match all.contains_key(name) {
+                true => Err("the name is given twice".into()),
+                false => Schema::compile_lenient(schema).map_err(|why| format!("schema {why}")),
             };
-            all.insert(name.clone(), supplied);
+            let bytes = 128 + name.len() + compiled.as_ref().err().map_or(0, String::len);
+            all.insert(name.clone(), footprint.grow(bytes).map_err(String::from).and(compiled));
         }
-        Self(all)
+        Self { all, _footprint: footprint }
     }
 
     /// Why the schema of this name is unusable, if it is.
     pub fn problem(&self, name: &str) -> Option<&str> {
-        if let Supplied::Unusable(why) = self.0.get(name)? { Some(why) } else { None }
+        self.all.get(name)?.as_ref().err().map(String::as_str)
     }
 
     pub fn is_slow(&self, name: &str, bytes: usize) -> bool {
-        match self.0.get(name) {
-            Some(Supplied::Compiled(schema)) => bytes > QUICK_BYTES || schema.is_slow(bytes),
-            Some(Supplied::Text(_)) => true,
-            Some(Supplied::Unusable(_)) | None => false,
-        }
+        matches!(self.all.get(name), Some(Ok(own)) if bytes > QUICK_BYTES || own.is_slow(bytes))
     }
 
     /// `None` if there is no schema of this name.
     pub fn check(&self, name: &str, args: &Json) -> Option<Result<(), Violation>> {
-        Some(self.0.get(name)?.check(name, args))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn a_schema_too_large_to_keep_compiled_is_still_enforced() {
-        let schema =
-            json!({"required": ["n"], "description": "x".repeat(MOST_BYTES_KEPT_COMPILED)}).into();
-        let schemas = SuppliedSchemas::compile(&[ToolSchema { name: "big".into(), schema }]);
-        assert!(matches!(schemas.0["big"], Supplied::Text(_)));
-        assert_eq!(schemas.check("big", &json!({"n": 1}).into()), Some(Ok(())));
-        assert!(schemas.check("big", &Json::empty_object()).unwrap().is_err());
+        let schema = self.all.get(name)?.as_ref().map_err(|why| unusable_tool(name, why));
+        Some(schema.and_then(|schema| {
+            let args = Args::new(Some(args));
+            let args = args.read_object().map_err(|error| invalid_args(name, vec![error]))?;
+            schema.validate_document(&args).map_err(|errors| invalid_args(name, errors))
+        }))
     }
 }

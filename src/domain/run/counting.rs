@@ -31,6 +31,9 @@ impl LiveRun {
         [past, in_shadow]: &mut [Past; 2],
         so_far: CountedSoFar,
     ) -> Evaluation {
+        if so_far.counters.as_ref().is_some_and(|counters| counters.is_crowded()) {
+ assessment.pool_unused_periods();
+ }
         let (now, shadow) = (so_far.now, assessment.shadow.take());
         let mut counts = LiveCounts { run: self, so_far, in_shadow: false };
         let mut evaluation = assessment.weigh(name, now, past, &mut counts);

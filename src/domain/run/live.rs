@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use super::logging::{AllowedCall, Permit};
+use super::logging::AllowedCall;
+use super::permits::Permits;
 use super::{Hold, LabelledRun, Labels, Run, RunEvent, SharedCaps};
 use crate::domain::Error;
 use crate::domain::agent::Agent;
@@ -13,6 +14,7 @@ use crate::domain::delivery::{ApprovalOf, Delivery, Topic};
 use crate::domain::execution::{Ledger, Terms};
 use crate::domain::id::{ApprovalId, Id, Ordinals, ReservationId};
 use crate::domain::time::Timestamp;
+use crate::domain::record::Fingerprint;
 
 /// Everything outside the run that a decision depends on.
 #[derive(Clone, Copy)]
@@ -36,7 +38,7 @@ pub struct LiveRun {
     awaiting_step: BTreeSet<ApprovalId>,
     open_approval_bytes: usize,
     pub(super) allowed: VecDeque<AllowedCall>,
-    pub permits: BTreeMap<u64, Permit>,
+    pub permits: Permits,
     pub holds: BTreeMap<ReservationId, Arc<Hold>>,
     pub tallies: Tallies,
 }
@@ -69,10 +71,8 @@ impl LiveRun {
         self.run.apply(event, at);
         self.labels.apply(event);
         match event {
-            RunEvent::Permitted(permit) => {
-                drop(self.permits.insert(permit.number, (**permit).clone()))
-            }
-            RunEvent::PermitUsed(number) => drop(self.permits.remove(number)),
+            RunEvent::Permitted(permit) => self.permits.insert((**permit).clone()),
+            RunEvent::PermitUsed(number) => self.permits.remove(*number),
             RunEvent::SlotTaken(slot) => self.tallies.take(slot),
             RunEvent::SlotReturned(slot) => self.tallies.give_back(slot),
             RunEvent::Reserved(hold) => drop(self.holds.insert(hold.reservation.id, hold.clone())),
@@ -110,9 +110,18 @@ impl LiveRun {
         self.approvals.remove(&id).inspect(|own| self.open_approval_bytes -= weight_if_open(own))
     }
 
-    /// Roughly the bytes of users' text that it cannot do without.
+    /// Roughly the bytes of memory that it cannot do without.
     pub fn weight(&self) -> usize {
-        self.labels.weight() + self.open_approval_bytes
+        let ledger = self.ledger.as_ref().map_or(0, |ledger| ledger.weight());
+        let tallies = self.tallies.0.capacity() * (size_of::<(Fingerprint, u128)>() + 1);
+        let holds = self.holds.len() * 2 * size_of::<Hold>();
+        self.labels.weight() + self.open_bytes() + ledger + tallies + holds
+    }
+
+    /// The part of that which is open approvals, unlogged calls and an execution's errors.
+    pub fn open_bytes(&self) -> usize {
+        let errors = self.ledger.as_ref().map_or(0, |ledger| ledger.error_bytes);
+        self.open_approval_bytes + self.permits.bytes() + errors
     }
 
     /// Lets go of a closed approval. A command that names it must admit it again.

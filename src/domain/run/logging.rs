@@ -70,12 +70,7 @@ impl LiveRun {
         Position { step: self.run.trace_length, order: 2 * self.next_permit() }
     }
 
-    /// The step takes a permit's place in the history only if it says what the arguments were.
-    fn permit_used_by(&self, report: &Report, matches: &Matches) -> Option<&Permit> {
-        self.permits.values().find(|permit| {
-            report.tool_name.as_ref() == Some(&permit.tool_name) && matches.has(&permit.args)
-        })
-    }
+    
 
     /// Notes an allowed call. Its `args` are the ones that the guard answered with.
     pub fn remember(&mut self, call: ToolCall, at: Timestamp, position: Position) {
@@ -119,7 +114,8 @@ impl LiveRun {
             }
         }
         let settled = self.approval_settled_by(&report)?;
-        let permit = self.permit_used_by(&report, matches).filter(|_| settled.is_none());
+        // The step takes a permit's place in the history only if it says what the arguments were.
+ let permit = matches.permit.filter(|_| settled.is_none()).and_then(|own| self.permits.get(&own));
         let (allowed_at, position) =
             permit.map(|own| (own.at, own.position())).or(remembered).unzip();
         let used = settled.map(|id| RunEvent::Approval(id, ApprovalEvent::Logged));

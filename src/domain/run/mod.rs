@@ -11,6 +11,7 @@ mod lifecycle;
 mod live;
 mod logging;
 mod matching;
+mod permits;
 mod repricing;
 mod reserving;
 mod shadow;

@@ -14,6 +14,7 @@ use super::report::{Complaint, MAX_QUOTED};
 use super::rewrite::{Rewritten, members};
 use super::{InvalidSchema, Strictness, remark};
 use crate::domain::json::{Kind, Node, Number, ValueSet, shorten};
+use crate::memory::Footprint;
 
 pub const ASSERTIONS: [&str; 22] = [
     "type",
@@ -42,12 +43,16 @@ pub const ASSERTIONS: [&str; 22] = [
 
 const TYPES: [&str; 7] = ["string", "number", "integer", "boolean", "object", "array", "null"];
 const MAX_WARNINGS: usize = 20;
+/// A check and its place in the validator, and one value of an `enum`, besides their text.
+const CHECK_BYTES: usize = size_of::<Check>() + 160;
+const VALUE_BYTES: usize = 64;
 
 /// What the assertions of a whole schema add up to.
 #[derive(Default)]
 pub struct Assertions {
     pub checks: Vec<Arc<Check>>,
     pub warnings: Vec<String>,
+    pub footprint: Footprint,
     patterns: Patterns,
     strictness: Strictness,
 }
@@ -149,6 +154,7 @@ impl Assertions {
             });
             let test = Test::Dependency { present: Arc::clone(&present), needs: missing.into() };
             self.check(out, test, Complaint::new(keyword, message, params));
+ self.footprint.grow(0)?;
         }
         Ok(())
     }
@@ -171,6 +177,8 @@ impl Assertions {
     }
 
     fn check(&mut self, out: &mut Rewritten, test: Test, complaint: Complaint) {
+        // A refusal ends the compiling at the next charge.
+        let _ = self.footprint.grow(CHECK_BYTES + complaint.bytes());
         out.append(check::KEYWORD, self.checks.len());
         self.checks.push(Arc::new(Check { test, complaint }));
     }
@@ -183,7 +191,11 @@ impl Assertions {
         complaint: Complaint,
     ) {
         let mut set = ValueSet::default();
-        values.into_iter().for_each(|value| set.insert(value));
+        for value in values {
+            if self.footprint.grow(VALUE_BYTES + 2 * value.text().len()).is_ok() {
+                set.insert(value);
+            }
+        }
         // Zod writes a nullable enum without listing null.
         self.check(out, Test::OneOf { values: set, or_null: self.is_nullable(schema) }, complaint);
     }

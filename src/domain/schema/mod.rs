@@ -33,6 +33,7 @@ use self::pattern::Pattern;
 use self::report::Report;
 pub use self::report::{MAX_ERRORS, ValidationError};
 use super::json::{Document, Json, Node, shorten};
+use crate::memory::{Footprint, MemoryFull, compile_once};
 
 /// Says where the schema is wrong and how to mend it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -42,6 +43,12 @@ pub struct InvalidSchema(String);
 impl InvalidSchema {
     fn at(place: Node<'_>, problem: impl fmt::Display) -> Self {
         Self(remark(place, problem))
+    }
+}
+
+impl From<MemoryFull> for InvalidSchema {
+    fn from(full: MemoryFull) -> Self {
+        Self(full.into())
     }
 }
 
@@ -65,16 +72,17 @@ pub struct Schema {
     key_patterns: Vec<Arc<Pattern>>,
     cost: Cost,
     warnings: Vec<String>,
+    _footprint: Footprint,
 }
 
 impl Schema {
-    pub fn compile(schema: &Json) -> Result<Self, InvalidSchema> {
-        Self::compile_as(schema, Strictness::Standard)
+    pub fn compile(schema: &Json) -> Result<Arc<Self>, InvalidSchema> {
+ compile_once("schema", schema.text(), || Self::compile_as(schema, Strictness::Standard))
     }
 
     /// For a schema that a tool gives of itself, which must not refuse what that tool accepts.
-    pub fn compile_lenient(schema: &Json) -> Result<Self, InvalidSchema> {
-        Self::compile_as(schema, Strictness::Lenient)
+    pub fn compile_lenient(schema: &Json) -> Result<Arc<Self>, InvalidSchema> {
+ compile_once("lenient", schema.text(), || Self::compile_as(schema, Strictness::Lenient))
     }
 
     fn compile_as(schema: &Json, strictness: Strictness) -> Result<Self, InvalidSchema> {
@@ -82,7 +90,7 @@ impl Schema {
             .map_err(|problem| InvalidSchema(ValidationError::from(problem).to_string()))?;
         let plan = rewrite::rewrite(&document, strictness)?;
         let checks: Arc<[_]> = plan.checks.into();
-        let patterns = PatternOptions::fancy_regex().backtrack_limit(pattern::MAX_BACKTRACKS);
+        let patterns = PatternOptions::fancy_regex().backtrack_limit(pattern::MAX_BACKTRACKS).dfa_size_limit(pattern::BACKTRACKING_CACHE_BYTES);
         let validator = check::register(jsonschema::options_for(), Arc::clone(&checks))
             .with_draft(Draft::Draft202012)
             .with_pattern_options(patterns)
@@ -96,6 +104,7 @@ impl Schema {
             key_patterns: plan.key_patterns,
             cost: plan.cost,
             warnings: plan.warnings,
+            _footprint: plan.footprint,
         })
     }
 

@@ -5,9 +5,10 @@ use std::sync::{Arc, OnceLock};
 use fancy_regex::{Assertion, Expr, LookAround, RegexBuilder};
 use foldhash::HashMap;
 use jsonschema_regex::{RepeatedClass, Search};
-use regex_automata::meta::Regex;
 
 use super::dialect::{as_javascript, escape_literals, spell_out_word_edges};
+use crate::domain::condition::{Regex, Sizes};
+use crate::memory::{Footprint, compile_once};
 
 /// The engine does not say how much of its limit it used, so a match is tried under each in turn.
 const BACKTRACK_LIMITS: [usize; 5] = [64, 512, 4_096, 32_768, MAX_BACKTRACKS];
@@ -15,6 +16,13 @@ pub const MAX_BACKTRACKS: usize = 262_144;
 
 /// For all the patterns of one schema.
 const MAX_MEMORY: usize = 64 << 20;
+
+const SIZES: Sizes = Sizes { program: 10 << 20, cache: 2 << 20 };
+/// The backtracking engine keeps its caches to itself, so they are small and paid for at once.
+pub const BACKTRACKING_CACHE_BYTES: usize = 32 << 10;
+
+/// The ranges of a class as large as `\p{L}`.
+const CLASS_BYTES: usize = 8 << 10;
 
 /// The work of starting a match, or of one backtrack, in bytes scanned.
 const OVERHEAD: u64 = 32;
@@ -25,6 +33,9 @@ pub struct Pattern {
     engine: Engine,
     /// Its characters and classes, with counted repeats written out.
     atoms: u64,
+    /// What the backtracking engine takes for it, caches included.
+    backtracking_bytes: usize,
+    footprint: Footprint,
 }
 
 enum Engine {
@@ -36,7 +47,7 @@ enum Engine {
 
 struct Backtracking {
     translated: String,
-    by_limit: [OnceLock<Option<fancy_regex::Regex>>; BACKTRACK_LIMITS.len()],
+    by_limit: [OnceLock<(fancy_regex::Regex, Footprint)>; BACKTRACK_LIMITS.len()],
     /// A look-around forgets its own backtracks, so nested ones rescan without being counted.
     rescans: u32,
     memory: usize,
@@ -54,28 +65,32 @@ impl Patterns {
         if let Some(known) = self.known.get(source) {
             return Ok(Arc::clone(known));
         }
-        let pattern = Pattern::compile(source)
-            .ok_or("must be an ECMAScript regular expression of moderate size")?;
+        let invalid = "must be an ECMAScript regular expression of moderate size";
+        let pattern = compile_once("pattern", source, || Pattern::compile(source).ok_or(invalid))?;
         self.memory += pattern.memory();
         if self.memory > MAX_MEMORY {
             return Err("takes the schema's patterns past 64 MiB; use fewer or smaller ones");
         }
-        Ok(Arc::clone(self.known.entry(source.to_owned()).or_insert(Arc::new(pattern))))
+        Ok(Arc::clone(self.known.entry(source.to_owned()).or_insert(pattern)))
     }
 }
 
 impl Pattern {
     fn compile(source: &str) -> Option<Self> {
+        let mut footprint = Footprint::of(size_of::<Self>() + 8 * source.len()).ok()?;
         let escaped = escape_literals(&as_javascript(source));
         let respelt = spell_out_word_edges(&escaped);
         let translated = jsonschema_regex::to_rust_regex(&respelt).ok()?;
         let tree = Expr::parse_tree(&translated).ok()?.expr;
+        let caches = BACKTRACKING_CACHE_BYTES.saturating_mul(delegates(&tree));
+        let backtracking_bytes = estimated_memory(&tree).saturating_add(caches);
         let whole = || {
-            let regex = Regex::new(&jsonschema_regex::to_standard_regex(&escaped).ok()?).ok()?;
+            let regex = Regex::new(&jsonschema_regex::to_standard_regex(&escaped).ok()?, SIZES).ok()?;
             Some(vec![(regex, true)])
         };
         let search = jsonschema_regex::search_form(&respelt, &translated);
         let (engine, atoms) = if let Some(Search::RepeatedClass(class)) = search {
+            footprint.grow(CLASS_BYTES).ok()?;
             (Engine::Counted(class), 1)
         } else if let Some(parts) = whole().or_else(|| split_look_aheads(&tree)) {
             (Engine::Linear(parts), atoms(&tree))
@@ -86,10 +101,12 @@ impl Pattern {
                 rescans: nested_scans(&tree).saturating_sub(1),
                 memory: Some(estimated_memory(&tree)).filter(|&bytes| bytes <= MAX_MEMORY)?,
             };
-            engine.regex(0)?;
+            footprint.grow(backtracking_bytes).ok()?;
+            engine.regex(0, || Some(footprint.another()))?;
             (Engine::Backtracking(Box::new(engine)), atoms(&tree))
         };
-        Some(Self { source: source.into(), respelt: respelt.into(), engine, atoms })
+        let (source, respelt) = (source.into(), respelt.into());
+ Some(Self { source, respelt, engine, atoms, backtracking_bytes, footprint })
     }
 
     pub fn source(&self) -> &str {
@@ -106,6 +123,14 @@ impl Pattern {
         match self.engine {
             Engine::Backtracking(_) => u64::MAX,
             _ => self.atoms / 4,
+        }
+    }
+
+    /// What the `jsonschema` crate takes for a copy of its own.
+    pub fn copy_bytes(&self) -> usize {
+        match self.engine {
+            Engine::Linear(_) => 2 * self.memory() + 4 * BACKTRACKING_CACHE_BYTES,
+            Engine::Counted(_) | Engine::Backtracking(_) => self.backtracking_bytes.min(MAX_MEMORY),
         }
     }
 
@@ -133,20 +158,32 @@ impl Pattern {
                 // Each backtrack, and each position, may scan all of the text again.
                 let scan = bytes.saturating_pow(1 + engine.rescans);
                 let scan = scan.saturating_add(self.atoms).saturating_add(OVERHEAD);
+                let pay = || {
+                    let mut footprint = self.footprint.another();
+                    footprint.covers(self.backtracking_bytes).then_some(footprint)
+                };
                 let limits = BACKTRACK_LIMITS.iter().enumerate();
                 limits
                     .take_while(|&(_, &limit)| afford(scan.saturating_mul(limit as u64 + bytes)))
-                    .find_map(|(tier, _)| engine.regex(tier)?.is_match(text).ok())
+                    .find_map(|(tier, _)| engine.regex(tier, pay)?.is_match(text).ok())
             }
         }
     }
 }
 
 impl Backtracking {
-    fn regex(&self, tier: usize) -> Option<&fancy_regex::Regex> {
-        let limit = BACKTRACK_LIMITS[tier];
-        let build = || RegexBuilder::new(&self.translated).backtrack_limit(limit).build().ok();
-        self.by_limit[tier].get_or_init(build).as_ref()
+    /// Each tier is a program of its own, built when it is first needed and `pay` can pay for it.
+    fn regex(&self, tier: usize, pay: impl FnOnce() -> Option<Footprint>) -> Option<&fancy_regex::Regex> {
+        if let Some((regex, _)) = self.by_limit[tier].get() {
+            return Some(regex);
+        }
+        let footprint = pay()?;
+        let regex = RegexBuilder::new(&self.translated)
+            .backtrack_limit(BACKTRACK_LIMITS[tier])
+            .delegate_dfa_size_limit(BACKTRACKING_CACHE_BYTES)
+            .build()
+            .ok()?;
+        Some(&self.by_limit[tier].get_or_init(|| (regex, footprint)).0)
     }
 }
 
@@ -188,11 +225,18 @@ fn anchored(tree: &Expr) -> Option<Regex> {
     }
     let mut source = String::new();
     tree.to_str(&mut source, 0);
-    Regex::new(&format!("^(?:{source})")).ok()
+    Regex::new(&format!("^(?:{source})"), SIZES).ok()
 }
 
 fn atoms(tree: &Expr) -> u64 {
     written_out(tree, |_| 1)
+}
+
+/// About how many plain expressions the backtracking engine splits it into, each with a cache.
+fn delegates(tree: &Expr) -> usize {
+    let splits = matches!(tree, Expr::LookAround(..) | Expr::AtomicGroup(_) | Expr::Backref { .. });
+    let inside: usize = tree.children_iter().map(|child| delegates(child) - 1).sum();
+    1 + inside + usize::from(splits)
 }
 
 /// The backtracking engine cannot be asked for its size.

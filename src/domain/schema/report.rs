@@ -114,6 +114,10 @@ impl Complaint {
         Self { keyword: keyword.to_owned(), message: message.into(), params: params.into() }
     }
 
+    pub fn bytes(&self) -> usize {
+        self.keyword.capacity() + self.message.capacity() + self.params.text().len()
+    }
+
     /// For parameters with users' numbers in them, which a `Value` would round.
     fn quoting(keyword: &str, message: impl Into<String>, members: &str) -> Self {
         let params = (members.len() <= 2 * MAX_LISTED).then(|| format!("{{{members}}}"));

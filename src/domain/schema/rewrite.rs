@@ -15,8 +15,13 @@ use super::pattern::Pattern;
 use super::resources::{APPLICATORS, DEFINITIONS, Draft, NAMED_APPLICATORS, Resources, given};
 use super::{InvalidSchema, Strictness};
 use crate::domain::json::{Document, Kind, Members, Node};
+use crate::memory::Footprint;
 
 const MAX_SUBSCHEMAS: usize = 100_000;
+
+/// What a subschema takes, and each key and item in it, as rewritten and in the validator together.
+const SUBSCHEMA_BYTES: usize = 1024;
+const MEMBER_BYTES: usize = 192;
 
 const REFERENCES: [&str; 3] = ["$ref", "$dynamicRef", "$recursiveRef"];
 
@@ -59,6 +64,8 @@ pub struct Plan {
     pub key_patterns: Vec<Arc<Pattern>>,
     pub cost: Cost,
     pub warnings: Vec<String>,
+    /// It covers the validator too.
+    pub footprint: Footprint,
 }
 
 pub fn rewrite<'a>(
@@ -87,13 +94,30 @@ pub fn rewrite<'a>(
     if !definitions.is_empty() {
         schema["$defs"] = definitions.into();
     }
+    let mut footprint = rewriter.assertions.footprint;
+    footprint.grow(member_bytes(&schema, 0))?;
+    rewriter.key_patterns.values().try_for_each(|pattern| footprint.grow(pattern.copy_bytes()))?;
     Ok(Plan {
+        footprint,
         schema,
         cost: Cost::of(&rewriter.subschemas).map_err(|problem| InvalidSchema::at(root, problem))?,
         checks: rewriter.assertions.checks,
         key_patterns: rewriter.key_patterns.into_values().collect(),
         warnings: rewriter.assertions.warnings,
     })
+}
+
+/// The validator keeps the whole path to each keyword, so a long name costs once for each below it.
+fn member_bytes(value: &Value, path: usize) -> usize {
+    let member = |name: usize, inner| {
+        MEMBER_BYTES + path + 3 * name + member_bytes(inner, path + name + 1)
+    };
+    match value {
+        Value::Object(members) => members.iter().map(|(key, inner)| member(key.len(), inner)).sum(),
+        Value::Array(items) => items.iter().map(|inner| member(1, inner)).sum(),
+        Value::String(text) => 2 * text.len(),
+        _ => 0,
+    }
 }
 
 struct Rewriter<'a> {
@@ -136,6 +160,7 @@ impl<'a> Rewriter<'a> {
             let problem = format!("takes the schema past {MAX_SUBSCHEMAS} subschemas; use fewer");
             return Err(InvalidSchema::at(node, problem));
         }
+        self.assertions.footprint.grow(SUBSCHEMA_BYTES)?;
         self.subschemas.push(Subschema::default());
         Ok(self.subschemas.len() - 1)
     }

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use serde_json::{Map, Value, json};
 
 use super::{MAX_ERRORS, Schema, ValidationError};
@@ -13,7 +15,7 @@ fn text(json: impl ToString) -> Json {
     Json::parse(&json.to_string()).unwrap()
 }
 
-fn compile(schema: impl ToString) -> Schema {
+fn compile(schema: impl ToString) -> Arc<Schema> {
     Schema::compile(&text(schema)).unwrap()
 }
 

@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use crate::domain::Error;
 use crate::domain::access::{Administer, May, Read};
-use crate::domain::agent::{AgentConfig, Edit, SavedAgent};
+use crate::domain::agent::{Agent, AgentConfig, Edit, SavedAgent};
 use crate::domain::guard::{RuleSet, Rules, Toolbox};
-use crate::domain::id::{AgentId, Id, KeyId};
+use crate::domain::id::{AgentId, Id, KeyId, ProjectId};
 use crate::domain::record::{Change, Idempotency};
 use crate::engine::admission::{Lane, Ticket};
-use crate::engine::agent::{AgentActor, AgentHandle};
+use crate::engine::agent::{AgentActor, AgentHandle, ConfigSize};
 use crate::engine::mailbox::Reply;
 use crate::engine::signals::Signal;
 use crate::engine::{Engine, Listing, Result, Window};
+use crate::memory::Use;
 
 pub const STILL_KILLED: &str = "the agent stays killed: to turn its kill switch off, send a PATCH \
     with only `kill_switch: false`, or run `checkrein agents revive`";
@@ -50,10 +51,7 @@ impl Engine {
     ) -> Result<SavedAgent> {
         let edit = Edit { name: Some(name.clone()), deleted: Some(false), ..edit };
         let (ticket, prepared) = self
-            .prepare(
-                caller.key,
-                edit,
-                self.core.directory.agent_named(caller.project, &name).as_deref(),
+            .prepare((caller.project, caller.key), edit, self.core.directory.agent_named(caller.project, &name).as_deref(),
                 idempotency,
             )
             .await?;
@@ -63,7 +61,7 @@ impl Engine {
                 let now = engine.now();
                 let id = engine.core.ids.mint(now);
                 let config = AgentConfig::unsaved(id, caller.project, caller.key, now);
-                AgentHandle::new(config, Default::default(), engine.core.options.timezone)
+                AgentHandle::new(config, &engine.memory_of(caller.project), engine.core.options.timezone)
             });
             engine.edit_and_list(&handle, prepared).await
         });
@@ -79,7 +77,7 @@ impl Engine {
         idempotency: Option<Idempotency>,
     ) -> Result<SavedAgent> {
         let handle = self.core.directory.find_agent(&caller, agent)?;
-        let (ticket, prepared) = self.prepare(caller.key, edit, Some(&handle), idempotency).await?;
+        let (ticket, prepared) = self.prepare((caller.project, caller.key), edit, Some(&handle), idempotency).await?;
         let Some(name) = prepared.edit.name.clone() else {
             let saved = self.edit(&handle, ticket, prepared).durable(self).await?;
             return self.with_brakes_applied(saved).await;
@@ -101,7 +99,7 @@ impl Engine {
         by: KeyId,
         edit: Edit,
     ) -> Result<SavedAgent> {
-        let (ticket, prepared) = self.prepare(by, edit, Some(handle), None).await?;
+        let (ticket, prepared) = self.prepare((handle.published().config.agent.project, by), edit, Some(handle), None).await?;
         self.edit(handle, ticket, prepared).durable(self).await
     }
 
@@ -180,13 +178,11 @@ impl Engine {
     /// The rules that `agent` enforces now.
     pub async fn rules(&self, caller: May<Read>, agent: &str) -> Result<RuleSet> {
         let published = self.core.directory.find_agent(&caller, agent)?.published();
-        self.compute(move || published.rules().enforced.clone()).await
+        Ok(published.compile_rules(self).await?.enforced.clone())
     }
 
     /// Compiles before any actor is involved, so that a kill switch never queues behind it.
-    async fn prepare(
-        &self,
-        by: KeyId,
+    async fn prepare(&self, (project, by): (ProjectId, KeyId),
         edit: Edit,
         agent: Option<&AgentHandle>,
         idempotency: Option<Idempotency>,
@@ -198,7 +194,7 @@ impl Engine {
             let (edit, none) =
                 (edit.clone(), || AgentConfig::unsaved(Id::none(), Id::none(), by, self.now()));
             let current = agent.map_or_else(none, |agent| agent.published().config.clone());
-            (toolbox, warnings) = self.compute(move || edit.check(&current)).await??;
+            (toolbox, warnings) = self.compile(project, move || edit.check(&current)).await??;
         }
         Ok((ticket, Prepared { edit, toolbox, warnings, by, idempotency }))
     }
@@ -227,6 +223,15 @@ impl AgentActor {
         let Some(config) = edited else {
             return Ok(SavedAgent { config: current.config.clone(), created: false, warnings });
         };
+        let has_new_tools = config.agent.tools_version == config.agent.version;
+        let size = ConfigSize::of(&config, (!has_new_tools).then_some(self.size));
+        let (old, new) = (&current.config.agent, &config.agent);
+        let stops = |own: &Agent| [own.settings.kill_switch, own.settings.deleted];
+        // Stopping an agent never fails for want of memory.
+        if old.version == 0 || !stops(old).into_iter().zip(stops(new)).any(|(was, is)| is && !was) {
+            let more = size.bytes().saturating_sub(self.size.bytes());
+            self.charge.account().has_room(Use::Agents, more)?;
+        }
         if !Rules::are_same(&current.config, &config) {
             let own = config.clone();
             engine
@@ -236,10 +241,11 @@ impl AgentActor {
         }
         let saved =
             SavedAgent { created: config.agent.version == 1, config: config.clone(), warnings };
-        let has_new_tools = config.agent.tools_version == config.agent.version;
         let tools = has_new_tools.then(|| config.tools.clone());
         let change = Change::AgentSaved { agent: Box::new(config.agent.clone()), tools };
         self.journal.commit(engine, config.agent.project, now, change, idempotency, &saved);
+        self.size = size;
+        self.charge.force(size.bytes());
         self.published.store(Arc::new(current.next(config, self.journal.last, toolbox)));
         engine.core.signals.raise(Signal::AgentEdited(current.config.agent.id));
         engine.discard(current);

@@ -19,6 +19,7 @@ use crate::engine::run::stored_updates;
 use crate::engine::{Engine, Listing, Result, Trace, Window};
 use crate::store::pace::give_way;
 use crate::store::{Store, View};
+use crate::memory::{Account, Use};
 
 /// The rules that a replay tries, and what it compares them with.
 pub struct ReplayPlan {
@@ -40,9 +41,9 @@ impl Engine {
         let trace = self.trace(caller.read(), run).await?;
         let ticket = self.admit(Lane::Write).await?;
         let (agent, project) = (plan.config.agent.id, caller.project);
-        let recorded_by = trace.run.run.agent;
+        let (recorded_by, memory) = (trace.run.run.agent, self.memory_of(project));
         let judge = move |replayer: &mut Replayer, store: &Store| {
-            add_trace(replayer, &trace, |other| other.id == run, store)
+            add_trace(replayer, &trace, |other| other.id == run, store, &memory)
         };
         let report = self.judge_again(plan, recorded_by, Reach::OneRun, judge).await?;
         let saving = self.ask_run(Some(*caller), run, ticket, async move |actor, engine| {
@@ -71,11 +72,12 @@ impl Engine {
             return Err(agent.not_found().into());
         }
         let _ticket = self.admit(Lane::Read).await?;
+        let memory = self.memory_of(caller.project);
         let judge = move |replayer: &mut Replayer, store: &Store| {
             let is_judged = |run: &Run| run.agent == agent && span.contains(&run.started_at);
             for ordinal in store.view()?.ordinals_of_agent(agent, span.clone())? {
                 let Some(run) = store.view()?.run_at(ordinal)? else { continue };
-                match add_trace(replayer, &Trace::stored(run), is_judged, store) {
+                match add_trace(replayer, &Trace::stored(run), is_judged, store, &memory) {
                     Err(error) if error.is_not_found() => {} // It has been erased since.
                     added => added?,
                 }
@@ -98,9 +100,11 @@ impl Engine {
         let (zone, recorded_in) =
             (config.agent.timezone(self.core.options.timezone), saved.calendar);
         let calendar = if zone == recorded_in.zone { recorded_in } else { zone.into() };
-        let compiling = self.compute(move || {
-            let (settings, (tools, problem)) =
-                (config.agent.settings, patch(&config.tools, &patches, "tools"));
+        if against == Against::Rules {
+            saved.compile_rules(self).await?;
+        }
+        let compiling = self.compile(config.agent.project, move || {
+            let (settings, (tools, problem)) = (&config.agent.settings, patch(&config.tools, &patches, "tools"));
             problem.map_or(Ok(()), Err)?;
             let bundle = Some(settings.bundle.clone())
                 .filter(|own| *own != stored.config.agent.settings.bundle);
@@ -108,7 +112,7 @@ impl Engine {
             let (toolbox, _) =
                 Edit { tools, policies, bundle, ..Edit::default() }.check(&stored.config)?;
             let toolbox = Arc::new(toolbox.expect("the edit gives tools"));
-            Ok::<_, Error>(RuleSet::compile(&settings, toolbox, calendar))
+            Ok::<_, Error>(RuleSet::compile(settings, toolbox, calendar))
         });
         let tried = compiling.await??;
         self.catch_up().await?;
@@ -146,6 +150,7 @@ fn add_trace(
     trace: &Trace,
     is_judged: impl Fn(&Run) -> bool,
     store: &Store,
+    memory: &Account,
 ) -> Result<()> {
     // A fresh view each time, since one that is held keeps the store from reusing space.
     let (run, view) = (&trace.run.run, || store.view());
@@ -153,17 +158,20 @@ fn add_trace(
         let (judged, others): (Vec<_>, _) =
             view()?.members(group)?.into_iter().partition(&is_judged);
         let (mut events, wanted) = (Vec::new(), |kind, name: &str| replayer.remembers(kind, name));
+        let mut charge = memory.empty(Use::Requests);
         for other in others {
-            stored_updates(&mut LazyView::of_store(store), other, wanted, |own| {
-                events.extend(own.event)
-            })?;
+            stored_updates(&mut LazyView::of_store(store), other, memory, wanted, |own| {
+ charge.grow(own.bytes())?;
+ events.extend(own.event);
+ Ok(())
+ })?;
         }
         replayer.open_group(group, judged.len(), events);
     }
     let (mut reader, mut index) = (replayer.reader(run), 0);
     match run.execution {
         Some(_) => reader.read_ledger(&view()?.ledger(run.id)?),
-        None => view()?.permits(run.id)?.into_iter().for_each(|own| reader.read_permit(own)),
+        None => view()?.permits(run.id)?.try_for_each(|own| own.map(|own| reader.read_permit(own)))?,
     }
     while index < run.trace_length {
         let view = view()?;

@@ -125,7 +125,7 @@ impl Engine {
         idempotency: Option<Idempotency>,
     ) -> Result<Arc<SuppliedSchemas>> {
         let (ticket, source) = (self.admit(Lane::Write).await?, schemas.clone());
-        let compiled = Arc::new(self.compute(move || SuppliedSchemas::compile(&source)).await?);
+        let compiled = Arc::new(self.compile(caller.project, move || SuppliedSchemas::compile(&source)).await?);
         let supply = self.ask_run(Some(*caller), run, ticket, async move |run, engine| {
             run.supply_schemas(engine, schemas, compiled.clone(), idempotency)
                 .await
@@ -160,6 +160,7 @@ impl Engine {
     /// It checks the brakes, so a worker's resume may halt the run.
     pub async fn resume(&self, caller: May<Read>, run: RunId) -> Result<Resumed> {
         self.on_run(*caller, run, Lane::Read, async move |run, engine| {
+            run.refuse_if_abridged()?;
             let checkpoint = run.checkpoint(engine).await?;
             run.expire_due(engine, None)?;
             run.lapse_due(engine)?;

@@ -34,7 +34,7 @@ impl Engine {
         let (project, ticket) = (caller.project, self.admit(Lane::Write).await?);
         let definition = draft.definition.clone().unwrap_or_else(Json::empty_object);
         let check = move || CompiledSchema::validator(&definition).map(|v| v.warnings().to_vec());
-        let warnings = self.compute(check).await??;
+        let warnings = self.compile(project, check).await??;
         let save = self.ask_project(project, ticket, async move |actor, engine| {
             if let Some(first) = actor.journal.first_answer(engine, idempotency).await? {
                 return Ok(first);
@@ -127,7 +127,7 @@ impl Engine {
             if !is_active {
                 return Err(Error::not_found("schema", name).into());
             }
-            let compiled = self.compute(|| CompiledSchema::new(schema)).await??;
+            let compiled = self.compile(caller.project, move || CompiledSchema::new(schema.clone())).await??;
             let weight = compiled.weight();
             Ok((Arc::new(compiled), weight))
         };

@@ -12,7 +12,7 @@ use crate::engine::agent::{AgentActor, AgentHandle};
 use crate::engine::journal::Journal;
 use crate::engine::mailbox::Reply;
 use crate::engine::panics::deciding;
-use crate::engine::run::{BudgetOwner, Locked, RunActor};
+use crate::engine::run::{BudgetOwner, Locked, RunActor, refuse_start_if_no_room};
 use crate::engine::{Engine, Result};
 
 struct Start {
@@ -106,6 +106,7 @@ impl Start {
         agent.journal.last = agent.journal.last.max(read);
         let context = Context { shared_caps: &shared_caps, ..published.context(engine, now) };
         let started = deciding(|| new.start(&caller, parent.as_ref(), context))??;
+        refuse_start_if_no_room(&handle.memory, &started, published.has_budgets())?;
         let LabelledRun { run, labels } = started.clone();
         engine.core.runs.add(engine, run.id, || {
             let (scope, run) = (Scope::Run(run.id), Box::new(run));

@@ -10,7 +10,7 @@ use super::executing::Timers;
 use super::family::Borrowed;
 use super::history::OwnHistory;
 use super::memory::Memory;
-use crate::domain::guard::SuppliedSchemas;
+use super::room::stored_run;
 
 use crate::domain::approval::{Approval, ApprovalEvent};
 use crate::domain::execution::ExecutionStatus;
@@ -19,12 +19,13 @@ use crate::domain::record::Scope;
 use crate::domain::run::{Checkpoint, LabelledRun, LiveRun, OpenCall, RunEvent};
 use crate::domain::step::Step;
 use crate::domain::time::Timestamp;
-use crate::engine::agent::{AgentHandle, Published};
+use crate::engine::agent::{AgentHandle, Published, RunSchemas};
 use crate::engine::feed::Happening;
 use crate::engine::journal::Journal;
 use crate::engine::signals::Signal;
 use crate::engine::{Engine, Result};
-use crate::store::{self, DueApproval, View};
+use crate::memory::{Charge, Use};
+use crate::store::{self, DueApproval};
 
 const BULKY_BYTES: usize = 16 << 10;
 
@@ -40,9 +41,13 @@ pub struct RunActor {
     /// The latest call that wrote nothing.
     pub(super) heard_at: Timestamp,
     pub(super) erased: bool,
+    /// Whether some open calls were loaded with `null` for their arguments.
+    pub(super) is_abridged: bool,
     pub(super) timers: Timers,
     pub(super) history: Option<Box<OwnHistory>>,
-    pub(super) schemas: Option<Arc<SuppliedSchemas>>,
+    pub(super) schemas: Option<Arc<RunSchemas>>,
+    /// For what it keeps until it is unloaded.
+    pub(super) charge: Charge,
     /// Held while it handles a message.
     pub(super) ancestors: Vec<Borrowed>,
 }
@@ -55,6 +60,7 @@ impl RunActor {
     ) -> Self {
         Self {
             live: live.into(),
+            charge: agent.memory.empty(Use::Runs),
             agent,
             journal,
             read_seq: 0,
@@ -62,6 +68,7 @@ impl RunActor {
             watched: BTreeMap::new(),
             heard_at: Timestamp::default(),
             erased: false,
+            is_abridged: false,
             timers: Timers::default(),
             history: None,
             schemas: None,
@@ -73,16 +80,18 @@ impl RunActor {
     pub(super) async fn load(engine: &Engine, id: RunId) -> Result<Option<Self>> {
         let for_reader = engine.clone();
         let stored = engine.read(move |view| {
-            let Some(run) = view.run(id)? else { return Ok(None) };
+            let Some(run) = view.run(id)? else { return Ok(Ok(None)) };
             let Ok(agent) = for_reader.core.directory.agent(run.run.agent) else {
                 return Err(store::Error::Damaged(format!("run {id} has no agent")));
             };
-            let mut actor =
-                Self::new(stored_run(view, run)?, agent, Journal::reopened(Scope::Run(id)));
-            actor.schemas = view.run_schemas(id)?.map(|all| SuppliedSchemas::compile(&all).into());
-            Ok(Some(actor))
+            let schemas = view.run_schemas(id)?.map(|all| agent.keep_run_schemas(all.into(), None));
+            Ok(stored_run(view, run, &agent.memory, true).map(|(live, is_abridged)| {
+                let mut actor = Self { schemas, is_abridged, ..Self::new(live, agent, Journal::reopened(Scope::Run(id))) };
+                actor.settle_charge();
+                Some(actor)
+            }))
         });
-        let Some(mut actor) = stored.await? else { return Ok(None) };
+        let Some(mut actor) = stored.await?? else { return Ok(None) };
         // A run stays loaded while an attempt is in flight, so this one is from before a restart.
         let in_flight = actor.live.run.execution.as_ref().and_then(|own| own.in_flight());
         if in_flight.is_some() {
@@ -141,7 +150,12 @@ impl RunActor {
 
     /// Brings approval `id` into memory if it is one of this run's.
     pub(super) async fn fetch_approval(&mut self, engine: &Engine, id: ApprovalId) -> Result<()> {
-        if self.live.approval(id).is_err() {
+        if let Some(own) = self.live.approval(id).ok().filter(|_| self.is_abridged).cloned() {
+            let stored = Box::pin(engine.read(move |view| view.approval(id))).await?;
+            let args = stored.map_or_else(|| own.args.clone(), |stored| stored.args);
+            self.charge.account().has_room(Use::Requests, args.text().len())?;
+            self.live.admit(Arc::new(Approval { args, ..Approval::clone(&own) }));
+        } else if self.live.approval(id).is_err() {
             let stored = Box::pin(engine.read(move |view| view.approval(id))).await?;
             if let Some(approval) = stored.filter(|approval| approval.run == self.live.run.id) {
                 self.memory.keep_closed(self.journal.last, &approval);
@@ -274,7 +288,7 @@ impl RunActor {
     /// The bytes that only unloading it would free, if they are many.
     pub(super) fn bulk(&self) -> Option<usize> {
         let history = self.history.as_ref().map_or(0, |own| own.tracker.bytes());
-        Some(self.live.weight() + history).filter(|&bytes| bytes >= BULKY_BYTES)
+        Some(self.kept_bytes() + history).filter(|&bytes| bytes >= BULKY_BYTES)
     }
 
     /// Waits until the store has all its steps, and lets go of its own copies.
@@ -291,13 +305,4 @@ impl RunActor {
     }
 }
 
-/// A run with all that its commands need at hand.
-pub(super) fn stored_run(view: &View, run: LabelledRun) -> Result<LiveRun, store::Error> {
-    let (id, mut live) = (run.run.id, LiveRun::new(run.run, run.labels));
-    live.ledger = live.run.execution.as_ref().map(|_| view.ledger(id).map(Box::new)).transpose()?;
-    view.open_approvals(id)?.into_iter().for_each(|approval| live.admit(Arc::new(approval)));
-    live.permits.extend(view.permits(id)?.into_iter().map(|permit| (permit.number, permit)));
-    live.holds.extend(view.holds(id)?.into_iter().map(|hold| (hold.reservation.id, hold.into())));
-    live.tallies = view.run_tallies(id)?;
-    Ok(live)
-}
+

@@ -32,11 +32,11 @@ impl RunActor {
             self.fetch_approval(engine, id).await?;
         }
         let report = engine.priced(self.live.run.project, report).await?;
-        let matches = match self.live.candidates(&report) {
-            Some(open) if open.is_slow() => Box::pin(engine.compute(|| open.compare())).await?,
-            Some(open) => open.compare(),
-            None => Matches::default(),
+        let compared = match self.live.candidates(&report).filter(|_| !self.is_abridged) {
+            Some(open) if open.is_slow() => Some(Box::pin(engine.compute(|| open.compare())).await?),
+            open => open.map(|open| open.compare()),
         };
+        let matches = compared.map_or_else(Matches::default, |own| self.live.matches(own));
         let allowed = self.live.recall(&report, &matches);
         self.decide(engine, idempotency, |run, context| {
             run.log_step(report, allowed, &matches, context)
@@ -259,9 +259,9 @@ impl RunActor {
         self.decide(engine, idempotency, |run, _| {
             run.refuse_if_execution()?;
             run.refuse_if_stopped()?;
-            Ok((vec![RunEvent::SchemasSupplied(schemas)], ()))
+            Ok((vec![RunEvent::SchemasSupplied(schemas.clone())], ()))
         })?;
-        self.schemas = Some(compiled);
+        self.schemas = Some(self.agent.keep_run_schemas(schemas, Some(compiled)));
         Ok(())
     }
 

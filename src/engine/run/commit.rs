@@ -53,8 +53,9 @@ impl RunActor {
     ) -> Result<Answer> {
         let agent = self.read_agent();
         let mut sources = self.sources(agent, false);
-        let inputs = self.lock(engine, &mut sources, engine.now());
+        let mut inputs = self.lock(engine, &mut sources, engine.now());
         let (events, answer) = deciding(|| decide(&self.live, inputs.context(engine)))??;
+        self.refuse_if_no_room(&mut inputs, &events)?;
         self.commit(engine, inputs, events, idempotency, &answer);
         Ok(answer)
     }

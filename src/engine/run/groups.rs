@@ -12,7 +12,7 @@ use tokio::sync::OwnedMutexGuard;
 use wal::Seq;
 
 use super::RunActor;
-use super::actor::stored_run;
+use super::room::stored_run;
 use super::tracker::{Tracker, Update, heeds, remembers};
 use crate::domain::guard::CallKind;
 use crate::domain::guard::history::Membership;
@@ -22,6 +22,7 @@ use crate::domain::time::Timestamp;
 use crate::engine::agent::Published;
 use crate::engine::api::{Cursor, LazyView, Steps};
 use crate::engine::{Engine, Result};
+use crate::memory::{Account, Use};
 
 /// Past this, a history that no one asks is dropped, and read from the store when it is needed.
 const MOST_POSTED_BYTES: usize = 4 << 20;
@@ -116,13 +117,15 @@ impl Groups {
 
     /// Drops those that are idle, or all that are not in use if memory is `short`. Gives the bytes
     /// that the rest hold.
-    pub fn sweep(&self, short: bool) -> usize {
+    pub fn sweep(&self, engine: &Engine, short: bool) -> usize {
         let (mut dropped, mut bytes) = (Vec::new(), 0);
         self.all.lock().retain(|_, histories| {
             dropped.extend(histories.extract_if(.., |history| {
                 let is_used = Arc::strong_count(history) + Arc::strong_count(&history.tracker) > 2;
                 let mut inbox = history.inbox.lock();
                 inbox.idle_for += 1;
+                let payer = inbox.reader.as_ref().map(|own| engine.memory_of(own.config.agent.project));
+                let short = short || payer.is_some_and(|own| own.is_hoarding(Use::Runs));
                 let stays = is_used || inbox.idle_for <= if short { 1 } else { KEPT_FOR };
                 bytes += if stays { inbox.tracker_bytes + inbox.posted_bytes } else { 0 };
                 !stays
@@ -177,12 +180,16 @@ async fn load(
     engine.core.log.wait(engine.core.log.appended()).await?;
     engine.catch_up().await?;
     let (agent, mut view) = (agent.clone(), LazyView::of(engine));
+ let memory = engine.memory_of(agent.config.agent.project);
     let reading = engine.long_job(move || {
-        let (rules, mut tracker) = (agent.rules(), Tracker::new(&agent, group.scope(), member));
+        let (rules, mut tracker) = (agent.rules(), Tracker::new(&agent, group.scope(), member, &memory));
         let mut latest = Timestamp::default();
         for run in view.get()?.members(group)? {
             tracker.latest = Timestamp::default();
-            stored_updates(&mut view, run, remembers(rules), |own| tracker.apply(rules, own))?;
+            stored_updates(&mut view, run, &memory, remembers(rules), |own| {
+                tracker.apply(rules, own);
+                tracker.settle_charge()
+            })?;
             latest = latest.max(tracker.latest);
         }
         (tracker.latest, tracker.stored_up_to) = (latest, view.get()?.folded()?);
@@ -195,17 +202,17 @@ async fn load(
 pub(in crate::engine) fn stored_updates(
     view: &mut LazyView,
     run: Run,
+    memory: &Account,
     wanted: impl Fn(CallKind, &str) -> bool + Copy,
-    mut each: impl FnMut(Update),
+    mut each: impl FnMut(Update) -> Result<()>,
 ) -> Result<()> {
     let (id, mut steps) = (run.id, Cursor::new(Steps::stored(&run)));
-    let live = stored_run(view.get()?, LabelledRun { run, labels: Labels::default() })?;
+    let (live, _) = stored_run(view.get()?, LabelledRun { run, labels: Labels::default() }, memory, false)?;
     for index in 0..live.history_length() {
         let step =
             |index| -> Result<_> { Ok(steps.step(view, index)?.ok_or_else(|| id.not_found())?) };
         let events = live.events_at(index, wanted, step)?;
-        events.into_iter().for_each(|event| each(Update::of_event(&live, event)));
+        events.into_iter().try_for_each(|event| each(Update::of_event(&live, event)))?;
     }
-    live.open_calls().for_each(|call| each(Update::of_open_call(&live, call)));
-    Ok(())
+    live.open_calls().try_for_each(|call| each(Update::of_open_call(&live, call)))
 }

@@ -1,6 +1,6 @@
 //! Which runs are in memory. A run loads with its first message and leaves when idle.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
@@ -13,10 +13,13 @@ use crate::domain::id::{Id, RunId};
 use crate::engine::admission::Ticket;
 use crate::engine::mailbox::{Mailbox, Reply};
 use crate::engine::{Engine, Result};
+use crate::memory::{Account, Use};
 
 const SHARDS: usize = 64;
 /// With more runs in memory than this, they leave as soon as they pause.
 const CROWDED: usize = 150_000;
+/// The same under a small budget, which has room for one run in this many bytes.
+const BUDGET_PER_RUN: usize = 16 << 10;
 /// At this many times `run_memory_bytes`, so do those that hold much and cannot let go of it.
 const OVERFULL: usize = 4;
 
@@ -41,6 +44,8 @@ pub struct Entry {
 struct Usage {
     last_record: AtomicU64,
     held_bytes: AtomicUsize,
+    /// If it has a charge, which unloading it would free.
+    payer: OnceLock<Account>,
     /// The tick until which it would like to stay, and the one until which it must.
     wants: AtomicU64,
     needs: AtomicU64,
@@ -79,6 +84,10 @@ impl Usage {
             if total.load(Relaxed) / OVERFULL > limit && actor.bulk().is_some() {
                 self.wants.store(0, Relaxed);
             }
+        }
+        actor.settle_charge();
+        if actor.charge.bytes() > 0 || actor.history.is_some() {
+            self.payer.get_or_init(|| actor.charge.account().clone());
         }
         let (before, after) = (self.held_bytes.load(Relaxed), actor.held_bytes());
         if before != after {
@@ -124,9 +133,9 @@ impl Registry {
     /// Unloads the runs that are idle and wholly folded, and trims the rest if memory is short.
     pub fn sweep(&self, engine: &Engine) {
         let (tick, folded) = (self.tick.fetch_add(1, Relaxed), engine.core.backlog.folded());
-        let crowded = self.len() > CROWDED;
+        let crowded = self.len() > CROWDED.min(engine.memory().limit() / BUDGET_PER_RUN);
         let limit = engine.core.options.run_memory_bytes;
-        let in_groups = engine.core.groups.sweep(self.held_bytes() / OVERFULL > limit);
+        let in_groups = engine.core.groups.sweep(engine, self.held_bytes() / OVERFULL > limit);
         let before = self.group_bytes.swap(in_groups, Relaxed);
         self.held_bytes.fetch_add(in_groups.wrapping_sub(before), Relaxed);
         for shard in &self.shards {
@@ -137,7 +146,8 @@ impl Registry {
                 let Some(Entry { usage: unused, .. }) = Arc::get_mut(entry) else { return true };
                 let must_stay =
                     tick <= *unused.needs.get_mut() || *unused.last_record.get_mut() > folded;
-                let stays = must_stay || !crowded && tick <= *unused.wants.get_mut();
+                let gives_way = unused.payer.get().is_some_and(|own| own.is_hoarding(Use::Runs));
+                let stays = must_stay || !crowded && !gives_way && tick <= *unused.wants.get_mut();
                 if !stays {
                     self.held_bytes.fetch_sub(*unused.held_bytes.get_mut(), Relaxed);
                     leaving.push(entry.clone());

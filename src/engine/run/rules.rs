@@ -37,13 +37,17 @@ impl RunActor {
         kind: CallKind,
         (stage, proposed_at): (Stage, Option<Timestamp>),
     ) -> Result<Assessed<'a>> {
+        self.refuse_if_abridged()?;
         let name = &call.tool_name;
         loop {
             let mut agent = self.read_agent();
-            if agent.rules.get().is_none() {
-                let agent = agent.clone();
-                Box::pin(engine.compute(move || _ = agent.rules())).await?;
+            if !agent.has_compiled_rules() {
+                Box::pin(agent.compile_rules(engine)).await?;
             }
+            let schemas = match &self.schemas {
+                Some(own) => Some(own.compiled(engine, self.live.run.project).await?),
+                None => None,
+            };
             let read = agent.rules().histories_read(kind, name, self.live.run.membership());
             let mut histories = self.histories(engine, &agent, read).await?;
             let now = engine.now();
@@ -52,7 +56,7 @@ impl RunActor {
                 stage,
                 proposed_at,
                 run: Some((&self.live.run, &self.live.labels)),
-                schemas: self.schemas.as_deref(),
+                schemas: schemas.as_deref(),
                 work: Proposal::QUICK_WORK,
                 ..Proposal::new(call, kind, now)
             };
@@ -65,7 +69,7 @@ impl RunActor {
                 assessment = quick;
             } else {
                 let (agent, call) = (agent.clone(), call.clone());
-                let (run, schemas) = (self.labelled(), self.schemas.clone());
+                let run = self.labelled();
                 (assessment, histories) = Box::pin(engine.compute(move || {
                     let (run, schemas) = (Some((&run.run, &run.labels)), schemas.as_deref());
                     let proposal = Proposal {
@@ -111,6 +115,7 @@ impl RunActor {
         // Its own goes back first, so that it hears of what is committed. Other runs wait until then.
         self.history = histories.own.take().or(self.history.take());
         let (events, answer) = decided?;
+        self.refuse_if_no_room(&mut inputs, &events)?;
         self.commit(engine, inputs, events, idempotency, &answer);
         Ok(answer)
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::room::GRAIN;
 use crate::domain::guard::history::{Entry, Event, History, Membership, Scope};
 use crate::domain::guard::{CallKind, Rules};
 use crate::domain::id::RunId;
@@ -13,6 +14,7 @@ use crate::domain::time::Timestamp;
 use crate::engine::agent::Published;
 use crate::engine::panics::deciding;
 use crate::engine::{Engine, Result};
+use crate::memory::{Account, Charge, Use};
 
 /// Something that a history must take in.
 pub(in crate::engine) struct Update {
@@ -48,10 +50,11 @@ pub(super) struct Tracker {
     pub latest: Timestamp,
     /// For a group: the last record that it read from the store.
     pub stored_up_to: wal::Seq,
+    charge: Charge,
 }
 
 impl Tracker {
-    pub fn new(agent: &Published, scope: Scope, member: Membership) -> Box<Self> {
+    pub fn new(agent: &Published, scope: Scope, member: Membership, memory: &Account) -> Box<Self> {
         let (histories, open, latest, stored_up_to) = Default::default();
         Box::new(Self {
             rules_version: agent.rules_version,
@@ -59,9 +62,7 @@ impl Tracker {
             scope,
             member,
             open,
-            latest,
-            stored_up_to,
-        })
+            latest, stored_up_to, charge: memory.empty(Use::Runs) })
     }
 
     pub fn apply(&mut self, rules: &Rules, Update { run, open, event }: Update) {
@@ -91,9 +92,13 @@ impl Tracker {
         let (agent, bytes) = (agent.clone(), updates.iter().map(Update::bytes).sum::<usize>());
         let apply = move || {
             updates.into_iter().for_each(|update| self.apply(agent.rules(), update));
-            self
-        };
-        if bytes > QUICK_BYTES { Box::pin(engine.compute(apply)).await } else { deciding(apply) }
+ self.settle_charge().map(|()| self) };
+        if bytes > QUICK_BYTES { Box::pin(engine.compute(apply)).await? } else { deciding(apply)? }
+    }
+
+    /// A history that does not fit must be dropped, and the call that needs it refused.
+    pub fn settle_charge(&mut self) -> Result<()> {
+        Ok(self.charge.resize(self.bytes() / GRAIN * GRAIN)?)
     }
 
     /// Roughly the bytes of memory that it holds.

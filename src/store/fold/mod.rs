@@ -7,6 +7,9 @@ mod restoring;
 mod runs;
 mod sharing;
 
+use std::cell::Cell;
+use std::sync::atomic::Ordering;
+
 use foldhash::HashMap;
 use wal::Seq;
 
@@ -75,14 +78,18 @@ impl Store {
         durability: Durability,
         change: impl FnOnce(Writer) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let mut transaction = self.0.begin_write()?;
+        let mut transaction = self.database.begin_write()?;
         match durability {
             Durability::Visible => transaction.set_durability(redb::Durability::None)?,
             // Without it, opening after a crash walks the whole file.
             Durability::Durable => transaction.set_quick_repair(true),
         }
-        let result = change(Writer::new(&transaction)?)?;
+        let freed = Cell::new(0);
+        let result = change(Writer::new(&transaction, &freed)?)?;
         transaction.commit()?;
+        // New rows may leave their pages half empty.
+        let change = if freed.get() < 0 { 2 * freed.get() } else { freed.get() };
+        self.reusable.store(self.reusable_bytes().saturating_add_signed(change), Ordering::Relaxed);
         Ok(result)
     }
 }

@@ -134,10 +134,8 @@ impl Round<'_> {
                     self.relabel(id, &event)?;
                 }
             }
-            RunEvent::SlotTaken(slot) => self.shared.count(id, agent, &slot).taken += slot.amount,
-            RunEvent::SlotReturned(slot) => {
-                self.shared.count(id, agent, &slot).returned += slot.amount
-            }
+            RunEvent::SlotTaken(slot) => self.shared.count(id, agent, &slot, false),
+            RunEvent::SlotReturned(slot) => self.shared.count(id, agent, &slot, true),
             RunEvent::Booked(entry) => self.shared.book(entry.0, entry.1),
             RunEvent::Reserved(hold) => {
                 self.position.ordinals.observe(hold.reservation.id);

@@ -27,14 +27,11 @@ pub(super) struct PendingTotals {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Owner {
     Run(RunId),
-    Agent(AgentId, [Bucket; 3]),
+    Agent(AgentId, Bucket),
 }
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Counting {
-    pub taken: u128,
-    pub returned: u128,
-}
+struct Counting { taken: u128, returned: u128 }
 
 impl Counting {
     fn applied_to(self, before: u128) -> u128 {
@@ -43,9 +40,13 @@ impl Counting {
 }
 
 impl PendingTotals {
-    pub fn count(&mut self, run: RunId, agent: AgentId, slot: &Slot) -> &mut Counting {
-        let owner = slot.buckets.map_or(Owner::Run(run), |buckets| Owner::Agent(agent, buckets));
-        self.counts.entry((owner, slot.counter)).or_default()
+    pub fn count(&mut self, run: RunId, agent: AgentId, slot: &Slot, is_returned: bool) {
+        let own = slot.buckets.is_none().then_some((Owner::Run(run), slot.counter));
+        let shared = slot.places().map(|(bucket, counter)| (Owner::Agent(agent, bucket), counter));
+        for place in shared.chain(own) {
+            let Counting { taken, returned } = self.counts.entry(place).or_default();
+            *if is_returned { returned } else { taken } += slot.amount;
+        }
     }
 
     pub fn book(&mut self, account: Account, movement: Movement) {
@@ -99,8 +100,7 @@ impl Round<'_> {
         counter: Fingerprint,
         change: Counting,
     ) -> Result<(), Error> {
-        let (agent, buckets) = match owner {
-            Owner::Agent(agent, buckets) => (agent, buckets),
+        let (agent, bucket) = match owner { Owner::Agent(agent, bucket) => (agent, bucket),
             Owner::Run(run) => {
                 let key = Key::of(run).and_bytes(&counter);
                 let before = self.writer.get(TALLIES_OF_RUNS, &key)?.map_or(0, |(_, used)| used);
@@ -111,8 +111,7 @@ impl Round<'_> {
                 );
             }
         };
-        for bucket in buckets {
-            let key = bucket_key(agent, bucket).and_bytes(&counter);
+        let key = bucket_key(agent, bucket).and_bytes(&counter);
             let before = self.writer.get(COUNTERS, &key)?.map(|(.., used)| used);
             if before.is_none() {
                 self.forget_at(bucket.forgotten_at(), COUNTERS, &key)?;
@@ -120,10 +119,7 @@ impl Round<'_> {
             self.writer.put(
                 COUNTERS,
                 &key,
-                &(bucket, counter, change.applied_to(before.unwrap_or(0))),
-            )?;
-        }
-        Ok(())
+                &(bucket, counter, change.applied_to(before.unwrap_or(0))))
     }
 
     /// Takes a subject's name off its balances, if the agent has no run for it any more.

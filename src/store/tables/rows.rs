@@ -1,6 +1,6 @@
 //! Reading and writing a table's rows as its type.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::sync::LazyLock;
 
 use redb::{ReadableTable, ReadableTableMetadata, TableDefinition, TableHandle};
@@ -120,20 +120,24 @@ impl Rows for View {
 pub(in crate::store) struct Writer<'t> {
     tables: Vec<redb::Table<'t, Bytes, Bytes>>,
     encoded: Vec<u8>,
+    /// The bytes of rows removed, less those of rows written.
+    freed: &'t Cell<i64>,
 }
 
 impl<'t> Writer<'t> {
-    pub fn new(transaction: &'t redb::WriteTransaction) -> Result<Self, Error> {
+    pub fn new(transaction: &'t redb::WriteTransaction, freed: &'t Cell<i64>) -> Result<Self, Error> {
         let tables = (0..ALL.len()).map(|number| transaction.open_table(definition(number)));
-        Ok(Self { tables: tables.collect::<Result<_, _>>()?, encoded: Vec::new() })
+        Ok(Self { tables: tables.collect::<Result<_, _>>()?, encoded: Vec::new(), freed })
     }
 
     pub fn put<R: Serialize>(&mut self, table: Table<R>, key: &Key, row: &R) -> Result<(), Error> {
         give_way();
         self.encoded.clear();
         codec::encode_onto(&mut self.encoded, row);
-        self.tables[usize::from(table.number)].insert(key.0.as_slice(), self.encoded.as_slice())?;
-        Ok(())
+        let row = std::mem::take(&mut self.encoded);
+ let written = self.set_raw(table.number, &key.0, Some(&row));
+ self.encoded = row;
+ written
     }
 
     pub fn delete<R>(&mut self, table: Table<R>, key: &Key) -> Result<(), Error> {
@@ -143,17 +147,23 @@ impl<'t> Writer<'t> {
     pub fn delete_all<R>(&mut self, table: Table<R>, prefix: Key) -> Result<(), Error> {
         let Span { start, end } = prefix.prefix();
         let table = &mut self.tables[usize::from(table.number)];
-        Ok(table.retain_in(start.0.as_slice()..end.0.as_slice(), |_, _| false)?)
+        let is_kept = |key: &[u8], row: &[u8]| {
+            self.freed.update(|freed| freed + (key.len() + row.len()) as i64);
+            false
+        };
+        Ok(table.retain_in(start.0.as_slice()..end.0.as_slice(), is_kept)?)
     }
 
     /// Writes an encoded row, or deletes one.
     pub fn set_raw(&mut self, number: u8, key: &[u8], row: Option<&[u8]>) -> Result<(), Error> {
         let table =
             self.tables.get_mut(usize::from(number)).ok_or_else(|| unknown_table(number))?;
-        match row {
-            Some(row) => table.insert(key, row)?,
+        let old = match row { Some(row) => table.insert(key, row)?,
             None => table.remove(key)?,
         };
+        let size = |row: Option<usize>| row.map_or(0, |row| key.len() + row) as i64;
+        let change = size(old.map(|old| old.value().len())) - size(row.map(<[u8]>::len));
+        self.freed.update(|freed| freed + change);
         Ok(())
     }
 }

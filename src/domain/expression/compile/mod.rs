@@ -15,6 +15,7 @@ use super::{Expression, Work};
 use crate::domain::condition::Regexes;
 use crate::domain::json::shorten;
 use crate::domain::suggestion::suggest;
+use crate::memory::Footprint;
 
 /// Compiling and evaluating recurse this deep.
 const MAX_DEPTH: usize = 64;
@@ -40,7 +41,12 @@ pub(super) fn compile(
         work: Work::new(LITERAL_WORK),
     };
     let root = compiler.boolean(&tree)?;
-    Ok(Expression { text: text.into(), root, used: compiler.used.into(), bytes: compiler.bytes })
+    let Compiler { mut source, used, bytes, .. } = compiler;
+    let _footprint = Footprint::of(bytes).map_err(|full| {
+        let here = source.take();
+        source.refuse(here, full.to_string())
+    })?;
+    Ok(Expression { text: text.into(), root, used: used.into(), bytes, _footprint })
 }
 
 struct Compiler<'a> {

@@ -25,6 +25,7 @@ use super::predicates::{Content, Predicates, Target};
 use super::variables::{Formula, Variables};
 use crate::domain::json::{QUICK_BYTES, Unreadable};
 use crate::domain::tool::{Action, FactRule, Tool};
+use crate::memory::Footprint;
 
 /// The `rule_id` of an allow by an agent that has no bundle.
 pub const NO_BUNDLE: &str = "permissive";
@@ -33,6 +34,9 @@ pub const NO_BUNDLE: &str = "permissive";
 const QUICK_WORK: usize = 256 << 10;
 /// The work of testing a call's kind and target.
 const SELECTION_WORK: usize = 64;
+
+/// What its text comes to as lists, paths and values. Patterns and conditions are charged apart.
+const BYTES_PER_LETTER: usize = 16;
 
 #[derive(Debug)]
 pub struct Bundle {
@@ -47,6 +51,7 @@ pub struct Bundle {
     facts: Vec<Arc<Fact>>,
     has_conditions: bool,
     depends_on_past: bool,
+    _footprint: Footprint,
 }
 
 #[derive(Debug)]
@@ -80,11 +85,14 @@ pub struct Candidates {
 impl Bundle {
     /// An error names the line at fault.
     pub fn compile(text: &str) -> Result<Self, String> {
+        let mut footprint = Footprint::of(BYTES_PER_LETTER * text.len())?;
         let hash = hash(text);
         let compile::Parts { rules, default_action, facts } = compile::parts(text, &hash)?;
         let reason = default_action.map_or("default allow", |_| "no explicit allow rule matched");
         let unmatched = Effect::fixed(default_action, "default", reason, &hash);
-        Ok(Self::new(rules, facts, unmatched, Effect::fixed(None, "local", "local step", &hash)))
+        footprint.grow(rules.len() * 2 * (size_of::<Rule>() + size_of::<Effect>()))?;
+        let local = Effect::fixed(None, "local", "local step", &hash);
+        Ok(Self { _footprint: footprint, ..Self::new(rules, facts, unmatched, local) })
     }
 
     /// For a bundle that is being saved beside these tools. Gives what is odd about it.
@@ -130,6 +138,7 @@ impl Bundle {
         };
         Self {
             passes: own_passes + clauses().map(|(_, clause)| clause.passes()).sum::<usize>(),
+            _footprint: Footprint::default(),
             selections: rules.len() + clauses().count(),
             looking_back: (0..rules.len()).filter(|&at| looks_back(&rules[at])).collect(),
             has_conditions: rules.iter().any(|rule| rule.expr.is_some()),

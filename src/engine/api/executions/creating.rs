@@ -13,7 +13,7 @@ use crate::domain::run::{Context, LabelledRun, LiveRun, RunEvent, Status};
 use crate::engine::admission::{Lane, Ticket};
 use crate::engine::agent::AgentHandle;
 use crate::engine::journal::Journal;
-use crate::engine::run::{BudgetOwner, Locked, RunActor};
+use crate::engine::run::{BudgetOwner, Locked, RunActor, refuse_start_if_no_room};
 use crate::engine::{Engine, Result};
 use crate::store::ExecutionFilter;
 
@@ -169,6 +169,7 @@ impl Engine {
         drop(Locked::new(&mut owners, &mut shared_caps, now));
         let context = Context { shared_caps: &shared_caps, ..published.context(self, now) };
         let mut created = new.create(&caller, parent_run, context)?;
+        refuse_start_if_no_room(&agent.memory, &created, published.has_budgets())?;
         let LabelledRun { run, labels } = created.clone();
         let mut events = vec![RunEvent::Execution(Fact::Created)];
         if let Some(start) = start {

@@ -32,10 +32,10 @@ pub(super) async fn test_policy(mut call: Authorized<Administer>) -> Answer {
     if steps.as_ref().is_some_and(|(execution, _)| execution.run.agent != agent.id) {
         return Err(ApiError::invalid("`execution_id` is an execution of another agent".into()));
     }
-    let now = engine.now();
+    let (now, memory) = (engine.now(), engine.memory_of(call.caller.project));
     let report = engine.compute(move || {
         if let Some(text) = bundle {
-            let bundle = Bundle::compile(&text)
+            let bundle = memory.compile(|| Bundle::compile(&text))?
                 .map_err(|why| ApiError::invalid(format!("`bundle`: {why}")))?;
             rules = rules.with(rules.tools().clone(), Some(bundle.into()));
         }
