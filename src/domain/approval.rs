@@ -242,7 +242,7 @@ impl Approval {
     /// Roughly the bytes of memory that it holds.
     pub fn weight(&self) -> usize {
         let edited = self.edited_args().or(self.progress.kept_edit.as_ref());
- let edited = edited.map_or(0, |args| args.text().len());
+        let edited = edited.map_or(0, |args| args.text().len());
         let by = self.resolution().and_then(|how| match how {
             Resolution::Approved { by, .. } | Resolution::Denied { by } => Some(by),
             Resolution::Expired(_) => None,

@@ -117,7 +117,8 @@ impl AgentTotals {
     fn settle_charge(&mut self) {
         let Balances { named, unnamed } = &self.balances;
         let balances = named.bytes() + named.entries() * SUBJECT_BYTES + unnamed.bytes();
-        self.charge.force(self.counters.calendar.bytes() + self.counters.buckets.bytes() + balances);
+        self.charge
+            .force(self.counters.calendar.bytes() + self.counters.buckets.bytes() + balances);
     }
 
     /// Takes an event that record `seq` holds.
@@ -136,7 +137,7 @@ impl AgentTotals {
 
 impl AgentHandle {
     pub fn new(config: AgentConfig, memory: &Account, server_timezone: Zone) -> Arc<Self> {
- let totals = AgentTotals::new(Counters::default(), Balances::default(), memory);
+        let totals = AgentTotals::new(Counters::default(), Balances::default(), memory);
         let calendar = config.agent.timezone(server_timezone).into();
         Self::reopen(config, totals, server_timezone, calendar)
     }
@@ -210,7 +211,8 @@ impl AgentHandle {
 impl Published {
     /// For an agent that has just been loaded or made.
     fn new(config: AgentConfig, server_timezone: Zone, calendar: Calendar) -> Self {
-        let ((toolbox, input_schema), (rules, rules_version)) = (Default::default(), LazyRules::numbered());
+        let ((toolbox, input_schema), (rules, rules_version)) =
+            (Default::default(), LazyRules::numbered());
         Self {
             config,
             seq: 0,
@@ -257,7 +259,8 @@ impl Published {
             return Ok(());
         };
         if self.input_schema.get().is_none() {
-            let compiling = engine.compile(self.config.agent.project, move || Schema::compile(&schema));
+            let compiling =
+                engine.compile(self.config.agent.project, move || Schema::compile(&schema));
             drop(self.input_schema.set(compiling.await?));
         }
         let check = move || {
@@ -284,6 +287,4 @@ impl Published {
             shared_caps: SharedCaps::NONE,
         }
     }
-
-    
 }

@@ -84,7 +84,9 @@ impl Engine {
     /// So that what one project once compiled does not keep others short of memory.
     fn drop_hoarded_caches(&self) {
         let agents = self.core.directory.agents();
-        for project in BTreeSet::from_iter(agents.iter().map(|own| own.published().config.agent.project)) {
+        for project in
+            BTreeSet::from_iter(agents.iter().map(|own| own.published().config.agent.project))
+        {
             let account = self.memory_of(project);
             self.drop_compiled(project, || account.is_hoarding(Use::Compiled));
         }

@@ -143,8 +143,11 @@ impl Engine {
         for config in view.agents()? {
             let id = config.agent.id;
             self.core.watched.set(&config.agent, config.watched_tools());
-            let totals =
-                AgentTotals::new(view.counters(id)?, view.balances(id)?, &self.memory_of(config.agent.project));
+            let totals = AgentTotals::new(
+                view.counters(id)?,
+                view.balances(id)?,
+                &self.memory_of(config.agent.project),
+            );
             let calendar = Calendar::after(&zone_changes, &config.agent, zone);
             directory.publish_agent(&AgentHandle::reopen(config, totals, zone, calendar), None);
         }

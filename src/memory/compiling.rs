@@ -97,7 +97,8 @@ impl Footprint {
     pub fn grow(&mut self, more: usize) -> Result<(), MemoryFull> {
         let Some(charge) = &mut self.0 else { return Ok(()) };
         refusal().map_or_else(|| charge.grow(more), Err).inspect_err(|full| {
-            PAYER.with_borrow_mut(|payer| payer.iter_mut().for_each(|own| own.refusal = Some(*full)))
+            PAYER
+                .with_borrow_mut(|payer| payer.iter_mut().for_each(|own| own.refusal = Some(*full)))
         })
     }
 

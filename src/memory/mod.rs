@@ -43,7 +43,9 @@ impl Use {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{why} (`max_memory_bytes` is {limit}), and nothing was changed; {cure}, or raise the setting")]
+#[error(
+    "{why} (`max_memory_bytes` is {limit}), and nothing was changed; {cure}, or raise the setting"
+)]
 pub struct MemoryFull {
     why: &'static str,
     cure: &'static str,
@@ -189,7 +191,9 @@ impl Account {
         // These cannot be dropped, so they must leave the project room to compile and to run.
         let lasting = own.min(self.used_for(Use::Counters) + self.used_for(Use::Agents));
         match purpose {
-            Use::Counters | Use::Agents => room.min((self.0.totals.chargeable() / 4).saturating_sub(lasting)),
+            Use::Counters | Use::Agents => {
+                room.min((self.0.totals.chargeable() / 4).saturating_sub(lasting))
+            }
             _ => room,
         }
     }

@@ -44,10 +44,13 @@ impl View {
         self.get(APPROVALS, &Key::number(ordinal))
     }
 
-    pub fn open_approvals(&self, run: RunId) -> Result<impl Iterator<Item = Result<Approval, Error>>, Error> {
+    pub fn open_approvals(
+        &self,
+        run: RunId,
+    ) -> Result<impl Iterator<Item = Result<Approval, Error>>, Error> {
         let tags = [Tag::ApprovalOfRun(run.ordinal()), Tag::ApprovalOpen];
         let ordinals = select(self, &tags, Window::ALL)?.items.into_iter();
- Ok(ordinals.map(|ordinal| self.require(APPROVALS, &Key::number(ordinal))))
+        Ok(ordinals.map(|ordinal| self.require(APPROVALS, &Key::number(ordinal))))
     }
 
     pub fn approval_ordinals(

@@ -52,8 +52,8 @@ const FILE: &str = "store.redb";
 
 #[derive(Clone)]
 pub struct Store {
- database: Arc<redb::Database>,
- reusable: Arc<AtomicU64>,
+    database: Arc<redb::Database>,
+    reusable: Arc<AtomicU64>,
 }
 
 impl Store {

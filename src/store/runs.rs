@@ -54,8 +54,11 @@ impl View {
         self.run_row(id)?.map_or(Ok(Vec::new()), |row| trace::read(self, &row, from))
     }
 
-    pub fn permits(&self, run: RunId) -> Result<impl Iterator<Item = Result<Permit, Error>>, Error> {
- Ok(self.scan(PERMITS, Key::of(run).prefix())?.map(|row| Ok(row?.1)))
+    pub fn permits(
+        &self,
+        run: RunId,
+    ) -> Result<impl Iterator<Item = Result<Permit, Error>>, Error> {
+        Ok(self.scan(PERMITS, Key::of(run).prefix())?.map(|row| Ok(row?.1)))
     }
 
     pub fn checkpoint(&self, run: RunId) -> Result<Checkpoint, Error> {

@@ -58,14 +58,17 @@ fn below_the_floor_new_work_is_refused_but_the_brakes_and_reads_still_work() {
 #[test]
 fn erasing_runs_makes_room_until_it_is_used_again_but_never_takes_the_logs() {
     let world = World::with(Options { min_free_bytes: 32 * MIB, ..Options::default() });
-    let ([first, second, run], mut random) = ([(); 3].map(|()| world.start()), fastrand::Rng::with_seed(1));
+    let ([first, second, run], mut random) =
+        ([(); 3].map(|()| world.start()), fastrand::Rng::with_seed(1));
     let mut fill = |run| world.step(run, &noise(&mut random, 200_000));
     for old in [first, second] {
         (0..20).for_each(|_| _ = fill(old).unwrap());
         world.end(old);
     }
     let leave_free = |bytes: u64| {
-        world.disk.set_capacity(files(&world.disk).values().map(Vec::len).sum::<usize>() as u64 + bytes);
+        world
+            .disk
+            .set_capacity(files(&world.disk).values().map(Vec::len).sum::<usize>() as u64 + bytes);
         world.snapshot();
     };
     world.snapshot();

@@ -117,10 +117,14 @@ fn schemas_that_cannot_fit_are_refused_by_every_route() {
     is_refused(server.patch("/agents/support", json!({"shadow_tools": too_many["tools"]})));
     is_refused(run.post("/replay", &too_many));
     let patterns = Vec::from_iter((0..15).map(|number| json!({"pattern": distinct(number)})));
-    is_refused(server.post("/schemas", json!({"name": "n", "slug": "n", "definition": {"allOf": patterns}})));
+    is_refused(
+        server
+            .post("/schemas", json!({"name": "n", "slug": "n", "definition": {"allOf": patterns}})),
+    );
 
     // The validator keeps the path to each keyword.
-    let below = Value::from_iter((0..5000).map(|number| (format!("p{number}"), json!({"type": "string"}))));
+    let below =
+        Value::from_iter((0..5000).map(|number| (format!("p{number}"), json!({"type": "string"}))));
     let schema = json!({"properties": {"n".repeat(300_000): {"properties": below}}});
     is_refused(supply(&server, &run, json!({"tools": [{"name": "t", "schema": schema}]})));
 
@@ -206,17 +210,21 @@ fn a_run_too_large_for_a_lower_limit_allows_nothing_and_can_still_be_stopped() {
 }
 
 #[test]
-fn timers_get_through_more_open_approvals_than_fit_in_memory() {
+fn halts_and_timers_get_through_more_open_approvals_than_fit_in_memory() {
     let server = within(64 << 20);
     let asks = json!({"name": "ask", "args_schema": {}, "requires_approval": true});
     server.agent(json!({"tools": [asks]}));
     let parent = server.run();
-    for number in 0..30 {
+    let child = |number| {
         let child = server.start(json!({"parent_run_id": parent.id}));
         eventually("room", || (child.try_guard("ask", large(number)).status == 200).then_some(()));
         assert!(charged(&server, "runs") <= 18 << 20);
-    }
+        child
+    };
+    let children = Vec::from_iter((0..45).map(child));
     server.crash();
+    // Each stays in memory for a moment, so together they fill the project's share.
+    children[..20].iter().for_each(|child| _ = child.halt());
     parent.halt();
     until_none_is_running(&server);
 }
@@ -251,7 +259,9 @@ fn many_keys_count_only_in_their_rules_period_and_a_new_period_allows_no_more() 
     for first in (0..2000).step_by(500) {
         let item = |to| json!({"run_id": run.id, "guard": {"tool_name": "pay", "args": pay(to)}});
         let items = Vec::from_iter((first..first + 500).map(item));
-        assert!(!server.post("/agent-runs/batch", json!({"items": items})).raw(200).contains("block"));
+        assert!(
+            !server.post("/agent-runs/batch", json!({"items": items})).raw(200).contains("block")
+        );
     }
     // All three periods would take 10 MB.
     assert!((2 << 20..8 << 20).contains(&charged(&server, "counters")));

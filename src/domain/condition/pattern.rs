@@ -22,7 +22,7 @@ impl Regexes {
 
     pub fn build(&mut self, source: &str) -> Result<Regex, String> {
         let regex = Regex::new(source, SIZES).map_err(|error| {
- let InvalidRegex::Syntax(report) = error else {
+            let InvalidRegex::Syntax(report) = error else {
                 return "is too large a pattern".to_owned();
             };
             // The lines before the last quote the respelt text, which its author never saw.

@@ -247,14 +247,15 @@ impl Counters {
     /// Whether it already counts under this key in the longest period that the slot does.
     pub fn has(&self, slot: &Slot) -> bool {
         let own = slot.places().filter(|(_, counter)| *counter == slot.counter).last();
-        slot.pool.is_none() || own.is_some_and(|(bucket, counter)| self.calendar.get(bucket, &counter) > 0)
+        slot.pool.is_none()
+            || own.is_some_and(|(bucket, counter)| self.calendar.get(bucket, &counter) > 0)
     }
 
     pub fn take(&mut self, slot: &Slot, now: Timestamp) {
         let Some(buckets) = slot.buckets else { return };
         self.calendar.make_room(buckets, now);
         for (bucket, counter) in slot.places() {
- let used = self.calendar.entry(bucket, counter);
+            let used = self.calendar.entry(bucket, counter);
             *used = used.saturating_add(slot.amount);
         }
     }
@@ -262,7 +263,7 @@ impl Counters {
     pub fn give_back(&mut self, slot: &Slot, now: Timestamp) {
         // An approval can outlast the buckets that it was counted in.
         for (bucket, counter) in slot.places().filter(|(own, _)| own.forgotten_at() > now) {
- let used = self.calendar.entry(bucket, counter);
+            let used = self.calendar.entry(bucket, counter);
             debug_assert!(*used >= slot.amount, "a slot is given back once");
             // A clock that was far ahead has made it forget buckets that are now open again.
             *used = used.saturating_sub(slot.amount);
@@ -318,13 +319,16 @@ mod tests {
         for minute in 0..4000 {
             let now = start.plus(Duration::from_mins(minute));
             let counter = random.u128(1..3000).to_le_bytes();
-            let pool = Pool::of([0; 16], counter).map(|own| Pool { takes: [false, true, true], ..own });
+            let pool =
+                Pool::of([0; 16], counter).map(|own| Pool { takes: [false, true, true], ..own });
             let buckets = Some(Bucket::all(now, lisbon()));
-            let slot = Slot { counts: Counted::Total, counter, buckets, amount: random.u128(..9), pool };
+            let slot =
+                Slot { counts: Counted::Total, counter, buckets, amount: random.u128(..9), pool };
             let exact = Slot { pool: None, ..slot };
             for period in Period::ALL {
                 let (none, span) = (Tallies::default(), Span::Calendar(period));
-                let (read, used) = (counters.used(&none, &slot, span, now), truth.used(&none, &exact, span, now));
+                let (read, used) =
+                    (counters.used(&none, &slot, span, now), truth.used(&none, &exact, span, now));
                 assert!(read == used || (read > used && period != Period::Hourly));
             }
             counters.take(&slot, now);

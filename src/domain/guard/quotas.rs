@@ -109,7 +109,7 @@ impl Quotas {
             let counter = of_subject(self.calls, per_subject, subject, Rule::RateLimit);
             let (counter, buckets) = (counter.map_err(|why| (action, why))?, Some(buckets()));
             let pool = Pool::of(self.calls, counter);
- let slot = Slot { counts: Counted::Calls, counter, buckets, amount: 1, pool };
+            let slot = Slot { counts: Counted::Calls, counter, buckets, amount: 1, pool };
             Ok(Quota { slot, span: Span::Calendar(period), limit: max.into(), action, of: None })
         })
     }
@@ -185,7 +185,7 @@ impl Total {
         };
         let buckets = self.period.map(|_| buckets());
         let pool = buckets.and(Pool::of(self.counter, counter));
- let slot = Slot { counts: Counted::Total, counter, buckets, amount: self.sum(args)?, pool };
+        let slot = Slot { counts: Counted::Total, counter, buckets, amount: self.sum(args)?, pool };
         let span = self.period.map_or(Span::Run, Span::Calendar);
         Ok(Quota { slot, span, limit: self.limit, action: self.action, of: Some(self.of.clone()) })
     }
@@ -251,7 +251,13 @@ impl Quota {
         let max_calls = u128::from(limit.max_calls);
         let per_token = (limit.window.as_nanos() / max_calls).max(1);
         Some(Self {
-            slot: Slot { counts: Counted::Calls, counter, buckets: None, amount: per_token, pool: None },
+            slot: Slot {
+                counts: Counted::Calls,
+                counter,
+                buckets: None,
+                amount: per_token,
+                pool: None,
+            },
             span: Span::Refilling { window: limit.window, shared },
             limit: per_token * max_calls,
             action: Action::Block,

@@ -32,8 +32,8 @@ impl LiveRun {
         so_far: CountedSoFar,
     ) -> Evaluation {
         if so_far.counters.as_ref().is_some_and(|counters| counters.is_crowded()) {
- assessment.pool_unused_periods();
- }
+            assessment.pool_unused_periods();
+        }
         let (now, shadow) = (so_far.now, assessment.shadow.take());
         let mut counts = LiveCounts { run: self, so_far, in_shadow: false };
         let mut evaluation = assessment.weigh(name, now, past, &mut counts);

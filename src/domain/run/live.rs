@@ -13,8 +13,8 @@ use crate::domain::counter::Tallies;
 use crate::domain::delivery::{ApprovalOf, Delivery, Topic};
 use crate::domain::execution::{Ledger, Terms};
 use crate::domain::id::{ApprovalId, Id, Ordinals, ReservationId};
-use crate::domain::time::Timestamp;
 use crate::domain::record::Fingerprint;
+use crate::domain::time::Timestamp;
 
 /// Everything outside the run that a decision depends on.
 #[derive(Clone, Copy)]

@@ -70,8 +70,6 @@ impl LiveRun {
         Position { step: self.run.trace_length, order: 2 * self.next_permit() }
     }
 
-    
-
     /// Notes an allowed call. Its `args` are the ones that the guard answered with.
     pub fn remember(&mut self, call: ToolCall, at: Timestamp, position: Position) {
         let texts = [&call.args, &call.context].into_iter().flatten();
@@ -115,7 +113,8 @@ impl LiveRun {
         }
         let settled = self.approval_settled_by(&report)?;
         // The step takes a permit's place in the history only if it says what the arguments were.
- let permit = matches.permit.filter(|_| settled.is_none()).and_then(|own| self.permits.get(&own));
+        let permit =
+            matches.permit.filter(|_| settled.is_none()).and_then(|own| self.permits.get(&own));
         let (allowed_at, position) =
             permit.map(|own| (own.at, own.position())).or(remembered).unzip();
         let used = settled.map(|id| RunEvent::Approval(id, ApprovalEvent::Logged));

@@ -45,8 +45,12 @@ impl LiveRun {
         let search = (oldest.is_some() && permit.is_none())
             .then(|| (tool.clone(), self.permits.unkeyed().cloned().collect()));
         let permit = permit.map(|own| own.number);
-        (oldest.is_some() || !args.is_empty())
-            .then(|| Candidates { input: input.clone(), args, permit, search })
+        (oldest.is_some() || !args.is_empty()).then(|| Candidates {
+            input: input.clone(),
+            args,
+            permit,
+            search,
+        })
     }
 
     /// No permit may have opened or closed since `candidates`.

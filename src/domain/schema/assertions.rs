@@ -154,7 +154,7 @@ impl Assertions {
             });
             let test = Test::Dependency { present: Arc::clone(&present), needs: missing.into() };
             self.check(out, test, Complaint::new(keyword, message, params));
- self.footprint.grow(0)?;
+            self.footprint.grow(0)?;
         }
         Ok(())
     }

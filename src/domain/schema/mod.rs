@@ -77,12 +77,12 @@ pub struct Schema {
 
 impl Schema {
     pub fn compile(schema: &Json) -> Result<Arc<Self>, InvalidSchema> {
- compile_once("schema", schema.text(), || Self::compile_as(schema, Strictness::Standard))
+        compile_once("schema", schema.text(), || Self::compile_as(schema, Strictness::Standard))
     }
 
     /// For a schema that a tool gives of itself, which must not refuse what that tool accepts.
     pub fn compile_lenient(schema: &Json) -> Result<Arc<Self>, InvalidSchema> {
- compile_once("lenient", schema.text(), || Self::compile_as(schema, Strictness::Lenient))
+        compile_once("lenient", schema.text(), || Self::compile_as(schema, Strictness::Lenient))
     }
 
     fn compile_as(schema: &Json, strictness: Strictness) -> Result<Self, InvalidSchema> {
@@ -90,7 +90,9 @@ impl Schema {
             .map_err(|problem| InvalidSchema(ValidationError::from(problem).to_string()))?;
         let plan = rewrite::rewrite(&document, strictness)?;
         let checks: Arc<[_]> = plan.checks.into();
-        let patterns = PatternOptions::fancy_regex().backtrack_limit(pattern::MAX_BACKTRACKS).dfa_size_limit(pattern::BACKTRACKING_CACHE_BYTES);
+        let patterns = PatternOptions::fancy_regex()
+            .backtrack_limit(pattern::MAX_BACKTRACKS)
+            .dfa_size_limit(pattern::BACKTRACKING_CACHE_BYTES);
         let validator = check::register(jsonschema::options_for(), Arc::clone(&checks))
             .with_draft(Draft::Draft202012)
             .with_pattern_options(patterns)

@@ -85,7 +85,8 @@ impl Pattern {
         let caches = BACKTRACKING_CACHE_BYTES.saturating_mul(delegates(&tree));
         let backtracking_bytes = estimated_memory(&tree).saturating_add(caches);
         let whole = || {
-            let regex = Regex::new(&jsonschema_regex::to_standard_regex(&escaped).ok()?, SIZES).ok()?;
+            let regex =
+                Regex::new(&jsonschema_regex::to_standard_regex(&escaped).ok()?, SIZES).ok()?;
             Some(vec![(regex, true)])
         };
         let search = jsonschema_regex::search_form(&respelt, &translated);
@@ -106,7 +107,7 @@ impl Pattern {
             (Engine::Backtracking(Box::new(engine)), atoms(&tree))
         };
         let (source, respelt) = (source.into(), respelt.into());
- Some(Self { source, respelt, engine, atoms, backtracking_bytes, footprint })
+        Some(Self { source, respelt, engine, atoms, backtracking_bytes, footprint })
     }
 
     pub fn source(&self) -> &str {
@@ -173,7 +174,11 @@ impl Pattern {
 
 impl Backtracking {
     /// Each tier is a program of its own, built when it is first needed and `pay` can pay for it.
-    fn regex(&self, tier: usize, pay: impl FnOnce() -> Option<Footprint>) -> Option<&fancy_regex::Regex> {
+    fn regex(
+        &self,
+        tier: usize,
+        pay: impl FnOnce() -> Option<Footprint>,
+    ) -> Option<&fancy_regex::Regex> {
         if let Some((regex, _)) = self.by_limit[tier].get() {
             return Some(regex);
         }

@@ -109,9 +109,8 @@ pub fn rewrite<'a>(
 
 /// The validator keeps the whole path to each keyword, so a long name costs once for each below it.
 fn member_bytes(value: &Value, path: usize) -> usize {
-    let member = |name: usize, inner| {
-        MEMBER_BYTES + path + 3 * name + member_bytes(inner, path + name + 1)
-    };
+    let member =
+        |name: usize, inner| MEMBER_BYTES + path + 3 * name + member_bytes(inner, path + name + 1);
     match value {
         Value::Object(members) => members.iter().map(|(key, inner)| member(key.len(), inner)).sum(),
         Value::Array(items) => items.iter().map(|inner| member(1, inner)).sum(),

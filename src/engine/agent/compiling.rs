@@ -95,12 +95,17 @@ impl Published {
 }
 
 impl RunSchemas {
-    pub async fn compiled(&self, engine: &Engine, project: ProjectId) -> Result<Arc<SuppliedSchemas>> {
+    pub async fn compiled(
+        &self,
+        engine: &Engine,
+        project: ProjectId,
+    ) -> Result<Arc<SuppliedSchemas>> {
         if let Some(compiled) = self.compiled.load_full() {
             return Ok(compiled);
         }
         let given = self.given.clone();
-        let compiling = self.refusal.or_compile(engine, project, move || SuppliedSchemas::compile(&given));
+        let compiling =
+            self.refusal.or_compile(engine, project, move || SuppliedSchemas::compile(&given));
         let compiled = Arc::new(Box::pin(compiling).await?);
         self.compiled.store(Some(compiled.clone()));
         Ok(compiled)
@@ -165,7 +170,11 @@ impl Engine {
 
     /// Drops a project's compiled things while it `holds_much`, its agents' rules last. Gives
     /// whether it did at first.
-    pub(in crate::engine) fn drop_compiled(&self, project: ProjectId, holds_much: impl Fn() -> bool) -> bool {
+    pub(in crate::engine) fn drop_compiled(
+        &self,
+        project: ProjectId,
+        holds_much: impl Fn() -> bool,
+    ) -> bool {
         if !holds_much() {
             return false;
         }

@@ -51,7 +51,10 @@ impl Engine {
     ) -> Result<SavedAgent> {
         let edit = Edit { name: Some(name.clone()), deleted: Some(false), ..edit };
         let (ticket, prepared) = self
-            .prepare((caller.project, caller.key), edit, self.core.directory.agent_named(caller.project, &name).as_deref(),
+            .prepare(
+                (caller.project, caller.key),
+                edit,
+                self.core.directory.agent_named(caller.project, &name).as_deref(),
                 idempotency,
             )
             .await?;
@@ -61,7 +64,11 @@ impl Engine {
                 let now = engine.now();
                 let id = engine.core.ids.mint(now);
                 let config = AgentConfig::unsaved(id, caller.project, caller.key, now);
-                AgentHandle::new(config, &engine.memory_of(caller.project), engine.core.options.timezone)
+                AgentHandle::new(
+                    config,
+                    &engine.memory_of(caller.project),
+                    engine.core.options.timezone,
+                )
             });
             engine.edit_and_list(&handle, prepared).await
         });
@@ -77,7 +84,8 @@ impl Engine {
         idempotency: Option<Idempotency>,
     ) -> Result<SavedAgent> {
         let handle = self.core.directory.find_agent(&caller, agent)?;
-        let (ticket, prepared) = self.prepare((caller.project, caller.key), edit, Some(&handle), idempotency).await?;
+        let (ticket, prepared) =
+            self.prepare((caller.project, caller.key), edit, Some(&handle), idempotency).await?;
         let Some(name) = prepared.edit.name.clone() else {
             let saved = self.edit(&handle, ticket, prepared).durable(self).await?;
             return self.with_brakes_applied(saved).await;
@@ -99,7 +107,9 @@ impl Engine {
         by: KeyId,
         edit: Edit,
     ) -> Result<SavedAgent> {
-        let (ticket, prepared) = self.prepare((handle.published().config.agent.project, by), edit, Some(handle), None).await?;
+        let (ticket, prepared) = self
+            .prepare((handle.published().config.agent.project, by), edit, Some(handle), None)
+            .await?;
         self.edit(handle, ticket, prepared).durable(self).await
     }
 
@@ -182,7 +192,9 @@ impl Engine {
     }
 
     /// Compiles before any actor is involved, so that a kill switch never queues behind it.
-    async fn prepare(&self, (project, by): (ProjectId, KeyId),
+    async fn prepare(
+        &self,
+        (project, by): (ProjectId, KeyId),
         edit: Edit,
         agent: Option<&AgentHandle>,
         idempotency: Option<Idempotency>,

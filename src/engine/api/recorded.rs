@@ -39,7 +39,10 @@ pub(super) fn read_trace(
     let (run, mut index) = (&trace.run.run, 0);
     match run.execution {
         Some(_) => reader.read_ledger(&store.view()?.ledger(run.id)?),
-        None => store.view()?.permits(run.id)?.try_for_each(|own| own.map(|own| reader.read_permit(own)))?,
+        None => store
+            .view()?
+            .permits(run.id)?
+            .try_for_each(|own| own.map(|own| reader.read_permit(own)))?,
     }
     after_each(reader);
     while index < run.trace_length {

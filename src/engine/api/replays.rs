@@ -17,9 +17,9 @@ use crate::domain::tool_patch::{ToolPatch, patch};
 use crate::engine::admission::Lane;
 use crate::engine::run::stored_updates;
 use crate::engine::{Engine, Listing, Result, Trace, Window};
+use crate::memory::{Account, Use};
 use crate::store::pace::give_way;
 use crate::store::{Store, View};
-use crate::memory::{Account, Use};
 
 /// The rules that a replay tries, and what it compares them with.
 pub struct ReplayPlan {
@@ -104,7 +104,8 @@ impl Engine {
             saved.compile_rules(self).await?;
         }
         let compiling = self.compile(config.agent.project, move || {
-            let (settings, (tools, problem)) = (&config.agent.settings, patch(&config.tools, &patches, "tools"));
+            let (settings, (tools, problem)) =
+                (&config.agent.settings, patch(&config.tools, &patches, "tools"));
             problem.map_or(Ok(()), Err)?;
             let bundle = Some(settings.bundle.clone())
                 .filter(|own| *own != stored.config.agent.settings.bundle);
@@ -161,17 +162,19 @@ fn add_trace(
         let mut charge = memory.empty(Use::Requests);
         for other in others {
             stored_updates(&mut LazyView::of_store(store), other, memory, wanted, |own| {
- charge.grow(own.bytes())?;
- events.extend(own.event);
- Ok(())
- })?;
+                charge.grow(own.bytes())?;
+                events.extend(own.event);
+                Ok(())
+            })?;
         }
         replayer.open_group(group, judged.len(), events);
     }
     let (mut reader, mut index) = (replayer.reader(run), 0);
     match run.execution {
         Some(_) => reader.read_ledger(&view()?.ledger(run.id)?),
-        None => view()?.permits(run.id)?.try_for_each(|own| own.map(|own| reader.read_permit(own)))?,
+        None => {
+            view()?.permits(run.id)?.try_for_each(|own| own.map(|own| reader.read_permit(own)))?
+        }
     }
     while index < run.trace_length {
         let view = view()?;

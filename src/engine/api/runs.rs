@@ -125,7 +125,9 @@ impl Engine {
         idempotency: Option<Idempotency>,
     ) -> Result<Arc<SuppliedSchemas>> {
         let (ticket, source) = (self.admit(Lane::Write).await?, schemas.clone());
-        let compiled = Arc::new(self.compile(caller.project, move || SuppliedSchemas::compile(&source)).await?);
+        let compiled = Arc::new(
+            self.compile(caller.project, move || SuppliedSchemas::compile(&source)).await?,
+        );
         let supply = self.ask_run(Some(*caller), run, ticket, async move |run, engine| {
             run.supply_schemas(engine, schemas, compiled.clone(), idempotency)
                 .await

@@ -127,7 +127,8 @@ impl Engine {
             if !is_active {
                 return Err(Error::not_found("schema", name).into());
             }
-            let compiled = self.compile(caller.project, move || CompiledSchema::new(schema.clone())).await??;
+            let compiled =
+                self.compile(caller.project, move || CompiledSchema::new(schema.clone())).await??;
             let weight = compiled.weight();
             Ok((Arc::new(compiled), weight))
         };

@@ -10,7 +10,7 @@ use super::executing::Timers;
 use super::family::Borrowed;
 use super::history::OwnHistory;
 use super::memory::Memory;
-use super::room::stored_run;
+use super::room::{Abridge, stored_run};
 
 use crate::domain::approval::{Approval, ApprovalEvent};
 use crate::domain::execution::ExecutionStatus;
@@ -22,6 +22,7 @@ use crate::domain::time::Timestamp;
 use crate::engine::agent::{AgentHandle, Published, RunSchemas};
 use crate::engine::feed::Happening;
 use crate::engine::journal::Journal;
+use crate::engine::requester::Requester;
 use crate::engine::signals::Signal;
 use crate::engine::{Engine, Result};
 use crate::memory::{Charge, Use};
@@ -79,14 +80,20 @@ impl RunActor {
     /// A run is unloaded only when all of it is folded, so the store needs no catching up.
     pub(super) async fn load(engine: &Engine, id: RunId) -> Result<Option<Self>> {
         let for_reader = engine.clone();
+        let abridge =
+            if Requester::current().is_urgent() { Abridge::ToFit } else { Abridge::PastItsLimit };
         let stored = engine.read(move |view| {
             let Some(run) = view.run(id)? else { return Ok(Ok(None)) };
             let Ok(agent) = for_reader.core.directory.agent(run.run.agent) else {
                 return Err(store::Error::Damaged(format!("run {id} has no agent")));
             };
             let schemas = view.run_schemas(id)?.map(|all| agent.keep_run_schemas(all.into(), None));
-            Ok(stored_run(view, run, &agent.memory, true).map(|(live, is_abridged)| {
-                let mut actor = Self { schemas, is_abridged, ..Self::new(live, agent, Journal::reopened(Scope::Run(id))) };
+            Ok(stored_run(view, run, &agent.memory, abridge).map(|(live, is_abridged)| {
+                let mut actor = Self {
+                    schemas,
+                    is_abridged,
+                    ..Self::new(live, agent, Journal::reopened(Scope::Run(id)))
+                };
                 actor.settle_charge();
                 Some(actor)
             }))
@@ -153,7 +160,9 @@ impl RunActor {
         if let Some(own) = self.live.approval(id).ok().filter(|_| self.is_abridged).cloned() {
             let stored = Box::pin(engine.read(move |view| view.approval(id))).await?;
             let args = stored.map_or_else(|| own.args.clone(), |stored| stored.args);
-            self.charge.account().has_room(Use::Requests, args.text().len())?;
+            if !Requester::current().is_urgent() {
+                self.charge.account().has_room(Use::Requests, args.text().len())?;
+            }
             self.live.admit(Arc::new(Approval { args, ..Approval::clone(&own) }));
         } else if self.live.approval(id).is_err() {
             let stored = Box::pin(engine.read(move |view| view.approval(id))).await?;
@@ -304,5 +313,3 @@ impl RunActor {
         self.journal.forget_folded(folded);
     }
 }
-
-

@@ -33,7 +33,9 @@ impl RunActor {
         }
         let report = engine.priced(self.live.run.project, report).await?;
         let compared = match self.live.candidates(&report).filter(|_| !self.is_abridged) {
-            Some(open) if open.is_slow() => Some(Box::pin(engine.compute(|| open.compare())).await?),
+            Some(open) if open.is_slow() => {
+                Some(Box::pin(engine.compute(|| open.compare())).await?)
+            }
             open => open.map(|open| open.compare()),
         };
         let matches = compared.map_or_else(Matches::default, |own| self.live.matches(own));

@@ -12,7 +12,7 @@ use tokio::sync::OwnedMutexGuard;
 use wal::Seq;
 
 use super::RunActor;
-use super::room::stored_run;
+use super::room::{Abridge, stored_run};
 use super::tracker::{Tracker, Update, heeds, remembers};
 use crate::domain::guard::CallKind;
 use crate::domain::guard::history::Membership;
@@ -124,7 +124,8 @@ impl Groups {
                 let is_used = Arc::strong_count(history) + Arc::strong_count(&history.tracker) > 2;
                 let mut inbox = history.inbox.lock();
                 inbox.idle_for += 1;
-                let payer = inbox.reader.as_ref().map(|own| engine.memory_of(own.config.agent.project));
+                let payer =
+                    inbox.reader.as_ref().map(|own| engine.memory_of(own.config.agent.project));
                 let short = short || payer.is_some_and(|own| own.is_hoarding(Use::Runs));
                 let stays = is_used || inbox.idle_for <= if short { 1 } else { KEPT_FOR };
                 bytes += if stays { inbox.tracker_bytes + inbox.posted_bytes } else { 0 };
@@ -180,9 +181,10 @@ async fn load(
     engine.core.log.wait(engine.core.log.appended()).await?;
     engine.catch_up().await?;
     let (agent, mut view) = (agent.clone(), LazyView::of(engine));
- let memory = engine.memory_of(agent.config.agent.project);
+    let memory = engine.memory_of(agent.config.agent.project);
     let reading = engine.long_job(move || {
-        let (rules, mut tracker) = (agent.rules(), Tracker::new(&agent, group.scope(), member, &memory));
+        let (rules, mut tracker) =
+            (agent.rules(), Tracker::new(&agent, group.scope(), member, &memory));
         let mut latest = Timestamp::default();
         for run in view.get()?.members(group)? {
             tracker.latest = Timestamp::default();
@@ -207,7 +209,12 @@ pub(in crate::engine) fn stored_updates(
     mut each: impl FnMut(Update) -> Result<()>,
 ) -> Result<()> {
     let (id, mut steps) = (run.id, Cursor::new(Steps::stored(&run)));
-    let (live, _) = stored_run(view.get()?, LabelledRun { run, labels: Labels::default() }, memory, false)?;
+    let (live, _) = stored_run(
+        view.get()?,
+        LabelledRun { run, labels: Labels::default() },
+        memory,
+        Abridge::Never,
+    )?;
     for index in 0..live.history_length() {
         let step =
             |index| -> Result<_> { Ok(steps.step(view, index)?.ok_or_else(|| id.not_found())?) };

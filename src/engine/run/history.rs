@@ -98,7 +98,9 @@ impl RunActor {
     ) -> Result<Box<OwnHistory>> {
         let stale = stale.filter(|own| own.tracker.rules_version == agent.rules_version);
         let mut own = stale.unwrap_or_else(|| {
-            let tracker = Tracker::new(agent, Scope::Run, self.live.run.membership(), &self.agent.memory); Box::new(OwnHistory { tracker, read: 0, changed: self.live.open_calls().collect() })
+            let tracker =
+                Tracker::new(agent, Scope::Run, self.live.run.membership(), &self.agent.memory);
+            Box::new(OwnHistory { tracker, read: 0, changed: self.live.open_calls().collect() })
         });
         let changed = own.changed.drain();
         let mut updates =

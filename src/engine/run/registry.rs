@@ -1,8 +1,8 @@
 //! Which runs are in memory. A run loads with its first message and leaves when idle.
 
-use std::sync::{Arc, OnceLock};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -62,7 +62,12 @@ impl Usage {
     fn note(&self, engine: &Engine, actor: &mut RunActor) {
         let tick = engine.core.runs.tick.load(Relaxed);
         let running = actor.live.run.is_running();
-        let stay = if running { engine.core.options.unload_after.as_secs() } else { 0 };
+        // An abridged run may fit whole the next time.
+        let stay = if running && !actor.is_abridged {
+            engine.core.options.unload_after.as_secs()
+        } else {
+            0
+        };
         self.wants.store(tick.saturating_add(stay), Relaxed);
         // Only this actor knows of the calls that wrote nothing, and they hold off the timeout.
         let unrecorded = running && actor.heard_at > actor.live.run.updated_at;

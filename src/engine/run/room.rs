@@ -9,15 +9,15 @@ use super::commit::Inputs;
 use crate::domain::approval::{ApprovalEvent, Resolution};
 use crate::domain::execution::{Fact, StepFact};
 use crate::domain::guard::ToolSchema;
+use crate::domain::json::Json;
 use crate::domain::run::{LabelledRun, LiveRun, RunEvent};
 use crate::engine::Result;
 use crate::memory::{Account, Use};
 use crate::store::View;
-use crate::domain::json::Json;
 
 /// A run's charge moves in steps of this size, so most commands and most runs do not touch it.
 pub(super) const GRAIN: usize = 2 << 10;
-/// A run that holds no more than this loads even if its project has no room, so it can be stopped.
+/// A run that holds no more than this loads even if its project has no room.
 const ALWAYS_LOADED: usize = 64 << 10;
 /// For a new counter, hold or step of an execution.
 const ENTRY_BYTES: usize = 256;
@@ -31,7 +31,9 @@ fn most_for_one_run(account: &Account) -> usize {
 impl RunActor {
     /// What only unloading it would free, apart from its history, which has a charge of its own.
     pub(super) fn kept_bytes(&self) -> usize {
-        self.live.weight() + self.schemas.as_ref().map_or(0, |own| own.bytes) + self.journal.key_bytes()
+        self.live.weight()
+            + self.schemas.as_ref().map_or(0, |own| own.bytes)
+            + self.journal.key_bytes()
     }
 
     /// For whatever needs the arguments of all its open calls, as judging a call does.
@@ -55,28 +57,47 @@ impl RunActor {
                 RunEvent::Permitted(permit) => open += permit.weight(),
                 RunEvent::Approval(
                     _,
-                    ApprovalEvent::Resolved(Resolution::Approved { edited_args: Some(text), .. }),
+                    ApprovalEvent::Resolved(Resolution::Approved {
+                        edited_args: Some(text), ..
+                    }),
                 )
                 | RunEvent::Execution(Fact::Step(_, StepFact::Failed(text)))
                     if text.text().len() > GRAIN =>
                 {
                     open += text.text().len()
                 }
-                RunEvent::SchemasSupplied(all) => other += all.iter().map(ToolSchema::weight).sum::<usize>(),
-                RunEvent::SlotTaken(slot) if slot.buckets.is_none() => {
-                    other += ENTRY_BYTES * usize::from(!self.live.tallies.0.contains_key(&slot.counter))
+                RunEvent::SchemasSupplied(all) => {
+                    other += all.iter().map(ToolSchema::weight).sum::<usize>()
                 }
-                RunEvent::SlotTaken(slot) if !inputs.counters().is_some_and(|all| all.has(slot)) => shared += ENTRY_BYTES,
-                RunEvent::TokenTaken(bucket) if !inputs.counters().is_some_and(|all| all.buckets.has(bucket)) => shared += ENTRY_BYTES,
-                RunEvent::Reserved(_) | RunEvent::Execution(Fact::Proposed(_)) => other += ENTRY_BYTES,
+                RunEvent::SlotTaken(slot) if slot.buckets.is_none() => {
+                    other +=
+                        ENTRY_BYTES * usize::from(!self.live.tallies.0.contains_key(&slot.counter))
+                }
+                RunEvent::SlotTaken(slot)
+                    if !inputs.counters().is_some_and(|all| all.has(slot)) =>
+                {
+                    shared += ENTRY_BYTES
+                }
+                RunEvent::TokenTaken(bucket)
+                    if !inputs.counters().is_some_and(|all| all.buckets.has(bucket)) =>
+                {
+                    shared += ENTRY_BYTES
+                }
+                RunEvent::Reserved(_) | RunEvent::Execution(Fact::Proposed(_)) => {
+                    other += ENTRY_BYTES
+                }
                 RunEvent::Stopped { .. } => return Ok(()),
                 _ => {}
             }
         }
         let account = self.charge.account();
         if open > 0 && self.live.open_bytes() + open > most_for_one_run(account) {
-            let why = "this run holds all that one may in open approvals, unlogged calls and errors";
-            return Err(account.refuse().because(why, "decide or log those, start a new run").into());
+            let why =
+                "this run holds all that one may in open approvals, unlogged calls and errors";
+            return Err(account
+                .refuse()
+                .because(why, "decide or log those, start a new run")
+                .into());
         }
         account.has_room(Use::Counters, shared)?;
         Ok(account.has_room(Use::Runs, open + other)?)
@@ -95,23 +116,38 @@ pub(in crate::engine) fn refuse_start_if_no_room(
     Ok(account.has_room(Use::Runs, started.labels.weight() / GRAIN * GRAIN)?)
 }
 
-/// A run with all that its commands need at hand. Each piece is charged as it is read.
-///
-/// Under a lower limit than it was made under, a run may hold too much to load. If it
-/// `may_abridge`, the arguments that do not fit are then left in the store, and it says so.
+/// When the arguments of a run's open calls may be left in the store.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Abridge {
+    Never,
+    /// Under a lower limit than it was made under, a run may hold more than one can.
+    PastItsLimit,
+    /// A stop is never refused.
+    ToFit,
+}
+
+/// A run with all that its commands need at hand, and whether it is abridged. Each piece is
+/// charged as it is read.
 pub(super) fn stored_run(
     view: &View,
     run: LabelledRun,
     account: &Account,
-    may_abridge: bool,
+    when: Abridge,
 ) -> Result<(LiveRun, bool)> {
     let (id, mut live, mut is_abridged) = (run.run.id, LiveRun::from(run), false);
     let mut loading = account.empty(Use::Requests);
-    let mut pay = |live: &LiveRun| loading.resize(live.weight().saturating_sub(ALWAYS_LOADED));
-    // Notes and small errors are never refused, so a run can be a little past the limit.
-    let most = most_for_one_run(account) / 8 * 9;
+    let mut pay = |live: &LiveRun| {
+        let paid = loading.resize(live.weight().saturating_sub(ALWAYS_LOADED));
+        if when == Abridge::ToFit { Ok(()) } else { paid }
+    };
+    // Notes and small errors are never refused, so a run can be a little past its limit.
+    let most = match (when, most_for_one_run(account) / 8 * 9) {
+        (Abridge::Never, _) => usize::MAX,
+        (Abridge::PastItsLimit, limit) => limit,
+        (Abridge::ToFit, limit) => limit.min(ALWAYS_LOADED + account.room(Use::Requests)),
+    };
     let mut abridge = |live: &LiveRun, args: &mut Json| {
-        if may_abridge && live.open_bytes() + args.text().len() > most {
+        if live.open_bytes() + args.text().len() > most {
             (*args, is_abridged) = (Json::null(), true);
         }
     };

@@ -62,7 +62,10 @@ impl Tracker {
             scope,
             member,
             open,
-            latest, stored_up_to, charge: memory.empty(Use::Runs) })
+            latest,
+            stored_up_to,
+            charge: memory.empty(Use::Runs),
+        })
     }
 
     pub fn apply(&mut self, rules: &Rules, Update { run, open, event }: Update) {
@@ -92,7 +95,8 @@ impl Tracker {
         let (agent, bytes) = (agent.clone(), updates.iter().map(Update::bytes).sum::<usize>());
         let apply = move || {
             updates.into_iter().for_each(|update| self.apply(agent.rules(), update));
- self.settle_charge().map(|()| self) };
+            self.settle_charge().map(|()| self)
+        };
         if bytes > QUICK_BYTES { Box::pin(engine.compute(apply)).await? } else { deciding(apply)? }
     }
 

@@ -31,7 +31,10 @@ enum Owner {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Counting { taken: u128, returned: u128 }
+struct Counting {
+    taken: u128,
+    returned: u128,
+}
 
 impl Counting {
     fn applied_to(self, before: u128) -> u128 {
@@ -100,7 +103,8 @@ impl Round<'_> {
         counter: Fingerprint,
         change: Counting,
     ) -> Result<(), Error> {
-        let (agent, bucket) = match owner { Owner::Agent(agent, bucket) => (agent, bucket),
+        let (agent, bucket) = match owner {
+            Owner::Agent(agent, bucket) => (agent, bucket),
             Owner::Run(run) => {
                 let key = Key::of(run).and_bytes(&counter);
                 let before = self.writer.get(TALLIES_OF_RUNS, &key)?.map_or(0, |(_, used)| used);
@@ -112,14 +116,11 @@ impl Round<'_> {
             }
         };
         let key = bucket_key(agent, bucket).and_bytes(&counter);
-            let before = self.writer.get(COUNTERS, &key)?.map(|(.., used)| used);
-            if before.is_none() {
-                self.forget_at(bucket.forgotten_at(), COUNTERS, &key)?;
-            }
-            self.writer.put(
-                COUNTERS,
-                &key,
-                &(bucket, counter, change.applied_to(before.unwrap_or(0))))
+        let before = self.writer.get(COUNTERS, &key)?.map(|(.., used)| used);
+        if before.is_none() {
+            self.forget_at(bucket.forgotten_at(), COUNTERS, &key)?;
+        }
+        self.writer.put(COUNTERS, &key, &(bucket, counter, change.applied_to(before.unwrap_or(0))))
     }
 
     /// Takes a subject's name off its balances, if the agent has no run for it any more.

@@ -125,7 +125,10 @@ pub(in crate::store) struct Writer<'t> {
 }
 
 impl<'t> Writer<'t> {
-    pub fn new(transaction: &'t redb::WriteTransaction, freed: &'t Cell<i64>) -> Result<Self, Error> {
+    pub fn new(
+        transaction: &'t redb::WriteTransaction,
+        freed: &'t Cell<i64>,
+    ) -> Result<Self, Error> {
         let tables = (0..ALL.len()).map(|number| transaction.open_table(definition(number)));
         Ok(Self { tables: tables.collect::<Result<_, _>>()?, encoded: Vec::new(), freed })
     }
@@ -135,9 +138,9 @@ impl<'t> Writer<'t> {
         self.encoded.clear();
         codec::encode_onto(&mut self.encoded, row);
         let row = std::mem::take(&mut self.encoded);
- let written = self.set_raw(table.number, &key.0, Some(&row));
- self.encoded = row;
- written
+        let written = self.set_raw(table.number, &key.0, Some(&row));
+        self.encoded = row;
+        written
     }
 
     pub fn delete<R>(&mut self, table: Table<R>, key: &Key) -> Result<(), Error> {
@@ -158,7 +161,8 @@ impl<'t> Writer<'t> {
     pub fn set_raw(&mut self, number: u8, key: &[u8], row: Option<&[u8]>) -> Result<(), Error> {
         let table =
             self.tables.get_mut(usize::from(number)).ok_or_else(|| unknown_table(number))?;
-        let old = match row { Some(row) => table.insert(key, row)?,
+        let old = match row {
+            Some(row) => table.insert(key, row)?,
             None => table.remove(key)?,
         };
         let size = |row: Option<usize>| row.map_or(0, |row| key.len() + row) as i64;

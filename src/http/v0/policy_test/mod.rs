@@ -35,7 +35,8 @@ pub(super) async fn test_policy(mut call: Authorized<Administer>) -> Answer {
     let (now, memory) = (engine.now(), engine.memory_of(call.caller.project));
     let report = engine.compute(move || {
         if let Some(text) = bundle {
-            let bundle = memory.compile(|| Bundle::compile(&text))?
+            let bundle = memory
+                .compile(|| Bundle::compile(&text))?
                 .map_err(|why| ApiError::invalid(format!("`bundle`: {why}")))?;
             rules = rules.with(rules.tools().clone(), Some(bundle.into()));
         }
