@@ -55,6 +55,10 @@ impl Denial {
         }
     }
 
+    pub fn no_step_left() -> Self {
+        Self::new("The calls in progress take the last of this run's steps.")
+    }
+
     pub fn still_pending(link: &str) -> Self {
         Self::new(format_args!(
             "It waits for a person's approval at {link}. Tell the user. Once it is approved, make \

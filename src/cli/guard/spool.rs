@@ -4,11 +4,14 @@
 //! idempotency key, so any number of processes may deliver it. A call that has been allowed and has
 //! not ended is an open step, which is not delivered until it is closed.
 
-use std::fs::{self, DirBuilder};
+use std::collections::BTreeSet;
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
+
+use tempfile::NamedTempFile;
 
 use super::denial::Denial;
 use super::digest;
@@ -19,11 +22,20 @@ use crate::domain::json::Json;
 const RUN_FILE: &str = "run";
 const STEP_EXTENSION: &str = "step";
 const OPEN_EXTENSION: &str = "open";
+const PLACE_EXTENSION: &str = "place";
 const FORGET_AFTER: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 pub struct Spool {
     /// A user with no home has none, and nothing is kept.
     folder: Option<PathBuf>,
+}
+
+/// A call's place in line for the run's steps, kept while it is being judged.
+pub struct Place {
+    /// The calls that came before it, and that Checkrein may not have counted yet.
+    pub ahead: usize,
+    /// Locked, so that one which a killed process leaves behind can be told apart.
+    _file: NamedTempFile,
 }
 
 impl Spool {
@@ -73,6 +85,24 @@ impl Spool {
         }
     }
 
+    pub fn line_up(&self, name: &str) -> io::Result<Place> {
+        let folder = self.made_folder()?;
+        let one_at_a_time = File::open(folder)?;
+        one_at_a_time.lock()?;
+        let is_kept = |path: &PathBuf| File::open(path).is_ok_and(|file| file.try_lock().is_err());
+        let (kept, left): (Vec<_>, Vec<_>) = self.paths(PLACE_EXTENSION).partition(is_kept);
+        left.iter().for_each(|path| drop(fs::remove_file(path)));
+        // In the order that a call goes through them, so that one which moves on is still seen.
+        let later = [OPEN_EXTENSION, STEP_EXTENSION].into_iter().flat_map(|end| self.paths(end));
+        let name_of = |path: PathBuf| Some(path.file_prefix()?.to_owned());
+        let mut names = BTreeSet::from_iter(kept.into_iter().chain(later).filter_map(name_of));
+        names.retain(|other| other != name);
+        let (start, end) = (format!("{name}."), format!(".{PLACE_EXTENSION}"));
+        let file = tempfile::Builder::new().prefix(&start).suffix(&end).tempfile_in(folder)?;
+        file.as_file().lock()?;
+        Ok(Place { ahead: names.len(), _file: file })
+    }
+
     pub fn has_steps(&self) -> bool {
         self.paths(STEP_EXTENSION).next().is_some()
     }
@@ -110,7 +140,8 @@ impl Spool {
         if let Some(folder) = &self.folder
             && !self.has_steps()
         {
-            self.paths(OPEN_EXTENSION).for_each(|path| drop(fs::remove_file(path)));
+            let left = self.paths(OPEN_EXTENSION).chain(self.paths(PLACE_EXTENSION));
+            left.for_each(|path| drop(fs::remove_file(path)));
             let _ = fs::remove_file(folder.join(RUN_FILE)).and_then(|()| fs::remove_dir(folder));
         }
     }
@@ -120,11 +151,16 @@ impl Spool {
         paths.filter(move |path| path.extension().is_some_and(|end| end == extension))
     }
 
-    /// The file appears whole, since other processes read the folder meanwhile.
-    fn write(&self, file: &str, text: &str) -> io::Result<()> {
+    fn made_folder(&self) -> io::Result<&Path> {
         let folder = self.folder.as_ref().ok_or_else(|| io::Error::other("HOME is not set"))?;
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+        Ok(folder)
+    }
+
+    /// The file appears whole, since other processes read the folder meanwhile.
+    fn write(&self, file: &str, text: &str) -> io::Result<()> {
+        let folder = self.made_folder()?;
+        let mut draft = NamedTempFile::new_in(folder)?;
         draft.write_all(text.as_bytes())?;
         Ok(draft.persist(folder.join(file)).map(drop)?)
     }

@@ -123,6 +123,44 @@ fn coder() -> Host {
 }
 
 #[test]
+fn parallel_calls_do_not_pass_max_steps() {
+    let host = Host::new(json!({"max_steps": 4}));
+    let ask = |id: &str| host.answer(&merged(before(1), json!({"tool_use_id": id})));
+    host.answer(&after(1, "first")).is(json!({}));
+    let answers = together(8, |index| ask(&index.to_string()));
+    let allowed = Vec::from_iter((0..8).filter(|index| answers[*index] == json!({})));
+    assert_eq!(allowed.len(), 3, "{answers:?}");
+    host.answer(&after(1, &allowed[0].to_string())).is(json!({}));
+    assert_denied(ask("late").lacks("continue"), "calls in progress");
+    host.trace().has(json!({"step_count": 2}));
+}
+
+#[test]
+fn a_hook_that_is_killed_as_it_waits_leaves_its_step_to_another_call() {
+    let host = Host::new(supervised(json!({})));
+    host.server.edit(json!({"max_steps": 2}));
+    let (hook, _) = host.held(&before(5));
+    let other = merged(using("Read", json!({})), json!({"tool_use_id": "t-2"}));
+    assert_denied(&host.answer(&other), "calls in progress");
+    drop(hook);
+    host.answer(&other).is(json!({}));
+}
+
+#[test]
+fn another_key_does_not_start_a_halted_session_afresh() {
+    let mut host = Host::new(json!({"max_steps": 1}));
+    let new_key = |server: &Server, name: &str| {
+        let key = json!({"name": name, "role": "agent", "agent": "support"});
+        server.post("/keys", key).created()["key"].string()
+    };
+    host.key = new_key(&host.server, "old");
+    host.answer(&after(1, "t-1")).has(json!({"continue": false}));
+    host.key = new_key(&host.server, "new");
+    assert_denied(&host.answer(&before(1)), "could not check");
+    host.runs().each("status").is(json!(["halted"]));
+}
+
+#[test]
 fn the_sample_policy_binds_every_shell_and_file_tool() {
     let host = coder();
     for shell in ["Bash", "Monitor", "PowerShell"] {
@@ -135,11 +173,21 @@ fn the_sample_policy_binds_every_shell_and_file_tool() {
         &host.answer(&using("PowerShell", json!({"command": "remove-item . -Rec"}))),
         "blocked",
     );
-    for (tool, field) in
-        [("Write", "file_path"), ("Edit", "file_path"), ("NotebookEdit", "notebook_path")]
-    {
-        host.answer(&using(tool, json!({field: "/app/main.rs"}))).is(json!({}));
-        assert_denied(&host.answer(&using(tool, json!({field: "/app/.claude/a"}))), "blocked");
+    for tool in ["Write", "Edit", "MultiEdit", "NotebookEdit"] {
+        let field = if tool == "NotebookEdit" { "notebook_path" } else { "file_path" };
+        let ask = |path| host.answer(&using(tool, json!({field: path})));
+        ask("/app/.environment/main.env").is(json!({}));
+        for path in [
+            "/app/.claude/a",
+            "/Users/me/.CLAUDE.json",
+            "/a/.env",
+            ".env.local",
+            r"C:\Users\me\.claude\settings.json",
+            r"C:.ssh\config",
+            r"C:\a\.env::$DATA",
+        ] {
+            assert_denied(&ask(path), "blocked");
+        }
     }
     host.answer(&using("mcp__notes__write", json!({"text": "a"}))).is(json!({}));
 }

@@ -17,7 +17,8 @@ use serde_json::{Value, json};
 use self::event::{About, BEFORE, BEFORE_SKILL_COMMAND, Event, Stage, ToolEvent};
 use self::session::Session;
 use super::denial::Denial;
-use super::gate::{Holder, Permit, ToolUse};
+use super::gate::{Holder, Permit, ToolUse, refuse_if_stopped};
+use super::spool::Place;
 use super::{Options, step};
 use crate::cli::client::{self, Raw};
 use crate::cli::{Outcome, terminal};
@@ -83,8 +84,7 @@ async fn answer(options: &Options) -> Outcome {
     };
     let halt = match stage {
         Stage::Before => {
-            let (_, permit) =
-                admit(&session, &call).await.unwrap_or_else(|denial| deny(BEFORE, &denial));
+            let (_, permit, _place) = admit(&session, &call, &step_name).await.unwrap_or_else(|denial| deny(BEFORE, &denial));
             session.expect_result(&call, &step_name, permit);
             None
         }
@@ -105,11 +105,25 @@ impl Holder for Host {
     const CAN_EDIT: bool = false;
 }
 
-/// Gives the session's run with the permit.
-async fn admit(session: &Session, call: &ToolUse) -> Result<(String, Permit), Denial> {
+/// Gives the session's run with the permit, and a place to keep until the call has a step.
+async fn admit(
+    session: &Session,
+    call: &ToolUse,
+    step_name: &str,
+) -> Result<(String, Permit, Option<Place>), Denial> {
+    // Before the standing is read, so that each earlier call is counted in one or the other.
+    let place = session.line_up(step_name);
     let (run, standing) = session.catch_up().await?;
+    let steps_left = Raw::of(&standing).get("budget_remaining").get("steps").count();
+    if let (Some(Place { ahead, .. }), Some(left @ 1..)) = (&place, steps_left)
+        && *ahead as u64 >= left
+    {
+        // Catching up may have halted the run, which matters more.
+        refuse_if_stopped(Raw::of(&session.gate.standing(&run).await?))?;
+        return Err(Denial::no_step_left());
+    }
     let permit = session.gate.admit(&run, call, Some(Raw::of(&standing)), &Host).await?;
-    Ok((run, permit))
+    Ok((run, permit, place))
 }
 
 /// For a call whose result the host never reports, which still has to count.
@@ -118,7 +132,7 @@ async fn admit_and_record(
     call: &ToolUse,
     step_name: &str,
 ) -> Result<Option<Denial>, Denial> {
-    let (run, permit) = admit(session, call).await?;
+    let (run, permit, _place) = admit(session, call, step_name).await?;
     let step = step::of(call).text_if("approval_id", permit.approval).to_json();
     Ok(session.gate.log(&run, step_name, Raw::of(&step)).await?)
 }

@@ -7,7 +7,7 @@ use crate::cli::Failure;
 use crate::cli::client::{Object, Problem, Raw};
 use crate::cli::guard::denial::Denial;
 use crate::cli::guard::gate::{Gate, Permit, ToolUse};
-use crate::cli::guard::spool::{self, Spool};
+use crate::cli::guard::spool::{self, Place, Spool};
 use crate::cli::guard::{Options, random_name, step};
 use crate::domain::json::{Json, same_value};
 
@@ -27,6 +27,11 @@ impl Session {
     pub fn new(options: &Options, id: String) -> Result<Self, Failure> {
         let (gate, name) = (options.gate(&options.key()?)?, format!("claude-code:{id}"));
         Ok(Self { spool: Spool::of(&gate, &name), gate, id, name })
+    }
+
+    /// A user with no home has nowhere to count calls in progress.
+    pub fn line_up(&self, name: &str) -> Option<Place> {
+        self.spool.line_up(name).ok()
     }
 
     /// The run and its standing, once it has every step that this machine knows of. The budget and
@@ -89,18 +94,22 @@ impl Session {
     }
 
     async fn find_run(&self) -> Result<(String, Json), Problem> {
+        let mut hidden = None;
         if let Some(run) = self.spool.run() {
             match self.gate.standing(&run).await {
                 Ok(standing) if Raw::of(&standing).get("run").get("external_id").is(&self.name) => {
                     return Ok((run, standing));
                 }
                 Err(problem) if problem.may_pass() => return Err(problem),
+                Err(problem) if problem.status() == Some(404) => hidden = Some(problem),
                 _ => {}
             }
         }
-        let run = match self.oldest_run().await? {
-            Some(run) => run,
-            None => self.gate.start_run(&self.name, "Claude Code session", Some(&self.id)).await?,
+        let run = match (self.oldest_run().await?, hidden) {
+            (Some(run), _) => run,
+            // It is another key's, or erased. A new run would escape its halt and its caps.
+            (None, Some(problem)) => return Err(problem),
+            (None, None) => self.gate.start_run(&self.name, "Claude Code session", Some(&self.id)).await?,
         };
         if self.spool.remember_run(&run).is_ok() {
             let _ = spool::sweep(&self.gate).await; // The next session tries again.

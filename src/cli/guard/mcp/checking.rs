@@ -76,7 +76,7 @@ impl Proxy {
         let unrecorded = (self.allowed.replace(self.allowed.get() + 1) - recorded) as u64;
         let allowed = Forwarded { call: call.clone(), permit, since: Instant::now() };
         if allowed.permit.steps_left.is_some_and(|left| unrecorded >= left) {
-            let denial = Denial::new("The calls in progress take the last of this run's steps.");
+            let denial = Denial::no_step_left();
             self.abandon(Stage::Forwarded(allowed), &denial.message);
             return Err(denial);
         }
