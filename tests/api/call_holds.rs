@@ -40,6 +40,34 @@ fn far_from_any_cap_the_whole_worst_case_is_held_and_no_limit_is_set() {
 }
 
 #[test]
+fn a_speed_and_a_region_are_held_at_their_own_rates() {
+    let server = Server::new();
+    server.agent(json!({}));
+    let opus = json!({"model": "claude-opus-4-6", "input_tokens": 0, "max_output_tokens": 10_000});
+    for (service, cost) in [
+        (json!({"speed": "standard", "inference_geo": "global"}), 0.25),
+        (json!({"speed": "fast"}), 1.5),
+        (json!({"inference_geo": "us"}), 0.275),
+    ] {
+        hold(&server.run(), merged(opus.clone(), service)).created().has(json!({"cost_usd": cost}));
+    }
+    let both = merged(opus, json!({"speed": "fast", "inference_geo": "us"}));
+    let capped = server.start(json!({"max_usd": 100}));
+    assert!(hold(&capped, both).created()["cost_usd"].as_f64().unwrap() >= 1.65);
+}
+
+#[test]
+fn the_likely_input_is_held_only_where_the_bound_leaves_no_room() {
+    let server = priced();
+    server.agent(json!({}));
+    let call = json!({"input_tokens": 3000, "likely_input_tokens": 1000, "max_output_tokens": 100});
+    for (cap, held) in [(4000, 3100), (2500, 1100)] {
+        let run = server.start(json!({"max_tokens": cap}));
+        hold(&run, call.clone()).created().has(json!({"tokens": held}));
+    }
+}
+
+#[test]
 fn near_a_cap_the_limit_is_what_fits_and_what_the_model_accepts() {
     let server = priced();
     server.agent(json!({}));

@@ -228,6 +228,25 @@ def test_thinking_is_kept_under_a_lowered_limit(ask, provider, admin, agent):
     assert 1024 <= lowered["thinking"]["budget_tokens"] < lowered["max_tokens"] < 4000
 
 
+@pytest.mark.parametrize("ask", CLAUDES)
+def test_fast_mode_is_held_at_its_own_rates(ask, provider, admin, agent):
+    opus = Plain("messages", provider.url, "claude-opus-4-6")
+    ask(opus, admin.agent_run(agent, max_usd=0.5), {"speed": "fast"})
+    assert 3000 < provider.limits()[0] <= 0.5 / 150e-6
+
+
+def test_a_region_is_held_at_its_own_rates(provider, admin, agent):
+    opus = Plain("messages", provider.url, "claude-opus-4-6")
+    claude_plain(opus, admin.agent_run(agent, max_usd=0.1), {"inference_geo": "us"})
+    assert 3400 < provider.limits()[0] <= 0.1 / 27.5e-6
+
+
+def test_a_long_prompt_that_likely_fits_is_sent(gpt, provider, admin, agent):
+    run = admin.agent_run(agent, max_tokens=25_000)
+    run.call_model(gpt.responses.create, model="test-model", input="word " * 6000)
+    assert (len(provider.requests), run.halted) == (1, False)
+
+
 @pytest.mark.parametrize("api", ["chat", "responses", "messages"])
 @pytest.mark.parametrize("is_async", [False, True])
 def test_a_models_own_event_stream_in_a_tool_is_metered(api, is_async, provider, admin, agent):

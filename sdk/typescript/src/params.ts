@@ -42,11 +42,15 @@ export interface ReservationParams {
   model?: string;
   /** A cautious bound. It is needed with `model`. */
   inputTokens?: number;
+  /** Held in place of that bound when it leaves next to no room for output. */
+  likelyInputTokens?: number;
   /** The call's own limit. If the hold has `max_output_tokens`, send that one in its place. */
   maxOutputTokens?: number;
   choices?: number;
   provider?: string;
   serviceTier?: string;
+  speed?: string;
+  inferenceGeo?: string;
   /** How long to wait for other holds to settle, up to 60. */
   waitSeconds?: number;
   ttlSeconds?: number;

@@ -425,6 +425,29 @@ test('with the server down the model is not called, and a stream that has begun 
   assert.deepEqual([(await run.end()).usd, provider.bodies.length], [0.01, 1]);
 });
 
+test('fast mode and a region are held at their own rates', async () => {
+  const [plain, viaAISDK] = [CLIENTS.Anthropic, CLIENTS['AI SDK v7, Anthropic']];
+  for (const [client, params, usdPerToken] of [
+    [plain, { speed: 'fast' }, 150e-6],
+    [plain, { inference_geo: 'us' }, 27.5e-6],
+    [viaAISDK, { providerOptions: { anthropic: { speed: 'fast' } } }, 150e-6],
+    [viaAISDK, { providerOptions: { anthropic: { inferenceGeo: 'us' } } }, 27.5e-6],
+  ] as const) {
+    const [run, { url, bodies }] = [await startRun({ maxUsd: 0.2 }), await startProvider()];
+    await client.generate(run, url, { name: 'claude-opus-4-6', limit: 16_000, params });
+    const worst = limitIn(bodies[0]) * usdPerToken;
+    assert(worst > 0.18 && worst <= 0.2, `$${worst}`);
+  }
+});
+
+test('a long prompt that likely fits is sent', async () => {
+  for (const client of Object.values(CLIENTS)) {
+    const [run, { url, bodies }] = [await startRun({ maxTokens: 25_000 }), await startProvider()];
+    await client.generate(run, url, { prompt: 'word '.repeat(6000), limit: 100 });
+    assert.deepEqual([bodies.length, run.halted], [1, false]);
+  }
+});
+
 test("a stored response of another run's is held at its length", async () => {
   const { url, bodies, lookups } = await startProvider([], { input: 250_000, output: 10 });
   const goOn = (run: AgentRun, previous_response_id: string) =>

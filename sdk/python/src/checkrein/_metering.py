@@ -182,10 +182,12 @@ class LlmCall:
         worst_case = given(
             model=self._model,
             input_tokens=self._input_bytes + self._kept_tokens,
+            likely_input_tokens=self._likely_input_tokens(),
             max_output_tokens=self._request.max_output_tokens,
             choices=self._request.choices,
             provider=origin(self._request.base_url),
             service_tier=self._request.service_tier,
+            **self._request.rates,
             wait_seconds=HOLD_WAIT_SECONDS,
             ttl_seconds=HOLD_TTL_SECONDS,
         )

@@ -170,9 +170,14 @@ class Hold(TypedDict, total=False):
     model: str
     #: A cautious bound, such as the prompt's size in bytes.
     input_tokens: int
+    #: Held in place of that bound when it leaves next to no room for output.
+    likely_input_tokens: int
     max_output_tokens: int
     choices: int
+    provider: str
     service_tier: str
+    speed: str
+    inference_geo: str
     #: How long to wait for other holds to be settled; at most 60.
     wait_seconds: float
 

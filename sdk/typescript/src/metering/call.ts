@@ -198,9 +198,12 @@ async function holdFor(
     model,
     provider: request.provider,
     inputTokens: mostInputTokens(size),
+    likelyInputTokens: usualInputTokens(size),
     maxOutputTokens,
     choices,
     serviceTier,
+    speed: request.speed,
+    inferenceGeo: request.inferenceGeo,
   };
   // The request is left to finish after an abort, or its hold would never be freed.
   const holding = run.reserve(reserve === true ? { ...worstCase, ...HOLD } : reserve);

@@ -84,7 +84,9 @@ async fn answer(options: &Options) -> Outcome {
     };
     let halt = match stage {
         Stage::Before => {
-            let (_, permit, _place) = admit(&session, &call, &step_name).await.unwrap_or_else(|denial| deny(BEFORE, &denial));
+            let (_, permit, _place) = admit(&session, &call, &step_name)
+                .await
+                .unwrap_or_else(|denial| deny(BEFORE, &denial));
             session.expect_result(&call, &step_name, permit);
             None
         }

@@ -109,7 +109,9 @@ impl Session {
             (Some(run), _) => run,
             // It is another key's, or erased. A new run would escape its halt and its caps.
             (None, Some(problem)) => return Err(problem),
-            (None, None) => self.gate.start_run(&self.name, "Claude Code session", Some(&self.id)).await?,
+            (None, None) => {
+                self.gate.start_run(&self.name, "Claude Code session", Some(&self.id)).await?
+            }
         };
         if self.spool.remember_run(&run).is_ok() {
             let _ = spool::sweep(&self.gate).await; // The next session tries again.

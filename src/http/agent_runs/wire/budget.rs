@@ -14,6 +14,7 @@ use crate::domain::run::{CallHold, LlmCall, Reservation, Status};
 use crate::domain::spending::{SharedBudget, Standing};
 use crate::domain::time::Timestamp;
 use crate::domain::tool::Period;
+use crate::domain::usage::Service;
 use crate::http::ApiError;
 use crate::http::error::HaltView;
 use crate::http::fields::{Field, fields};
@@ -31,7 +32,10 @@ fields! {
         model: optional(kind::name),
         provider: optional(kind::name),
         service_tier: optional(kind::name),
+        speed: optional(kind::name),
+        inference_geo: optional(kind::name),
         input_tokens: optional(kind::count),
+        likely_input_tokens: optional(kind::count),
         max_output_tokens: optional(kind::count),
         choices: optional(kind::count),
         wait_seconds: optional(kind::measure),
@@ -88,9 +92,10 @@ pub fn parse_reservation(text: &str) -> Result<NewHold, ApiError> {
     if tokens.is_some() || usd.is_some() {
         let ReservationFields { model, provider, service_tier, input_tokens, .. } = given;
         let ReservationFields { max_output_tokens, choices, wait_seconds, .. } = given;
-        let of_call =
-            [model, provider, service_tier, input_tokens, max_output_tokens, choices, wait_seconds];
-        if let Some(field) = of_call.iter().find(|field| field.raw().is_some()) {
+        let of_rates = [model, provider, service_tier, given.speed, given.inference_geo];
+        let of_size = [input_tokens, given.likely_input_tokens, max_output_tokens, choices];
+        let mut of_call = of_rates.into_iter().chain(of_size).chain([wait_seconds]);
+        if let Some(field) = of_call.find(|field| field.raw().is_some()) {
             return Err(field.invalid("cannot be given with `tokens` or `cost_usd`"));
         }
         let cost = Cost { tokens: tokens.unwrap_or(0), usd: usd.unwrap_or_default() };
@@ -103,11 +108,18 @@ pub fn parse_reservation(text: &str) -> Result<NewHold, ApiError> {
         Some(count) if count > most.into() => Err(field.invalid(format!("must be at most {most}"))),
         count => Ok(count),
     };
+    let asked = [given.service_tier.name()?, given.speed.name()?, given.inference_geo.name()?];
+    let mut tiers = Vec::from_iter(asked.iter().flatten().filter_map(|name| Service::name(name)));
+    tiers.dedup();
+    let input_tokens = given.input_tokens.required(|field| up_to(field, MOST_TOKENS))?;
+    let likely = given.likely_input_tokens.count()?;
     let call = LlmCall {
         model,
         provider: given.provider.name()?,
-        service_tier: given.service_tier.name()?,
-        input_tokens: given.input_tokens.required(|field| up_to(field, MOST_TOKENS))?,
+        // Prices know a speed or a region as a tier. A mix is unknown, so the dearest rates apply.
+        service_tier: (!tiers.is_empty()).then(|| tiers.join("+")),
+        input_tokens,
+        likely_input_tokens: likely.map(|likely| likely.min(input_tokens)),
         // Some servers read 0 as no limit.
         max_output_tokens: up_to(given.max_output_tokens, MOST_TOKENS)?.filter(|limit| *limit > 0),
         choices: up_to(given.choices, MOST_CHOICES)?.unwrap_or(1),
