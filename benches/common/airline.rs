@@ -26,10 +26,15 @@ impl Airline {
         }
     }
 
+    /// For each run, the body of each guard call and what its tool returned.
+    pub fn results(&self) -> Vec<Vec<(String, Value)>> {
+        let call = |event: &Value| Some((event.get("guard")?.to_string(), event["result"].clone()));
+        self.runs.iter().map(|events| events.iter().filter_map(call).collect()).collect()
+    }
+
     /// The body of every guard call.
     pub fn calls(&self) -> Vec<String> {
-        let calls = self.runs.iter().flatten().filter_map(|event| event.get("guard"));
-        calls.map(Value::to_string).collect()
+        self.results().into_iter().flatten().map(|(call, _)| call).collect()
     }
 
     /// The steps of each run, had every call been allowed.

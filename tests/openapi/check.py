@@ -19,6 +19,14 @@ CONFIG = Path(__file__).resolve().with_name("schemathesis.toml")
 
 NO_ID = str(uuid.UUID(int=0))
 LEASE = {"Rebuno-Dispatch-Id": NO_ID, "Rebuno-Dispatch-Attempt": "1"}
+PRICE_DATA = [
+    {
+        "id": "house",
+        "name": "House",
+        "api_pattern": "http://localhost",
+        "models": [{"id": "house", "match": {"equals": "house"}, "prices": {"input_mtok": 1}}],
+    }
+]
 LEASE_OPTIONAL = r"/(stream|metadata)$"
 
 # What an operation's path should name. The first match counts.
@@ -159,6 +167,8 @@ class Hooks:
 
         if isinstance(case.body, dict):
             case.body.update(feed(case.body))
+        elif path == "/prices/data" and case.body == [{}]:
+            case.body = PRICE_DATA
 
 
 def main():

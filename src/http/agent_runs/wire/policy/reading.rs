@@ -11,7 +11,7 @@ use crate::domain::tool::{
     Require, RequiresPrior, SeenIn, ValueList,
 };
 use crate::domain::tool_patch::PolicyPatch;
-use crate::http::fields::{Field, Fields, Parsed, Shape, fields};
+use crate::http::fields::{LONGEST_NAME, Field, Fields, Parsed, Shape, fields};
 use crate::http::openapi::{Unnamed, kind, optional, required};
 
 const ACTIONS: [Action; 2] = [Action::Block, Action::Escalate];
@@ -222,7 +222,11 @@ pub fn read_scope(field: Field) -> Parsed<Scope> {
 /// One name or a list of them.
 pub fn read_names(field: Field) -> Parsed<Option<Vec<String>>> {
     match field.raw().is_some_and(JsonStr::is_array) {
-        true => texts(field),
+        true => {
+            let is_name = |name: &String| !name.trim().is_empty() && name.len() <= LONGEST_NAME;
+            let names = texts(field)?.filter(|names| names.iter().all(is_name));
+            field.expect(format_args!("a list of names of 1 to {LONGEST_NAME} bytes"), |_| names)
+        }
         false => Ok(field.name()?.map(|name| vec![name])),
     }
 }
