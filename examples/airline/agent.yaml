@@ -69,7 +69,7 @@ policies:
     policy:
       require:
         - id: same-head-count
-          that: size(args.passengers) == size(booking.passengers)
+          that: type(args.passengers) == list && size(args.passengers) == size(booking.passengers)
           reason: The number of passengers cannot change.
 
   - tools: [book_reservation]
@@ -86,7 +86,7 @@ policies:
           reason: Each payment method must be in the user's profile.
         - id: bag-fees
           that: >-
-            cel.bind(free_bags, {
+            type(args.passengers) == list && cel.bind(free_bags, {
               "regular": {"basic_economy": 0, "economy": 1, "business": 2},
               "silver":  {"basic_economy": 1, "economy": 2, "business": 3},
               "gold":    {"basic_economy": 2, "economy": 3, "business": 3}

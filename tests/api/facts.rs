@@ -175,6 +175,28 @@ fn an_older_result_does_not_stand_in_for_a_call_in_flight_or_one_that_failed() {
 }
 
 #[test]
+fn a_value_that_cannot_be_matched_or_was_never_seen_earns_no_allow() {
+    let server = Server::new();
+    let facts = json!({"flag": {"from": "flag", "match": {"args.id": "id"}, "optional": true}});
+    let policy = json!({"require": {"that": "flag == null"}, "seen_in": {"field": "to"}});
+    let run = server.run_of(json!({"policies": [{"tools": ["t"], "facts": facts, "policy": policy}]}));
+    logs(&run, "flag", json!({"id": 42}), json!({"email": "a@x.co"}));
+    run.allows("t", json!({"id": 7, "to": {"email": "a@x.co"}}));
+    run.blocks("t", json!({"id": 7, "to": {"b@x.co": "a@x.co"}})).has(json!({"rule": "seen_in"}));
+    for id in [json!(null), json!([42]), json!({"id": 42})] {
+        run.blocks("t", json!({"id": id}))["policy_reason"].mentions("not one string or number");
+    }
+}
+
+#[test]
+fn a_shadow_knows_of_a_call_in_flight() {
+    let server = Server::new();
+    let run = server.run_of(json!({"shadow_policies": after_the_web("run")["policies"]}));
+    run.allows("fetch_url", "{}");
+    run.guard("send_email", "{}").has(json!({"decision": "allow", "shadow_decision": "block"}));
+}
+
+#[test]
 fn all_gives_every_result_oldest_first() {
     let server = Server::new();
     let facts = json!({"orders": {"from": "get_order", "all": true}});

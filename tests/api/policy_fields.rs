@@ -56,9 +56,11 @@ fn blocked_content_is_never_repeated_or_stored_whatever_else_is_wrong() {
         refusal.has(json!({"policy_rule": "blocked_content"}));
         assert!(!refusal.to_string().contains("4111"), "{refusal}");
     }
+    let quoted = json!({"tool_name": "post", "args": {"body": text}, "context": {"said": text}});
+    run.post("/guard-tool", quoted).ok().has(json!({"decision": "block"}));
     run.allows("post", json!({"body": "order 4111 1111 1111 1112"}));
     assert!(!run.trace().to_string().contains(&card()) && !server.has_on_disk(&card()));
-    run.replay(json!([])).has(json!({"not_judged": [{"reason": "masked", "count": 5}]}));
+    run.replay(json!([])).has(json!({"not_judged": [{"reason": "masked", "count": 6}]}));
 }
 
 #[test]

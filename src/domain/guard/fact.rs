@@ -135,7 +135,7 @@ impl Fact {
         let by_args = self.by_args.key_of_new(self.identity, args).ok().flatten();
         let key = by_args.and_then(|key| self.by_result.key_of_new(key, args).ok().flatten());
         let Some((by_args, key)) = by_args.zip(key) else {
-            let reason = format!("{} is missing", self.matched_by);
+            let reason = format!("{} is missing, or is not one string or number", self.matched_by);
             return self
                 .unknown(reason, "Correct the arguments, or tell the user that you cannot.");
         };

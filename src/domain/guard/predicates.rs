@@ -6,7 +6,7 @@ use super::CallKind;
 use super::guidance::quote;
 use super::names::{Match, Names, is_blank};
 use crate::domain::condition::{Condition, Path, Test};
-use crate::domain::json::{Document, Json, Node, Unreadable, canonical, loose_key};
+use crate::domain::json::{Document, Json, Kind, Node, Unreadable, canonical, loose_key};
 use crate::domain::record::{Fingerprint, fingerprint};
 
 /// A regex that falls back to its slowest engine scans once for about this much of its size.
@@ -92,7 +92,9 @@ impl Predicates {
                     loose_key(if is_new { new } else { earlier }.get(root)?)
                 }
                 Link::Match { earlier, new } => {
-                    loose_key(*if is_new { new } else { earlier }.values(root)?.first()?)
+                    let value = *if is_new { new } else { earlier }.values(root)?.first()?;
+                    let is_scalar = matches!(value.kind(), Kind::String | Kind::Number | Kind::Boolean);
+                    is_scalar.then(|| loose_key(value))?
                 }
                 Link::Same(path) => path.values(root)?.into_iter().flat_map(canonical).collect(),
             };

@@ -94,6 +94,7 @@ impl Rules {
         if let Some(shadow) = self.shadow.as_ref().filter(|_| proposal.stage == Stage::Proposed) {
             let shadow = assessment.shadow.insert(Box::new(shadow.assess(proposal, in_shadow)));
             assessment.needs_more_work |= shadow.needs_more_work;
+            assessment.counts_in_history |= shadow.counts_in_history;
         }
         assessment
     }

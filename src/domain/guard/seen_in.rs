@@ -60,7 +60,11 @@ impl SeenIn {
                 )
         };
         let checked = self.field.search(args, |found| match found {
-            Found::Value(value) => scalars(value).find(|own| !is_seen(*own)).map_or(Ok(()), Err),
+            Found::Value(value) => {
+                // A key can be an address or an id too.
+                let keys = value.subtree().flat_map(Node::members).map(|(key, _)| key);
+                scalars(value).chain(keys).find(|own| !is_seen(*own)).map_or(Ok(()), Err)
+            }
             Found::DeadEnd(value) => Err(value),
             Found::Nothing => Ok(()),
         });

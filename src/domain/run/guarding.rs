@@ -15,6 +15,7 @@ use crate::domain::guard::{
 };
 use crate::domain::id::ApprovalId;
 use crate::domain::json::Json;
+use crate::domain::sensitive::{ContentKind, mask};
 use crate::domain::step::{Decision, Report, Source, Step, StepKind};
 use crate::domain::tool::Action;
 
@@ -77,6 +78,13 @@ impl LiveRun {
         context: Context,
     ) -> Result<Decided<Verdict>, Error> {
         self.refuse_if_stopped()?;
+        let mut judged = [&evaluation].into_iter().chain(evaluation.shadow.as_deref());
+        // The context often quotes the message that the blocked content came from.
+        let masked = judged.any(|own| own.assessment.is_masked).then(|| ToolCall {
+            context: call.context.as_ref().map(|context| mask(&ContentKind::ALL, context)),
+            ..call.clone()
+        });
+        let call = masked.as_ref().unwrap_or(call);
         let name = &call.tool_name;
         if let Some(reason) = self.brake(context) {
             evaluation.violation = Some(braked(name, reason));
