@@ -31,6 +31,7 @@ pub mod sensitive;
 pub mod spending;
 pub mod step;
 pub mod step_identity;
+pub mod spelling;
 pub mod suggestion;
 pub mod time;
 pub mod token_bucket;

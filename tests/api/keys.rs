@@ -98,6 +98,18 @@ fn a_key_that_could_not_work_as_asked_is_refused() {
 }
 
 #[test]
+fn a_key_for_one_agent_cannot_join_a_session_of_another_keys_runs() {
+    let server = Server::new();
+    server.agent(json!({}));
+    let (first, second) = (server.for_agent("support"), server.for_agent("support"));
+    let start = json!({"agent": "support", "session": "chat"});
+    for _ in 0..2 {
+        first.post("/agent-runs", start.clone()).expect(201);
+        second.post("/agent-runs", start.clone()).refused(403, "forbidden");
+    }
+}
+
+#[test]
 fn an_expired_key_loses_its_requests_its_stream_and_its_session() {
     let server = Server::new();
     let approval = server.run_of(supervised(json!({}))).escalates(REFUND, refund(1));

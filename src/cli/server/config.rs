@@ -15,7 +15,7 @@ use crate::cli::{Failure, about, files};
 use crate::domain::execution::Terms;
 use crate::domain::guard::bundle::parse_duration;
 use crate::domain::prices::{Price, Prices};
-use crate::domain::suggestion::suggest;
+use crate::domain::spelling::suggest;
 use crate::domain::zone::Zone;
 use crate::engine::Options;
 use crate::http::{Limits, ServerOptions};

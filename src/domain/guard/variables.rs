@@ -12,7 +12,7 @@ use crate::domain::condition::Regexes;
 use crate::domain::expression::{Expression, Input, InvalidExpression, Work};
 use crate::domain::json::{IndexedJson, Json};
 use crate::domain::run::{Labels, Run};
-use crate::domain::suggestion::suggest;
+use crate::domain::spelling::suggest;
 use crate::domain::zone::Zone;
 
 pub const BUILT_IN: [&str; 4] = ["args", "context", "run", "now"];

@@ -4,7 +4,7 @@ use super::guidance::quote;
 use super::policy::{CompiledPolicy, PolicySource};
 use super::variables::Formula;
 use crate::domain::json::{Document, Json, Kind, Node};
-use crate::domain::suggestion::suggest;
+use crate::domain::spelling::suggest;
 use crate::domain::tool::{SharedPolicy, Tool};
 
 pub fn of_tool(tool: &Tool, compiled: &CompiledPolicy, all: &[Tool]) -> Vec<String> {

@@ -11,11 +11,9 @@ mod meaning;
 mod place;
 mod rules;
 mod schema;
-mod spelling;
 mod tools;
 
 pub use self::learner::Learner;
-pub use self::spelling::suggest;
 use super::tool::Tool;
 
 #[derive(Debug, Default)]

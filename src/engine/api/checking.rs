@@ -16,6 +16,6 @@ impl Engine {
         let _ticket = self.admit(Lane::Read).await?;
         let current = self.core.directory.find_agent(&caller, agent)?.published().config.clone();
         let check = move || edit.check(&current).map(|(_, warnings)| warnings);
-        Ok(self.compute(check).await??)
+        Ok(self.compile(caller.project, check).await??)
     }
 }

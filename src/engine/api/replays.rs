@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::LazyView;
+use super::recorded::{each_run, read_trace};
 use crate::domain::Error;
 use crate::domain::access::{Administer, May, Oversee};
 use crate::domain::agent::{AgentConfig, Edit};
@@ -18,7 +19,6 @@ use crate::engine::admission::Lane;
 use crate::engine::run::stored_updates;
 use crate::engine::{Engine, Listing, Result, Trace, Window};
 use crate::memory::{Account, Use};
-use crate::store::pace::give_way;
 use crate::store::{Store, View};
 
 /// The rules that a replay tries, and what it compares them with.
@@ -75,14 +75,7 @@ impl Engine {
         let memory = self.memory_of(caller.project);
         let judge = move |replayer: &mut Replayer, store: &Store| {
             let is_judged = |run: &Run| run.agent == agent && span.contains(&run.started_at);
-            for ordinal in store.view()?.ordinals_of_agent(agent, span.clone())? {
-                let Some(run) = store.view()?.run_at(ordinal)? else { continue };
-                match add_trace(replayer, &Trace::stored(run), is_judged, store, &memory) {
-                    Err(error) if error.is_not_found() => {} // It has been erased since.
-                    added => added?,
-                }
-            }
-            Ok(())
+            each_run(store, agent, span.clone(), |trace| add_trace(replayer, trace, is_judged, store, &memory))
         };
         self.judge_again(plan, agent, Reach::AllRuns, judge).await
     }
@@ -153,11 +146,10 @@ fn add_trace(
     store: &Store,
     memory: &Account,
 ) -> Result<()> {
-    // A fresh view each time, since one that is held keeps the store from reusing space.
-    let (run, view) = (&trace.run.run, || store.view());
+    let run = &trace.run.run;
     for group in replayer.unopened_groups(run) {
         let (judged, others): (Vec<_>, _) =
-            view()?.members(group)?.into_iter().partition(&is_judged);
+            store.view()?.members(group)?.into_iter().partition(&is_judged);
         let (mut events, wanted) = (Vec::new(), |kind, name: &str| replayer.remembers(kind, name));
         let mut charge = memory.empty(Use::Requests);
         for other in others {
@@ -169,22 +161,8 @@ fn add_trace(
         }
         replayer.open_group(group, judged.len(), events);
     }
-    let (mut reader, mut index) = (replayer.reader(run), 0);
-    match run.execution {
-        Some(_) => reader.read_ledger(&view()?.ledger(run.id)?),
-        None => {
-            view()?.permits(run.id)?.try_for_each(|own| own.map(|own| reader.read_permit(own)))?
-        }
-    }
-    while index < run.trace_length {
-        let view = view()?;
-        for step in trace.page(&view, index)? {
-            let approval = || step.report.approval.map_or(Ok(None), |id| view.approval(id));
-            reader.read_step(index, &step, approval)?;
-            index += 1;
-            give_way();
-        }
-    }
+    let mut reader = replayer.reader(run);
+    read_trace(&mut reader, trace, store, |_| ())?;
     replayer.add(trace.run.clone(), reader);
     Ok(())
 }

@@ -12,6 +12,7 @@ use crate::engine::agent::{AgentActor, AgentHandle};
 use crate::engine::journal::Journal;
 use crate::engine::mailbox::Reply;
 use crate::engine::panics::deciding;
+use crate::store::{self, ExecutionFilter, RunFilter, View, Window};
 use crate::engine::run::{BudgetOwner, Locked, RunActor, refuse_start_if_no_room};
 use crate::engine::{Engine, Result};
 
@@ -44,14 +45,46 @@ impl Engine {
         let (parent, shared_caps, owners) = Default::default();
         let start =
             Start { handle, caller: *caller, new, idempotency, parent, shared_caps, owners };
-        let started = match start.new.parent {
-            None => start.ask(self, self.admit(Lane::Write).await?).durable(self).await?,
-            Some(parent) => self.start_child(caller, parent, start).await?,
+        let joined = start.new.session.clone().filter(|_| caller.owner().is_some());
+        let started = match (start.new.parent, joined) {
+            (Some(parent), _) => self.start_child(caller, parent, start).await?,
+            (None, None) => start.ask(self, self.admit(Lane::Write).await?).durable(self).await?,
+            (None, Some(session)) => {
+                let (ticket, name) = (self.admit(Lane::Write).await?, session.clone());
+                let join = async move |engine: &Engine| {
+                    engine.check_session_owner(*caller, &session).await?;
+                    start.ask(engine, ticket).durable(engine).await
+                };
+                self.core.turns.by_session(self, &name, join).await?
+            }
         };
         match started {
             Started::Now(run) => Ok(run),
             Started::Before(first) => self.refuse_if_erased(first.run.id).await.map(|()| first),
         }
+    }
+
+    /// A session shares its facts and state, so a key for one agent may not join another key's.
+    pub(super) async fn check_session_owner(&self, caller: Caller, session: &str) -> Result<()> {
+        let Some(key) = caller.owner() else { return Ok(()) };
+        let counts = |session: String| {
+            move |view: &View| {
+                let count = |owner| {
+                    let runs = RunFilter { session: Some(session.clone()), owner, ..RunFilter::default() };
+                    let executions = ExecutionFilter { owner, ..ExecutionFilter::session(&session) };
+                    let runs = view.run_ordinals(caller.project, &runs, Window { skip: 0, take: 0 })?;
+                    Ok::<_, store::Error>(runs.total + view.execution_ordinals(caller.project, &executions, 0)?.total)
+                };
+                Ok((count(Some(key))?, count(None)?))
+            }
+        };
+        // No such key can have joined a session that is already this one's, so the store may lag.
+        let (own, all) = match self.read(counts(session.into())).await? {
+            (0, _) => self.query_all_appended(counts(session.into())).await?,
+            stored => stored,
+        };
+        let why = "this `session` has runs that another key started; use a new one";
+        Ok((own == all).then_some(()).ok_or_else(|| Error::Forbidden(why.into()))?)
     }
 
     async fn refuse_if_erased(&self, run: RunId) -> Result<()> {

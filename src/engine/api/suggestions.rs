@@ -34,6 +34,7 @@ impl Engine {
         }
         let _ticket = self.admit(Lane::Read).await?;
         let saved = self.core.directory.agent(id)?.published();
+        saved.compile_rules(self).await?;
         self.catch_up().await?;
         let store = self.core.store.clone();
         self.background_job(move || {

@@ -5,7 +5,7 @@ use std::ops::Deref;
 
 use super::{Field, Parsed};
 use crate::domain::json::{JsonStr, shorten};
-use crate::domain::suggestion::suggest;
+use crate::domain::spelling::suggest;
 use crate::http::ApiError;
 use crate::http::openapi::Member;
 

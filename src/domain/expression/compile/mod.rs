@@ -14,7 +14,7 @@ use super::value::{Shared, TYPE_NAMES, Value};
 use super::{Expression, Work};
 use crate::domain::condition::Regexes;
 use crate::domain::json::shorten;
-use crate::domain::suggestion::suggest;
+use crate::domain::spelling::suggest;
 use crate::memory::Footprint;
 
 /// Compiling and evaluating recurse this deep.

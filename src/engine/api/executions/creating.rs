@@ -107,19 +107,6 @@ impl Engine {
         self.core.turns.by_session(self, &name, create).await
     }
 
-    /// An execution inherits its session's state, so a key for one agent may not join another's.
-    async fn check_session_owner(&self, caller: Caller, session: &str) -> Result<()> {
-        let Some(key) = caller.owner() else { return Ok(()) };
-        let all = ExecutionFilter::session(session);
-        let is_own = self.query_all_appended(move |view| {
-            let count = |filter| view.execution_ordinals(caller.project, filter, 0);
-            let own = ExecutionFilter { owner: Some(key), ..all.clone() };
-            Ok(count(&own)?.total == count(&all)?.total)
-        });
-        let why = "this `session` has executions that another key started; use a new one";
-        Ok(is_own.await?.then_some(()).ok_or_else(|| Error::Forbidden(why.into()))?)
-    }
-
     async fn check_previous(&self, caller: Caller, agent: AgentId, id: RunId) -> Result<()> {
         let check = self.ask_run(Some(caller), id, Ticket::EXEMPT, async move |previous, _| {
             previous.live.execution()?;

@@ -46,7 +46,7 @@ impl Turns {
         take_turn(&self.keys[self.hasher.hash_one(key) as usize % QUEUES], engine, work).await
     }
 
-    pub(super) async fn by_session<T: Send + 'static>(
+    pub(in crate::engine) async fn by_session<T: Send + 'static>(
         &self,
         engine: &Engine,
         session: &str,
