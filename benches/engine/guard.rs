@@ -5,7 +5,9 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use checkrein::domain::guard::history::{CallEvent, Event, History, Past, Progress};
-use checkrein::domain::guard::{CallKind, Proposal, RuleSet, ToolCall, Toolbox, Uncounted, Violation};
+use checkrein::domain::guard::{
+    CallKind, Proposal, RuleSet, ToolCall, Toolbox, Uncounted, Violation,
+};
 use checkrein::domain::json::JsonStr;
 use checkrein::domain::run::GuardRequest;
 use checkrein::domain::zone::Zone;
@@ -80,7 +82,8 @@ fn play(runs: &[Vec<(String, Value)>], rules: &RuleSet) -> Played {
             let progress = Progress::Succeeded(result.clone().into());
             let call = CallEvent { kind: CallKind::Tool, name, args, progress, started_at: *NOW };
             let started = Instant::now();
-            let violation = decide_after(black_box(request), rules, &mut Past::of_run(&mut history));
+            let violation =
+                decide_after(black_box(request), rules, &mut Past::of_run(&mut history));
             let decided = Instant::now();
             if rules.remembers(call.kind, &call.name) {
                 for event in call.with_start().map(Event::Call) {

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::path::Path;
 
 pub type Failure = Box<dyn std::error::Error>;
-pub type Outcome = Result<(), Failure>;
+pub type CommandResult = Result<(), Failure>;
 
 /// Scripts match on these: add freely, never renumber.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -29,7 +29,7 @@ use self::client::Remote;
 use self::commands::{
     Group, agents, approvals, data, executions, keys, policy, prices, replay, runs,
 };
-use self::failure::{Exit, Failure, Outcome, about};
+use self::failure::{CommandResult, Exit, Failure, about};
 use self::server::{Local, ServeArgs};
 
 /// The safety backstop for autonomous AI agents. With no command, it serves.
@@ -117,7 +117,7 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn run(command: Command) -> Outcome {
+fn run(command: Command) -> CommandResult {
     match command {
         Command::Serve(args) => args.run(),
         Command::Demo(demo) => demo.run(),

@@ -271,7 +271,8 @@ impl AgentConfig {
         let of_bundle = bundle.and_then(|text| Bundle::fact_rules(text).ok()).unwrap_or_default();
         let of_tools = self.tools.iter().flat_map(|tool| &tool.facts);
         let in_shadow = settings.shadow_policies.iter().flat_map(|policies| &**policies);
-        let of_policies = settings.policies.iter().chain(in_shadow).flat_map(|policy| &policy.facts);
+        let of_policies =
+            settings.policies.iter().chain(in_shadow).flat_map(|policy| &policy.facts);
         let facts = of_tools.chain(of_policies).chain(&of_bundle);
         let facts = facts.filter(|fact| fact.scope != Scope::Run && (fact.optional || fact.all));
         Sources::compile(&Vec::from_iter(facts.flat_map(|fact| fact.from.clone()))).ok()

@@ -95,11 +95,11 @@ impl DeliveryStatus {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Attempt {
     pub at: Timestamp,
-    pub outcome: Outcome,
+    pub outcome: SendResult,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Outcome {
+pub enum SendResult {
     Answered(u16),
     /// No answer came. Worth trying again.
     Unreachable(String),
@@ -107,7 +107,7 @@ pub enum Outcome {
     Abandoned(String),
 }
 
-impl Outcome {
+impl SendResult {
     /// The receiver's status, or why there is none.
     pub fn status(&self) -> Result<u16, &str> {
         match self {
@@ -131,11 +131,11 @@ impl Delivery {
     }
 
     /// The delivery as it stands after one more attempt.
-    pub fn attempted(mut self, outcome: Outcome, now: Timestamp) -> Self {
+    pub fn attempted(mut self, outcome: SendResult, now: Timestamp) -> Self {
         self.attempt_count += 1;
         self.state = match outcome {
-            Outcome::Answered(200..300) => DeliveryState::Delivered(now),
-            Outcome::Abandoned(_) => DeliveryState::Failed(now),
+            SendResult::Answered(200..300) => DeliveryState::Delivered(now),
+            SendResult::Abandoned(_) => DeliveryState::Failed(now),
             _ if self.attempt_count >= MAX_ATTEMPTS => DeliveryState::Failed(now),
             _ => {
                 let doubled = Duration::from_secs(2u64.saturating_pow(self.attempt_count - 1));

@@ -9,7 +9,7 @@ use super::lanes;
 use super::signing::{body_signature, standard_headers};
 use crate::domain;
 use crate::domain::agent::Secret;
-use crate::domain::delivery::{Delivery, DeliveryStatus, Outcome, Topic};
+use crate::domain::delivery::{Delivery, DeliveryStatus, SendResult, Topic};
 use crate::domain::extraction::{Extraction, Status, WebhookSettings};
 use crate::engine::{self, Announcement, Engine};
 
@@ -60,7 +60,7 @@ impl Sender {
         to: WebhookSettings,
         status: Status,
         body: Vec<u8>,
-    ) -> engine::Result<Outcome> {
+    ) -> engine::Result<SendResult> {
         let (sender, message) =
             (self.clone(), Message { url: Some(to.url), secret: to.secret, body });
         let id = uuid::Builder::from_random_bytes(fastrand::u128(..).to_le_bytes()).into_uuid();
@@ -74,9 +74,9 @@ impl Sender {
         let outcome = match self.message(&delivery).await {
             Ok(message) => self.post(message, event, id.to_string()).await,
             Err(engine::Error::Refused(domain::Error::NotFound { noun, .. })) => {
-                Outcome::Abandoned(format!("the {noun} has been erased"))
+                SendResult::Abandoned(format!("the {noun} has been erased"))
             }
-            Err(error) => Outcome::Unreachable(error.to_string()),
+            Err(error) => SendResult::Unreachable(error.to_string()),
         };
         if self.engine.record_attempt(delivery, outcome) == DeliveryStatus::Failed {
             tracing::warn!(delivery = %id, event, "gave up on a webhook");
@@ -108,16 +108,16 @@ impl Sender {
         Message { url, secret, body }: Message,
         event: &str,
         id: String,
-    ) -> Outcome {
+    ) -> SendResult {
         let url = match url.as_deref().ok_or("has been removed".into()).and_then(parse_url) {
             Ok(url) => url,
-            Err(why) => return Outcome::Abandoned(format!("the URL {why}")),
+            Err(why) => return SendResult::Abandoned(format!("the URL {why}")),
         };
         let secret = secret.as_ref();
         let signed = secret.map(|secret| ("X-Reliant-Signature", body_signature(secret, &body)));
         let own = [("X-Reliant-Event", event.into()), ("X-Reliant-Delivery", id.clone())];
         let headers = standard_headers(id, self.engine.now(), secret, &body).chain(own);
         let answer = self.poster.post_json(url, headers.chain(signed), body).await;
-        answer.map_or_else(Outcome::Unreachable, Outcome::Answered)
+        answer.map_or_else(SendResult::Unreachable, SendResult::Answered)
     }
 }

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::pace::give_way;
 use super::tables::{CHUNKS, Key, MILESTONES, Rows, RunRow, Span, Writer};
 use super::{Error, codec};
-use crate::domain::execution::{Fact, Ledger};
+use crate::domain::execution::{ExecutionChange, Ledger};
 use crate::domain::run::Repricing;
 use crate::domain::step::Step;
 use crate::domain::time::Timestamp;
@@ -57,7 +57,7 @@ impl Chunk {
     pub fn check(&self) -> Result<(), Error> {
         match self.contents()?.first() {
             Some(&first) if codec::begins_long_number(first) => {
-                self.each(drop::<(Timestamp, Fact)>)
+                self.each(drop::<(Timestamp, ExecutionChange)>)
             }
             _ => self.each(drop::<Step>),
         }
@@ -165,21 +165,21 @@ pub(super) fn reprice(
     Ok(())
 }
 
-/// An execution's facts are a second chain of chunks. It is only ever read whole.
-pub(super) fn append_facts(
+/// An execution's changes are a second chain of chunks. It is only ever read whole.
+pub(super) fn append_changes(
     writer: &mut Writer,
     row: &mut RunRow,
     number: u64,
     encoded: &[u8],
 ) -> Result<(), Error> {
-    let chunk = Chunk::new(row.facts.replace(number), 0, encoded);
+    let chunk = Chunk::new(row.changes.replace(number), 0, encoded);
     writer.put(CHUNKS, &Key::number(number), &chunk)
 }
 
 pub(super) fn read_ledger(rows: &impl Rows, row: &RunRow) -> Result<Ledger, Error> {
     let mut ledger = Ledger::default();
-    for chunk in chain(rows, row.facts, |_| true)? {
-        chunk.each(|(at, fact)| ledger.apply(&fact, at))?;
+    for chunk in chain(rows, row.changes, |_| true)? {
+        chunk.each(|(at, change)| ledger.apply(&change, at))?;
     }
     Ok(ledger)
 }
@@ -201,7 +201,7 @@ fn chain(
 }
 
 pub(super) fn erase(writer: &mut Writer, row: &RunRow) -> Result<(), Error> {
-    for mut next in [row.tail.chunk, row.facts] {
+    for mut next in [row.tail.chunk, row.changes] {
         while let Some(key) = next.map(Key::number) {
             next = writer.require(CHUNKS, &key)?.previous;
             writer.delete(CHUNKS, &key)?;

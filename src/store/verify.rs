@@ -28,7 +28,7 @@ pub fn verify(disk: &Arc<dyn Disk>) -> Result<Verified, Error> {
     let view = store.view()?;
     if store.format()? == format1::FORMAT {
         view.each_row(|table, _, row| check_row(table, &format1::upgrade_row(table, row)?))?;
-        read_runs(&format1::Tables::of_steps(&view), &format1::Tables::of_facts(&view), verified)
+        read_runs(&format1::Tables::of_steps(&view), &format1::Tables::of_changes(&view), verified)
     } else {
         view.each_row(|table, _, row| check_row(table, row))?;
         read_runs(&view, &view, verified)
@@ -37,7 +37,7 @@ pub fn verify(disk: &Arc<dyn Disk>) -> Result<Verified, Error> {
 
 fn read_runs(
     steps: &impl Rows,
-    facts: &impl Rows,
+    changes: &impl Rows,
     mut verified: Verified,
 ) -> Result<Verified, Error> {
     for row in steps.scan(RUNS, Key::EMPTY.prefix())? {
@@ -48,7 +48,7 @@ fn read_runs(
                 more => length += more as u64,
             }
         }
-        trace::read_ledger(facts, &row)?;
+        trace::read_ledger(changes, &row)?;
         verified.runs += 1;
         verified.steps += length;
     }

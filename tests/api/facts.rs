@@ -179,7 +179,8 @@ fn a_value_that_cannot_be_matched_or_was_never_seen_earns_no_allow() {
     let server = Server::new();
     let facts = json!({"flag": {"from": "flag", "match": {"args.id": "id"}, "optional": true}});
     let policy = json!({"require": {"that": "flag == null"}, "seen_in": {"field": "to"}});
-    let run = server.run_of(json!({"policies": [{"tools": ["t"], "facts": facts, "policy": policy}]}));
+    let run =
+        server.run_of(json!({"policies": [{"tools": ["t"], "facts": facts, "policy": policy}]}));
     logs(&run, "flag", json!({"id": 42}), json!({"email": "a@x.co"}));
     run.allows("t", json!({"id": 7, "to": {"email": "a@x.co"}}));
     run.blocks("t", json!({"id": 7, "to": {"b@x.co": "a@x.co"}})).has(json!({"rule": "seen_in"}));

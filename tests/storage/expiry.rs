@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use checkrein::domain::agent::Edit;
-use checkrein::domain::delivery::{DeliveryStatus, Outcome};
+use checkrein::domain::delivery::{DeliveryStatus, SendResult};
 use checkrein::domain::id::RunId;
 use checkrein::domain::run::{Choice, Status};
 use checkrein::domain::step::Decision::{Allow, Block};
@@ -67,7 +67,8 @@ fn a_finished_webhook_is_dropped_after_a_week_and_an_owed_one_never() {
     let webhook_url = Some(Some("https://hooks.example/".into()));
     world.edit(Edit { webhook_url, ..Edit::default() });
     let run = world.start();
-    for outcome in [Outcome::Answered(200), Outcome::Abandoned("no".into()), Outcome::Answered(503)]
+    for outcome in
+        [SendResult::Answered(200), SendResult::Abandoned("no".into()), SendResult::Answered(503)]
     {
         world.escalate(run);
         world.engine.record_attempt(world.engine.take_due_delivery().unwrap(), outcome);

@@ -5,7 +5,7 @@ use clap::{Args, Subcommand};
 use super::{Context, Paging, check_agent, compared, full_id, newest};
 use crate::cli::client::{Object, Raw};
 use crate::cli::terminal::{self, Table};
-use crate::cli::{Failure, Outcome, files};
+use crate::cli::{CommandResult, Failure, files};
 use crate::domain::json::Json;
 use crate::domain::visible::Unseen;
 
@@ -57,7 +57,7 @@ fn edited_args(text: &str) -> Result<Json, String> {
     if Raw::of(&args).is_object() { Ok(args) } else { Err("it must be a JSON object".into()) }
 }
 
-pub async fn run(context: &Context, command: Command) -> Outcome {
+pub async fn run(context: &Context, command: Command) -> CommandResult {
     match command {
         Command::List { agent, status, paging } => list(context, agent, &status, &paging).await,
         Command::Show { id } => show(context, &locate(context, &id).await?).await,
@@ -72,7 +72,12 @@ async fn locate(context: &Context, id: &str) -> Result<String, Failure> {
     full_id(id, newest(context.api.get(&["agent-approvals"])), "approvals").await
 }
 
-async fn list(context: &Context, agent: Option<String>, status: &str, paging: &Paging) -> Outcome {
+async fn list(
+    context: &Context,
+    agent: Option<String>,
+    status: &str,
+    paging: &Paging,
+) -> CommandResult {
     check_agent(&context.api, agent.as_deref()).await?;
     let request = paging.of(context.api.get(&["agent-approvals"])).filter("agent_id", agent);
     let answer = request.filter("status", (status != "all").then_some(status)).send().await?;
@@ -95,7 +100,7 @@ async fn list(context: &Context, agent: Option<String>, status: &str, paging: &P
     })
 }
 
-async fn show(context: &Context, id: &str) -> Outcome {
+async fn show(context: &Context, id: &str) -> CommandResult {
     let answer = context.api.get(&["agent-approvals", id]).send().await?;
     let names = context.agent_names().await?;
     context.show(&answer, |approval| {
@@ -138,7 +143,12 @@ async fn show(context: &Context, id: &str) -> Outcome {
     })
 }
 
-async fn decide(context: &Context, verb: &str, review: Review, args: Option<Json>) -> Outcome {
+async fn decide(
+    context: &Context,
+    verb: &str,
+    review: Review,
+    args: Option<Json>,
+) -> CommandResult {
     let id = locate(context, &review.id).await?;
     let send = async |name: Option<&String>| {
         let body = Object::new().text_if("decided_by", name).text_if("note", review.note.as_ref());

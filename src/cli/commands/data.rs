@@ -10,12 +10,12 @@ use wal::{Disk, Folder};
 use super::runs::Filter;
 use crate::cli::client::Api;
 use crate::cli::terminal::{self, counted, progress};
-use crate::cli::{Exit, Failure, Outcome, about};
+use crate::cli::{CommandResult, Exit, Failure, about};
 use crate::store::backup::Contents;
 use crate::store::{self, Verified};
 
 /// The file appears only once it is whole, checked and synced, and never replaces another.
-pub async fn backup(api: &Api, path: &Path) -> Outcome {
+pub async fn backup(api: &Api, path: &Path) -> CommandResult {
     if path.exists() {
         return Err(about(path)("it exists already; choose a new name"));
     }
@@ -36,7 +36,7 @@ pub async fn backup(api: &Api, path: &Path) -> Outcome {
     terminal::line(format_args!("saved {bytes} bytes to {}", path.display()))
 }
 
-pub async fn export(api: &Api, filter: &Filter) -> Outcome {
+pub async fn export(api: &Api, filter: &Filter) -> CommandResult {
     let mut response = filter.request(api, &["agent-runs", "export"]).await?.stream().await?;
     let bar = (!io::stdout().is_terminal()).then(|| progress::transfer("Exporting"));
     let mut unfinished = Vec::new();
@@ -68,7 +68,7 @@ fn cut_short(api: &Api, what: &str) -> impl Fn(reqwest::Error) -> Failure {
     }
 }
 
-pub fn restore(backup: &Path, data_dir: &Path) -> Outcome {
+pub fn restore(backup: &Path, data_dir: &Path) -> CommandResult {
     let spinner = progress::spinner("Restoring");
     // Checked first, so that damage is named as damage before any row is believed.
     let Contents { runs, steps, .. } =
@@ -80,7 +80,7 @@ pub fn restore(backup: &Path, data_dir: &Path) -> Outcome {
     terminal::line(format_args!("restored {} into {}", history(runs, steps), data_dir.display()))
 }
 
-pub fn verify(path: &Path) -> Outcome {
+pub fn verify(path: &Path) -> CommandResult {
     let spinner = progress::spinner("Verifying");
     let found = if path.metadata().map_err(about(path))?.is_dir() {
         let disk: Arc<dyn Disk> = Arc::new(Folder::lock(path)?);

@@ -5,7 +5,7 @@ use clap::Subcommand;
 use super::{Context, LARGEST_PAGE, POLL, check_agent, full_id, newest};
 use crate::cli::client::{Api, Object, Raw};
 use crate::cli::terminal::{self, Table};
-use crate::cli::{Exit, Failure, Outcome, files};
+use crate::cli::{CommandResult, Exit, Failure, files};
 use crate::domain::execution::ExecutionStatus;
 use crate::domain::json::Json;
 
@@ -60,7 +60,7 @@ pub enum Command {
     Cancel { id: String },
 }
 
-pub async fn run(context: &Context, command: Command) -> Outcome {
+pub async fn run(context: &Context, command: Command) -> CommandResult {
     let api = &context.api;
     match command {
         Command::List { agent, status, session, limit, before } => {
@@ -98,7 +98,7 @@ async fn fetch(context: &Context, id: &str) -> Result<Json, Failure> {
     Ok(context.api.get(&["v0", "executions", id]).send().await?)
 }
 
-fn list(answer: Raw) -> Outcome {
+fn list(answer: Raw) -> CommandResult {
     let mut table = Table::new(["ID", "AGENT", "STATUS", "CREATED", "INPUT"]);
     for execution in answer.get("executions").items() {
         let [id, agent, status, input] =
@@ -112,7 +112,7 @@ fn list(answer: Raw) -> Outcome {
     Ok(())
 }
 
-fn show(execution: Raw) -> Outcome {
+fn show(execution: Raw) -> CommandResult {
     let text = |name| execution.get(name).text();
     let time = |name| terminal::time_if_any(execution.get(name));
     terminal::fields([
@@ -131,7 +131,7 @@ fn show(execution: Raw) -> Outcome {
     ])
 }
 
-async fn watch(context: &Context, id: &str) -> Outcome {
+async fn watch(context: &Context, id: &str) -> CommandResult {
     let mut events = Events::new();
     while !terminal::is_closed() {
         // The status first, so that no event comes after the last look.
@@ -161,7 +161,7 @@ impl Events {
         Self { after: 0, table }
     }
 
-    async fn print_new(&mut self, context: &Context, id: &str) -> Outcome {
+    async fn print_new(&mut self, context: &Context, id: &str) -> CommandResult {
         loop {
             let request = context.api.get(&["v0", "executions", id, "events"]);
             let request = request.query("after_seq", self.after).query("limit", LARGEST_PAGE);

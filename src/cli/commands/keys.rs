@@ -4,7 +4,7 @@ use clap::Subcommand;
 use reqwest::Method;
 
 use super::{Context, full_id};
-use crate::cli::Outcome;
+use crate::cli::CommandResult;
 use crate::cli::client::{Object, Raw};
 use crate::cli::terminal::{self, Table};
 use crate::domain::access::Role;
@@ -34,7 +34,7 @@ pub enum Command {
     Revoke { id: String },
 }
 
-pub async fn run(context: &Context, command: Command) -> Outcome {
+pub async fn run(context: &Context, command: Command) -> CommandResult {
     let api = &context.api;
     match command {
         Command::List => context.show(&api.get(&["keys"]).send().await?, |answer| {

@@ -16,7 +16,7 @@ use clap::{Args, Subcommand};
 use foldhash::HashMap;
 
 use super::client::{self, Api, Raw, Remote, Request};
-use super::{Exit, Failure, Outcome, terminal};
+use super::{CommandResult, Exit, Failure, terminal};
 use crate::domain::json::Json;
 
 /// How often `tail` and `watch` ask.
@@ -32,7 +32,7 @@ pub struct Group<C: Subcommand> {
 }
 
 impl<C: Subcommand> Group<C> {
-    pub fn run(self, run: impl AsyncFnOnce(&Context, C) -> Outcome) -> Outcome {
+    pub fn run(self, run: impl AsyncFnOnce(&Context, C) -> CommandResult) -> CommandResult {
         client::block_on(run(&self.common.context()?, self.command))
     }
 }
@@ -83,7 +83,7 @@ pub struct Context {
 
 impl Context {
     /// Prints an answer as JSON if that was asked for, and otherwise for people.
-    fn show(&self, answer: &Json, for_people: impl FnOnce(Raw) -> Outcome) -> Outcome {
+    fn show(&self, answer: &Json, for_people: impl FnOnce(Raw) -> CommandResult) -> CommandResult {
         if self.json { terminal::json(Raw::of(answer)) } else { for_people(Raw::of(answer)) }
     }
 
@@ -116,7 +116,7 @@ fn compared(operands: Raw) -> Vec<String> {
 }
 
 /// To the API a misspelt agent in a filter matches nothing, which would pass for "all is quiet".
-async fn check_agent(api: &Api, agent: Option<&str>) -> Outcome {
+async fn check_agent(api: &Api, agent: Option<&str>) -> CommandResult {
     if let Some(agent) = agent {
         api.get(&["agents", agent, "versions"]).query("limit", 1).send().await?;
     }

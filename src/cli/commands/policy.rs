@@ -7,7 +7,7 @@ use clap::{Args, Subcommand};
 use super::{Context, executions};
 use crate::cli::client::{Object, Raw, array};
 use crate::cli::terminal::{self, Table, counted};
-use crate::cli::{Exit, Failure, Outcome, about, files};
+use crate::cli::{CommandResult, Exit, Failure, about, files};
 use crate::domain::guard::bundle::Bundle;
 use crate::domain::json::Json;
 
@@ -42,7 +42,7 @@ pub struct Test {
     kind: Option<String>,
 }
 
-pub async fn run(context: &Context, command: Command) -> Outcome {
+pub async fn run(context: &Context, command: Command) -> CommandResult {
     match command {
         Command::Set { agent, file } => {
             let body = Object::new().text("bundle", read_bundle(&file)?);
@@ -67,7 +67,7 @@ pub fn read_bundle(path: &Path) -> Result<String, Failure> {
 }
 
 impl Test {
-    async fn run(self, context: &Context) -> Outcome {
+    async fn run(self, context: &Context) -> CommandResult {
         let (api, body) = (&context.api, Object::new().text("bundle", read_bundle(&self.file)?));
         let (body, agent) = if let Some(id) = &self.execution {
             let id = executions::locate(api, id).await?;
@@ -109,7 +109,7 @@ fn read_cases(path: &Path) -> Result<(String, Option<String>), Failure> {
     Ok((file.get("cases").to_string(), file.get("agent_id").present().map(Raw::text)))
 }
 
-fn print(report: Raw) -> Outcome {
+fn print(report: Raw) -> CommandResult {
     let mut table = Table::new(["RESULT", "CASE", "DECISION", "RULE", "DETAIL"]);
     for result in report.get("results").items() {
         let is_checked =

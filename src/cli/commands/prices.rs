@@ -9,7 +9,7 @@ use reqwest::Method;
 use super::Context;
 use crate::cli::client::{Object, Raw};
 use crate::cli::terminal::{self, Table};
-use crate::cli::{Failure, Outcome, about, files};
+use crate::cli::{CommandResult, Failure, about, files};
 use crate::domain::json::Json;
 use crate::domain::money::Money;
 
@@ -56,7 +56,7 @@ fn dollars(text: &str) -> Result<Money, &'static str> {
     Money::parse(text).ok_or("it must be 0 or more dollars, such as 2.5")
 }
 
-pub async fn run(context: &Context, command: Command) -> Outcome {
+pub async fn run(context: &Context, command: Command) -> CommandResult {
     let api = &context.api;
     let edit = |models: &dyn std::fmt::Display| {
         api.request(Method::PATCH, &["prices"]).body(Object::new().json("models", models))
@@ -122,7 +122,7 @@ fn read(path: &Path) -> Result<Object, Failure> {
     Ok(models)
 }
 
-fn list(answer: Raw) -> Outcome {
+fn list(answer: Raw) -> CommandResult {
     let mut table = Table::new(["MODEL", "PRICE"]).whole(true);
     for (model, price) in answer.get("models").members() {
         table.row([model.into(), price.compact()]);
@@ -134,7 +134,7 @@ fn list(answer: Raw) -> Outcome {
     table.print()
 }
 
-fn show(model: &str, answer: Raw) -> Outcome {
+fn show(model: &str, answer: Raw) -> CommandResult {
     if !answer.get("priced").is_true() {
         return Err(format!("`{model}` has no price; add one with `checkrein prices set`").into());
     }

@@ -8,7 +8,7 @@ use super::agents::{file, testing};
 use super::{Common, Context, policy, runs};
 use crate::cli::client::{self, Api, Object, Raw, array};
 use crate::cli::terminal::{self, Table, counted, progress};
-use crate::cli::{Exit, Failure, Outcome, about, files};
+use crate::cli::{CommandResult, Exit, Failure, about, files};
 use crate::domain::json::Json;
 
 /// What bears on a decision besides the tools.
@@ -72,11 +72,11 @@ impl Kind {
 }
 
 impl Replay {
-    pub fn run(self) -> Outcome {
+    pub fn run(self) -> CommandResult {
         client::block_on(self.judge(&self.common.context()?))
     }
 
-    async fn judge(&self, context: &Context) -> Outcome {
+    async fn judge(&self, context: &Context) -> CommandResult {
         let api = &context.api;
         let agent = api.get(&["agents", &self.agent]).send().await?;
         let (body, is_whole) = self.read(Raw::of(&agent)).await?;
@@ -186,7 +186,7 @@ fn gaps(report: Raw) -> Vec<String> {
     gaps
 }
 
-fn print(answer: Raw, counts: &[(Kind, u64)]) -> Outcome {
+fn print(answer: Raw, counts: &[(Kind, u64)]) -> CommandResult {
     let report = answer.get("report");
     let changes = report.get("changes").items();
     if !changes.is_empty() {

@@ -10,7 +10,7 @@ use clap::Args;
 use super::client::{self, Api};
 use super::server::config::{Config, LogLevel};
 use super::server::{address, serve};
-use super::{Outcome, terminal};
+use super::{CommandResult, terminal};
 use crate::domain::access::new_secret;
 
 #[derive(Args)]
@@ -26,7 +26,7 @@ pub struct Demo {
 }
 
 impl Demo {
-    pub fn run(self) -> Outcome {
+    pub fn run(self) -> CommandResult {
         let folder = tempfile::Builder::new().prefix("checkrein-demo-").tempdir()?;
         // In place of ./config.toml, which belongs to a real server.
         let no_settings = folder.path().join("config.toml");
@@ -50,7 +50,7 @@ impl Demo {
     }
 }
 
-async fn perform(data_dir: PathBuf, key: &str) -> Outcome {
+async fn perform(data_dir: PathBuf, key: &str) -> CommandResult {
     let address = loop {
         match address::of_running_server(&data_dir) {
             Some(address) => break address,

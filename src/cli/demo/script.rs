@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::cli::client::{Api, Object, Raw};
-use crate::cli::{Failure, Outcome, terminal};
+use crate::cli::{CommandResult, Failure, terminal};
 use crate::domain::json::Json;
 
 const AGENT: &str = include_str!("agent.json");
@@ -61,7 +61,7 @@ pub async fn play(api: &Api) -> Result<Waiting<'_>, Failure> {
 }
 
 impl Waiting<'_> {
-    pub async fn finish(self) -> Outcome {
+    pub async fn finish(self) -> CommandResult {
         let Self { run, approval } = self;
         let status = loop {
             let request = run.api.get(&["agent-approvals", &approval]);
@@ -134,7 +134,7 @@ impl<'a> Run<'a> {
         Ok(approval)
     }
 
-    async fn end(&self, summary: &str) -> Outcome {
+    async fn end(&self, summary: &str) -> CommandResult {
         self.post(&["end"], Object::new().text("summary", summary)).await.map(drop)
     }
 }
@@ -148,6 +148,6 @@ fn refunded() -> Value {
     json!({"status": "refunded"})
 }
 
-fn say(outcome: &str, what: &str) -> Outcome {
+fn say(outcome: &str, what: &str) -> CommandResult {
     terminal::line(format_args!("  {outcome:<10} {what}"))
 }

@@ -12,7 +12,7 @@ use clap::Args;
 
 use self::config::Config;
 pub use self::serve::serve;
-use super::{Failure, Outcome, about};
+use super::{CommandResult, Failure, about};
 
 #[derive(Args)]
 pub struct ServeArgs {
@@ -47,7 +47,7 @@ impl Local {
 }
 
 impl ServeArgs {
-    pub fn run(self) -> Outcome {
+    pub fn run(self) -> CommandResult {
         let Self { listen, manifest, bearer_token, mut local } = self;
         // To Rebuno, `--config` names the manifest.
         let is_yaml =

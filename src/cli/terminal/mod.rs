@@ -8,14 +8,14 @@ use std::io::{self, ErrorKind, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use self::table::{Table, fields};
-use super::Outcome;
+use super::CommandResult;
 use super::client::Raw;
 use crate::domain::visible::{escaped, escaped_except};
 
 static IS_CLOSED: AtomicBool = AtomicBool::new(false);
 
 /// Writes bytes as they are. A closed pipe is no failure, so a check still exits with its verdict.
-pub fn write(bytes: &[u8]) -> Outcome {
+pub fn write(bytes: &[u8]) -> CommandResult {
     let mut out = io::stdout().lock();
     match out.write_all(bytes).and_then(|()| out.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => {
@@ -32,12 +32,12 @@ pub fn is_closed() -> bool {
 }
 
 /// Exactly one line, whatever the text holds.
-pub fn line(text: impl Display) -> Outcome {
+pub fn line(text: impl Display) -> CommandResult {
     write(format!("{}\n", escaped(&text.to_string())).as_bytes())
 }
 
 /// One line of JSON with the same meaning, since the escapes are JSON's own.
-pub fn json(value: Raw) -> Outcome {
+pub fn json(value: Raw) -> CommandResult {
     line(value.compact())
 }
 

@@ -3,7 +3,7 @@
 use console::{Style, Term};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-use crate::cli::Outcome;
+use crate::cli::CommandResult;
 use crate::domain::visible::escaped;
 
 const GAP: usize = 2;
@@ -43,7 +43,7 @@ impl<const N: usize> Table<N> {
     }
 
     /// Prints the rows added since the last time.
-    pub fn print(&mut self) -> Outcome {
+    pub fn print(&mut self) -> CommandResult {
         let screen = Term::stdout().size_checked().filter(|_| !self.is_whole);
         let screen = screen.map(|(_, columns)| usize::from(columns));
         let mut out = String::new();
@@ -73,7 +73,7 @@ impl<const N: usize> Table<N> {
 }
 
 /// Names and their values, a pair to a line. An empty value is left out, and none is cut.
-pub fn fields(pairs: impl IntoIterator<Item = (&'static str, String)>) -> Outcome {
+pub fn fields(pairs: impl IntoIterator<Item = (&'static str, String)>) -> CommandResult {
     let mut table = Table { has_header: false, ..Table::new(["", ""]).whole(true) };
     for (name, value) in pairs.into_iter().filter(|(_, value)| !value.is_empty()) {
         table.row([name.into(), value]);

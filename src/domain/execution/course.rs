@@ -1,7 +1,8 @@
 //! An execution's course: created, started, suspended, and finished one way or another.
 
 use super::{
-    Credentials, Execution, Fact, Ledger, Origin, Payloads, Stage, StepFact, StepId, StepStatus,
+    Credentials, Execution, ExecutionChange, Ledger, Origin, Payloads, Stage, StepChange, StepId,
+    StepStatus,
 };
 use crate::domain::Error;
 use crate::domain::access::Caller;
@@ -37,7 +38,7 @@ pub enum Conclusion {
 }
 
 impl NewExecution {
-    /// It is pending, and has no facts yet. `parent` is the execution that `spawned_by` names.
+    /// It is pending, and has no changes yet. `parent` is the execution that `spawned_by` names.
     pub fn create(
         self,
         caller: &Caller,
@@ -76,8 +77,8 @@ impl NewExecution {
     }
 }
 
-pub(super) fn facts(facts: impl IntoIterator<Item = Fact>) -> Vec<RunEvent> {
-    facts.into_iter().map(RunEvent::Execution).collect()
+pub(super) fn changes(changes: impl IntoIterator<Item = ExecutionChange>) -> Vec<RunEvent> {
+    changes.into_iter().map(RunEvent::Execution).collect()
 }
 
 impl LiveRun {
@@ -104,7 +105,8 @@ impl LiveRun {
             return Ok(Vec::new());
         }
         let previous = execution.previous.or(start.previous);
-        let mut events = facts([Fact::Started { previous, session_tokens: start.session_tokens }]);
+        let mut events =
+            changes([ExecutionChange::Started { previous, session_tokens: start.session_tokens }]);
         events.extend(self.dispatch_at(context.now, context));
         Ok(events)
     }
@@ -145,12 +147,12 @@ impl LiveRun {
         reason.map(|reason| self.halt(reason, context)).unwrap_or_default()
     }
 
-    /// The facts that go with an execution's stop, after its approvals have been closed.
+    /// The changes that go with an execution's stop, after its approvals have been closed.
     pub(in crate::domain) fn cancel_open_steps(&self) -> Vec<RunEvent> {
         let steps = self.ledger.iter().flat_map(|ledger| ledger.steps().iter().zip(0..));
         let open = steps
             .filter(|(step, _)| matches!(step.status, StepStatus::Executing | StepStatus::Allowed));
-        facts(open.map(|(_, number)| Fact::Step(number, StepFact::Cancelled)))
+        changes(open.map(|(_, number)| ExecutionChange::Step(number, StepChange::Cancelled)))
     }
 
     /// Gives up the lease while there is something to wait for, and says whether there is.
@@ -163,7 +165,7 @@ impl LiveRun {
         }
         self.check_live_lease(credentials)?;
         let waits = ledger.steps().iter().any(|step| step.awaits_child());
-        Ok((facts(waits.then_some(Fact::Blocked { suspended: true })), waits))
+        Ok((changes(waits.then_some(ExecutionChange::Blocked { suspended: true })), waits))
     }
 
     /// Resumes a blocked execution if step `settled` was the last that it waited for.
@@ -180,7 +182,7 @@ impl LiveRun {
         if waits {
             return Vec::new();
         }
-        let mut events = facts([Fact::Resumed]);
+        let mut events = changes([ExecutionChange::Resumed]);
         events.extend(self.dispatch_at(context.now, context));
         events
     }
@@ -216,7 +218,7 @@ impl LiveRun {
 
     /// Makes `child` the subagent of that step.
     pub fn adopt(&self, step: u32, child: RunId) -> Vec<RunEvent> {
-        let mut events = facts([Fact::Step(step, StepFact::Spawned(child))]);
+        let mut events = changes([ExecutionChange::Step(step, StepChange::Spawned(child))]);
         events.extend(self.run.adoption());
         events
     }

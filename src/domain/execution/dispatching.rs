@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::course::facts;
-use super::{DispatchFact, DispatchState, Fact, Lease};
+use super::course::changes;
+use super::{DispatchChange, DispatchState, ExecutionChange, Lease};
 use crate::domain::Error;
 use crate::domain::run::{Context, LiveRun, RunEvent, Status};
 use crate::domain::time::Timestamp;
@@ -32,15 +32,19 @@ pub(super) fn jittered(span: Duration, share: f64) -> Duration {
     span.saturating_add(span.mul_f64(share * fastrand::f64()))
 }
 
-fn claim(last: Lease) -> Fact {
-    Fact::Dispatch(Lease { attempt: last.attempt.saturating_add(1), ..last }, DispatchFact::Claimed)
+fn claim(last: Lease) -> ExecutionChange {
+    ExecutionChange::Dispatch(
+        Lease { attempt: last.attempt.saturating_add(1), ..last },
+        DispatchChange::Claimed,
+    )
 }
 
 impl LiveRun {
     /// A new dispatch. One that is due now is claimed in the same record, which saves a sync.
     pub(super) fn dispatch_at(&self, due: Timestamp, context: Context) -> Vec<RunEvent> {
         let lease = Lease { dispatch: context.ids.mint(context.now), attempt: 0 };
-        let mut events = facts([Fact::Dispatch(lease, DispatchFact::Queued { due })]);
+        let mut events =
+            changes([ExecutionChange::Dispatch(lease, DispatchChange::Queued { due })]);
         if due <= context.now {
             events.extend(self.claim_after(lease, context));
         }
@@ -51,7 +55,7 @@ impl LiveRun {
         if last.attempt >= context.terms.max_attempts {
             return self.exhaust(context);
         }
-        facts([claim(last)])
+        changes([claim(last)])
     }
 
     fn exhaust(&self, context: Context) -> Vec<RunEvent> {
@@ -75,7 +79,7 @@ impl LiveRun {
     /// fences it off in case it was, and is made even if the attempts are used up.
     pub fn replace_unheard_attempt(&self) -> Vec<RunEvent> {
         let in_flight = self.run.execution.as_ref().and_then(|execution| execution.in_flight());
-        facts(in_flight.filter(|dispatch| !dispatch.heard).map(|dispatch| claim(dispatch.lease)))
+        changes(in_flight.filter(|dispatch| !dispatch.heard).map(|dispatch| claim(dispatch.lease)))
     }
 
     pub fn holds_live_lease(&self, lease: Lease) -> bool {
@@ -85,14 +89,15 @@ impl LiveRun {
 
     pub fn record_attempt(&self, lease: Lease, how: Attempted, context: Context) -> Vec<RunEvent> {
         if how == Attempted::Acked {
-            return facts([Fact::Dispatch(lease, DispatchFact::Acked)]);
+            return changes([ExecutionChange::Dispatch(lease, DispatchChange::Acked)]);
         }
         let (is_live, is_last) =
             (self.holds_live_lease(lease), lease.attempt >= context.terms.max_attempts);
         let backoff = Duration::from_secs(2u64.saturating_pow(lease.attempt.saturating_sub(1)));
         let retry_at = context.now.plus(jittered(backoff.min(LONGEST_BACKOFF), 0.25));
         let retry_at = (is_live && !is_last).then_some(retry_at);
-        let mut events = facts([Fact::Dispatch(lease, DispatchFact::Failed { retry_at })]);
+        let mut events =
+            changes([ExecutionChange::Dispatch(lease, DispatchChange::Failed { retry_at })]);
         if is_live && is_last {
             events.extend(self.exhaust(context));
         }
@@ -110,7 +115,12 @@ impl LiveRun {
             return Err(Error::WeakSignature);
         }
         let is_first = names_attempt && credentials.whole_request && !dispatch.signs_requests;
-        Ok(facts(is_first.then_some(Fact::Dispatch(dispatch.lease, DispatchFact::SignedRequest))))
+        Ok(changes(
+            is_first.then_some(ExecutionChange::Dispatch(
+                dispatch.lease,
+                DispatchChange::SignedRequest,
+            )),
+        ))
     }
 
     pub fn check_live_lease(&self, credentials: Credentials) -> Result<(), Error> {

@@ -1,11 +1,11 @@
-//! An execution's steps and event log, rebuilt from its facts.
+//! An execution's steps and event log, rebuilt from its changes.
 
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
 use super::settling::is_indeterminate;
-use super::{Call, DecidingRule, DispatchFact, Fact, StepFact, StepId};
+use super::{Call, DecidingRule, DispatchChange, ExecutionChange, StepChange, StepId};
 use crate::domain::Error;
 use crate::domain::guard::CallKind;
 use crate::domain::id::{ApprovalId, RunId};
@@ -20,8 +20,8 @@ pub struct Ledger {
     /// In the order proposed.
     steps: Arc<Vec<StepState>>,
     numbers: HashMap<StepId, u32>,
-    /// The public facts. The first is event 1.
-    events: Vec<(Timestamp, Fact)>,
+    /// The public changes. The first is event 1.
+    events: Vec<(Timestamp, ExecutionChange)>,
     /// Calls that may or may not have happened, and so must not be tried again.
     pub(super) indeterminate: HashSet<Fingerprint>,
     /// How often each would-be step has been refused by a rate limit.
@@ -89,8 +89,8 @@ impl StepDetail {
 pub struct Event {
     pub seq: u64,
     pub at: Timestamp,
-    pub fact: Fact,
-    /// The step that the fact is about, if any.
+    pub change: ExecutionChange,
+    /// The step that the change is about, if any.
     pub call: Option<Arc<Call>>,
 }
 
@@ -124,36 +124,36 @@ impl StepState {
         self.child.is_some() && self.status == StepStatus::Executing
     }
 
-    fn apply(&mut self, fact: &StepFact, at: Timestamp) {
-        let ruled = match fact {
-            StepFact::Allowed(Some(rule)) => Some((Decision::Allow, rule)),
-            StepFact::Denied { rule: Some(rule), .. } => Some((Decision::Block, rule)),
-            StepFact::AwaitingApproval(rule) => Some((Decision::Escalate, rule)),
+    fn apply(&mut self, change: &StepChange, at: Timestamp) {
+        let ruled = match change {
+            StepChange::Allowed(Some(rule)) => Some((Decision::Allow, rule)),
+            StepChange::Denied { rule: Some(rule), .. } => Some((Decision::Block, rule)),
+            StepChange::AwaitingApproval(rule) => Some((Decision::Escalate, rule)),
             _ => None,
         };
         if let Some((decision, rule)) = ruled {
             self.ruled.get_or_insert_with(|| (decision, rule.clone()));
         }
-        self.status = match fact {
-            StepFact::Allowed(_) => StepStatus::Allowed,
-            StepFact::AwaitingApproval(_) => StepStatus::AwaitingApproval,
-            StepFact::Executing => {
+        self.status = match change {
+            StepChange::Allowed(_) => StepStatus::Allowed,
+            StepChange::AwaitingApproval(_) => StepStatus::AwaitingApproval,
+            StepChange::Executing => {
                 self.started_at = Some(at);
                 StepStatus::Executing
             }
-            StepFact::Denied { rule, reason } => {
+            StepChange::Denied { rule, reason } => {
                 let rule_id = rule.as_ref().map(|rule| rule.id.clone());
                 StepStatus::Denied { rule_id, reason: reason.clone() }
             }
-            StepFact::Succeeded { result_at, usage } => {
+            StepChange::Succeeded { result_at, usage } => {
                 StepStatus::Succeeded { result_at: *result_at, usage: usage.map(Box::new) }
             }
-            StepFact::Failed(error) => StepStatus::Failed(error.clone()),
-            StepFact::Cancelled => StepStatus::Cancelled { reported: false },
-            StepFact::ReportedLate => StepStatus::Cancelled { reported: true },
-            StepFact::Approval(id, _) => return self.approval = Some(*id),
-            StepFact::Spawned(child) => return self.child = Some(*child),
-            StepFact::Revisited => return,
+            StepChange::Failed(error) => StepStatus::Failed(error.clone()),
+            StepChange::Cancelled => StepStatus::Cancelled { reported: false },
+            StepChange::ReportedLate => StepStatus::Cancelled { reported: true },
+            StepChange::Approval(id, _) => return self.approval = Some(*id),
+            StepChange::Spawned(child) => return self.child = Some(*child),
+            StepChange::Revisited => return,
         };
         if self.status.is_terminal() {
             self.completed_at.get_or_insert(at);
@@ -176,21 +176,21 @@ impl Ledger {
     /// Roughly the bytes of memory that it holds, apart from errors.
     pub fn weight(&self) -> usize {
         let step = size_of::<StepState>() + 2 * size_of::<Call>();
-        self.steps.len() * step + self.events.capacity() * size_of::<(Timestamp, Fact)>()
+        self.steps.len() * step + self.events.capacity() * size_of::<(Timestamp, ExecutionChange)>()
     }
 
-    pub fn apply(&mut self, fact: &Fact, at: Timestamp) {
-        if let Fact::Step(_, StepFact::Failed(error)) = fact {
+    pub fn apply(&mut self, change: &ExecutionChange, at: Timestamp) {
+        if let ExecutionChange::Step(_, StepChange::Failed(error)) = change {
             self.error_bytes += error.text().len();
         }
-        match fact {
-            Fact::SubagentSpent(tokens) => {
+        match change {
+            ExecutionChange::SubagentSpent(tokens) => {
                 self.subagent_tokens = self.subagent_tokens.saturating_add(*tokens);
             }
-            Fact::Proposed(call) => {
+            ExecutionChange::Proposed(call) => {
                 self.attempt.occurrences.insert(call.likeness(), call.occurrence + 1);
                 self.numbers.insert(call.id, self.steps.len() as u32);
-                // The fact that follows in the same record gives it its real status.
+                // The change that follows in the same record gives it its real status.
                 let (call, status) = (call.clone(), StepStatus::AwaitingApproval);
                 let (ruled, child, approval, started_at, completed_at) = Default::default();
                 Arc::make_mut(&mut self.steps).push(StepState {
@@ -203,36 +203,40 @@ impl Ledger {
                     completed_at,
                 });
             }
-            Fact::Step(number, fact) => {
+            ExecutionChange::Step(number, change) => {
                 let Some(step) = Arc::make_mut(&mut self.steps).get_mut(*number as usize) else {
                     return;
                 };
-                step.apply(fact, at);
-                match fact {
-                    StepFact::Revisited => {
+                step.apply(change, at);
+                match change {
+                    StepChange::Revisited => {
                         self.attempt
                             .occurrences
                             .insert(step.call.likeness(), step.call.occurrence + 1);
                     }
-                    StepFact::Failed(error) if is_indeterminate(error) => {
+                    StepChange::Failed(error) if is_indeterminate(error) => {
                         self.indeterminate.insert(step.call.likeness());
                     }
                     _ => {}
                 }
             }
-            Fact::RateLimited { call, parked, .. } => {
+            ExecutionChange::RateLimited { call, parked, .. } => {
                 self.rate_limited += 1;
                 if !parked {
                     *self.refusals.entry(call.id).or_default() += 1;
                     *self.attempt.refusals.entry(call.id).or_default() += 1;
                 }
             }
-            Fact::RefusedAgain(id) => *self.attempt.refusals.entry(*id).or_default() += 1,
-            Fact::Dispatch(_, DispatchFact::Claimed) => self.attempt = Attempt::default(),
+            ExecutionChange::RefusedAgain(id) => {
+                *self.attempt.refusals.entry(*id).or_default() += 1
+            }
+            ExecutionChange::Dispatch(_, DispatchChange::Claimed) => {
+                self.attempt = Attempt::default()
+            }
             _ => {}
         }
-        if fact.is_public() {
-            self.events.push((at, fact.clone()));
+        if change.is_public() {
+            self.events.push((at, change.clone()));
         }
     }
 
@@ -266,8 +270,8 @@ impl Ledger {
         self.refusals.get(&id) > self.attempt.refusals.get(&id)
     }
 
-    /// The public fact at `index`, from 0.
-    pub fn fact_at(&self, index: u64) -> Option<&(Timestamp, Fact)> {
+    /// The public change at `index`, from 0.
+    pub fn change_at(&self, index: u64) -> Option<&(Timestamp, ExecutionChange)> {
         self.events.get(index as usize)
     }
 
@@ -278,13 +282,17 @@ impl Ledger {
     pub fn events(&self, after_seq: u64, limit: usize) -> Vec<Event> {
         let later = self.events.get(after_seq as usize..).unwrap_or_default();
         let later = later.iter().take(limit).zip(after_seq.min(self.event_count()) + 1..);
-        let event = |((at, fact), seq): (&(Timestamp, Fact), u64)| {
-            let call = match fact {
-                Fact::Proposed(call) | Fact::RateLimited { call, .. } => Some(call),
-                Fact::Step(number, _) => self.steps.get(*number as usize).map(|step| &step.call),
+        let event = |((at, change), seq): (&(Timestamp, ExecutionChange), u64)| {
+            let call = match change {
+                ExecutionChange::Proposed(call) | ExecutionChange::RateLimited { call, .. } => {
+                    Some(call)
+                }
+                ExecutionChange::Step(number, _) => {
+                    self.steps.get(*number as usize).map(|step| &step.call)
+                }
                 _ => None,
             };
-            Event { seq, at: *at, fact: fact.clone(), call: call.cloned() }
+            Event { seq, at: *at, change: change.clone(), call: call.cloned() }
         };
         later.map(event).collect()
     }

@@ -2,12 +2,12 @@
 //! until they finish, answering each step that has already happened from the record.
 //!
 //! An execution *is* a run, with the same id, budget, approvals and kill switch. On top of that it
-//! has a bounded `Execution` in the run's row, and a list of `Fact`s from which its `Ledger` of
+//! has a bounded `Execution` in the run's row, and a list of `ExecutionChange`s from which its `Ledger` of
 //! steps and its public event log are rebuilt. Steps' arguments and results are in the trace.
 
+mod change;
 mod course;
 mod dispatching;
-mod fact;
 mod gating;
 mod ledger;
 mod proposing;
@@ -19,9 +19,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use self::proposing::INDETERMINATE_RULE;
+pub use change::{Call, DecidingRule, DispatchChange, ExecutionChange, StepChange, StepId};
 pub use course::{Conclusion, NewExecution, Start};
 pub use dispatching::{Attempted, Credentials};
-pub use fact::{Call, DecidingRule, DispatchFact, Fact, StepFact, StepId};
 pub use ledger::{Event, Ledger, StepDetail, StepState, StepStatus};
 pub use settling::{Meter, Outcome};
 pub use submitting::{Submission, Submitted, Tried};
@@ -165,42 +165,44 @@ pub struct Payloads {
 }
 
 impl Execution {
-    pub fn apply(&mut self, fact: &Fact) {
-        match fact {
-            Fact::Started { previous, session_tokens } => {
+    pub fn apply(&mut self, change: &ExecutionChange) {
+        match change {
+            ExecutionChange::Started { previous, session_tokens } => {
                 (self.previous, self.session_tokens) = (*previous, *session_tokens);
                 self.stage = Stage::Running;
             }
-            Fact::Blocked { suspended } => {
+            ExecutionChange::Blocked { suspended } => {
                 self.stage = Stage::Blocked { suspended: *suspended };
                 self.retire_dispatch();
             }
-            Fact::Resumed => self.stage = Stage::Running,
-            Fact::Finished => {
+            ExecutionChange::Resumed => self.stage = Stage::Running,
+            ExecutionChange::Finished => {
                 self.owes_follow_up =
                     self.session.is_some() || self.spawned_by.is_some() || self.has_children;
                 self.retire_dispatch();
             }
-            Fact::FollowedUp => self.owes_follow_up = false,
-            Fact::Dispatch(lease, fact) => self.apply_to_dispatch(*lease, fact),
-            Fact::Step(_, StepFact::Spawned(_)) => self.has_children = true,
-            Fact::Proposed(_)
-            | Fact::Step(_, StepFact::Revisited)
-            | Fact::RateLimited { .. }
-            | Fact::RefusedAgain(_) => {
+            ExecutionChange::FollowedUp => self.owes_follow_up = false,
+            ExecutionChange::Dispatch(lease, change) => self.apply_to_dispatch(*lease, change),
+            ExecutionChange::Step(_, StepChange::Spawned(_)) => self.has_children = true,
+            ExecutionChange::Proposed(_)
+            | ExecutionChange::Step(_, StepChange::Revisited)
+            | ExecutionChange::RateLimited { .. }
+            | ExecutionChange::RefusedAgain(_) => {
                 self.dispatch.iter_mut().for_each(|dispatch| dispatch.heard = true);
             }
-            Fact::Created | Fact::Step(..) | Fact::SubagentSpent(_) => {}
+            ExecutionChange::Created
+            | ExecutionChange::Step(..)
+            | ExecutionChange::SubagentSpent(_) => {}
         }
     }
 
-    fn apply_to_dispatch(&mut self, lease: Lease, fact: &DispatchFact) {
+    fn apply_to_dispatch(&mut self, lease: Lease, change: &DispatchChange) {
         let fresh = |state| {
             Some(Dispatch { lease, state, successor: None, heard: false, signs_requests: false })
         };
         let current = self.dispatch.as_mut().filter(|dispatch| dispatch.lease == lease);
-        match (fact, current) {
-            (DispatchFact::Queued { due }, _) => {
+        match (change, current) {
+            (DispatchChange::Queued { due }, _) => {
                 let (state, successor) = (DispatchState::Due(*due), Some(lease.dispatch));
                 self.dispatch = self.dispatch.or(fresh(state)).map(|last| Dispatch {
                     state,
@@ -208,10 +210,10 @@ impl Execution {
                     ..last
                 });
             }
-            (DispatchFact::Claimed, _) => self.dispatch = fresh(DispatchState::InFlight),
-            (DispatchFact::Acked, Some(current)) => current.heard = true,
-            (DispatchFact::SignedRequest, Some(current)) => current.signs_requests = true,
-            (DispatchFact::Failed { retry_at: Some(due) }, Some(current)) => {
+            (DispatchChange::Claimed, _) => self.dispatch = fresh(DispatchState::InFlight),
+            (DispatchChange::Acked, Some(current)) => current.heard = true,
+            (DispatchChange::SignedRequest, Some(current)) => current.signs_requests = true,
+            (DispatchChange::Failed { retry_at: Some(due) }, Some(current)) => {
                 current.state = DispatchState::Due(*due);
             }
             _ => {}

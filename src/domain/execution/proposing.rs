@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::course::facts;
+use super::course::changes;
 use super::dispatching::jittered;
-use super::{Call, DecidingRule, Fact, StepFact, StepId, Submission, Submitted};
+use super::{Call, DecidingRule, ExecutionChange, StepChange, StepId, Submission, Submitted};
 use crate::domain::Error;
 use crate::domain::approval::Approval;
 use crate::domain::guard::CallKind;
@@ -119,9 +119,9 @@ impl LiveRun {
         let answer = Submitted::AwaitingApproval(step.call.id, Some(approval.id));
         approval.step = Some(step.call.id);
         approval.expires_at.get_or_insert(context.now.plus(context.terms.approval_timeout));
-        let fate = [StepFact::AwaitingApproval(rule), StepFact::Approval(approval.id, None)];
+        let fate = [StepChange::AwaitingApproval(rule), StepChange::Approval(approval.id, None)];
         let mut events = step.recorded(Source::Guard(Box::new(record)), Some(approval.id), fate);
-        events.extend(facts([Fact::Blocked { suspended: false }]));
+        events.extend(changes([ExecutionChange::Blocked { suspended: false }]));
         events.extend(self.request(approval, context));
         (events, answer)
     }
@@ -136,7 +136,8 @@ impl LiveRun {
     ) -> Decided<Submitted> {
         let delay = max_wait.filter(|max| wait <= *max).map(|max| jittered(wait, 0.5).min(max));
         let parked = delay.is_some();
-        let mut events = facts([Fact::RateLimited { call: Arc::new(call), rule, parked }]);
+        let mut events =
+            changes([ExecutionChange::RateLimited { call: Arc::new(call), rule, parked }]);
         if let Some(delay) = delay {
             events.extend(self.dispatch_at(context.now.plus(delay), context));
         }
@@ -147,7 +148,7 @@ impl LiveRun {
 impl NewStep<'_> {
     fn allowed(self, rule: DecidingRule) -> Decided<Submitted> {
         let answer = Submitted::Proceed(self.call.id);
-        let fate = [StepFact::Allowed(Some(rule)), StepFact::Executing];
+        let fate = [StepChange::Allowed(Some(rule)), StepChange::Executing];
         (self.recorded(Source::CLIENT, None, fate), answer)
     }
 
@@ -156,12 +157,12 @@ impl NewStep<'_> {
         (self.recorded(Source::Guard(Box::new(record)), None, [fate]), answer)
     }
 
-    /// Its entry in the trace, which holds its arguments and counts toward the budget; then its facts.
+    /// Its entry in the trace, which holds its arguments and counts toward the budget; then its changes.
     fn recorded(
         self,
         source: Source,
         approval: Option<ApprovalId>,
-        fate: impl IntoIterator<Item = StepFact>,
+        fate: impl IntoIterator<Item = StepChange>,
     ) -> Vec<RunEvent> {
         let kind = match self.submission.kind {
             _ if approval.is_some() => StepKind::ApprovalGate,
@@ -174,17 +175,19 @@ impl NewStep<'_> {
             Report { kind, tool_name: Some(tool_name), input: args, approval, ..Report::default() };
         let mut events = vec![
             RunEvent::StepLogged(Arc::new(Step { at: self.at, report, source, late: false })),
-            RunEvent::Execution(Fact::Proposed(Arc::new(self.call))),
+            RunEvent::Execution(ExecutionChange::Proposed(Arc::new(self.call))),
         ];
-        events.extend(facts(fate.into_iter().map(|fact| Fact::Step(self.number, fact))));
+        events.extend(changes(
+            fate.into_iter().map(|change| ExecutionChange::Step(self.number, change)),
+        ));
         events
     }
 }
 
-pub(super) fn denial(step: StepId, rule: DecidingRule) -> (StepFact, Submitted) {
+pub(super) fn denial(step: StepId, rule: DecidingRule) -> (StepChange, Submitted) {
     let reason = rule.reason.clone().unwrap_or_else(|| "policy_denied".into());
     let answer = Submitted::Denied { step, reason: reason.clone(), rule_id: Some(rule.id.clone()) };
-    (StepFact::Denied { rule: Some(rule), reason }, answer)
+    (StepChange::Denied { rule: Some(rule), reason }, answer)
 }
 
 /// A tool's rule if `violation` is of one, and otherwise the bundle's.

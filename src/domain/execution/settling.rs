@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::course::facts;
-use super::{Call, Credentials, Fact, StepFact, StepId, StepStatus, Submitted};
+use super::course::changes;
+use super::{Call, Credentials, ExecutionChange, StepChange, StepId, StepStatus, Submitted};
 use crate::domain::Error;
 use crate::domain::budget::{Cost, HaltReason};
 
@@ -96,7 +96,7 @@ impl LiveRun {
                 && self.check_latest_lease(credentials).is_ok()
             {
                 events.push(self.traced_outcome(&step.call, &outcome, context));
-                events.extend(facts([Fact::Step(number, StepFact::ReportedLate)]));
+                events.extend(changes([ExecutionChange::Step(number, StepChange::ReportedLate)]));
             }
             return Ok((events, Submitted::ExecutionTerminal));
         }
@@ -147,18 +147,18 @@ impl LiveRun {
         context: Context,
     ) -> Vec<RunEvent> {
         let mut events = vec![self.traced_outcome(call, &outcome, context)];
-        let (fact, meter) = match outcome {
+        let (change, meter) = match outcome {
             Outcome::Succeeded { meter, .. } => (
-                StepFact::Succeeded { result_at: self.run.trace_length, usage: meter.usage },
+                StepChange::Succeeded { result_at: self.run.trace_length, usage: meter.usage },
                 meter,
             ),
             // A client would take an absent error for a success when the step is replayed.
             Outcome::Failed(error) => {
                 let unexplained = || json!({ "message": "the step failed" }).into();
-                (StepFact::Failed(error.unwrap_or_else(unexplained)), Meter::default())
+                (StepChange::Failed(error.unwrap_or_else(unexplained)), Meter::default())
             }
         };
-        events.extend(facts([Fact::Step(number, fact)]));
+        events.extend(changes([ExecutionChange::Step(number, change)]));
         let unpriced = meter.report.is_unpriced() && self.caps_dollars(context);
         let reached = self.run.halt_after(
             Cost { tokens: meter.report.tokens, usd: meter.report.cost }.into(),
@@ -166,7 +166,8 @@ impl LiveRun {
         );
         match reached.or(unpriced.then_some(HaltReason::UnpricedUsage)) {
             Some(reason) => {
-                let cancels_it = RunEvent::Execution(Fact::Step(number, StepFact::Cancelled));
+                let cancels_it =
+                    RunEvent::Execution(ExecutionChange::Step(number, StepChange::Cancelled));
                 events.extend(
                     self.halt(reason, context).into_iter().filter(|event| *event != cancels_it),
                 );

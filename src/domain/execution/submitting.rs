@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::course::facts;
+use super::course::changes;
 use super::ledger::likeness;
 use super::proposing::{deciding_rule, denial};
 use super::settling::indeterminate_error;
-use super::{Call, Credentials, DecidingRule, Fact, StepFact, StepId, StepState, StepStatus};
+use super::{
+    Call, Credentials, DecidingRule, ExecutionChange, StepChange, StepId, StepState, StepStatus,
+};
 use crate::domain::Error;
 use crate::domain::approval::{ApprovalEvent, ApprovalStatus};
 use crate::domain::guard::CallKind;
@@ -112,7 +114,7 @@ impl LiveRun {
         let id = StepId(step_id(self.run.id, kind, target, &args_hash.0, occurrence));
         if ledger.owes_refusal(id) {
             let refusal = Submitted::RateLimited { parked: false };
-            return Ok(Tried::Answered((facts([Fact::RefusedAgain(id)]), refusal)));
+            return Ok(Tried::Answered((changes([ExecutionChange::RefusedAgain(id)]), refusal)));
         }
         if let Some((number, step)) = ledger.find(id) {
             return Ok(match step.status {
@@ -138,12 +140,12 @@ impl LiveRun {
         let approval = self.approval(step.approval?).ok().filter(|own| own.is_pending())?.id;
         let (_, rule) = step.ruled.clone()?;
         let fate = [
-            StepFact::Revisited,
-            StepFact::AwaitingApproval(rule),
-            StepFact::Approval(approval, None),
+            StepChange::Revisited,
+            StepChange::AwaitingApproval(rule),
+            StepChange::Approval(approval, None),
         ];
-        let mut events = facts(fate.map(|fact| Fact::Step(number, fact)));
-        events.extend(facts([Fact::Blocked { suspended: false }]));
+        let mut events = changes(fate.map(|change| ExecutionChange::Step(number, change)));
+        events.extend(changes([ExecutionChange::Blocked { suspended: false }]));
         Some((events, Submitted::AwaitingApproval(step.call.id, Some(approval))))
     }
 
@@ -162,13 +164,16 @@ impl LiveRun {
         let by = approval.and_then(|approval| approval.approver());
         let by = by.ok_or(Error::NotApproved(ApprovalStatus::Pending))?;
         let (fate, answer) = match recheck.despite_approval(by) {
-            None => (StepFact::Executing, Submitted::Proceed(id)),
+            None => (StepChange::Executing, Submitted::Proceed(id)),
             Some(violation) => {
                 let reason = Some(violation.reason.as_str().into());
                 denial(id, DecidingRule { reason, ..deciding_rule(Some(&violation), &recheck) })
             }
         };
-        let mut events = facts([Fact::Step(number, StepFact::Revisited), Fact::Step(number, fate)]);
+        let mut events = changes([
+            ExecutionChange::Step(number, StepChange::Revisited),
+            ExecutionChange::Step(number, fate),
+        ]);
         events.extend(step.approval.map(|id| RunEvent::Approval(id, ApprovalEvent::Logged)));
         Ok((events, answer))
     }
@@ -176,15 +181,19 @@ impl LiveRun {
 
 /// Answers a step that an earlier attempt submitted. No rule is consulted again.
 fn revisit(number: u32, step: &StepState, at_most_once: bool) -> Decided<Submitted> {
-    let (id, mut events) = (step.call.id, facts([Fact::Step(number, StepFact::Revisited)]));
+    let (id, mut events) =
+        (step.call.id, changes([ExecutionChange::Step(number, StepChange::Revisited)]));
     let answer = match step.status {
         // It must not run again, and its outcome is not unknown: the subagent's end settles it.
         StepStatus::Executing if at_most_once && step.child.is_some() => {
-            events.extend(facts([Fact::Blocked { suspended: true }]));
+            events.extend(changes([ExecutionChange::Blocked { suspended: true }]));
             Submitted::AwaitingApproval(id, None)
         }
         StepStatus::Executing if at_most_once => {
-            events.extend(facts([Fact::Step(number, StepFact::Failed(indeterminate_error()))]));
+            events.extend(changes([ExecutionChange::Step(
+                number,
+                StepChange::Failed(indeterminate_error()),
+            )]));
             Submitted::Failed(id, indeterminate_error())
         }
         StepStatus::Executing => Submitted::Proceed(id),

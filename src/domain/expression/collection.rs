@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::doubt::{Fault, Problem, any};
 use super::operators::equal;
-use super::value::{Outcome, Shared, Type, Value};
+use super::value::{Evaluated, Payload, Type, Value};
 use super::work::Work;
 use crate::domain::json::{IndexedJson, Node};
 
@@ -12,13 +12,13 @@ use crate::domain::json::{IndexedJson, Node};
 pub(super) enum List<'a> {
     Json(Node<'a>),
     Results(&'a [Arc<IndexedJson>]),
-    Values(Shared<'a, [Value<'a>]>),
+    Values(Payload<'a, [Value<'a>]>),
 }
 
 #[derive(Clone)]
 pub(super) enum Map<'a> {
     Json(Node<'a>),
-    Entries(Shared<'a, [(Value<'a>, Value<'a>)]>),
+    Entries(Payload<'a, [(Value<'a>, Value<'a>)]>),
 }
 
 impl<'a> List<'a> {
@@ -41,7 +41,7 @@ impl<'a> List<'a> {
         match self {
             Self::Json(node) => node.at(position).map(Value::Unread),
             Self::Results(results) => Some(Value::Unread(results.get(position)?.root())),
-            Self::Values(Shared::Borrowed(values)) => values.get(position).map(Value::borrowed),
+            Self::Values(Payload::Borrowed(values)) => values.get(position).map(Value::borrowed),
             Self::Values(values) => values.get(position).cloned(),
         }
     }
@@ -60,7 +60,7 @@ impl<'a> List<'a> {
 }
 
 impl<'a> Map<'a> {
-    pub fn from_entries(entries: Vec<(Value<'a>, Value<'a>)>, work: &mut Work) -> Outcome<'a> {
+    pub fn from_entries(entries: Vec<(Value<'a>, Value<'a>)>, work: &mut Work) -> Evaluated<'a> {
         work.allocate(size_of_val(&*entries))?;
         for (count, (key, _)) in entries.iter().enumerate() {
             if !matches!(key.type_of(), Type::String | Type::Number | Type::Bool) {
@@ -74,7 +74,7 @@ impl<'a> Map<'a> {
                 }
             }
         }
-        Ok(Value::Map(Self::Entries(Shared::Made(entries.into()))))
+        Ok(Value::Map(Self::Entries(Payload::Made(entries.into()))))
     }
 
     pub fn len(&self) -> usize {
@@ -114,7 +114,7 @@ impl<'a> Map<'a> {
                 let (key, value) = members.as_mut()?.next()?;
                 Some((Value::Unread(key), Value::Unread(value)))
             }
-            Self::Entries(Shared::Borrowed(entries)) => {
+            Self::Entries(Payload::Borrowed(entries)) => {
                 entries.get(position).map(|(key, value)| (key.borrowed(), value.borrowed()))
             }
             Self::Entries(entries) => entries.get(position).cloned(),

@@ -8,7 +8,7 @@ use super::doubt::{Fault, Problem, all, any};
 use super::functions::{Function, MAX_ARGUMENTS};
 use super::term::{Absent, Loop, LoopKind, Op, Term};
 use super::time::Time;
-use super::value::{Outcome, Value};
+use super::value::{Evaluated, Value};
 use super::work::Work;
 use crate::domain::json::Kind;
 use crate::domain::zone::Zone;
@@ -24,7 +24,7 @@ pub(super) type Scope<'s, 'a> = Option<&'s Local<'s, 'a>>;
 
 pub(super) struct Local<'s, 'a> {
     /// A fault counts only if the name is read.
-    pub value: Outcome<'a>,
+    pub value: Evaluated<'a>,
     pub outer: Scope<'s, 'a>,
 }
 
@@ -48,12 +48,12 @@ impl<'a> Evaluator<'a, '_> {
     }
 
     #[inline]
-    pub fn value(&mut self, term: &'a Term, scope: Scope<'_, 'a>) -> Outcome<'a> {
+    pub fn value(&mut self, term: &'a Term, scope: Scope<'_, 'a>) -> Evaluated<'a> {
         self.unread(term, scope)?.read(self.work).map_err(|fault| fault.at(term.span))
     }
 
     /// May give [`Value::Unread`].
-    pub fn unread(&mut self, term: &'a Term, scope: Scope<'_, 'a>) -> Outcome<'a> {
+    pub fn unread(&mut self, term: &'a Term, scope: Scope<'_, 'a>) -> Evaluated<'a> {
         self.work.spend(1)?;
         let outcome = match &term.op {
             Op::Constant(value) => return Ok(value.borrowed()),
@@ -85,7 +85,7 @@ impl<'a> Evaluator<'a, '_> {
         outcome.map_err(|fault| fault.at(term.span))
     }
 
-    fn input(&self, position: usize) -> Outcome<'a> {
+    fn input(&self, position: usize) -> Evaluated<'a> {
         Ok(match self.inputs.get(position) {
             Some(Input::Null) => Value::Null,
             Some(Input::Node(node)) => Value::Unread(*node),
@@ -115,7 +115,7 @@ impl<'a> Evaluator<'a, '_> {
         key: &'a Term,
         mut absent: Absent,
         scope: Scope<'_, 'a>,
-    ) -> Outcome<'a> {
+    ) -> Evaluated<'a> {
         let found = match (self.unread(from, scope)?, &key.op) {
             (Value::Unread(node), Op::Constant(Value::String(name)))
                 if node.kind() == Kind::Object =>
@@ -151,12 +151,12 @@ impl<'a> Evaluator<'a, '_> {
         }
     }
 
-    fn list(&mut self, terms: &'a [Term], scope: Scope<'_, 'a>) -> Outcome<'a> {
+    fn list(&mut self, terms: &'a [Term], scope: Scope<'_, 'a>) -> Evaluated<'a> {
         self.work.allocate(terms.len() * size_of::<Value>())?;
         Value::list(terms.iter().map(|term| self.unread(term, scope)))
     }
 
-    fn map(&mut self, entries: &'a [(Term, Term)], scope: Scope<'_, 'a>) -> Outcome<'a> {
+    fn map(&mut self, entries: &'a [(Term, Term)], scope: Scope<'_, 'a>) -> Evaluated<'a> {
         let entry = |(key, value): &'a _| Ok((self.value(key, scope)?, self.unread(value, scope)?));
         Map::from_entries(entries.iter().map(entry).collect::<Result<_, Fault>>()?, self.work)
     }
@@ -166,7 +166,7 @@ impl<'a> Evaluator<'a, '_> {
         function: &Function,
         terms: &'a [Term],
         scope: Scope<'_, 'a>,
-    ) -> Outcome<'a> {
+    ) -> Evaluated<'a> {
         let mut arguments: [Value; MAX_ARGUMENTS] = Default::default();
         for (argument, term) in arguments.iter_mut().zip(terms) {
             *argument = self.value(term, scope)?;
@@ -180,7 +180,7 @@ impl<'a> Evaluator<'a, '_> {
         terms: &'a [Term; 2],
         unwraps: bool,
         scope: Scope<'_, 'a>,
-    ) -> Outcome<'a> {
+    ) -> Evaluated<'a> {
         let first = self.unread(&terms[0], scope)?;
         match first.as_optional()? {
             Some(value) if unwraps => Ok(value.clone()),
@@ -193,7 +193,7 @@ impl<'a> Evaluator<'a, '_> {
         }
     }
 
-    fn run(&mut self, each: &'a Loop, scope: Scope<'_, 'a>) -> Outcome<'a> {
+    fn run(&mut self, each: &'a Loop, scope: Scope<'_, 'a>) -> Evaluated<'a> {
         let range = self.value(&each.range, scope)?;
         let mut items = items(each, &range)?;
         let mut passes = |item| within(each, item, scope, |scope| self.passes(each, scope));

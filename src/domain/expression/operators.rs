@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use super::doubt::{Fault, Problem, all};
 use super::time::{self, Time};
-use super::value::{Outcome, Type, Value};
+use super::value::{Evaluated, Type, Value};
 use super::work::Work;
 
 #[derive(Clone, Copy)]
@@ -102,7 +102,7 @@ fn is_in<'a>(wanted: &Value<'a>, among: &Value<'a>, work: &mut Work) -> Result<b
     }
 }
 
-pub(super) fn add<'a>(left: &Value<'a>, right: &Value<'a>, work: &mut Work) -> Outcome<'a> {
+pub(super) fn add<'a>(left: &Value<'a>, right: &Value<'a>, work: &mut Work) -> Evaluated<'a> {
     match (left, right) {
         (Value::Number(left), Value::Number(right)) => left.add(right, work).map(Value::Number),
         (Value::String(left), Value::String(right)) => {
@@ -121,7 +121,7 @@ pub(super) fn add<'a>(left: &Value<'a>, right: &Value<'a>, work: &mut Work) -> O
     }
 }
 
-pub(super) fn subtract<'a>(left: &Value<'a>, right: &Value<'a>, work: &mut Work) -> Outcome<'a> {
+pub(super) fn subtract<'a>(left: &Value<'a>, right: &Value<'a>, work: &mut Work) -> Evaluated<'a> {
     match (left, right) {
         (Value::Number(left), Value::Number(right)) => {
             left.subtract(right, work).map(Value::Number)
@@ -137,7 +137,7 @@ pub(super) fn subtract<'a>(left: &Value<'a>, right: &Value<'a>, work: &mut Work)
     }
 }
 
-pub(super) fn negate<'a>(value: &Value<'a>, work: &mut Work) -> Outcome<'a> {
+pub(super) fn negate<'a>(value: &Value<'a>, work: &mut Work) -> Evaluated<'a> {
     match value {
         Value::Duration(span) => time::duration(-*span),
         other => other.as_number()?.negate(work).map(Value::Number),

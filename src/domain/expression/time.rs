@@ -9,7 +9,7 @@ use jiff::tz::{AmbiguousOffset, Offset, TimeZone, TimeZoneDatabase};
 
 use super::doubt::Fault;
 use super::number::Number;
-use super::value::{Outcome, Value};
+use super::value::{Evaluated, Value};
 use super::work::Work;
 
 const EPOCH: DateTime = civil::datetime(1970, 1, 1, 0, 0, 0, 0);
@@ -89,13 +89,13 @@ pub(super) fn zone(name: &str) -> Result<TimeZone, Fault> {
     Ok(zone.ok_or("needs a time zone such as Europe/Paris or -08:00")?)
 }
 
-pub(super) fn duration<'a>(span: SignedDuration) -> Outcome<'a> {
+pub(super) fn duration<'a>(span: SignedDuration) -> Evaluated<'a> {
     let fits = span.as_secs().abs() <= MAX_DURATION_SECONDS;
     Ok(fits.then_some(Value::Duration(span)).ok_or(OUT_OF_RANGE)?)
 }
 
 /// Such as `1h30m` or `-1.5s`.
-pub(super) fn parse_duration<'a>(text: &str, work: &mut Work) -> Outcome<'a> {
+pub(super) fn parse_duration<'a>(text: &str, work: &mut Work) -> Evaluated<'a> {
     const NO_DURATION: &str = "needs a duration such as 24h or 1h30m, in h, m, s, ms, us or ns";
     let is_numeric = |letter: char| letter.is_ascii_digit() || letter == '.';
     work.spend(2 * text.len())?;

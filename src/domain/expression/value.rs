@@ -15,7 +15,7 @@ use super::time::Time;
 use super::work::Work;
 use crate::domain::json::{Kind, Node};
 
-pub(super) type Outcome<'a> = Result<Value<'a>, Fault>;
+pub(super) type Evaluated<'a> = Result<Value<'a>, Fault>;
 
 /// Cheap to clone, whatever it holds.
 #[derive(Clone, Default)]
@@ -24,7 +24,7 @@ pub(super) enum Value<'a> {
     Null,
     Bool(bool),
     Number(Number),
-    String(Shared<'a, str>),
+    String(Payload<'a, str>),
     Time(Time),
     Duration(SignedDuration),
     List(List<'a>),
@@ -39,7 +39,7 @@ pub(super) enum Value<'a> {
 }
 
 /// Part of an input or of the expression, or made while evaluating.
-pub(super) enum Shared<'a, T: ?Sized> {
+pub(super) enum Payload<'a, T: ?Sized> {
     Borrowed(&'a T),
     Made(Arc<T>),
 }
@@ -74,7 +74,7 @@ pub(super) const TYPE_NAMES: [(&str, Type); 9] = [
 impl<'a> Value<'a> {
     /// Never gives [`Value::Unread`], though a list or a map may hold such values.
     #[inline]
-    pub fn read(self, work: &mut Work) -> Outcome<'a> {
+    pub fn read(self, work: &mut Work) -> Evaluated<'a> {
         let Self::Unread(node) = self else { return Ok(self) };
         Ok(match node.kind() {
             Kind::Null => Self::Null,
@@ -83,10 +83,10 @@ impl<'a> Value<'a> {
             Kind::Array => Self::List(List::Json(node)),
             Kind::Object => Self::Map(Map::Json(node)),
             Kind::String => match node.name() {
-                Cow::Borrowed(plain) => Self::String(Shared::Borrowed(plain)),
+                Cow::Borrowed(plain) => Self::String(Payload::Borrowed(plain)),
                 Cow::Owned(decoded) => {
                     work.allocate(2 * node.text().len())?;
-                    Self::String(Shared::Made(decoded.into()))
+                    Self::String(Payload::Made(decoded.into()))
                 }
             },
         })
@@ -96,23 +96,23 @@ impl<'a> Value<'a> {
     #[inline]
     pub fn borrowed(&'a self) -> Self {
         match self {
-            Self::String(text) => Self::String(Shared::Borrowed(text)),
-            Self::List(List::Values(items)) => Self::List(List::Values(Shared::Borrowed(items))),
-            Self::Map(Map::Entries(items)) => Self::Map(Map::Entries(Shared::Borrowed(items))),
+            Self::String(text) => Self::String(Payload::Borrowed(text)),
+            Self::List(List::Values(items)) => Self::List(List::Values(Payload::Borrowed(items))),
+            Self::Map(Map::Entries(items)) => Self::Map(Map::Entries(Payload::Borrowed(items))),
             other => other.clone(),
         }
     }
 
-    pub fn string(text: &str, work: &mut Work) -> Outcome<'a> {
+    pub fn string(text: &str, work: &mut Work) -> Evaluated<'a> {
         work.allocate(text.len())?;
-        Ok(Self::String(Shared::Made(text.into())))
+        Ok(Self::String(Payload::Made(text.into())))
     }
 
-    pub fn list(items: impl IntoIterator<Item = Outcome<'a>>) -> Outcome<'a> {
-        Ok(Self::List(List::Values(Shared::Made(items.into_iter().collect::<Result<_, _>>()?))))
+    pub fn list(items: impl IntoIterator<Item = Evaluated<'a>>) -> Evaluated<'a> {
+        Ok(Self::List(List::Values(Payload::Made(items.into_iter().collect::<Result<_, _>>()?))))
     }
 
-    pub fn optional(value: Option<Self>, work: &mut Work) -> Outcome<'a> {
+    pub fn optional(value: Option<Self>, work: &mut Work) -> Evaluated<'a> {
         work.allocate(size_of::<Self>())?;
         Ok(Self::Optional(value.map(Arc::new)))
     }
@@ -180,7 +180,7 @@ impl<'a> Value<'a> {
     }
 }
 
-impl<T: ?Sized> Clone for Shared<'_, T> {
+impl<T: ?Sized> Clone for Payload<'_, T> {
     fn clone(&self) -> Self {
         match self {
             Self::Borrowed(part) => Self::Borrowed(part),
@@ -189,7 +189,7 @@ impl<T: ?Sized> Clone for Shared<'_, T> {
     }
 }
 
-impl<T: ?Sized> Deref for Shared<'_, T> {
+impl<T: ?Sized> Deref for Payload<'_, T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -200,7 +200,7 @@ impl<T: ?Sized> Deref for Shared<'_, T> {
     }
 }
 
-impl Shared<'_, str> {
+impl Payload<'_, str> {
     /// Every unpaired surrogate is read as U+FFFD, so two texts that hold one only seem equal.
     pub fn confirm_match(&self, work: &mut Work) -> Result<(), Fault> {
         if let Self::Made(text) = self {

@@ -25,7 +25,7 @@ pub struct Attempt {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AttemptResult {
-    pub outcome: Outcome,
+    pub outcome: AttemptEnd,
     /// What the model wrote.
     pub text: Option<String>,
     /// `None` if the model takes none.
@@ -38,7 +38,7 @@ pub struct AttemptResult {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Outcome {
+pub enum AttemptEnd {
     Valid,
     Invalid(Vec<String>),
     Truncated,
@@ -61,7 +61,7 @@ pub enum Retry {
     After(Duration),
 }
 
-impl Outcome {
+impl AttemptEnd {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Valid => "valid",

@@ -14,7 +14,7 @@ mod webhook;
 
 use serde::{Deserialize, Serialize};
 
-pub use attempt::{Attempt, AttemptResult, Failure, Model, Outcome, Retry};
+pub use attempt::{Attempt, AttemptEnd, AttemptResult, Failure, Model, Retry};
 pub use native::Dialect;
 pub use retry::{MAX_ATTEMPTS, Retries};
 pub use schema::{CompiledSchema, Family, OutputSchema, SchemaDraft, SchemaLabel, SchemaVersion};

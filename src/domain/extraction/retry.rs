@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use super::{Failure, Outcome, OutputSchema, Retry};
+use super::{AttemptEnd, Failure, OutputSchema, Retry};
 
 /// With each model.
 pub const MAX_ATTEMPTS: u32 = 10;
@@ -58,16 +58,16 @@ impl Retries {
 
     /// How long to wait before asking this model again; `None` if it is not to be asked again.
     /// `jitter` is from 0 to 1.
-    pub fn after(&mut self, outcome: &Outcome, jitter: f64) -> Option<Duration> {
+    pub fn after(&mut self, outcome: &AttemptEnd, jitter: f64) -> Option<Duration> {
         self.left = self.left.checked_sub(1).filter(|left| *left > 0)?;
         let complaint = match outcome {
-            Outcome::Valid | Outcome::Refused(_) => return None,
-            Outcome::Failed(failure) => return self.wait_after(failure, jitter),
-            Outcome::Invalid(errors) => format!(
+            AttemptEnd::Valid | AttemptEnd::Refused(_) => return None,
+            AttemptEnd::Failed(failure) => return self.wait_after(failure, jitter),
+            AttemptEnd::Invalid(errors) => format!(
                 "Your previous answer failed validation. Fix these errors:\n- {}",
                 errors.join("\n- ")
             ),
-            Outcome::Truncated => {
+            AttemptEnd::Truncated => {
                 "Your previous answer was cut off because it was too long. Be brief.".into()
             }
         };
@@ -90,8 +90,8 @@ impl Retries {
 mod tests {
     use super::*;
 
-    fn failed(retry: Retry) -> Outcome {
-        Outcome::Failed(Failure { status: Some(503), message: "busy".into(), retry })
+    fn failed(retry: Retry) -> AttemptEnd {
+        AttemptEnd::Failed(Failure { status: Some(503), message: "busy".into(), retry })
     }
 
     #[test]
@@ -116,7 +116,8 @@ mod tests {
     #[test]
     fn only_a_bad_answer_cools_the_model() {
         let mut retries = Retries::new(10, 0.2);
-        let outcomes = [failed(Retry::WithBackoff), Outcome::Truncated, Outcome::Invalid(vec![])];
+        let outcomes =
+            [failed(Retry::WithBackoff), AttemptEnd::Truncated, AttemptEnd::Invalid(vec![])];
         let temperatures = outcomes.map(|outcome| {
             retries.after(&outcome, 0.0);
             retries.temperature()

@@ -93,7 +93,8 @@ impl Predicates {
                 }
                 Link::Match { earlier, new } => {
                     let value = *if is_new { new } else { earlier }.values(root)?.first()?;
-                    let is_scalar = matches!(value.kind(), Kind::String | Kind::Number | Kind::Boolean);
+                    let is_scalar =
+                        matches!(value.kind(), Kind::String | Kind::Number | Kind::Boolean);
                     is_scalar.then(|| loose_key(value))?
                 }
                 Link::Same(path) => path.values(root)?.into_iter().flat_map(canonical).collect(),

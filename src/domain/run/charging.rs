@@ -4,7 +4,7 @@ use super::shared_caps::BudgetState;
 use super::{Context, Decided, LiveRun, Repricing, Run, RunEvent, Status};
 use crate::domain::Error;
 use crate::domain::budget::{BudgetEdit, HaltReason, Spend};
-use crate::domain::execution::Fact;
+use crate::domain::execution::ExecutionChange;
 use crate::domain::money::Money;
 use crate::domain::spending::{Account, Movement};
 use crate::domain::step::Report;
@@ -120,7 +120,7 @@ impl LiveRun {
         let halt = self.run.budget_state().halt_after(movement.net_spend());
         let mut events = vec![RunEvent::ChargedBelow(Box::new(movement))];
         if by_subagent && movement.spent.tokens > 0 {
-            events.push(RunEvent::Execution(Fact::SubagentSpent(movement.spent.tokens)));
+            events.push(RunEvent::Execution(ExecutionChange::SubagentSpent(movement.spent.tokens)));
         }
         events.extend(halt.into_iter().flat_map(|reason| self.halt(reason, context)));
         events

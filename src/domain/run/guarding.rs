@@ -78,9 +78,11 @@ impl LiveRun {
         context: Context,
     ) -> Result<Decided<Verdict>, Error> {
         self.refuse_if_stopped()?;
-        let mut judged = [&evaluation].into_iter().chain(evaluation.shadow.as_deref());
+        let is_masked = |own: &Evaluation| own.assessment.is_masked;
+        let is_masked =
+            is_masked(&evaluation) || evaluation.shadow.as_deref().is_some_and(is_masked);
         // The context often quotes the message that the blocked content came from.
-        let masked = judged.any(|own| own.assessment.is_masked).then(|| ToolCall {
+        let masked = is_masked.then(|| ToolCall {
             context: call.context.as_ref().map(|context| mask(&ContentKind::ALL, context)),
             ..call.clone()
         });

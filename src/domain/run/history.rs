@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{LiveRun, Run, RunEvent};
-use crate::domain::execution::{Fact, StepFact};
+use crate::domain::execution::{ExecutionChange, StepChange};
 use crate::domain::guard::CallKind;
 use crate::domain::guard::history::{CallEvent, Event, Membership, Progress, Scope};
 use crate::domain::id::{ApprovalId, ProjectId, RunId};
@@ -90,7 +90,7 @@ impl LiveRun {
             let step = step(index)?;
             return Ok(step.events(wanted).map(|event| (step.at, event)).collect());
         };
-        let Some((at, Fact::Step(number, fact))) = ledger.fact_at(index) else {
+        let Some((at, ExecutionChange::Step(number, change))) = ledger.change_at(index) else {
             return Ok(Vec::new());
         };
         let state = &ledger.steps()[*number as usize];
@@ -100,12 +100,12 @@ impl LiveRun {
         if !wanted(call.kind, &call.target) {
             return Ok(Vec::new());
         }
-        let progress = match fact {
-            StepFact::Executing => Progress::Started,
-            StepFact::Succeeded { result_at, .. } => {
+        let progress = match change {
+            StepChange::Executing => Progress::Started,
+            StepChange::Succeeded { result_at, .. } => {
                 Progress::Succeeded(step(*result_at)?.payload().unwrap_or_else(Json::null))
             }
-            StepFact::Failed(_) | StepFact::Cancelled => Progress::Failed,
+            StepChange::Failed(_) | StepChange::Cancelled => Progress::Failed,
             _ => return Ok(Vec::new()),
         };
         let (kind, name, args) = (call.kind, call.target.clone(), step(call.args_at)?.payload());

@@ -6,7 +6,7 @@ use crate::domain::access::{Caller, Role};
 use crate::domain::agent::Agent;
 use crate::domain::approval::{ClosedReason, Resolution};
 use crate::domain::budget::{Budget, HaltReason, Spend};
-use crate::domain::execution::Fact;
+use crate::domain::execution::ExecutionChange;
 use crate::domain::id::RunId;
 use crate::domain::spending::Subject;
 use crate::domain::time::Timestamp;
@@ -158,7 +158,8 @@ impl LiveRun {
         if !self.run.is_running() {
             return Vec::new();
         }
-        let finished = self.run.execution.as_ref().map(|_| RunEvent::Execution(Fact::Finished));
+        let finished =
+            self.run.execution.as_ref().map(|_| RunEvent::Execution(ExecutionChange::Finished));
         let mut events = Vec::from_iter(finished);
         if status.is_aborted() {
             let failed = status == Status::Failed;

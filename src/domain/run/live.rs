@@ -82,7 +82,9 @@ impl LiveRun {
                     Arc::make_mut(hold).reservation.lapsed = true;
                 }
             }
-            RunEvent::Execution(fact) => self.ledger.iter_mut().for_each(|own| own.apply(fact, at)),
+            RunEvent::Execution(change) => {
+                self.ledger.iter_mut().for_each(|own| own.apply(change, at))
+            }
             RunEvent::ApprovalRequested(approval) => self.admit(approval.clone()),
             RunEvent::Approval(id, event) => {
                 if let Some(mut approval) = self.take_approval(*id) {

@@ -42,7 +42,7 @@ use super::approval::{Approval, ApprovalEvent};
 use super::budget::{Budget, HaltReason, Spend};
 use super::counter::Slot;
 use super::delivery::Delivery;
-use super::execution::{Execution, Fact, Payloads};
+use super::execution::{Execution, ExecutionChange, Payloads};
 use super::guard::ToolSchema;
 use super::id::{AgentId, ApprovalId, KeyId, ProjectId, RunId};
 use super::json::Json;
@@ -182,7 +182,7 @@ pub enum RunEvent {
     Replayed(Arc<Replay>),
     Erased,
     TokenTaken(TokenBucket),
-    Execution(Fact),
+    Execution(ExecutionChange),
     Concluded {
         output: Option<Json>,
         state: Option<Json>,
@@ -225,7 +225,9 @@ impl Run {
             RunEvent::CheckpointSaved(saved) => {
                 self.checkpoint = Some(CheckpointMark::after(self.checkpoint, saved));
             }
-            RunEvent::Execution(fact) => self.execution.iter_mut().for_each(|own| own.apply(fact)),
+            RunEvent::Execution(change) => {
+                self.execution.iter_mut().for_each(|own| own.apply(change))
+            }
             RunEvent::BudgetChanged(budget) => self.budget = *budget,
             RunEvent::Resumed => {
                 (self.status, self.ended_at) = (Status::Running, None);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::domain::access::{May, Oversee};
 use crate::domain::agent::Agent;
 use crate::domain::approval::{Approval, Progress};
-use crate::domain::delivery::{ApprovalOf, Delivery, DeliveryStatus, Outcome, Topic};
+use crate::domain::delivery::{ApprovalOf, Delivery, DeliveryStatus, SendResult, Topic};
 use crate::domain::extraction::{Extraction, Webhook};
 use crate::domain::id::{AgentId, ExtractionId, ProjectId, WebhookId};
 use crate::domain::record::{Change, Record};
@@ -67,7 +67,7 @@ impl Engine {
 
     /// Records how an attempt went, and puts the delivery back if it is still owed. No one waits
     /// for this record: losing it only means sending again.
-    pub fn record_attempt(&self, delivery: Delivery, outcome: Outcome) -> DeliveryStatus {
+    pub fn record_attempt(&self, delivery: Delivery, outcome: SendResult) -> DeliveryStatus {
         let at = self.now();
         let delivery = delivery.attempted(outcome, at);
         let change = Change::DeliveryAttempted(Box::new(delivery.clone()));

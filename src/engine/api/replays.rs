@@ -75,7 +75,9 @@ impl Engine {
         let memory = self.memory_of(caller.project);
         let judge = move |replayer: &mut Replayer, store: &Store| {
             let is_judged = |run: &Run| run.agent == agent && span.contains(&run.started_at);
-            each_run(store, agent, span.clone(), |trace| add_trace(replayer, trace, is_judged, store, &memory))
+            each_run(store, agent, span.clone(), |trace| {
+                add_trace(replayer, trace, is_judged, store, &memory)
+            })
         };
         self.judge_again(plan, agent, Reach::AllRuns, judge).await
     }

@@ -12,9 +12,9 @@ use crate::engine::agent::{AgentActor, AgentHandle};
 use crate::engine::journal::Journal;
 use crate::engine::mailbox::Reply;
 use crate::engine::panics::deciding;
-use crate::store::{self, ExecutionFilter, RunFilter, View, Window};
 use crate::engine::run::{BudgetOwner, Locked, RunActor, refuse_start_if_no_room};
 use crate::engine::{Engine, Result};
+use crate::store::{self, ExecutionFilter, RunFilter, View, Window};
 
 struct Start {
     handle: Arc<AgentHandle>,
@@ -70,10 +70,15 @@ impl Engine {
         let counts = |session: String| {
             move |view: &View| {
                 let count = |owner| {
-                    let runs = RunFilter { session: Some(session.clone()), owner, ..RunFilter::default() };
-                    let executions = ExecutionFilter { owner, ..ExecutionFilter::session(&session) };
-                    let runs = view.run_ordinals(caller.project, &runs, Window { skip: 0, take: 0 })?;
-                    Ok::<_, store::Error>(runs.total + view.execution_ordinals(caller.project, &executions, 0)?.total)
+                    let runs =
+                        RunFilter { session: Some(session.clone()), owner, ..RunFilter::default() };
+                    let executions =
+                        ExecutionFilter { owner, ..ExecutionFilter::session(&session) };
+                    let runs =
+                        view.run_ordinals(caller.project, &runs, Window { skip: 0, take: 0 })?;
+                    Ok::<_, store::Error>(
+                        runs.total + view.execution_ordinals(caller.project, &executions, 0)?.total,
+                    )
                 };
                 Ok((count(Some(key))?, count(None)?))
             }

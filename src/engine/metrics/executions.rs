@@ -7,7 +7,7 @@ use prometheus_client::registry::Registry;
 
 use super::Labelled;
 use crate::domain::approval::Resolution;
-use crate::domain::execution::{Attempted, ExecutionStatus, Fact, StepFact};
+use crate::domain::execution::{Attempted, ExecutionChange, ExecutionStatus, StepChange};
 use crate::engine::Engine;
 
 pub struct ExecutionMetrics {
@@ -56,20 +56,22 @@ impl ExecutionMetrics {
         }
     }
 
-    pub fn count(&self, fact: &Fact) {
+    pub fn count(&self, change: &ExecutionChange) {
         let decided = |decision| add(&self.decisions, "decision", decision);
-        match fact {
-            Fact::Created => drop(self.created.inc()),
-            Fact::Proposed(call) => {
+        match change {
+            ExecutionChange::Created => drop(self.created.inc()),
+            ExecutionChange::Proposed(call) => {
                 add(&self.submitted, "kind", call.kind.name());
                 add(&self.replays, "hit", "false");
             }
-            Fact::RateLimited { .. } => add(&self.rate_limits, "outcome", "limited"),
-            Fact::Step(_, StepFact::Revisited) => add(&self.replays, "hit", "true"),
-            Fact::Step(_, StepFact::Allowed(Some(_))) => decided("allow"),
-            Fact::Step(_, StepFact::Denied { rule: Some(_), .. }) => decided("deny"),
-            Fact::Step(_, StepFact::AwaitingApproval(_)) => decided("require_approval"),
-            Fact::Step(_, StepFact::Approval(_, Some(resolution))) => {
+            ExecutionChange::RateLimited { .. } => add(&self.rate_limits, "outcome", "limited"),
+            ExecutionChange::Step(_, StepChange::Revisited) => add(&self.replays, "hit", "true"),
+            ExecutionChange::Step(_, StepChange::Allowed(Some(_))) => decided("allow"),
+            ExecutionChange::Step(_, StepChange::Denied { rule: Some(_), .. }) => decided("deny"),
+            ExecutionChange::Step(_, StepChange::AwaitingApproval(_)) => {
+                decided("require_approval")
+            }
+            ExecutionChange::Step(_, StepChange::Approval(_, Some(resolution))) => {
                 add(
                     &self.approvals,
                     "outcome",

@@ -243,7 +243,7 @@ impl RunActor {
                     self.stop_waiting_for(engine, &approval);
                 }
             }
-            RunEvent::Execution(fact) => self.react_to_fact(engine, &fact, now),
+            RunEvent::Execution(fact) => self.react_to_change(engine, &fact, now),
             RunEvent::Booked(_)
             | RunEvent::BudgetChanged(_)
             | RunEvent::Adopted

@@ -2,8 +2,8 @@
 
 use super::RunActor;
 use crate::domain::execution::{
-    Credentials, DispatchFact, Fact, Meter, Outcome, StepDetail, StepId, Submission, Submitted,
-    Tried,
+    Credentials, DispatchChange, ExecutionChange, Meter, Outcome, StepDetail, StepId, Submission,
+    Submitted, Tried,
 };
 use crate::domain::guard::CallKind;
 use crate::domain::guard::Stage;
@@ -164,9 +164,14 @@ impl RunActor {
         due.into_iter().for_each(|at| engine.core.wake_ups.add(at, run.id, run.id));
     }
 
-    pub(super) fn react_to_fact(&mut self, engine: &Engine, fact: &Fact, now: Timestamp) {
-        engine.core.metrics.executions.count(fact);
-        if let Fact::Dispatch(lease, DispatchFact::Claimed) = *fact {
+    pub(super) fn react_to_change(
+        &mut self,
+        engine: &Engine,
+        change: &ExecutionChange,
+        now: Timestamp,
+    ) {
+        engine.core.metrics.executions.count(change);
+        if let ExecutionChange::Dispatch(lease, DispatchChange::Claimed) = *change {
             self.timers.lease_ends = None;
             let claim = Claim { agent: self.live.run.agent, execution: self.live.run.id, lease };
             engine.core.claims.add(now, lease, claim);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::RunActor;
 use super::commit::Inputs;
 use crate::domain::approval::{ApprovalEvent, Resolution};
-use crate::domain::execution::{Fact, StepFact};
+use crate::domain::execution::{ExecutionChange, StepChange};
 use crate::domain::guard::ToolSchema;
 use crate::domain::json::Json;
 use crate::domain::run::{LabelledRun, LiveRun, RunEvent};
@@ -61,7 +61,7 @@ impl RunActor {
                         edited_args: Some(text), ..
                     }),
                 )
-                | RunEvent::Execution(Fact::Step(_, StepFact::Failed(text)))
+                | RunEvent::Execution(ExecutionChange::Step(_, StepChange::Failed(text)))
                     if text.text().len() > GRAIN =>
                 {
                     open += text.text().len()
@@ -83,7 +83,7 @@ impl RunActor {
                 {
                     shared += ENTRY_BYTES
                 }
-                RunEvent::Reserved(_) | RunEvent::Execution(Fact::Proposed(_)) => {
+                RunEvent::Reserved(_) | RunEvent::Execution(ExecutionChange::Proposed(_)) => {
                     other += ENTRY_BYTES
                 }
                 RunEvent::Stopped { .. } => return Ok(()),

@@ -5,7 +5,7 @@ use utoipa::ToSchema;
 
 use super::clamped;
 use crate::domain::access::{Administer, Oversee, Read};
-use crate::domain::extraction::{Attempt, Extraction, Outcome, Status, Transcript};
+use crate::domain::extraction::{Attempt, AttemptEnd, Extraction, Status, Transcript};
 use crate::domain::id::{ExtractionId, Id, RunId, SchemaId};
 use crate::domain::json::Json;
 use crate::domain::money::Money;
@@ -135,13 +135,13 @@ impl<'a> AttemptView<'a> {
             attempt: number,
             provider: &attempt.model.provider,
             model: &attempt.model.name,
-            outcome: outcome.map_or(unanswered, Outcome::name),
+            outcome: outcome.map_or(unanswered, AttemptEnd::name),
             temperature: result.and_then(|result| result.temperature).map(Measure),
             output: result.and_then(|result| result.text.as_deref()),
-            validation_errors: outcome.and_then(Outcome::validation_errors),
-            error: outcome.and_then(Outcome::problem),
+            validation_errors: outcome.and_then(AttemptEnd::validation_errors),
+            error: outcome.and_then(AttemptEnd::problem),
             status_code: match outcome {
-                Some(Outcome::Failed(failure)) => failure.status,
+                Some(AttemptEnd::Failed(failure)) => failure.status,
                 _ => None,
             },
             tokens_used: usage.map(|usage| usage.total()),

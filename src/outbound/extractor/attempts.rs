@@ -5,7 +5,7 @@ use tokio::time::{Instant, sleep};
 use super::brakes::Brakes;
 use super::plan::{Leg, Plan};
 use super::prompt_size::PromptSize;
-use crate::domain::extraction::{AttemptResult, Ending, Model, Outcome, Retries, Source};
+use crate::domain::extraction::{AttemptEnd, AttemptResult, Ending, Model, Retries, Source};
 use crate::domain::json::Json;
 use crate::domain::record::Idempotency;
 use crate::engine::{Begun, Error, Extracted, MeteredCall, NewExtraction, Recording, Result};
@@ -163,7 +163,7 @@ impl Attempts<'_> {
         &mut self,
         leg: &Leg,
         retries: &Retries,
-    ) -> Result<Result<Json, Outcome>, Stop> {
+    ) -> Result<Result<Json, AttemptEnd>, Stop> {
         let Plan { engine, schema, max_tokens, provider_timeout, .. } = self.plan;
         let system = retries.system_prompt(&schema.schema);
         let mut hold = self.begin(&leg.model, PromptSize::of([&system, &self.prompt])).await?;
@@ -186,7 +186,7 @@ impl Attempts<'_> {
             None => {
                 let judged = engine.judge(schema, text.as_deref().unwrap_or_default()).await;
                 let unchecked = |error| Err(vec![format!("/ could not be checked: {error}")]);
-                judged.unwrap_or_else(unchecked).map_err(Outcome::Invalid)
+                judged.unwrap_or_else(unchecked).map_err(AttemptEnd::Invalid)
             }
         };
         let (usage, cost, stated) = match usage {
@@ -195,7 +195,7 @@ impl Attempts<'_> {
             }
             None => (None, None, None),
         };
-        let outcome = judged.as_ref().err().cloned().unwrap_or(Outcome::Valid);
+        let outcome = judged.as_ref().err().cloned().unwrap_or(AttemptEnd::Valid);
         let result = AttemptResult { outcome, text, temperature, usage, cost, latency_ms };
         self.recording.answered(result.clone());
         if let Some(hold) = hold {

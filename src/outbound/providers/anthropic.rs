@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::chat::Message;
 use super::{Question, Reading, joined_text, refused, text_at, unknown_finish};
-use crate::domain::extraction::Outcome;
+use crate::domain::extraction::AttemptEnd;
 use crate::domain::json::{Json, Node};
 
 pub(super) const VERSION: &str = "2026-10-21";
@@ -41,14 +41,14 @@ pub(super) fn body(question: Question<'_>) -> serde_json::Result<Vec<u8>> {
 pub(super) fn read(reply: Node<'_>) -> Option<Reading> {
     let problem = match text_at(reply, &["stop_reason"]).as_str() {
         "end_turn" => None,
-        "max_tokens" | "model_context_window_exceeded" => Some(Outcome::Truncated),
+        "max_tokens" | "model_context_window_exceeded" => Some(AttemptEnd::Truncated),
         "refusal" => {
             let why = text_at(reply, &["stop_details", "explanation"]);
             Some(refused(if why.is_empty() { "refusal" } else { &why }))
         }
-        "schema_enforcement_failed" => {
-            Some(Outcome::Invalid(vec!["/ could not be held to the schema while written".into()]))
-        }
+        "schema_enforcement_failed" => Some(AttemptEnd::Invalid(vec![
+            "/ could not be held to the schema while written".into(),
+        ])),
         other => Some(unknown_finish(other)),
     };
     Some((joined_text(reply.get("content")?), problem))

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{Protocol, Question, Reading, joined_text, refused, text_at, unknown_finish};
-use crate::domain::extraction::Outcome;
+use crate::domain::extraction::AttemptEnd;
 use crate::domain::json::{Json, JsonStr, Node};
 
 #[derive(Serialize)]
@@ -66,7 +66,7 @@ pub(super) fn read(reply: Node<'_>) -> Option<Reading> {
     let problem = match text_at(choice, &["finish_reason"]).as_str() {
         _ if !refusal.is_empty() => Some(refused(&refusal)),
         "stop" => None,
-        "length" | "model_length" => Some(Outcome::Truncated),
+        "length" | "model_length" => Some(AttemptEnd::Truncated),
         why @ "content_filter" => Some(refused(why)),
         other => Some(unknown_finish(other)),
     };

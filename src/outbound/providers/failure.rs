@@ -8,7 +8,7 @@ use reqwest::header::HeaderMap;
 
 use super::{MESSAGE_CHARS, Reply, Used, secrecy, text_at};
 use crate::domain::agent::Secret;
-use crate::domain::extraction::{Failure, Outcome, Retry};
+use crate::domain::extraction::{AttemptEnd, Failure, Retry};
 use crate::domain::json::{Node, shorten};
 
 /// Groq's code for output that failed its own check.
@@ -54,7 +54,7 @@ pub(super) fn read(
     if field(&["error", "code"]) == BAD_GENERATION {
         let text = Some(field(&["error", "failed_generation"]));
         let text = text.filter(|text| !text.starts_with(CUT_GENERATION));
-        let problem = text.is_none().then_some(Outcome::Truncated);
+        let problem = text.is_none().then_some(AttemptEnd::Truncated);
         return Reply { text, problem, usage: None, temperature: None };
     }
     let codes = [&["error", "code"][..], &["error", "type"], &["error", "details", "error_code"]];
@@ -70,7 +70,7 @@ pub(super) fn read(
         false => Retry::Never,
     };
     let failure = Failure { status: Some(status.as_u16()), message, retry };
-    let (problem, usage) = (Some(Outcome::Failed(failure)), Some(Used::default()));
+    let (problem, usage) = (Some(AttemptEnd::Failed(failure)), Some(Used::default()));
     Reply { text: None, problem, usage, temperature: None }
 }
 

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{Question, Reading, is_thought, refused, text_at, unknown_finish};
-use crate::domain::extraction::Outcome;
+use crate::domain::extraction::AttemptEnd;
 use crate::domain::json::{Json, Node};
 
 /// The finish reasons that say a text was filtered.
@@ -90,7 +90,7 @@ pub(super) fn read(reply: Node<'_>) -> Option<Reading> {
     let parts = parts.into_iter().flat_map(Node::elements).filter(|part| !is_thought(*part));
     let problem = match text_at(candidate, &["finishReason"]).as_str() {
         "STOP" => None,
-        "MAX_TOKENS" | "CONTINUATION" => Some(Outcome::Truncated),
+        "MAX_TOKENS" | "CONTINUATION" => Some(AttemptEnd::Truncated),
         why if REFUSALS.contains(&why) => Some(refused(why)),
         other => Some(unknown_finish(other)),
     };

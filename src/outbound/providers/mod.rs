@@ -17,7 +17,7 @@ use serde::Deserialize;
 pub use settings::ProviderSettings;
 
 use crate::domain::Error;
-use crate::domain::extraction::{Dialect, Failure, Outcome, Retry};
+use crate::domain::extraction::{AttemptEnd, Dialect, Failure, Retry};
 use crate::domain::id::ProjectId;
 use crate::domain::json::{Json, Node, shorten};
 use crate::domain::usage::Bill;
@@ -65,7 +65,7 @@ pub struct Reply {
     /// What the model wrote.
     pub text: Option<String>,
     /// `None` if the model finished its answer, which has yet to be judged.
-    pub problem: Option<Outcome>,
+    pub problem: Option<AttemptEnd>,
     /// `None` if the provider may have done work and did not say how much.
     pub usage: Option<Used>,
     /// As sent.
@@ -99,19 +99,19 @@ impl Reply {
 }
 
 /// A protocol's reading of a successful response: the text, and any problem with it.
-type Reading = (String, Option<Outcome>);
+type Reading = (String, Option<AttemptEnd>);
 
 /// A failure that is worth another attempt.
-fn retryable(message: String) -> Outcome {
-    Outcome::Failed(Failure { status: None, message, retry: Retry::WithBackoff })
+fn retryable(message: String) -> AttemptEnd {
+    AttemptEnd::Failed(Failure { status: None, message, retry: Retry::WithBackoff })
 }
 
-fn refused(why: &str) -> Outcome {
-    Outcome::Refused(shorten(why, MESSAGE_CHARS).into_owned())
+fn refused(why: &str) -> AttemptEnd {
+    AttemptEnd::Refused(shorten(why, MESSAGE_CHARS).into_owned())
 }
 
 /// An answer that ended for a reason that we do not know may be incomplete.
-fn unknown_finish(reason: &str) -> Outcome {
+fn unknown_finish(reason: &str) -> AttemptEnd {
     retryable(format!("the answer ended with `{}`", shorten(reason, 80)))
 }
 

@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 use super::Round;
 use crate::domain::approval::Approval;
 use crate::domain::counter::Bucket;
-use crate::domain::execution::Fact;
+use crate::domain::execution::ExecutionChange;
 use crate::domain::id::{AgentId, Id, RunId};
 use crate::domain::zone::Zone;
 
@@ -25,7 +25,7 @@ pub(super) struct OpenRun {
     row: RunRow,
     /// Encoded, and not yet in a chunk.
     steps: Vec<u8>,
-    facts: Vec<u8>,
+    changes: Vec<u8>,
     /// As the index has them, once something that they depend on may have changed.
     tags: Option<Vec<Tag>>,
     checkpoint: Option<Checkpoint>,
@@ -34,7 +34,7 @@ pub(super) struct OpenRun {
 impl OpenRun {
     /// Boxed, since a map of many would take several times their size while it grows.
     fn new(row: RunRow) -> Box<Self> {
-        Box::new(Self { row, steps: Vec::new(), facts: Vec::new(), tags: None, checkpoint: None })
+        Box::new(Self { row, steps: Vec::new(), changes: Vec::new(), tags: None, checkpoint: None })
     }
 
     fn cut_chunk(&mut self, writer: &mut Writer, chunks: &mut u64) -> Result<(), Error> {
@@ -43,9 +43,9 @@ impl OpenRun {
             self.steps.clear();
             *chunks += 1;
         }
-        if !self.facts.is_empty() {
-            trace::append_facts(writer, &mut self.row, *chunks, &self.facts)?;
-            self.facts.clear();
+        if !self.changes.is_empty() {
+            trace::append_changes(writer, &mut self.row, *chunks, &self.changes)?;
+            self.changes.clear();
             *chunks += 1;
         }
         Ok(())
@@ -69,7 +69,7 @@ impl Round<'_> {
         }
         self.runs.insert(
             run.id,
-            OpenRun::new(RunRow { run, tail: trace::Tail::default(), facts: None }),
+            OpenRun::new(RunRow { run, tail: trace::Tail::default(), changes: None }),
         );
         Ok(())
     }
@@ -108,11 +108,11 @@ impl Round<'_> {
         let Run { id, agent, .. } = open.row.run;
         match event {
             RunEvent::StepLogged(step) => codec::encode_onto(&mut open.steps, &step),
-            RunEvent::Execution(fact) => {
-                if let Fact::Dispatch(lease, _) = fact {
+            RunEvent::Execution(change) => {
+                if let ExecutionChange::Dispatch(lease, _) = change {
                     self.position.ordinals.observe(lease.dispatch);
                 }
-                codec::encode_onto(&mut open.facts, &(self.now, fact));
+                codec::encode_onto(&mut open.changes, &(self.now, change));
             }
             RunEvent::Repriced(steps) => {
                 open.cut_chunk(&mut self.writer, &mut self.position.chunks)?;
@@ -172,7 +172,7 @@ impl Round<'_> {
             }
             RunEvent::Erased => self.erased.push(id),
         }
-        if open.steps.len().max(open.facts.len()) >= trace::CHUNK_BYTES {
+        if open.steps.len().max(open.changes.len()) >= trace::CHUNK_BYTES {
             open.cut_chunk(&mut self.writer, &mut self.position.chunks)?;
         }
         Ok(())

@@ -62,7 +62,7 @@ pub const RUN_ANSWERS: &[Shape] = &[
     REPLAY,
 ];
 
-pub const TIMED_FACT: Shape = Tuple(&[Number, FACT]);
+pub const TIMED_EXECUTION_CHANGE: Shape = Tuple(&[Number, EXECUTION_CHANGE]);
 
 const UNIT: Shape = Tuple(&[]);
 const BYTE: Shape = Bytes(1);
@@ -306,11 +306,11 @@ const STEP_SOURCE: Shape =
     Enum(&[Struct(&[Maybe(&Number)]), RULING, Struct(&[Number, BYTE]), UNIT]);
 pub const STEP: Shape = Struct(&[Number, REPORT, STEP_SOURCE, BYTE]);
 const APPROVAL_EVENT: Shape = Enum(&[RESOLUTION, UNIT, UNIT]);
-const DISPATCH_FACT: Shape =
+const DISPATCH_CHANGE: Shape =
     Enum(&[Struct(&[Number]), UNIT, UNIT, UNIT, Struct(&[Maybe(&Number)]), UNIT]);
 const CALL: Shape = Struct(&[Bytes(32), Number, Text, Bytes(32), Number, BYTE, Number]);
 const RULED: Shape = Struct(&[Text, Maybe(&Text), Maybe(&Text)]);
-const STEP_FACT: Shape = Enum(&[
+const STEP_CHANGE: Shape = Enum(&[
     Maybe(&RULED),
     Struct(&[Maybe(&RULED), Text]),
     RULED,
@@ -323,16 +323,16 @@ const STEP_FACT: Shape = Enum(&[
     Number,
     UNIT,
 ]);
-const FACT: Shape = Enum(&[
+const EXECUTION_CHANGE: Shape = Enum(&[
     UNIT,
     Struct(&[Maybe(&Number), Number]),
     Struct(&[BYTE]),
     UNIT,
     UNIT,
     UNIT,
-    Tuple(&[LEASE, DISPATCH_FACT]),
+    Tuple(&[LEASE, DISPATCH_CHANGE]),
     CALL,
-    Tuple(&[Number, STEP_FACT]),
+    Tuple(&[Number, STEP_CHANGE]),
     Struct(&[CALL, RULED, BYTE]),
     Bytes(32),
     Number,
@@ -350,7 +350,7 @@ const RUN_EVENT: Shape = Enum(&[
     REPLAY,
     UNIT,
     TOKEN_BUCKET,
-    FACT,
+    EXECUTION_CHANGE,
     Struct(&[Maybe(&Text), Maybe(&Text)]),
     PERMIT,
     Number,

@@ -26,7 +26,7 @@ pub fn migrate(old: &Store, disk: &Arc<dyn Disk>) -> Result<(), Error> {
     Store::build(disk, CACHE_BYTES, |new| {
         let mut copy =
             Copying { new, batch: Vec::new(), bytes: 0, done: 0, rows, reported: started };
-        copy.facts(&view)?;
+        copy.changes(&view)?;
         copy.the_rest(&view)?;
         assert_eq!(new.view()?.row_count()?, rows, "the migration must keep every row");
         Ok(())
@@ -46,11 +46,11 @@ struct Copying<'a> {
 }
 
 impl Copying<'_> {
-    /// Chunks of facts go first. Those that are then still missing hold steps.
-    fn facts(&mut self, view: &View) -> Result<(), Error> {
-        let old = Tables::of_facts(view);
+    /// Chunks of changes go first. Those that are then still missing hold steps.
+    fn changes(&mut self, view: &View) -> Result<(), Error> {
+        let old = Tables::of_changes(view);
         for row in old.scan(RUNS, Key::EMPTY.prefix())? {
-            let mut next = row?.1.facts;
+            let mut next = row?.1.changes;
             while let Some(key) = next.map(Key::number) {
                 let chunk = old.require(CHUNKS, &key)?;
                 self.put(CHUNKS.number, &key.0, codec::encode(&chunk))?;
@@ -61,11 +61,11 @@ impl Copying<'_> {
     }
 
     fn the_rest(&mut self, view: &View) -> Result<(), Error> {
-        let (old, facts) = (Tables::of_steps(view), self.new.view()?);
+        let (old, changes) = (Tables::of_steps(view), self.new.view()?);
         view.each_row(|table, key, row| {
             if table == VERSION.number {
                 self.put(table, key, codec::encode(&FORMAT))
-            } else if table == CHUNKS.number && facts.table(table)?.get(key)?.is_some() {
+            } else if table == CHUNKS.number && changes.table(table)?.get(key)?.is_some() {
                 Ok(())
             } else {
                 self.put(table, key, old.upgrade(table, row)?)

@@ -118,7 +118,7 @@ pub(super) fn table_name(number: usize) -> Option<&'static str> {
     layout::TABLES.get(number).map(|(name, _)| *name)
 }
 
-/// What a chunk holds stays as it is, since only its run can tell steps from facts.
+/// What a chunk holds stays as it is, since only its run can tell steps from changes.
 pub(super) fn upgrade_row(table: u8, row: &[u8]) -> Result<Vec<u8>, Error> {
     let unknown = || Error::Damaged(format!("format 1 has no table {table}"));
     layout::TABLES.get(usize::from(table)).ok_or_else(unknown)?.1.upgrade(row)
@@ -131,14 +131,14 @@ pub(super) struct Tables<'a> {
 }
 
 impl<'a> Tables<'a> {
-    /// For every row but a chunk of facts.
+    /// For every row but a chunk of changes.
     pub fn of_steps(view: &'a View) -> Self {
         Self { view, in_chunks: layout::STEP }
     }
 
     /// For every row but a chunk of steps.
-    pub fn of_facts(view: &'a View) -> Self {
-        Self { view, in_chunks: layout::TIMED_FACT }
+    pub fn of_changes(view: &'a View) -> Self {
+        Self { view, in_chunks: layout::TIMED_EXECUTION_CHANGE }
     }
 
     fn upgrade(&self, table: u8, row: &[u8]) -> Result<Vec<u8>, Error> {

@@ -51,7 +51,7 @@ impl<'a> Check<'a> {
 fn todays_types_begin_as_format_1_did() {
     let mut check = Check { types: &trace(Tracer::default()), seen: BTreeSet::new() };
     check.members("tables", &layout::TABLES.map(|(_, shape)| shape));
-    check.members("values", &[layout::RECORD, layout::STEP, layout::TIMED_FACT]);
+    check.members("values", &[layout::RECORD, layout::STEP, layout::TIMED_EXECUTION_CHANGE]);
     check.members("project_answers", layout::PROJECT_ANSWERS);
     check.members("agent_answers", layout::AGENT_ANSWERS);
     check.members("run_answers", layout::RUN_ANSWERS);

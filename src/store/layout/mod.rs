@@ -14,7 +14,7 @@ use super::tables;
 use crate::domain::access::{Key, Project};
 use crate::domain::agent::SavedAgent;
 use crate::domain::approval::Approval;
-use crate::domain::execution::Fact;
+use crate::domain::execution::ExecutionChange;
 use crate::domain::extraction::{SchemaVersion, Webhook};
 use crate::domain::id::ExtractionId;
 use crate::domain::json::Json;
@@ -36,7 +36,7 @@ macro_rules! roots {
 pub(super) fn trace(mut tracer: Tracer) -> Types {
     let roots = [
         ("tables", tables::trace(&mut tracer)),
-        ("values", roots!(tracer: Record, Step, (Timestamp, Fact), Tag)),
+        ("values", roots!(tracer: Record, Step, (Timestamp, ExecutionChange), Tag)),
         (
             "project_answers",
             roots!(tracer: (), ExtractionId, Key, (Project, Key), SchemaVersion, Webhook),

@@ -161,6 +161,6 @@ pub(super) struct Position {
 pub(super) struct RunRow {
     pub run: Run,
     pub tail: Tail,
-    /// The latest chunk of an execution's facts.
-    pub facts: Option<u64>,
+    /// The latest chunk of an execution's changes.
+    pub changes: Option<u64>,
 }

@@ -1,7 +1,7 @@
 //! The execute API's part of the story: schemas, their webhooks and extractions.
 
 use checkrein::domain::extraction::{
-    AttemptResult, Ending, Model, Outcome, SchemaDraft, Source, Status, WebhookSettings,
+    AttemptEnd, AttemptResult, Ending, Model, SchemaDraft, Source, Status, WebhookSettings,
 };
 use checkrein::domain::id::ExtractionId;
 use checkrein::domain::usage::Usage;
@@ -27,7 +27,7 @@ fn extract(world: &World, name: &str, prompt: &str) -> ExtractionId {
     let Begun::New(mut recording) = begin(world, name, prompt) else { panic!("a repeat") };
     let id = recording.id();
     recording.answered(AttemptResult {
-        outcome: Outcome::Valid,
+        outcome: AttemptEnd::Valid,
         text: Some(r#"{"total": 3}"#.into()),
         temperature: Some(0.5),
         usage: Some(Usage { input: 40, cached_input: 3, cache_write: 2, output: 10 }),

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use checkrein::domain::agent::{Edit, Secret};
 use checkrein::domain::approval::ApprovalStatus;
 use checkrein::domain::budget::HaltReason;
-use checkrein::domain::delivery::{DeliveryStatus, Outcome};
+use checkrein::domain::delivery::{DeliveryStatus, SendResult};
 use checkrein::domain::guard::ToolCall;
 use checkrein::domain::id::RunId;
 use checkrein::domain::json::Json;
@@ -153,7 +153,7 @@ fn tell(world: &World, agent: &str) {
     let own: Vec<_> = due
         .filter(|delivery| delivery.topic.approval().is_some_and(|of| of.agent == config.agent.id))
         .collect();
-    let outcomes = [Outcome::Answered(200), Outcome::Unreachable("timed out".into())];
+    let outcomes = [SendResult::Answered(200), SendResult::Unreachable("timed out".into())];
     own.into_iter().zip(outcomes).for_each(|it| _ = engine.record_attempt(it.0, it.1));
 
     let ending = Ending { failed: false, summary: Some("done".into()) };

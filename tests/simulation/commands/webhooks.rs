@@ -3,7 +3,7 @@
 use std::iter;
 use std::rc::Rc;
 
-use checkrein::domain::delivery::Outcome;
+use checkrein::domain::delivery::SendResult;
 
 use super::{Choice, Dice, Request};
 use crate::client::Client;
@@ -39,7 +39,7 @@ fn attempt(dice: &mut Dice) -> Option<Request> {
         Ok(String::new())
     };
     Some(Request::of_many("attempt", vec![Rc::new(effect)], async move |client| {
-        let outcome = Outcome::Answered(if succeeds { 200 } else { 503 });
+        let outcome = SendResult::Answered(if succeeds { 200 } else { 503 });
         client.engine.record_attempt(delivery.clone(), outcome);
         Vec::new() // No one waits for its record, so it is never acknowledged.
     }))

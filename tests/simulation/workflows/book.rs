@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::rc::Rc;
 
-use checkrein::domain::execution::{ExecutionStatus, Fact, Lease, StepId};
+use checkrein::domain::execution::{ExecutionChange, ExecutionStatus, Lease, StepId};
 use checkrein::domain::id::RunId;
 use checkrein::domain::json::Json;
 use checkrein::domain::time::Timestamp;
@@ -68,7 +68,7 @@ pub struct Grant {
 pub struct Book {
     pub executions: BTreeMap<Ticket, RunId>,
     pub endings: BTreeMap<RunId, ExecutionStatus>,
-    pub events: BTreeMap<RunId, Vec<(Timestamp, Fact)>>,
+    pub events: BTreeMap<RunId, Vec<(Timestamp, ExecutionChange)>>,
     /// The steps that were told to proceed.
     pub started: BTreeMap<Ticket, (RunId, StepId)>,
     pub outcomes: BTreeMap<Ticket, (RunId, Outcome)>,

@@ -96,7 +96,7 @@ async fn read_events(hands: &Hands, id: RunId) -> Result<()> {
     let least = hands.book().events.get(&id).map_or(0, Vec::len);
     let (_, events) =
         hands.client.engine.execution_events(hands.client.may(), id, 0, usize::MAX).await?;
-    let seen: Vec<_> = events.into_iter().map(|event| (event.at, event.fact)).collect();
+    let seen: Vec<_> = events.into_iter().map(|event| (event.at, event.change)).collect();
     let mut book = hands.book();
     let known = book.events.remove(&id).unwrap_or_default();
     let grows = seen.len() >= least && seen.iter().zip(&known).all(|(seen, known)| seen == known);

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use checkrein::domain::delivery::Topic;
 use checkrein::domain::extraction::{
-    AttemptResult, Ending, Model, Outcome, SchemaDraft, Source, Status, Transcript, WebhookSettings,
+    AttemptEnd, AttemptResult, Ending, Model, SchemaDraft, Source, Status, Transcript,
+    WebhookSettings,
 };
 use checkrein::domain::id::ExtractionId;
 use checkrein::domain::json::Json;
@@ -53,7 +54,11 @@ fn model(attempt: u32) -> Model {
 
 fn result(ticket: Ticket, attempt: u32) -> AttemptResult {
     AttemptResult {
-        outcome: if attempt == last_attempt(ticket) { Outcome::Valid } else { Outcome::Truncated },
+        outcome: if attempt == last_attempt(ticket) {
+            AttemptEnd::Valid
+        } else {
+            AttemptEnd::Truncated
+        },
         text: Some(format!("{ticket}/{attempt}")),
         temperature: None,
         usage: Some(Usage { input: ticket, output: attempt.into(), ..Usage::default() }),

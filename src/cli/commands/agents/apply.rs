@@ -9,7 +9,7 @@ use super::file::{self, Wanted};
 use super::testing;
 use crate::cli::client::{Object, Raw, array};
 use crate::cli::commands::Context;
-use crate::cli::{Exit, Outcome, files, terminal};
+use crate::cli::{CommandResult, Exit, files, terminal};
 use crate::engine::STILL_KILLED;
 
 #[derive(Args)]
@@ -25,7 +25,7 @@ pub struct Apply {
 }
 
 impl Apply {
-    pub async fn run(self, context: &Context) -> Outcome {
+    pub async fn run(self, context: &Context) -> CommandResult {
         let (saves, mut results, mut differing) = (!self.dry_run && !self.check, Vec::new(), 0);
         let agents = file::agents(&self.file, &files::documents(&self.file)?)?;
         testing::refuse_if_failing(&self.file, &agents).await?;
@@ -81,7 +81,7 @@ impl Apply {
     }
 }
 
-fn print(wanted: &Wanted, action: &str, changes: &[Change], saved: bool) -> Outcome {
+fn print(wanted: &Wanted, action: &str, changes: &[Change], saved: bool) -> CommandResult {
     let would = if saved || action == "unchanged" { "" } else { "would be " };
     terminal::line(format_args!("{}: {would}{action}", wanted.name))?;
     let mut lines = changes.iter().flat_map(Change::lines);

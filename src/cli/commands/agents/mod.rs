@@ -12,7 +12,7 @@ use clap::Subcommand;
 use reqwest::Method;
 
 use super::{Context, Group};
-use crate::cli::Outcome;
+use crate::cli::CommandResult;
 use crate::cli::client::{Object, Raw};
 use crate::cli::terminal::{self, Table};
 
@@ -43,14 +43,14 @@ pub enum Command {
     },
 }
 
-pub fn run(group: Group<Command>) -> Outcome {
+pub fn run(group: Group<Command>) -> CommandResult {
     match group.command {
         Command::Test(test) => test.run(group.common.json),
         _ => group.run(on_server),
     }
 }
 
-async fn on_server(context: &Context, command: Command) -> Outcome {
+async fn on_server(context: &Context, command: Command) -> CommandResult {
     let api = &context.api;
     match command {
         Command::List => context.show(&api.get(&["agents"]).send().await?, list),
@@ -69,7 +69,7 @@ async fn on_server(context: &Context, command: Command) -> Outcome {
     }
 }
 
-async fn switch(context: &Context, agent: &str, on: bool) -> Outcome {
+async fn switch(context: &Context, agent: &str, on: bool) -> CommandResult {
     let request = context.api.request(Method::PATCH, &["agents", agent]);
     let answer = request.body(Object::new().json("kill_switch", on)).send().await?;
     context.show(&answer, |agent| {
@@ -82,7 +82,7 @@ fn state(agent: Raw) -> String {
     if agent.get("kill_switch").is_true() { "killed" } else { "active" }.into()
 }
 
-fn list(answer: Raw) -> Outcome {
+fn list(answer: Raw) -> CommandResult {
     let mut table =
         Table::new(["NAME", "STATE", ">TOOLS", ">MAX STEPS", ">MAX TOKENS", ">MAX USD", "UPDATED"]);
     for agent in answer.get("agents").items() {
@@ -95,7 +95,7 @@ fn list(answer: Raw) -> Outcome {
     table.print()
 }
 
-fn spend(answer: Raw) -> Outcome {
+fn spend(answer: Raw) -> CommandResult {
     let mut table = Table::new([
         "PERIOD",
         "PER",

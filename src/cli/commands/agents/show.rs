@@ -1,11 +1,11 @@
 //! `checkrein agents show`.
 
 use super::state;
-use crate::cli::Outcome;
+use crate::cli::CommandResult;
 use crate::cli::client::Raw;
 use crate::cli::terminal::{self, Table};
 
-pub fn agent(agent: Raw) -> Outcome {
+pub fn agent(agent: Raw) -> CommandResult {
     let text = |name| agent.get(name).text();
     let each = |name, part: fn(Raw) -> String| {
         Vec::from_iter(agent.get(name).items().into_iter().map(part)).join(", ")
@@ -49,7 +49,7 @@ pub fn subject(owner: Raw) -> String {
 }
 
 /// `owners` are tools or policies. Each fact and each rule has a line.
-fn rules(heading: &'static str, owners: &[Raw]) -> Outcome {
+fn rules(heading: &'static str, owners: &[Raw]) -> CommandResult {
     if owners.is_empty() {
         return Ok(());
     }

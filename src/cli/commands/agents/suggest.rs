@@ -3,7 +3,7 @@
 use clap::Args;
 
 use super::yaml::Yaml;
-use crate::cli::Outcome;
+use crate::cli::CommandResult;
 use crate::cli::client::{Object, Raw};
 use crate::cli::commands::Context;
 use crate::cli::terminal::{self, counted, progress};
@@ -24,7 +24,7 @@ pub struct Suggest {
 }
 
 impl Suggest {
-    pub async fn run(self, context: &Context) -> Outcome {
+    pub async fn run(self, context: &Context) -> CommandResult {
         let span = Object::new().text_if("since", self.since).text_if("until", self.until);
         let spinner = progress::spinner("Reading calls");
         let answer =

@@ -7,7 +7,7 @@ use clap::{ArgGroup, Args, Subcommand};
 use super::{Context, Paging, check_agent, full_id, newest};
 use crate::cli::client::{Api, Object, Raw, Request};
 use crate::cli::terminal::{self, Table};
-use crate::cli::{Exit, Failure, Outcome};
+use crate::cli::{CommandResult, Exit, Failure};
 use crate::domain::run::Phase;
 
 #[derive(Subcommand)]
@@ -98,7 +98,7 @@ pub struct TopUp {
     max_usd: Option<String>,
 }
 
-pub async fn run(context: &Context, command: Command) -> Outcome {
+pub async fn run(context: &Context, command: Command) -> CommandResult {
     match command {
         Command::List { filter, paging } => list(context, &filter, &paging).await,
         Command::Show(reading) => reading.show(context).await,
@@ -115,7 +115,7 @@ pub async fn locate(api: &Api, id: &str) -> Result<String, Failure> {
     full_id(id, newest(api.get(&["agent-runs"])), "runs").await
 }
 
-async fn list(context: &Context, filter: &Filter, paging: &Paging) -> Outcome {
+async fn list(context: &Context, filter: &Filter, paging: &Paging) -> CommandResult {
     let answer = paging.of(filter.request(&context.api, &["agent-runs"]).await?).send().await?;
     let names = context.agent_names().await?;
     context.show(&answer, |answer| {
@@ -131,7 +131,7 @@ async fn list(context: &Context, filter: &Filter, paging: &Paging) -> Outcome {
     })
 }
 
-async fn top_up(context: &Context, caps: TopUp) -> Outcome {
+async fn top_up(context: &Context, caps: TopUp) -> CommandResult {
     let TopUp { id, max_steps, max_tokens, max_usd } = caps;
     let id = locate(&context.api, &id).await?;
     let caps = [("max_steps", max_steps), ("max_tokens", max_tokens), ("max_usd", max_usd)];
@@ -150,7 +150,7 @@ async fn top_up(context: &Context, caps: TopUp) -> Outcome {
     }
 }
 
-fn report(run: Raw) -> Outcome {
+fn report(run: Raw) -> CommandResult {
     terminal::line(format_args!("{} is {}", run.get("id").text(), status(run)))
 }
 

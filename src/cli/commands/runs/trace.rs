@@ -6,7 +6,7 @@ use super::{locate, status};
 use crate::cli::client::Raw;
 use crate::cli::commands::{Context, LARGEST_PAGE, POLL, compared};
 use crate::cli::terminal::{self, Table};
-use crate::cli::{Exit, Failure, Outcome};
+use crate::cli::{CommandResult, Exit, Failure};
 use crate::domain::json::Json;
 
 #[derive(Args)]
@@ -35,7 +35,7 @@ impl Reading {
         Ok(Steps { context, id: locate(&context.api, &self.id).await?, after: self.after, table })
     }
 
-    pub async fn show(self, context: &Context) -> Outcome {
+    pub async fn show(self, context: &Context) -> CommandResult {
         let mut steps = self.open(context).await?;
         if context.json {
             let request = context.api.get(&["agent-runs", &steps.id]).filter("after", steps.after);
@@ -49,7 +49,7 @@ impl Reading {
         Ok(())
     }
 
-    pub async fn tail(self, context: &Context) -> Outcome {
+    pub async fn tail(self, context: &Context) -> CommandResult {
         let mut steps = self.open(context).await?;
         steps.table.leave_room([3, 8, 13, 0, 16, 0, 6, 0]);
         while !terminal::is_closed() {
@@ -122,7 +122,7 @@ fn row(step: Raw) -> [String; 8] {
     [index, time, kind, decision, tool, tokens, usd, detail.join("  ")]
 }
 
-async fn summarize(context: &Context, run: Raw<'_>) -> Outcome {
+async fn summarize(context: &Context, run: Raw<'_>) -> CommandResult {
     let text = |name| run.get(name).text();
     let used = |spent, cap| match run.get("budget").get(cap).present() {
         Some(cap) => format!("{} of {cap}", text(spent)),

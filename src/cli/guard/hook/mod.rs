@@ -21,7 +21,7 @@ use super::gate::{Holder, Permit, ToolUse, refuse_if_stopped};
 use super::spool::Place;
 use super::{Options, step};
 use crate::cli::client::{self, Raw};
-use crate::cli::{Outcome, terminal};
+use crate::cli::{CommandResult, terminal};
 
 const BLOCK: i32 = 2;
 
@@ -41,7 +41,7 @@ pub struct ClaudeCode {
 }
 
 impl Hook {
-    pub fn run(self) -> Outcome {
+    pub fn run(self) -> CommandResult {
         let Self::ClaudeCode(ClaudeCode { options, print_settings }) = self;
         if print_settings {
             return settings::print(&options);
@@ -70,7 +70,7 @@ fn block(cause: impl Display) -> ! {
     std::process::exit(BLOCK)
 }
 
-async fn answer(options: &Options) -> Outcome {
+async fn answer(options: &Options) -> CommandResult {
     let Some(Event { session, about }) = Event::read(std::io::stdin().lock())? else {
         return terminal::line(json!({}));
     };

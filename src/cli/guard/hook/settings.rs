@@ -8,13 +8,13 @@ use super::event::TOOL_EVENTS;
 use super::turn::TURN_EVENTS;
 use super::{BLOCK, deadline};
 use crate::cli::guard::Options;
-use crate::cli::{Failure, Outcome, about, terminal};
+use crate::cli::{CommandResult, Failure, about, terminal};
 
 /// The host's timeout is this much later than ours, for a machine that is slow to start us.
 const MARGIN_SECONDS: u64 = 15;
 
 /// The key itself is never among them, since settings get committed.
-pub fn print(options: &Options) -> Outcome {
+pub fn print(options: &Options) -> CommandResult {
     let key_file = options.key_file.as_deref().map(absolute).transpose()?;
     if key_file.is_none() {
         terminal::note("With no --key-file, start Claude Code with an agent key in CHECKREIN_KEY.");

@@ -15,7 +15,7 @@ use crate::cli::client::Object;
 use crate::cli::guard::denial::Denial;
 use crate::cli::guard::gate::RETRY_PAUSE;
 use crate::cli::guard::spool;
-use crate::cli::{Exit, Outcome, terminal};
+use crate::cli::{CommandResult, Exit, terminal};
 use crate::domain::json::Json;
 
 #[derive(Default)]
@@ -102,7 +102,7 @@ impl Proxy {
     }
 
     /// At the end of the session. The steps are kept first, since the client may kill us.
-    pub async fn drain(&self) -> Outcome {
+    pub async fn drain(&self) -> CommandResult {
         let _ = self.keep_backlog(); // Tried again below, and reported.
         let all = async {
             while self.cancelled.get() > 0 {

@@ -9,7 +9,7 @@ use super::relay::{Forwarded, Proxy, Stage};
 use crate::cli::client::{Object, Raw};
 use crate::cli::guard::denial::Denial;
 use crate::cli::guard::gate::{Holder, refuse_if_stopped};
-use crate::cli::{Outcome, terminal};
+use crate::cli::{CommandResult, terminal};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Phase {
@@ -84,7 +84,7 @@ impl Proxy {
     }
 
     /// As failed if an approval is pending, which closes it: no one is left to run its call.
-    pub async fn end_run(&self, outcome: &Outcome) {
+    pub async fn end_run(&self, outcome: &CommandResult) {
         let Some(run) = self.run.get() else { return };
         let mut failure = outcome.as_ref().err().map(ToString::to_string);
         if self.has_held.get()

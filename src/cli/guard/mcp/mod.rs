@@ -35,7 +35,7 @@ use super::Options;
 use super::gate::{Gate, KeyProblem};
 use crate::cli::client::{self, Problem};
 use crate::cli::server::admin_key;
-use crate::cli::{Exit, Failure, Outcome, about, terminal};
+use crate::cli::{CommandResult, Exit, Failure, about, terminal};
 
 /// For the server to exit by itself, and again after SIGTERM.
 const GRACE: Duration = Duration::from_secs(1);
@@ -54,13 +54,13 @@ pub struct Mcp {
 }
 
 impl Mcp {
-    pub fn run(self) -> Outcome {
+    pub fn run(self) -> CommandResult {
         // Else a panic would end one task, and leave its call unanswered.
         crate::engine::exit_on_panic();
         client::block_on(self.serve())
     }
 
-    async fn serve(self) -> Outcome {
+    async fn serve(self) -> CommandResult {
         let key = self.options.key()?;
         let gate = self.options.gate(&key)?;
         check_setup(&gate).await?;
@@ -83,7 +83,7 @@ impl Mcp {
             proxy.stop_asking().await;
             std::future::pending().await
         };
-        let relayed: Outcome = tokio::select! {
+        let relayed: CommandResult = tokio::select! {
             ended = asking => ended,
             ended = proxy.relay_server(from_server) => ended,
             () = proxy.to_client.closed() => Ok(()),
@@ -119,7 +119,7 @@ impl Mcp {
 
 /// A wrong key or agent is reported at once. If Checkrein is only away, it may be back by the
 /// first call, which checks the key again.
-async fn check_setup(gate: &Gate) -> Outcome {
+async fn check_setup(gate: &Gate) -> CommandResult {
     let checked = async {
         gate.check_key().await?;
         gate.api.get(&["agents", &gate.agent]).send().await.map_err(KeyProblem::Other)?;
@@ -140,7 +140,7 @@ async fn check_setup(gate: &Gate) -> Outcome {
 }
 
 /// Fails if the server failed by itself.
-async fn stop(proxy: &Proxy, server: &mut Child) -> Outcome {
+async fn stop(proxy: &Proxy, server: &mut Child) -> CommandResult {
     let _ = timeout(GRACE, proxy.to_server.close()).await;
     for signal in [None, Some(Signal::TERM), Some(Signal::KILL)] {
         if let Some(signal) = signal {

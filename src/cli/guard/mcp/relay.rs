@@ -20,7 +20,7 @@ use crate::cli::client::{Object, Raw, array};
 use crate::cli::guard::gate::{Gate, Permit, ToolUse};
 use crate::cli::guard::spool::Spool;
 use crate::cli::guard::{random_name, step};
-use crate::cli::{Outcome, terminal};
+use crate::cli::{CommandResult, terminal};
 use crate::domain::json::{Json, same_value};
 
 /// Of calls in progress, of those that wait for the client's input, and of tasks.
@@ -93,7 +93,7 @@ impl Proxy {
         }
     }
 
-    pub async fn relay_client(self: &Rc<Self>, mut lines: Inlet) -> Outcome {
+    pub async fn relay_client(self: &Rc<Self>, mut lines: Inlet) -> CommandResult {
         while let Some(mut line) = lines.next().await? {
             if line.trim_ascii().is_empty() {
                 continue;
@@ -156,7 +156,7 @@ impl Proxy {
         Ok(())
     }
 
-    pub async fn relay_server(&self, mut lines: Inlet) -> Outcome {
+    pub async fn relay_server(&self, mut lines: Inlet) -> CommandResult {
         while let Some(line) = lines.next().await? {
             let sent =
                 Json::parse(&String::from_utf8_lossy(&line)).unwrap_or_else(|_| Json::null());

@@ -10,7 +10,7 @@ use super::doubt::Fault;
 use super::number::Number;
 use super::syntax::{InvalidExpression, Source, Span};
 use super::term::{Absent, Op, Term};
-use super::value::{Shared, TYPE_NAMES, Value};
+use super::value::{Payload, TYPE_NAMES, Value};
 use super::{Expression, Work};
 use crate::domain::condition::Regexes;
 use crate::domain::json::shorten;
@@ -205,7 +205,7 @@ impl<'a> Compiler<'a> {
 }
 
 fn string(text: &str) -> Value<'static> {
-    Value::String(Shared::Made(text.into()))
+    Value::String(Payload::Made(text.into()))
 }
 
 fn number(token: &str, is_negative: bool, work: &mut Work) -> Result<Number, Fault> {

@@ -5,7 +5,7 @@ use super::Style::{Global, Method};
 use crate::domain::expression::doubt::Problem;
 use crate::domain::expression::number::{Number, Rounding};
 use crate::domain::expression::time::spell_duration;
-use crate::domain::expression::value::{Outcome, TYPE_NAMES, Type, Value};
+use crate::domain::expression::value::{Evaluated, TYPE_NAMES, Type, Value};
 use crate::domain::expression::work::Work;
 
 pub(super) static ALL: &[Function] = &[
@@ -61,7 +61,7 @@ fn type_of<'a>(value: &Value) -> Value<'a> {
     }
 }
 
-fn int<'a>(value: &Value, work: &mut Work) -> Outcome<'a> {
+fn int<'a>(value: &Value, work: &mut Work) -> Evaluated<'a> {
     match value {
         Value::String(text) => {
             let number = Number::parse(text, work)?;
@@ -76,7 +76,7 @@ fn int<'a>(value: &Value, work: &mut Work) -> Outcome<'a> {
     }
 }
 
-fn string<'a>(value: &Value<'a>, work: &mut Work) -> Outcome<'a> {
+fn string<'a>(value: &Value<'a>, work: &mut Work) -> Evaluated<'a> {
     work.spend(15)?;
     let text = match value {
         Value::String(_) => return Ok(value.clone()),

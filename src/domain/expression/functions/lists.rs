@@ -4,7 +4,7 @@ use super::Function;
 use super::Style::{Global, GlobalOrMethod, Method};
 use crate::domain::expression::doubt::{Fault, all, any};
 use crate::domain::expression::operators::equal;
-use crate::domain::expression::value::{Outcome, Type, Value};
+use crate::domain::expression::value::{Evaluated, Type, Value};
 use crate::domain::expression::work::Work;
 
 const BOOL: Option<Type> = Some(Type::Bool);
@@ -61,7 +61,7 @@ fn covers<'a>(whole: &Value<'a>, part: &Value<'a>, work: &mut Work) -> Result<bo
 }
 
 /// By one level.
-fn flatten<'a>(list: &Value<'a>, work: &mut Work) -> Outcome<'a> {
+fn flatten<'a>(list: &Value<'a>, work: &mut Work) -> Evaluated<'a> {
     let mut flat = Vec::new();
     for element in list.as_list()?.iter() {
         work.allocate(size_of::<Value>())?;
@@ -76,7 +76,7 @@ fn flatten<'a>(list: &Value<'a>, work: &mut Work) -> Outcome<'a> {
     Value::list(flat.into_iter().map(Ok))
 }
 
-fn distinct<'a>(list: &Value<'a>, work: &mut Work) -> Outcome<'a> {
+fn distinct<'a>(list: &Value<'a>, work: &mut Work) -> Evaluated<'a> {
     let mut kept: Vec<Value> = Vec::new();
     for element in list.as_list()?.iter() {
         work.allocate(size_of::<Value>())?;

@@ -8,7 +8,7 @@ use super::Function;
 use super::Style::{Global, GlobalOrMethod, Operator};
 use crate::domain::expression::number::{Number, Rounding};
 use crate::domain::expression::operators::{add, negate, subtract};
-use crate::domain::expression::value::{Outcome, Type, Value};
+use crate::domain::expression::value::{Evaluated, Type, Value};
 use crate::domain::expression::work::Work;
 
 const NUMBER: Option<Type> = Some(Type::Number);
@@ -56,7 +56,7 @@ pub(super) static ALL: &[Function] = &[
     }),
 ];
 
-fn extreme<'a>(numbers: &Value<'a>, wanted: Ordering, work: &mut Work) -> Outcome<'a> {
+fn extreme<'a>(numbers: &Value<'a>, wanted: Ordering, work: &mut Work) -> Evaluated<'a> {
     if let Value::Number(_) = numbers {
         return Ok(numbers.clone());
     }

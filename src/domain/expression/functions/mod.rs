@@ -6,14 +6,14 @@ mod math;
 mod strings;
 mod times;
 
-use super::value::{Outcome, Type, Value};
+use super::value::{Evaluated, Type, Value};
 use super::work::Work;
 use crate::domain::zone::Zone;
 
 pub(super) const MAX_ARGUMENTS: usize = 4;
 
 /// Its arguments are read, and as many as the function takes.
-type Call = for<'a> fn(&[Value<'a>], Zone, &mut Work) -> Outcome<'a>;
+type Body = for<'a> fn(&[Value<'a>], Zone, &mut Work) -> Evaluated<'a>;
 
 pub(super) struct Function {
     pub name: &'static str,
@@ -22,7 +22,7 @@ pub(super) struct Function {
     parameters: &'static [&'static str],
     /// None if it depends on the arguments and may be a boolean.
     pub gives: Option<Type>,
-    pub call: Call,
+    pub call: Body,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,7 +39,7 @@ impl Function {
         style: Style,
         parameters: &'static [&'static str],
         gives: Option<Type>,
-        call: Call,
+        call: Body,
     ) -> Self {
         assert!(parameters.len() <= MAX_ARGUMENTS);
         Self { name, style, parameters, gives, call }

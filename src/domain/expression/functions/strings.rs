@@ -4,7 +4,7 @@ use super::Function;
 use super::Style::{GlobalOrMethod, Method};
 use crate::domain::expression::doubt::Fault;
 use crate::domain::expression::pattern::Pattern;
-use crate::domain::expression::value::{Outcome, Type, Value};
+use crate::domain::expression::value::{Evaluated, Type, Value};
 use crate::domain::expression::work::Work;
 use crate::domain::zone::Zone;
 
@@ -94,7 +94,7 @@ fn limit(value: Option<&Value>) -> Result<usize, Fault> {
     Ok(value.map_or(Ok(-1), Value::as_whole)?.try_into().unwrap_or(usize::MAX))
 }
 
-fn split<'a>(a: &[Value<'a>], _: Zone, work: &mut Work) -> Outcome<'a> {
+fn split<'a>(a: &[Value<'a>], _: Zone, work: &mut Work) -> Evaluated<'a> {
     let (text, separator, limit) = (scanned(&a[0], work)?, scanned(&a[1], work)?, limit(a.get(2))?);
     // Rust finds an empty separator at both ends too, and CEL only between characters.
     let ends = usize::from(separator.is_empty() && limit > 0);

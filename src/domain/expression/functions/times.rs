@@ -7,7 +7,7 @@ use jiff::tz::TimeZone;
 use super::Function;
 use super::Style::{Global, Method};
 use crate::domain::expression::time::{self, Time};
-use crate::domain::expression::value::{Outcome, Type, Value};
+use crate::domain::expression::value::{Evaluated, Type, Value};
 use crate::domain::expression::work::Work;
 
 pub(super) static ALL: &[Function] = &[
@@ -46,16 +46,16 @@ pub(super) static ALL: &[Function] = &[
     }),
 ];
 
-const fn getter(name: &'static str, call: super::Call) -> Function {
+const fn getter(name: &'static str, call: super::Body) -> Function {
     Function::new(name, Method, &["timestamp", "zone?"], Some(Type::Number), call)
 }
 
 /// None unless it is asked of a duration.
-fn length<'a>(arguments: &[Value], read: fn(SignedDuration) -> i64) -> Option<Outcome<'a>> {
+fn length<'a>(arguments: &[Value], read: fn(SignedDuration) -> i64) -> Option<Evaluated<'a>> {
     if let [Value::Duration(span)] = arguments { Some(Ok(Value::whole(read(*span)))) } else { None }
 }
 
-fn part<'a>(arguments: &[Value], work: &mut Work, read: fn(DateTime) -> i16) -> Outcome<'a> {
+fn part<'a>(arguments: &[Value], work: &mut Work, read: fn(DateTime) -> i16) -> Evaluated<'a> {
     let Value::Time(at) = &arguments[0] else { return Err(arguments[0].is_not("a timestamp")) };
     work.spend(10)?;
     let local = match arguments.get(1) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::domain::Error;
 use crate::domain::access::{Caller, Drive, Halt, May};
 use crate::domain::budget::HaltReason;
-use crate::domain::execution::{ExecutionStatus, Fact, NewExecution, Start};
+use crate::domain::execution::{ExecutionChange, ExecutionStatus, NewExecution, Start};
 use crate::domain::id::{AgentId, ProjectId, RunId};
 use crate::domain::json::{Json, same_value};
 use crate::domain::record::{Change, Record, Scope};
@@ -158,7 +158,7 @@ impl Engine {
         let mut created = new.create(&caller, parent_run, context)?;
         refuse_start_if_no_room(&agent.memory, &created, published.has_budgets())?;
         let LabelledRun { run, labels } = created.clone();
-        let mut events = vec![RunEvent::Execution(Fact::Created)];
+        let mut events = vec![RunEvent::Execution(ExecutionChange::Created)];
         if let Some(start) = start {
             events.extend(LiveRun::new(run.clone(), labels.clone()).begin(start, context)?);
         }

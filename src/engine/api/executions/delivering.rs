@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::domain::agent::Endpoint;
-use crate::domain::execution::{Attempted, DispatchFact, Fact, Lease};
+use crate::domain::execution::{Attempted, DispatchChange, ExecutionChange, Lease};
 use crate::domain::id::{AgentId, RunId};
 use crate::domain::run::RunEvent;
 use crate::engine::admission::Ticket;
@@ -40,8 +40,10 @@ impl Engine {
                 if !run.live.holds_live_lease(claim.lease) {
                     let unsent =
                         run.live.execution()?.0.dispatch.is_some_and(|latest| !latest.heard);
-                    let discarded =
-                        RunEvent::Execution(Fact::Dispatch(claim.lease, DispatchFact::Discarded));
+                    let discarded = RunEvent::Execution(ExecutionChange::Dispatch(
+                        claim.lease,
+                        DispatchChange::Discarded,
+                    ));
                     let events = (unsent && !run.live.run.is_running()).then_some(discarded);
                     return run.act(engine, |_, _| Ok(Vec::from_iter(events))).map(|()| None);
                 }

@@ -10,7 +10,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
 use crate::domain::budget::HaltReason;
-use crate::domain::execution::Fact;
+use crate::domain::execution::ExecutionChange;
 use crate::domain::id::{ProjectId, RunId};
 use crate::domain::run::{LabelledRun, RunEvent};
 use crate::engine::admission::Ticket;
@@ -126,7 +126,7 @@ impl Engine {
             self.core.turns.by_session(self, &name, advance).await?;
         }
         let cleared = self.ask_run(None, id, Ticket::EXEMPT, async |run, engine| {
-            run.act(engine, |_, _| Ok(vec![RunEvent::Execution(Fact::FollowedUp)]))
+            run.act(engine, |_, _| Ok(vec![RunEvent::Execution(ExecutionChange::FollowedUp)]))
         });
         cleared.early().await.0
     }

@@ -1,4 +1,4 @@
-//! The event log: each public fact under its type, with the payload of its family.
+//! The event log: each public change under its type, with the payload of its family.
 
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -6,7 +6,8 @@ use utoipa::ToSchema;
 use super::execution::{OriginView, ResolutionView};
 use super::step::{cancellation, denial};
 use crate::domain::execution::{
-    Call, DecidingRule, DispatchFact, Event, ExecutionStatus, Fact, Lease, StepFact, StepId,
+    Call, DecidingRule, DispatchChange, Event, ExecutionChange, ExecutionStatus, Lease, StepChange,
+    StepId,
 };
 use crate::domain::id::{ApprovalId, DispatchId, RunId};
 use crate::domain::json::Json;
@@ -91,19 +92,19 @@ struct UsageView {
 type Typed<'a> = (&'static str, Payload<'a>);
 
 impl<'a> EventView<'a> {
-    pub fn new(execution: &'a LabelledRun, Event { seq, at, fact, call }: &'a Event) -> Self {
+    pub fn new(execution: &'a LabelledRun, Event { seq, at, change, call }: &'a Event) -> Self {
         let (execution_id, call) = (execution.run.id, call.as_deref());
-        let (name, payload) = match fact {
-            Fact::Dispatch(lease, fact) => of_dispatch(execution_id, *lease, fact),
-            Fact::Proposed(_) => ("proposed", Payload::Step(step_payload(call, None))),
-            Fact::RateLimited { rule, .. } => {
+        let (name, payload) = match change {
+            ExecutionChange::Dispatch(lease, change) => of_dispatch(execution_id, *lease, change),
+            ExecutionChange::Proposed(_) => ("proposed", Payload::Step(step_payload(call, None))),
+            ExecutionChange::RateLimited { rule, .. } => {
                 let error = Some(denial("rate_limit_exceeded", Some(&rule.id)));
                 (
                     "rate_limited",
                     Payload::Step(StepPayload { error, ..step_payload(call, Some(rule)) }),
                 )
             }
-            Fact::Step(_, StepFact::Approval(approval_id, how)) => {
+            ExecutionChange::Step(_, StepChange::Approval(approval_id, how)) => {
                 let (resolution, step_id) =
                     (ResolutionView::from(how.as_deref()), call.map(|call| call.id));
                 let name = if how.is_some() { resolution.status } else { "requested" };
@@ -117,8 +118,8 @@ impl<'a> EventView<'a> {
                     },
                 )
             }
-            Fact::Step(_, fact) => of_step(call, fact),
-            _ => of_execution(execution, fact),
+            ExecutionChange::Step(_, change) => of_step(call, change),
+            _ => of_execution(execution, change),
         };
         let family = match payload {
             Payload::Execution(_) => "execution",
@@ -136,7 +137,7 @@ impl<'a> EventView<'a> {
     }
 }
 
-fn of_execution<'a>(labelled: &'a LabelledRun, fact: &Fact) -> Typed<'a> {
+fn of_execution<'a>(labelled: &'a LabelledRun, change: &ExecutionChange) -> Typed<'a> {
     let (run, execution) = (&labelled.run, labelled.run.execution.as_deref());
     let bare =
         |status| ExecutionPayload { execution_id: Some(run.id), status, ..Default::default() };
@@ -145,19 +146,19 @@ fn of_execution<'a>(labelled: &'a LabelledRun, fact: &Fact) -> Typed<'a> {
         session: execution.and_then(|own| own.session.as_deref()),
         ..bare(status)
     };
-    let (name, payload) = match *fact {
-        Fact::Created => {
+    let (name, payload) = match *change {
+        ExecutionChange::Created => {
             let spawned_by = execution.and_then(|own| own.spawned_by).map(OriginView::from);
             ("created", ExecutionPayload { spawned_by, ..opening("pending") })
         }
-        Fact::Started { previous, .. } => {
+        ExecutionChange::Started { previous, .. } => {
             ("started", ExecutionPayload { parent_execution_id: previous, ..opening("running") })
         }
-        Fact::Blocked { suspended } => (
+        ExecutionChange::Blocked { suspended } => (
             "blocked",
             ExecutionPayload { reason: suspended.then_some("awaiting_steps"), ..bare("blocked") },
         ),
-        Fact::Resumed => ("resumed", bare("running")),
+        ExecutionChange::Resumed => ("resumed", bare("running")),
         _ => {
             let status =
                 execution.map_or(run.status.name(), |own| ExecutionStatus::of(run, own).name());
@@ -181,32 +182,32 @@ fn step_payload<'a>(call: Option<&'a Call>, rule: Option<&'a DecidingRule>) -> S
     }
 }
 
-fn of_step<'a>(call: Option<&'a Call>, fact: &'a StepFact) -> Typed<'a> {
+fn of_step<'a>(call: Option<&'a Call>, change: &'a StepChange) -> Typed<'a> {
     let with_error = |rule, error| StepPayload { error: Some(error), ..step_payload(call, rule) };
-    let (name, payload) = match fact {
-        StepFact::Allowed(rule) => ("allowed", step_payload(call, rule.as_ref())),
-        StepFact::AwaitingApproval(rule) => ("awaiting_approval", step_payload(call, Some(rule))),
-        StepFact::Denied { rule, reason } => (
+    let (name, payload) = match change {
+        StepChange::Allowed(rule) => ("allowed", step_payload(call, rule.as_ref())),
+        StepChange::AwaitingApproval(rule) => ("awaiting_approval", step_payload(call, Some(rule))),
+        StepChange::Denied { rule, reason } => (
             "denied",
             with_error(rule.as_ref(), denial(reason, rule.as_ref().map(|rule| &*rule.id))),
         ),
-        StepFact::Succeeded { usage, .. } => {
+        StepChange::Succeeded { usage, .. } => {
             let usage = usage
                 .map(|usage| UsageView { input_tokens: usage.input, output_tokens: usage.output });
             ("succeeded", StepPayload { usage, ..step_payload(call, None) })
         }
-        StepFact::Failed(error) => ("failed", with_error(None, error.clone())),
-        StepFact::Cancelled => ("cancelled", with_error(None, cancellation())),
+        StepChange::Failed(error) => ("failed", with_error(None, error.clone())),
+        StepChange::Cancelled => ("cancelled", with_error(None, cancellation())),
         _ => ("executing", step_payload(call, None)),
     };
     (name, Payload::Step(payload))
 }
 
-fn of_dispatch(execution_id: RunId, lease: Lease, fact: &DispatchFact) -> Typed<'static> {
-    let (name, status) = match fact {
-        DispatchFact::Acked => ("acked", "acked"),
-        DispatchFact::Failed { .. } => ("failed", "failed"),
-        DispatchFact::Discarded => ("discarded", "exhausted"),
+fn of_dispatch(execution_id: RunId, lease: Lease, change: &DispatchChange) -> Typed<'static> {
+    let (name, status) = match change {
+        DispatchChange::Acked => ("acked", "acked"),
+        DispatchChange::Failed { .. } => ("failed", "failed"),
+        DispatchChange::Discarded => ("discarded", "exhausted"),
         _ => ("queued", "pending"),
     };
     (

@@ -13,7 +13,7 @@ use self::running::Mismatch;
 use super::file::{self, Wanted};
 use crate::cli::client::{self, Object, array};
 use crate::cli::terminal::{self, counted};
-use crate::cli::{Failure, Outcome, about, files};
+use crate::cli::{CommandResult, Failure, about, files};
 
 #[derive(Args)]
 pub struct TestFile {
@@ -28,7 +28,7 @@ struct Report<'a> {
 }
 
 impl TestFile {
-    pub fn run(self, json: bool) -> Outcome {
+    pub fn run(self, json: bool) -> CommandResult {
         let agents = file::agents(&self.file, &files::documents(&self.file)?)?;
         if agents.iter().all(|agent| agent.tests.is_empty()) {
             return Err(about(&self.file)("it has no `tests`"));
@@ -51,7 +51,7 @@ impl TestFile {
 }
 
 /// For the commands that use a file only if its tests pass.
-pub async fn refuse_if_failing(path: &Path, agents: &[Wanted]) -> Outcome {
+pub async fn refuse_if_failing(path: &Path, agents: &[Wanted]) -> CommandResult {
     let mut reports = run_all(agents).await?;
     reports.retain(|report| !report.failures.is_empty());
     if reports.is_empty() {

@@ -11,7 +11,7 @@ use crate::domain::tool::{
     Require, RequiresPrior, SeenIn, ValueList,
 };
 use crate::domain::tool_patch::PolicyPatch;
-use crate::http::fields::{LONGEST_NAME, Field, Fields, Parsed, Shape, fields};
+use crate::http::fields::{Field, Fields, LONGEST_NAME, Parsed, Shape, fields};
 use crate::http::openapi::{Unnamed, kind, optional, required};
 
 const ACTIONS: [Action; 2] = [Action::Block, Action::Escalate];

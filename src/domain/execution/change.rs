@@ -1,4 +1,4 @@
-//! What an execution records. Most facts are also an entry in its public event log.
+//! What an execution records. Most changes are also an entry in its public event log.
 
 use std::fmt;
 use std::str::FromStr;
@@ -21,7 +21,7 @@ use crate::domain::usage::Usage;
 pub struct StepId(pub [u8; 32]);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Fact {
+pub enum ExecutionChange {
     Created,
     Started {
         previous: Option<RunId>,
@@ -34,10 +34,10 @@ pub enum Fact {
     /// How and why is in the run's own `Stopped`.
     Finished,
     FollowedUp,
-    Dispatch(Lease, DispatchFact),
+    Dispatch(Lease, DispatchChange),
     /// A new step, whose number is the count of steps before it.
     Proposed(Arc<Call>),
-    Step(u32, StepFact),
+    Step(u32, StepChange),
     /// No step is stored. `parked` means that the execution waits for a token.
     RateLimited {
         call: Arc<Call>,
@@ -51,7 +51,7 @@ pub enum Fact {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum DispatchFact {
+pub enum DispatchChange {
     Queued {
         due: Timestamp,
     },
@@ -67,7 +67,7 @@ pub enum DispatchFact {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum StepFact {
+pub enum StepChange {
     /// By a rule, or else by a person.
     Allowed(Option<DecidingRule>),
     Denied {
@@ -120,17 +120,17 @@ impl DecidingRule {
     }
 }
 
-impl Fact {
+impl ExecutionChange {
     pub fn is_public(&self) -> bool {
         !matches!(
             self,
             Self::FollowedUp
                 | Self::RefusedAgain(_)
                 | Self::SubagentSpent(_)
-                | Self::Dispatch(_, DispatchFact::Claimed | DispatchFact::SignedRequest)
+                | Self::Dispatch(_, DispatchChange::Claimed | DispatchChange::SignedRequest)
                 | Self::Step(
                     _,
-                    StepFact::Revisited | StepFact::Spawned(_) | StepFact::ReportedLate
+                    StepChange::Revisited | StepChange::Spawned(_) | StepChange::ReportedLate
                 )
         )
     }
