@@ -274,6 +274,10 @@ impl<State: Send + 'static> Mailbox<State> {
 pub(super) struct Reply<T>(oneshot::Receiver<(Result<T>, Seq, Ticket)>);
 
 impl<T> Reply<T> {
+    pub fn is_answered(&self) -> bool {
+        !self.0.is_empty()
+    }
+
     /// The answer, once no crash can undo it.
     pub async fn durable(self, engine: &Engine) -> Result<T> {
         let dropped = |_| if engine.is_ready() { Error::Overloaded } else { Error::Stopping };

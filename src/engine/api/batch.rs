@@ -83,7 +83,10 @@ impl Engine {
                     let _share = share;
                     item.put_to(run, engine, key).await
                 };
-                replies.push(engine.ask_run(Some(*caller), run, own, put));
+                let reply = engine.ask_run(Some(*caller), run, own, put);
+                // One that went on to the pool may first have used up all the work allowed here.
+                work += if reply.is_answered() { 0 } else { WORK_BETWEEN_PAUSES / 4 };
+                replies.push(reply);
             }
             (replies, ticket)
         });
