@@ -11,6 +11,7 @@ use super::agenda::Agenda;
 use super::agent::{AgentHandle, AgentTotals};
 use super::api::Turns;
 use super::folding::Backlog;
+use super::panics::deciding;
 
 use super::marks::Marks;
 use super::metrics::Metrics;
@@ -74,8 +75,11 @@ impl Engine {
         arbiter: ArbiterHandle,
         runtimes: Option<Runtimes>,
     ) -> Result<Machinery, store::Error> {
-        let Recovered { store, fold, log, writer } =
-            store::recover(&disk, options.log.clone(), options.store_cache_bytes)?;
+        // Nothing is being served yet, so a panic need only stop the start.
+        let recovered =
+            deciding(|| store::recover(&disk, options.log.clone(), options.store_cache_bytes));
+        let panicked = |_| store::Error::Damaged("reading it met an internal error".into());
+        let Recovered { store, fold, log, writer } = recovered.map_err(panicked)??;
         let view = store.view()?;
         let core = Core {
             opened_at: (options.clock)(),

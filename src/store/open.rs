@@ -1,6 +1,7 @@
 //! Start-up: check the store against the log, then fold what the store lacks.
 
 use std::io::ErrorKind;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use wal::{Disk, Seq};
@@ -99,7 +100,10 @@ impl Store {
         if file.size()? == 0 {
             return Err(Error::Damaged(format!("{FILE} is empty")));
         }
-        let store = Self::open(Scratch::over(file)?, cache_bytes)?;
+        // redb asserts that the pages which it has allocated are all in the file.
+        let file = Scratch::over(file)?;
+        let opened = catch_unwind(AssertUnwindSafe(|| Self::open(file, cache_bytes)));
+        let store = opened.map_err(|_| Error::Damaged(format!("{FILE} has been cut short")))??;
         store.format()?;
         store.view()?.stored_tables()?;
         Ok(Some(store))
