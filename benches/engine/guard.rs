@@ -51,7 +51,7 @@ pub fn decision(criterion: &mut Criterion) {
     let (policy, runs) = (rules(&agent), airline.results());
     let calls = runs.iter().map(Vec::len).sum::<usize>() as u64;
     assert!((1..calls / 4).contains(&play(&runs, &policy).stopped), "it stops the wrong calls");
-    let parts: [(_, fn(Played) -> Duration); 2] =
+    let parts: [(_, Part); 2] =
         [("airline_policy_mean", |all| all.deciding), ("airline_result_mean", |all| all.reading)];
     for (name, part) in parts {
         group.bench_function(name, |bencher| {
@@ -63,6 +63,8 @@ pub fn decision(criterion: &mut Criterion) {
         });
     }
 }
+
+type Part = fn(Played) -> Duration;
 
 #[derive(Default)]
 struct Played {
