@@ -7,13 +7,16 @@ use rustix::process::{Resource, getrlimit};
 /// For a system that does not say how much it has.
 const ASSUMED_RAM: u64 = 4 << 30;
 
-/// The least of the RAM, the limits of the process's cgroups, and its resource limits.
+/// A budget that fits in the RAM, the limits of the process's cgroups, and its resource limits.
 pub fn machine_limit() -> usize {
     let read = |path: &Path| std::fs::read_to_string(path).ok();
     // Address space also counts what the allocator and the threads reserve and never touch.
     let address_space = getrlimit(Resource::As).current.map(|bytes| bytes / 2);
-    let limits = [cgroup_limit(read), getrlimit(Resource::Data).current, address_space];
-    let least = limits.into_iter().flatten().fold(ram(read).unwrap_or(ASSUMED_RAM), u64::min);
+    // The limit on data counts stacks and the allocator's arenas whole, also their unused pages.
+    let data = getrlimit(Resource::Data).current.map(|bytes| bytes / 8 * 5);
+    // Under misuse the allocator's slack takes the process past its budget.
+    let resident = ram(read).unwrap_or(ASSUMED_RAM).min(cgroup_limit(read).unwrap_or(u64::MAX));
+    let least = [data, address_space].into_iter().flatten().fold(resident / 4 * 3, u64::min);
     usize::try_from(least).unwrap_or(usize::MAX)
 }
 

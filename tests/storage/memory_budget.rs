@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use crate::support::*;
 
-const CAP: usize = 512 << 20;
+const CAP: usize = 800 << 20;
 /// Compiles to megabytes.
 const NAME: &str = r"^\p{L}{1,64} \p{L}{1,64}$";
 
@@ -91,7 +91,7 @@ fn large(number: usize) -> String {
 #[test]
 fn equal_patterns_are_compiled_once_and_a_start_compiles_none() {
     let server = capped().start();
-    assert_eq!(metric(&server, "memory_limit_bytes"), CAP);
+    assert_eq!(metric(&server, "memory_limit_bytes"), 500 << 20);
     server.agent(tools(400, "args_schema", |_| NAME));
     let runs = [(); 6].map(|()| server.run());
     for run in &runs {
