@@ -5,8 +5,9 @@ use std::cell::OnceCell;
 use super::CallKind;
 use super::guidance::quote;
 use super::names::{Match, Names, is_blank};
+use super::seen_in::is_scalar;
 use crate::domain::condition::{Condition, Path, Test};
-use crate::domain::json::{Document, Json, Kind, Node, Unreadable, canonical, loose_key};
+use crate::domain::json::{Document, Json, Node, Unreadable, canonical, loose_key};
 use crate::domain::record::{Fingerprint, fingerprint};
 
 /// A regex that falls back to its slowest engine scans once for about this much of its size.
@@ -93,9 +94,7 @@ impl Predicates {
                 }
                 Link::Match { earlier, new } => {
                     let value = *if is_new { new } else { earlier }.values(root)?.first()?;
-                    let is_scalar =
-                        matches!(value.kind(), Kind::String | Kind::Number | Kind::Boolean);
-                    is_scalar.then(|| loose_key(value))?
+                    is_scalar(&value).then(|| loose_key(value))?
                 }
                 Link::Same(path) => path.values(root)?.into_iter().flat_map(canonical).collect(),
             };

@@ -100,7 +100,7 @@ pub fn visit_words_of_message(message: Node, mut visit: impl FnMut(&str)) {
     }
 }
 
-fn is_scalar(node: &Node) -> bool {
+pub(super) fn is_scalar(node: &Node) -> bool {
     matches!(node.kind(), Kind::String | Kind::Number | Kind::Boolean)
 }
 
