@@ -32,8 +32,15 @@ impl Records {
         let context =
             Context { now, agent: &agent, ids: &ids, terms: &terms, shared_caps: &shared_caps };
         let (project, key, role) = (agent.project, agent.updated_by, Role::Admin);
-        let admin =
-            Caller { project, key, role, agent: None, acts_for_others: true, expires_at: None };
+        let admin = Caller {
+            project,
+            key,
+            role,
+            agent: None,
+            run: None,
+            acts_for_others: true,
+            expires_at: None,
+        };
         let start = |_| NewRun::default().start(&admin, None, context).unwrap().run;
         Self {
             runs: (0..live_runs).map(start).collect(),

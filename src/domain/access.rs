@@ -8,8 +8,9 @@ use sha2::{Digest, Sha256};
 
 use super::Error;
 use super::agent::{Agent, Secret};
-use super::id::{AgentId, Id, KeyId, ProjectId};
+use super::id::{AgentId, Id, KeyId, ProjectId, RunId};
 use super::run::Run;
+use super::spending::Subject;
 use super::time::Timestamp;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,6 +39,15 @@ pub struct Key {
     pub acts_for_others: bool,
     #[serde(default)]
     pub expires_at: Option<Timestamp>,
+    /// The subject of every run that it starts. A key for one run has that run's.
+    #[serde(default)]
+    pub subject: Option<Subject>,
+    /// It starts no run and reaches only this one, until that completes, fails or is erased.
+    #[serde(default)]
+    pub run: Option<RunId>,
+    /// The key that made a key for one run.
+    #[serde(default)]
+    pub made_by: Option<KeyId>,
 }
 
 /// What a new key is to be.
@@ -49,16 +59,23 @@ pub struct KeyRequest {
     pub agent: Option<String>,
     pub acts_for_others: bool,
     pub expires_at: Option<Timestamp>,
+    pub subject: Option<Subject>,
+    pub run: Option<RunId>,
 }
 
 impl KeyRequest {
     pub fn new(name: impl Into<String>, role: Role) -> Self {
-        Self { name: name.into(), role, agent: None, acts_for_others: false, expires_at: None }
+        let (agent, acts_for_others, expires_at, subject, run) = Default::default();
+        Self { name: name.into(), role, agent, acts_for_others, expires_at, subject, run }
     }
 
     pub fn check(&self, now: Timestamp) -> Result<(), Error> {
         let problem = if self.agent.is_some() && self.role != Role::Agent {
             "`agent` is only for a key with role `agent`"
+        } else if self.run.is_some() && self.role != Role::Agent {
+            "`run_id` is only for a key with role `agent`"
+        } else if self.subject.is_some() && self.agent.is_none() && self.run.is_none() {
+            "`subject` is only for a key for one agent; give `agent` too"
         } else if self.acts_for_others && !Decide::ROLES.contains(&self.role) {
             "`acts_for_others` is only for a key that decides approvals"
         } else if self.expires_at.is_some_and(|at| at <= now) {
@@ -76,9 +93,28 @@ impl Key {
     }
 
     pub fn caller(&self) -> Caller {
-        let &Self { project, id: key, role, agent, expires_at, .. } = self;
+        let &Self { project, id: key, role, agent, run, expires_at, .. } = self;
         let acts_for_others = self.acts_for_others || role == Role::Admin;
-        Caller { project, key, role, agent, acts_for_others, expires_at }
+        Caller { project, key, role, agent, run, acts_for_others, expires_at }
+    }
+
+    /// The subject to use when a request with this key states `stated`.
+    pub fn subject_for(&self, stated: Option<Subject>) -> Result<Option<Subject>, Error> {
+        if self.subject.is_none() && self.run.is_none() {
+            return Ok(stated);
+        }
+        if stated.is_none() || stated == self.subject {
+            return Ok(self.subject.clone());
+        }
+        Err(Error::Forbidden(match &self.subject {
+            Some(own) => format!("this key is only for subject `{own}`"),
+            None => "this key is only for one run, which has no subject".into(),
+        }))
+    }
+
+    /// There may be a key for every run, so those leave no record once they are revoked.
+    pub fn is_discarded(&self) -> bool {
+        self.run.is_some() && self.revoked_at.is_some()
     }
 
     /// A project always keeps one of these, so that it is never left with no admin.
@@ -154,6 +190,8 @@ pub struct Caller {
     pub key: KeyId,
     pub role: Role,
     pub agent: Option<AgentId>,
+    /// The only run that it reaches. `agent` is then that run's.
+    pub run: Option<RunId>,
     pub acts_for_others: bool,
     pub expires_at: Option<Timestamp>,
 }
@@ -165,7 +203,16 @@ impl Caller {
     }
 
     pub fn reaches_run(&self, run: &Run) -> bool {
-        run.project == self.project && self.owner().is_none_or(|key| run.owner == Some(key))
+        run.project == self.project
+            && match self.run {
+                Some(only) => only == run.id,
+                None => self.owner().is_none_or(|key| run.owner == Some(key)),
+            }
+    }
+
+    /// What its lists are narrowed to: the runs that a key started, or one run.
+    pub fn list_limits(&self) -> (Option<KeyId>, Option<RunId>) {
+        (self.owner().filter(|_| self.run.is_none()), self.run)
     }
 
     pub fn reaches_agent(&self, agent: &Agent) -> bool {
@@ -247,6 +294,7 @@ permissions! {
     Oversee: "read across the project", [Admin, Agent, Approver, Viewer], Project;
     Drive: "start or drive runs", [Admin, Agent], Agent;
     Halt: "halt runs", [Admin, Agent, Approver], Agent;
+    IssueKeys: "make or revoke keys", [Admin, Agent], Agent;
     Decide: "decide approvals", [Admin, Approver], Project;
     Administer: "administer the project", [Admin], Project;
     Operate: "create projects or back the server up", [Admin], Server;

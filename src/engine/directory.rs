@@ -12,7 +12,9 @@ use super::pricing::ProjectPrices;
 use super::project::ProjectActor;
 use crate::domain::Error;
 use crate::domain::access::{Caller, Key, KeyHash};
-use crate::domain::id::{AgentId, Id, KeyId, ProjectId};
+use crate::domain::id::{AgentId, Id, KeyId, ProjectId, RunId};
+use crate::domain::run::Status;
+use crate::domain::spending::Subject;
 
 #[derive(Default)]
 pub(super) struct Directory {
@@ -29,6 +31,27 @@ struct Keys {
     callers: HashMap<KeyHash, Caller>,
     /// Expired ones too, until they are revoked.
     unrevoked: HashMap<KeyId, Key>,
+    /// Those of `unrevoked` that are for one run.
+    of_runs: HashMap<RunId, RunKeys>,
+}
+
+#[derive(Default)]
+struct RunKeys {
+    ids: Vec<KeyId>,
+    is_halted: bool,
+}
+
+impl Keys {
+    fn remove(&mut self, id: KeyId) {
+        let Some(key) = self.unrevoked.remove(&id) else { return };
+        self.callers.remove(&key.hash);
+        if let Some(Entry::Occupied(mut of_run)) = key.run.map(|run| self.of_runs.entry(run)) {
+            of_run.get_mut().ids.retain(|other| *other != id);
+            if of_run.get().ids.is_empty() {
+                of_run.remove();
+            }
+        }
+    }
 }
 
 impl Directory {
@@ -47,12 +70,38 @@ impl Directory {
     /// Makes a key usable, or unusable if it is revoked.
     pub fn publish_key(&self, key: &Key) {
         let mut keys = self.keys.write();
-        if key.revoked_at.is_none() {
-            keys.unrevoked.insert(key.id, key.clone());
-            keys.callers.insert(key.hash, key.caller());
-        } else if keys.unrevoked.remove(&key.id).is_some() {
-            keys.callers.remove(&key.hash);
+        if key.revoked_at.is_some() {
+            return keys.remove(key.id);
         }
+        keys.unrevoked.insert(key.id, key.clone());
+        keys.callers.insert(key.hash, key.caller());
+        if let Some(run) = key.run {
+            keys.of_runs.entry(run).or_default().ids.push(key.id);
+        }
+    }
+
+    /// Brings a run's keys in line with its status, which is `None` once it is erased. Gives
+    /// whether that has made any unusable.
+    ///
+    /// A halted run keeps its keys: their holder must learn why it stopped and report what it has
+    /// spent, and the run may be resumed.
+    pub fn follow_run(&self, run: RunId, status: Option<Status>) -> bool {
+        if !self.keys.read().of_runs.contains_key(&run) {
+            return false;
+        }
+        let mut keys = self.keys.write();
+        let Some(of_run) = keys.of_runs.get_mut(&run) else { return false };
+        if let Some(status @ (Status::Running | Status::Halted(_))) = status {
+            of_run.is_halted = status != Status::Running;
+            return false;
+        }
+        of_run.ids.clone().into_iter().for_each(|id| keys.remove(id));
+        true
+    }
+
+    /// Only for a run that has a key of its own.
+    pub fn is_halted(&self, run: RunId) -> bool {
+        self.keys.read().of_runs.get(&run).is_some_and(|of_run| of_run.is_halted)
     }
 
     pub fn caller(&self, hash: &KeyHash) -> Option<Caller> {
@@ -65,6 +114,21 @@ impl Directory {
 
     pub fn key(&self, id: KeyId) -> Result<Key, Error> {
         self.keys.read().unrevoked.get(&id).cloned().ok_or_else(|| id.not_found())
+    }
+
+    /// See [`Key::subject_for`].
+    pub fn subject_for(
+        &self,
+        caller: &Caller,
+        stated: Option<Subject>,
+    ) -> Result<Option<Subject>, Error> {
+        if caller.agent.is_none() {
+            return Ok(stated);
+        }
+        match self.keys.read().unrevoked.get(&caller.key) {
+            Some(key) => key.subject_for(stated),
+            None => Err(Error::Forbidden("this key is no longer valid".into())),
+        }
     }
 
     /// Lists an agent under its present name, and no longer under `former_name`.

@@ -12,7 +12,7 @@ use crate::domain::record::{Change, Idempotency, Scope};
 
 pub(super) struct ProjectActor {
     id: ProjectId,
-    /// Oldest first, revoked ones too.
+    /// Oldest first. Revoked ones are kept too, unless they were for one run.
     pub keys: Vec<Key>,
     pub journal: Journal,
 }
@@ -51,6 +51,7 @@ impl ProjectActor {
                 None => self.keys.extend(new_project.is_none().then_some(key)),
             }
         }
+        self.keys.retain(|key| !key.is_discarded());
     }
 }
 

@@ -140,6 +140,9 @@ impl Engine {
             self.append(&Record { at, change: Change::Together(changes), receipt: None });
         }
         keys.iter().for_each(|key| directory.publish_key(key));
+        for run in keys.iter().filter_map(|key| key.run) {
+            directory.follow_run(run, view.run(run)?.map(|found| found.run.status));
+        }
         for Project { id, .. } in projects {
             let own_keys = keys.extract_if(.., |key| key.project == id).collect();
             directory.add_project(id, ProjectActor::new(id, own_keys));

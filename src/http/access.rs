@@ -9,8 +9,8 @@ use super::openapi::{kind, optional, required};
 use super::query::no_params;
 use super::respond::{Answer, Deleted, List, created, deleted, ok};
 use super::router::Routes;
-use crate::domain::access::{Administer, Key, KeyRequest, Operate, Role};
-use crate::domain::id::{AgentId, KeyId, ProjectId};
+use crate::domain::access::{Administer, IssueKeys, Key, KeyRequest, Operate, Role};
+use crate::domain::id::{AgentId, KeyId, ProjectId, RunId};
 use crate::domain::time::Timestamp;
 use crate::engine::Engine;
 
@@ -22,6 +22,14 @@ fields! {
             let meaning = "An agent's id or name. The key starts only that agent's runs, and \
                 reaches only those that it started.";
             kind::described(kind::text(), meaning)
+        }),
+        subject: optional(|| {
+            kind::described(kind::name(), "With `agent`: the subject of every run that it starts.")
+        }),
+        run_id: optional(|| {
+            let meaning = "The key reaches only this run, and stops working when the run ends. \
+                Any key that may drive the run may make one.";
+            kind::described(kind::id(), meaning)
         }),
         acts_for_others: optional(|| {
             kind::described(kind::flag(), "Whether it may state any `decided_by`.")
@@ -35,7 +43,7 @@ fields! {
 
 pub(super) fn routes(routes: &mut Routes) {
     routes.post("/keys", create_key, "Create a key, whose secret is shown once", |op| {
-        op.once().takes(&NEW_KEY).gives::<KeyView>(201).fails(&[404])
+        op.once().takes(&NEW_KEY).gives::<KeyView>(201).fails(&[404, 409])
     });
     routes.get("/keys", list_keys, "List keys", |op| op.query(&[]).gives_list::<KeyView>("keys"));
     routes.delete("/keys/{key}", delete_key, "Revoke a key", |op| {
@@ -53,6 +61,8 @@ struct KeyView<'a> {
     role: &'static str,
     agent: Option<String>,
     agent_id: Option<AgentId>,
+    subject: Option<&'a str>,
+    run_id: Option<RunId>,
     acts_for_others: bool,
     expires_at: Option<Timestamp>,
     created_at: Timestamp,
@@ -68,6 +78,8 @@ impl<'a> KeyView<'a> {
             role: key.role.name(),
             agent: key.agent.map(|agent| engine.agent_name(agent)),
             agent_id: key.agent,
+            subject: key.subject.as_deref(),
+            run_id: key.run,
             acts_for_others: key.caller().acts_for_others,
             expires_at: key.expires_at,
             created_at: key.created_at,
@@ -86,13 +98,15 @@ struct ProjectView {
     message: &'static str,
 }
 
-async fn create_key(mut call: Authorized<Administer>) -> Answer {
+async fn create_key(mut call: Authorized<IssueKeys>) -> Answer {
     let parse = |text: &str| {
         let given = NEW_KEY.read(text)?;
         Ok(KeyRequest {
             role: given.role.required(|role| role.one_of(&Role::ALL, Role::name))?,
             name: given.name.required(Field::name)?,
             agent: given.agent.text()?,
+            subject: given.subject.name()?.map(Into::into),
+            run: given.run_id.text()?.map(|id| id.parse()).transpose()?,
             acts_for_others: given.acts_for_others.flag()?.unwrap_or_default(),
             expires_at: given.expires_at.time()?,
         })
@@ -111,7 +125,7 @@ async fn list_keys(call: Authorized<Administer>) -> Answer {
     ok(List::of("keys", keys.iter().map(|key| KeyView::new(key, call.engine()))))
 }
 
-async fn delete_key(mut call: Authorized<Administer>) -> Answer {
+async fn delete_key(mut call: Authorized<IssueKeys>) -> Answer {
     let id = call.id("key")?;
     let once = call.no_body(format!("delete key {id}")).await?;
     call.engine().revoke_key(call.caller, id, once).await?;

@@ -286,6 +286,18 @@ pub(super) fn exists(rows: &impl Rows, [first, others @ ..]: &[Tag; 2]) -> Resul
     Ok(false)
 }
 
+/// Whether this ordinal carries every tag.
+pub(super) fn has_all(rows: &impl Rows, tags: &[Tag], ordinal: u64) -> Result<bool, Error> {
+    let block = ordinal / BLOCK;
+    for tag in tags {
+        let bitmap = rows.get(INDEX, &tag.key().and(block))?.unwrap_or_default();
+        if !bitmap.ordinals(block).any(|tagged| tagged == ordinal) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
 /// Highest first: each block that has `first`, with the ordinals that have the `others` too.
 fn blocks(
     rows: &impl Rows,

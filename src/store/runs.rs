@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::index::{Bitmap, Page, Tag, Window, select, select_narrowed};
+use super::index::{Bitmap, Page, Tag, Window, has_all, select, select_narrowed};
 use super::tables::{
     CHECKPOINTS, ENDED, Key, LABELS, PERMITS, REPLAYS, RUNS, Rows, RunRow, STARTS, View,
 };
@@ -25,8 +25,9 @@ pub struct RunFilter {
     pub since: Option<Timestamp>,
     /// Started before this.
     pub until: Option<Timestamp>,
-    /// The engine sets it from the caller's key.
+    /// The engine sets these two from the caller's key.
     pub owner: Option<KeyId>,
+    pub only: Option<RunId>,
 }
 
 impl View {
@@ -82,7 +83,12 @@ impl View {
             Some(Tag::RunOfProject(project.ordinal())),
         ];
         let span = filter.since.unwrap_or_default()..filter.until.unwrap_or(Timestamp::MAX);
-        self.started_in(&Tag::given(tags), &span, window)
+        let Some(only) = filter.only.map(Id::ordinal) else {
+            return self.started_in(&Tag::given(tags), &span, window);
+        };
+        let is_found = has_all(self, &Tag::given(tags), only)?
+            && span.contains(&self.bare_run_at(only)?.started_at);
+        Ok(window.of(is_found.then_some(only).into_iter()))
     }
 
     pub(super) fn started_in(

@@ -40,6 +40,7 @@ mod repository;
 mod reservations;
 mod rule_properties;
 mod rules;
+mod run_keys;
 mod runs;
 mod schemas;
 mod secrets;

@@ -93,6 +93,7 @@ fn every_filter_and_page_lists_what_a_plain_search_finds() {
             subject: None,
             parent: None,
             owner: None,
+            only: None,
             agent: like().map(|it| it.run.agent),
             phase: like().map(|it| it.run.status.phase()),
             external_id: like().and_then(|it| it.labels.external_id.clone()),

@@ -23,6 +23,12 @@ pub enum Command {
         /// Let it start only this agent's runs, and read only those that it started
         #[arg(long)]
         agent: Option<String>,
+        /// With --agent: make this the subject of every run that it starts
+        #[arg(long)]
+        subject: Option<String>,
+        /// Let it reach only this run, until the run ends
+        #[arg(long, value_name = "RUN_ID")]
+        run: Option<String>,
         /// Let an approver's key decide under any name, as a chat bot's must
         #[arg(long)]
         acts_for_others: bool,
@@ -38,17 +44,21 @@ pub async fn run(context: &Context, command: Command) -> CommandResult {
     let api = &context.api;
     match command {
         Command::List => context.show(&api.get(&["keys"]).send().await?, |answer| {
-            let mut table = Table::new(["ID", "ROLE", "AGENT", "CREATED", "EXPIRES", "NAME"]);
+            let mut table =
+                Table::new(["ID", "ROLE", "AGENT", "ONLY FOR", "CREATED", "EXPIRES", "NAME"]);
             for key in answer.get("keys").items() {
                 let [id, role, name] = key.pick(["id", "role", "name"]).map(Raw::text);
                 let [created, expires] = key.pick(["created_at", "expires_at"]).map(terminal::time);
-                table.row([id, role, key.get("agent").text(), created, expires, name]);
+                let [agent, subject, run] = key.pick(["agent", "subject", "run_id"]).map(Raw::text);
+                let only_for = if run.is_empty() { subject } else { format!("run {run}") };
+                table.row([id, role, agent, only_for, created, expires, name]);
             }
             table.print()
         }),
-        Command::Create { name, role, agent, acts_for_others, expires_at } => {
+        Command::Create { name, role, agent, subject, run, acts_for_others, expires_at } => {
             let body = Object::new().text("name", name).text("role", &role);
             let body = body.text_if("agent", agent).text_if("expires_at", expires_at);
+            let body = body.text_if("subject", subject).text_if("run_id", run);
             let body = body.json("acts_for_others", acts_for_others);
             context.show(&api.post(&["keys"]).body(body).send().await?, |key| {
                 let id = key.get("id").text();

@@ -185,8 +185,15 @@ mod tests {
         let context =
             Context { now, agent: &agent, ids: &ids, terms: &terms, shared_caps: SharedCaps::NONE };
         let (project, key, role) = (agent.project, agent.updated_by, Role::Admin);
-        let caller =
-            Caller { project, key, role, agent: None, acts_for_others: true, expires_at: None };
+        let caller = Caller {
+            project,
+            key,
+            role,
+            agent: None,
+            run: None,
+            acts_for_others: true,
+            expires_at: None,
+        };
         let started = NewRun::default().start(&caller, None, context).unwrap();
         let mut run = LiveRun::new(started.run, started.labels);
         let wanted = Spend { tokens: 5, ..Spend::default() };

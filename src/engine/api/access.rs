@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use crate::domain::Error;
 use crate::domain::access::{
-    Administer, Caller, Key, KeyHash, KeyRequest, May, Operate, Project, Role, new_secret,
+    Administer, Caller, IssueKeys, Key, KeyHash, KeyRequest, May, Operate, Project, Role,
+    new_secret,
 };
 use crate::domain::agent::Secret;
 use crate::domain::id::{Id, KeyId, ProjectId};
 use crate::domain::record::Idempotency;
+use crate::domain::spending::Subject;
 use crate::engine::admission::{Lane, Ticket};
 use crate::engine::{Engine, Result};
 
@@ -30,6 +32,25 @@ impl Engine {
     /// Whether the caller's key still works, for a request that has been open for a while.
     pub fn is_still_valid(&self, caller: &Caller) -> bool {
         !self.core.directory.is_revoked(caller.key) && !self.has_expired(caller)
+    }
+
+    /// The subject that the caller's key fixes, or else `stated`. It refuses if they differ. Like
+    /// `caller.agent` and `caller.run`, it is known without a message or a wait.
+    pub fn subject_for(&self, caller: &Caller, stated: Option<Subject>) -> Result<Option<Subject>> {
+        Ok(self.core.directory.subject_for(caller, stated)?)
+    }
+
+    /// The same for a run that the caller is about to start.
+    pub(super) fn subject_of_start(
+        &self,
+        caller: &Caller,
+        stated: Option<Subject>,
+    ) -> Result<Option<Subject>> {
+        if let Some(run) = caller.run {
+            let why = format!("this key is only for run {run}, and cannot start another");
+            return Err(Error::Forbidden(why).into());
+        }
+        self.subject_for(caller, stated)
     }
 
     fn has_expired(&self, caller: &Caller) -> bool {
@@ -92,24 +113,30 @@ impl Engine {
         find.await
     }
 
+    /// Only an admin may make a key that is not for one run.
     pub async fn create_key(
         &self,
-        caller: May<Administer>,
+        caller: May<IssueKeys>,
         request: KeyRequest,
         idempotency: Option<Idempotency>,
     ) -> Result<NewKey> {
+        if let Some(run) = request.run {
+            return self.create_run_key(*caller, run, request, idempotency).await;
+        }
+        let caller = caller.may::<Administer>()?;
         let ticket = self.admit(Lane::Write).await?;
         let create = self.ask_project(caller.project, ticket, async move |actor, engine| {
             if let Some(key) = actor.journal.first_answer(engine, idempotency).await? {
                 return Ok(NewKey { key, secret: None });
             }
             request.check(engine.now())?;
-            let KeyRequest { name, role, agent, acts_for_others, expires_at } = request;
+            let KeyRequest { name, role, agent, acts_for_others, expires_at, subject, .. } =
+                request;
             let agent = agent.map(|agent| engine.core.directory.find_agent(&caller, &agent));
             let agent = agent.transpose()?.map(|agent| agent.id());
             let (secret, hash) = new_secret();
             let plain = engine.mint_key(caller.project, name, role, hash);
-            let key = Key { agent, acts_for_others, expires_at, ..plain };
+            let key = Key { agent, acts_for_others, expires_at, subject, ..plain };
             actor.commit(engine, None, vec![key.clone()], idempotency, &key);
             Ok(NewKey { key, secret: Some(secret) })
         });
@@ -119,15 +146,17 @@ impl Engine {
     /// Newest first, expired ones too.
     pub async fn keys(&self, caller: May<Administer>) -> Result<Vec<Key>> {
         let ticket = self.admit(Lane::Read).await?;
-        let list = self.ask_project(caller.project, ticket, async |actor, _| {
-            Ok(actor.unrevoked_keys().rev().cloned().collect())
+        let list = self.ask_project(caller.project, ticket, async |actor, engine| {
+            let listed = actor.keys.iter().filter(|key| !engine.core.directory.is_revoked(key.id));
+            Ok(listed.rev().cloned().collect())
         });
         list.await
     }
 
+    /// A key that is not an admin's may revoke only those that it made, and they go with it.
     pub async fn revoke_key(
         &self,
-        caller: May<Administer>,
+        caller: May<IssueKeys>,
         id: KeyId,
         idempotency: Option<Idempotency>,
     ) -> Result<()> {
@@ -136,12 +165,18 @@ impl Engine {
             if let Some(()) = actor.journal.first_answer(engine, idempotency).await? {
                 return Ok(());
             }
-            let key =
-                actor.unrevoked_keys().find(|key| key.id == id).ok_or_else(|| id.not_found())?;
+            let key = actor.unrevoked_keys().find(|key| key.id == id);
+            if key.is_none_or(|key| key.made_by != Some(caller.key)) {
+                caller.may::<Administer>()?;
+            }
+            let key = key.ok_or_else(|| id.not_found())?;
             if !actor.keys.iter().any(|other| other.is_lasting_admin() && other.id != id) {
                 return Err(Error::LastAdminKey.into());
             }
-            actor.commit(engine, None, vec![key.revoked(engine.now())], idempotency, &());
+            let made = actor.keys.iter().filter(|made| made.made_by == Some(id));
+            let keys = made.filter(|_| key.role != Role::Admin).chain([key]);
+            let keys = keys.map(|key| key.revoked(engine.now())).collect();
+            actor.commit(engine, None, keys, idempotency, &());
             Ok(())
         });
         revoke.await
@@ -173,7 +208,13 @@ impl Engine {
         self.core.directory.first_project().ok_or_else(|| Error::not_found("project", "default"))
     }
 
-    fn mint_key(&self, project: ProjectId, name: String, role: Role, hash: KeyHash) -> Key {
+    pub(super) fn mint_key(
+        &self,
+        project: ProjectId,
+        name: String,
+        role: Role,
+        hash: KeyHash,
+    ) -> Key {
         let created_at = self.now();
         let id = self.core.ids.mint(created_at);
         Key {
@@ -188,6 +229,9 @@ impl Engine {
             agent: None,
             acts_for_others: false,
             expires_at: None,
+            subject: None,
+            run: None,
+            made_by: None,
         }
     }
 }

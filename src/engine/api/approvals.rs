@@ -66,7 +66,8 @@ impl Engine {
         if let Some(run) = filter.run {
             self.run(caller, run).await?;
         }
-        let filter = ApprovalFilter { owner: caller.owner(), ..filter };
+        let (owner, only) = caller.list_limits();
+        let filter = ApprovalFilter { owner, run: filter.run.or(only), ..filter };
         self.approvals_chosen_by(caller, move |view| {
             view.approval_ordinals(caller.project, filter, window)
         })

@@ -80,7 +80,7 @@ impl Engine {
     ) -> Result<Vec<Standing>> {
         let _ticket = self.admit(Lane::Read).await?;
         let handle = self.core.directory.find_agent(&caller, agent)?;
-        let now = self.now();
+        let (subject, now) = (self.subject_for(&caller, subject)?, self.now());
         let (agent, lists_subjects) = (handle.published().config.agent.id, subject.is_none());
         let reading = self.compute(move || {
             let published = handle.published();

@@ -26,7 +26,8 @@ impl Engine {
         window: Window,
     ) -> Result<Listing<LabelledRun>> {
         let _ticket = self.admit(Lane::Read).await?;
-        let filter = RunFilter { owner: caller.owner(), ..filter };
+        let (owner, only) = caller.list_limits();
+        let filter = RunFilter { owner, only, ..filter };
         self.list(move |view| view.run_ordinals(caller.project, &filter, window), View::run_at)
             .await
     }
@@ -35,7 +36,8 @@ impl Engine {
     /// of them. A run that is erased meanwhile is given whole or not at all.
     pub async fn export(&self, caller: May<Read>, filter: RunFilter) -> Result<Listing<TracePart>> {
         let _ticket = self.admit(Lane::Read).await?;
-        let filter = RunFilter { owner: caller.owner(), ..filter };
+        let (owner, only) = caller.list_limits();
+        let filter = RunFilter { owner, only, ..filter };
         let choose = move |view: &View| {
             Ok(view.run_ordinals(caller.project, &filter, Window::ALL)?.reversed())
         };

@@ -21,6 +21,7 @@ mod prices;
 mod recorded;
 mod recording;
 mod replays;
+mod run_keys;
 mod runs;
 mod schemas;
 mod starting;

@@ -38,9 +38,10 @@ impl Engine {
         &self,
         caller: May<Drive>,
         agent: &str,
-        new: NewRun,
+        mut new: NewRun,
         idempotency: Option<Idempotency>,
     ) -> Result<LabelledRun> {
+        new.subject = self.subject_of_start(&caller, new.subject)?;
         let handle = self.core.directory.find_agent(&caller, agent)?;
         let (parent, shared_caps, owners) = Default::default();
         let start =

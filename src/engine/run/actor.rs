@@ -198,6 +198,9 @@ impl RunActor {
     fn react(&mut self, engine: &Engine, event: RunEvent, now: Timestamp) {
         let (core, run, seq) = (&engine.core, &self.live.run, self.journal.last);
         Signal::of(run.id, &event).into_iter().for_each(|signal| core.signals.raise(signal));
+        if let RunEvent::Stopped { .. } | RunEvent::Resumed | RunEvent::Erased = event {
+            engine.update_run_keys(run.id, (event != RunEvent::Erased).then_some(run.status));
+        }
         match event {
             RunEvent::StepLogged(step) => {
                 core.metrics.steps.inc();

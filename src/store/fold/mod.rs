@@ -150,7 +150,10 @@ impl<'t> Round<'t> {
                 }
                 for key in keys {
                     self.position.ordinals.observe(key.id);
-                    self.writer.put(KEYS, &Key::of(key.id), &key)?;
+                    match key.is_discarded() {
+                        true => self.writer.delete(KEYS, &Key::of(key.id))?,
+                        false => self.writer.put(KEYS, &Key::of(key.id), &key)?,
+                    }
                 }
             }
             Change::AgentSaved { agent, tools } => {

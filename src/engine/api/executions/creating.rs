@@ -32,6 +32,7 @@ impl Engine {
         agent: &str,
         mut new: NewExecution,
     ) -> Result<LabelledRun> {
+        new.subject = self.subject_of_start(&caller, new.subject)?;
         let agent = self.core.directory.find_agent(&caller, agent)?;
         let _ticket = self.admit(Lane::Write).await?;
         agent.published().check_input(self, new.input.clone()).await?;
