@@ -303,6 +303,21 @@ impl AgentConfig {
         self
     }
 
+    /// The edit that enforces all that is being tried in shadow, and ends the trial.
+    pub fn promotion(&self) -> Edit {
+        let Settings { shadow, shadow_policies, shadow_bundle, .. } = &self.agent.settings;
+        Edit {
+            tools: shadow.as_ref().map(|shadow| patch(&self.tools, &shadow.patches, "").0),
+            policies: shadow_policies.clone(),
+            bundle: shadow_bundle.clone().map(Some),
+            shadow: Some(None),
+            shadow_policies: Some(None),
+            shadow_bundle: Some(None),
+            if_version: Some(self.agent.version),
+            ..Edit::default()
+        }
+    }
+
     /// The next version, or `None` if the edit changes nothing.
     pub fn edited(&self, mut edit: Edit, by: KeyId, now: Timestamp) -> Result<Option<Self>, Error> {
         let expected = edit.if_version.take();
@@ -317,6 +332,11 @@ impl AgentConfig {
             return Err(Error::not_found("agent", &self.agent.settings.name));
         }
         let new_tools = edit.tools.take().filter(|tools| *tools != self.tools);
+        if let (Some(tools), None, Some(kept)) =
+            (&new_tools, &edit.shadow, &self.agent.settings.shadow)
+        {
+            edit.shadow = Some(kept.fitted_to(tools).map(Arc::new));
+        }
         let settings = edit.applied_to(self.agent.settings.clone());
         if new_tools.is_none() && settings == self.agent.settings {
             return Ok(None);

@@ -129,7 +129,7 @@ pub struct Standing {
     pub balance: Balance,
 }
 
-/// Without `only`, a budget for each subject shows those that have spent most.
+/// Without `only`, a budget for each subject shows those that have used most of it.
 ///
 /// Reads one page each time it takes the agent's lock, so that runs are not held up.
 pub fn standings<Guard: Deref<Target = Balances>>(
@@ -143,7 +143,7 @@ pub fn standings<Guard: Deref<Target = Balances>>(
     for &budget in budgets {
         let (bucket, starts_at, ends_at) = calendar.period(now, budget.period);
         let balances = match only.clone().filter(|_| budget.per_subject) {
-            None if budget.per_subject => biggest_spenders(&lock, bucket),
+            None if budget.per_subject => biggest_spenders(&lock, bucket, budget.caps),
             subject => vec![(subject.clone(), lock().get(bucket, &subject))],
         };
         let standing =
@@ -153,12 +153,22 @@ pub fn standings<Guard: Deref<Target = Balances>>(
     standings
 }
 
+/// In millionths, of whichever cap is nearest.
+fn share_used(spent: Cost, caps: Budget) -> Option<u128> {
+    let share =
+        |spent: u128, cap| spent.saturating_mul(1_000_000).checked_div(cap).unwrap_or(u128::MAX);
+    let of_tokens = caps.tokens.map(|cap| share(spent.tokens.into(), cap.into()));
+    of_tokens.max(caps.usd.map(|cap| share(spent.usd.units(), cap.units())))
+}
+
 fn biggest_spenders<Guard: Deref<Target = Balances>>(
     lock: impl Fn() -> Guard,
     bucket: Bucket,
+    caps: Budget,
 ) -> Vec<Entry> {
     let order = |(a, of_a): &Entry, (b, of_b): &Entry| {
-        let size = |Balance { spent, .. }: &Balance| (spent.usd, spent.tokens);
+        let size =
+            |Balance { spent, .. }: &Balance| (share_used(*spent, caps), spent.usd, spent.tokens);
         size(of_b).cmp(&size(of_a)).then_with(|| a.cmp(b))
     };
     let mut biggest = Vec::new();

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 use super::Error;
-use super::json::Json;
+use super::json::{Json, JsonStr};
 use super::tool::{
     Action, ActiveHours, BlockedContent, Enforced, FactRule, MaxTotal, MaxValue, Patterns, Policy,
     RateLimit, Require, RequiresPrior, SeenIn, Tool, ValueList,
@@ -54,6 +54,19 @@ pub struct Shadow {
     pub patches: Vec<ToolPatch>,
     /// The same, as its author wrote it.
     pub written: Json,
+}
+
+impl Shadow {
+    /// Without the patches whose tool is gone. `None` if that leaves nothing.
+    pub fn fitted_to(&self, tools: &[Tool]) -> Option<Self> {
+        let names: HashSet<_> = tools.iter().map(|tool| &tool.name).collect();
+        let fits = |patch: &ToolPatch| patch.args_schema.is_some() || names.contains(&patch.name);
+        let texts = JsonStr::parse(self.written.text()).ok()?.elements().map(JsonStr::text);
+        let (patches, texts): (Vec<_>, Vec<_>) =
+            self.patches.iter().cloned().zip(texts).filter(|(patch, _)| fits(patch)).unzip();
+        let written = Json::parse(&format!("[{}]", texts.join(","))).ok()?;
+        (!patches.is_empty()).then_some(Self { patches, written })
+    }
 }
 
 impl ToolPatch {

@@ -9,7 +9,7 @@ use super::address::parse_url;
 use super::client::Poster;
 use super::lanes;
 use super::signing::{body_signature, standard_headers};
-use crate::domain::execution::Attempted;
+use crate::domain::execution::{Attempted, DispatchFailure};
 use crate::engine::{Claim, Engine, Outgoing};
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
@@ -47,12 +47,16 @@ impl Dispatcher {
                 Err(_) => tokio::time::sleep(RETRY_AFTER).await,
             }
         };
-        let started = Instant::now();
+        let (started, agent_version) = (Instant::now(), outgoing.agent_version);
         let sent = self.send(claim, outgoing).await;
+        let failure = || {
+            let cause = sent.clone().map_or_else(|why| why, |status| format!("HTTP {status}"));
+            DispatchFailure { agent_version, cause }
+        };
         let how = match sent {
             Ok(200..300) => Attempted::Acked,
-            Ok(400..500) => Attempted::Rejected,
-            _ => Attempted::Failed,
+            Ok(400..500) => Attempted::Rejected(failure()),
+            _ => Attempted::Failed(failure()),
         };
         if how != Attempted::Acked {
             let Claim { execution, lease, .. } = claim;
@@ -65,7 +69,7 @@ impl Dispatcher {
     async fn send(
         &self,
         claim: Claim,
-        Outgoing { endpoint, lease_term }: Outgoing,
+        Outgoing { endpoint, lease_term, .. }: Outgoing,
     ) -> Result<u16, String> {
         let seconds = match lease_term.subsec_millis() {
             0 => json!(lease_term.as_secs()),

@@ -1,5 +1,6 @@
 //! What each agent did in each minute, hour and day, so that a chart reads no run.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -23,6 +24,12 @@ pub struct Activity {
     pub allowed: u64,
     pub escalated: u64,
     pub blocked: u64,
+    /// Steps that were logged at an unknown cost.
+    #[serde(default)]
+    pub unpriced: u64,
+    /// Steps that were given their cost later.
+    #[serde(default)]
+    pub repriced: u64,
 }
 
 impl Activity {
@@ -31,7 +38,8 @@ impl Activity {
             RunEvent::StepLogged(step) => Some(Self::of_step(step)),
             RunEvent::Repriced(steps) => {
                 let added = steps.iter().map(|step| step.spend()).reduce(|a, b| a.plus(b))?;
-                Some(Self { tokens: added.tokens, usd: added.usd, ..Self::default() })
+                let repriced = steps.len() as u64;
+                Some(Self { tokens: added.tokens, usd: added.usd, repriced, ..Self::default() })
             }
             RunEvent::Stopped { status, .. } => {
                 status.halt_reason().map(|_| Self { halts: 1, ..Self::default() })
@@ -49,6 +57,7 @@ impl Activity {
             allowed: (is_own_call && action.is_none()).into(),
             escalated: (action == Some(Action::Escalate)).into(),
             blocked: (action == Some(Action::Block)).into(),
+            unpriced: report.is_unpriced().into(),
             ..Self::default()
         }
     }
@@ -61,6 +70,13 @@ impl Activity {
         self.allowed += other.allowed;
         self.escalated += other.escalated;
         self.blocked += other.blocked;
+        self.unpriced += other.unpriced;
+        self.repriced += other.repriced;
+    }
+
+    /// Whether `usd` leaves out steps that have no price.
+    pub fn lacks_prices(&self) -> bool {
+        self.unpriced > self.repriced
     }
 }
 
@@ -85,9 +101,8 @@ impl Grain {
 
     pub(super) fn kept_for(self) -> Duration {
         Duration::from_hours(match self {
-            Self::Minute => 2,
-            Self::Hour => 8 * 24,
-            Self::Day => 32 * 24,
+            Self::Minute => 25,
+            Self::Hour | Self::Day => 32 * 24,
         })
     }
 
@@ -114,9 +129,9 @@ impl View {
         &self,
         project: ProjectId,
         grain: Grain,
-        since: Timestamp,
+        starts: Range<Timestamp>,
     ) -> Result<Vec<ActivityRow>, Error> {
-        let span = grain.key(project, since)..grain.key(project, Timestamp::MAX);
+        let span = grain.key(project, starts.start)..grain.key(project, starts.end);
         self.scan(ACTIVITY, span)?.map(|row| Ok(row?.1)).collect()
     }
 }

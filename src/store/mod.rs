@@ -4,10 +4,12 @@
 
 mod activity;
 mod agents;
+mod all_runs;
 mod approvals;
 pub mod backup;
 pub mod codec;
 mod deliveries;
+mod disagreements;
 mod executions;
 mod extractions;
 mod fold;
@@ -31,7 +33,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use activity::{Activity, ActivityRow, Grain};
+pub use all_runs::AllRunsFilter;
 pub use approvals::{ApprovalFilter, DueApproval};
+pub use disagreements::Disagreement;
 pub use executions::ExecutionFilter;
 pub use extractions::ExtractionFilter;
 pub use fold::{Durability, Fold};

@@ -93,6 +93,8 @@ const ROUTES: &[Route] = &[
     ("PUT", "/agents/AGENT", r#"{"max_steps":99}"#, 200, ADMIN),
     ("PATCH", "/agents/AGENT", r#"{"kill_switch":false}"#, 200, ADMIN),
     ("POST", "/agents/AGENT/check", r#"{"max_steps":9}"#, 200, ADMIN),
+    ("POST", "/agents/AGENT/promote", "{}", 200, ADMIN),
+    ("POST", "/agents/AGENT/restore", r#"{"version":1}"#, 200, ADMIN),
     ("POST", "/agent-runs", r#"{"agent":"AGENT"}"#, 201, DRIVERS),
     ("POST", "/agent-runs", r#"{"agent":"support","parent_run_id":"ELDER"}"#, 201, DRIVERS),
     ("POST", "/agent-runs/RUN/steps", r#"{"type":"llm_turn"}"#, 200, DRIVERS),

@@ -73,3 +73,59 @@ fn a_shadow_is_checked_when_saved_reads_back_and_can_be_removed() {
     server.edit(json!({"shadow_tools": null}));
     run.allows(REFUND, refund(2)).lacks("shadow_decision");
 }
+
+#[test]
+fn a_promoted_shadow_is_enforced_and_ends() {
+    let server = Server::new();
+    let run = server.run_of(shadowed(merged(refund_cap(500), rate_limit(9)), refund_cap(100)));
+    let bundle = "rules: [{id: quiet, when: {target: shout}, then: {decision: deny}}]\ndefault_action: allow";
+    server.edit(json!({"shadow_bundle": bundle}));
+    let promote = |body: Value| server.post("/agents/support/promote", body);
+    promote(json!({"if_version": 1})).refused(409, "conflict");
+    run.allows(REFUND, refund(101));
+
+    let promoted = promote(json!({"if_version": 2})).ok();
+    promoted
+        .has(json!({"version": 3, "bundle": bundle, "shadow_tools": null, "shadow_bundle": null}));
+    promoted["tools"][0]["policy"].has(merged(refund_cap(100), rate_limit(9)));
+    run.blocks(REFUND, refund(101)).lacks("shadow_decision");
+    run.blocks("shout", json!({}));
+    promote(json!({})).ok().has(json!({"version": 3}));
+}
+
+#[test]
+fn a_removed_tool_takes_its_shadow_with_it() {
+    let server = Server::new();
+    let tool = |name: &str| json!({"name": name, "args_schema": {}});
+    let asks = |name: &str| json!({"name": name, "requires_approval": true});
+    let shadow_tools = [asks("a"), asks("b"), tool("new")];
+    server.agent(json!({"tools": [tool("a"), tool("b")], "shadow_tools": shadow_tools}));
+    server.edit(json!({"tools": [tool("b")]}));
+    let shown = server.get("/agents/support").ok();
+    shown["shadow_tools"].is(json!([asks("b"), tool("new")]));
+    server.post("/agents", &shown).ok().has(json!({"version": 2}));
+}
+
+#[test]
+fn any_version_is_restored_but_for_the_kill_switch_and_the_secret() {
+    let server = Server::new();
+    server.agent(merged(shadowed(refund_cap(500), refund_cap(100)), json!({"max_usd": 0.1})));
+    let first = server.get("/agents/support").ok();
+    server.edit(json!({
+        "name": "renamed", "tools": [], "max_usd": null, "max_steps": 3, "kill_switch": true,
+        "bundle": "rules: []", "webhook_secret": "a secret",
+    }));
+    let restore =
+        |body: Value| server.post(&format!("/agents/{}/restore", first["id"].string()), body);
+    restore(json!({"version": 1, "if_version": 1})).refused(409, "conflict");
+    restore(json!({"version": 3})).refused(404, "not_found");
+
+    let restored = restore(json!({"version": 1, "if_version": 2})).ok();
+    restored.has(json!({"version": 3, "kill_switch": true, "has_webhook_secret": true}));
+    for field in ["name", "tools", "shadow_tools", "max_usd", "max_steps", "bundle"] {
+        restored[field].is(first[field].clone());
+    }
+    server.delete("/agents/support").ok();
+    restore(json!({"version": 2, "if_version": 0})).ok();
+    server.get("/agents/renamed").ok().has(json!({"max_steps": 3, "tools": []}));
+}

@@ -61,9 +61,19 @@ pub enum DispatchChange {
     /// There is no retry if the attempt was the last, or was no longer in flight.
     Failed {
         retry_at: Option<Timestamp>,
+        #[serde(default)]
+        failure: Option<Arc<DispatchFailure>>,
     },
     /// The execution ended before the webhook was sent.
     Discarded,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DispatchFailure {
+    /// The version of the agent whose endpoint was tried. A URL may hold a secret, so it stays there.
+    pub agent_version: u64,
+    /// The status of the answer, or why there was none.
+    pub cause: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

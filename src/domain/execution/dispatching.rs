@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::course::changes;
-use super::{DispatchChange, DispatchState, ExecutionChange, Lease};
+use super::{DispatchChange, DispatchFailure, DispatchState, ExecutionChange, Lease};
 use crate::domain::Error;
 use crate::domain::run::{Context, LiveRun, RunEvent, Status};
 use crate::domain::time::Timestamp;
@@ -19,12 +19,12 @@ pub struct Credentials {
 }
 
 /// How sending a dispatch's webhook went.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Attempted {
     Acked,
     /// It was answered with a 4xx.
-    Rejected,
-    Failed,
+    Rejected(DispatchFailure),
+    Failed(DispatchFailure),
 }
 
 /// `span`, and up to `share` of it more.
@@ -88,16 +88,16 @@ impl LiveRun {
     }
 
     pub fn record_attempt(&self, lease: Lease, how: Attempted, context: Context) -> Vec<RunEvent> {
-        if how == Attempted::Acked {
+        let (Attempted::Rejected(failure) | Attempted::Failed(failure)) = how else {
             return changes([ExecutionChange::Dispatch(lease, DispatchChange::Acked)]);
-        }
+        };
         let (is_live, is_last) =
             (self.holds_live_lease(lease), lease.attempt >= context.terms.max_attempts);
         let backoff = Duration::from_secs(2u64.saturating_pow(lease.attempt.saturating_sub(1)));
         let retry_at = context.now.plus(jittered(backoff.min(LONGEST_BACKOFF), 0.25));
         let retry_at = (is_live && !is_last).then_some(retry_at);
-        let mut events =
-            changes([ExecutionChange::Dispatch(lease, DispatchChange::Failed { retry_at })]);
+        let failed = DispatchChange::Failed { retry_at, failure: Some(failure.into()) };
+        let mut events = changes([ExecutionChange::Dispatch(lease, failed)]);
         if is_live && is_last {
             events.extend(self.exhaust(context));
         }

@@ -1,11 +1,15 @@
 //! An execution's steps and event log, rebuilt from its changes.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
 use super::settling::is_indeterminate;
-use super::{Call, DecidingRule, DispatchChange, ExecutionChange, StepChange, StepId};
+use super::{
+    Call, DecidingRule, DispatchChange, DispatchFailure, ExecutionChange, StepChange, StepId,
+};
 use crate::domain::Error;
 use crate::domain::guard::CallKind;
 use crate::domain::id::{ApprovalId, RunId};
@@ -33,6 +37,18 @@ pub struct Ledger {
     attempt: Attempt,
     /// Of the errors of its failed steps.
     pub error_bytes: usize,
+    /// How often a step was told to go ahead again, by the index of its arguments in the trace.
+    repeats: BTreeMap<u64, u32>,
+    /// Of the latest attempt to be answered.
+    dispatch_failure: Option<Arc<DispatchFailure>>,
+}
+
+/// What an execution's trace does not show.
+#[derive(Clone, Debug, Default)]
+pub struct Incidents {
+    /// How often a step was started again with no outcome reported, by its index in the trace.
+    pub repeats: BTreeMap<u64, u32>,
+    pub dispatch_failure: Option<Arc<DispatchFailure>>,
 }
 
 /// How far the attempt in flight has come. Each starts afresh, and so makes the same step ids.
@@ -207,6 +223,13 @@ impl Ledger {
                 let Some(step) = Arc::make_mut(&mut self.steps).get_mut(*number as usize) else {
                     return;
                 };
+                let may_run_again = !step.call.at_most_once && step.child.is_none();
+                if *change == StepChange::Revisited
+                    && step.status == StepStatus::Executing
+                    && may_run_again
+                {
+                    *self.repeats.entry(step.call.args_at).or_default() += 1;
+                }
                 step.apply(change, at);
                 match change {
                     StepChange::Revisited => {
@@ -233,6 +256,10 @@ impl Ledger {
             ExecutionChange::Dispatch(_, DispatchChange::Claimed) => {
                 self.attempt = Attempt::default()
             }
+            ExecutionChange::Dispatch(_, DispatchChange::Acked) => self.dispatch_failure = None,
+            ExecutionChange::Dispatch(_, DispatchChange::Failed { failure, .. }) => {
+                self.dispatch_failure.clone_from(failure)
+            }
             _ => {}
         }
         if change.is_public() {
@@ -249,6 +276,11 @@ impl Ledger {
     /// Keep a clone only briefly: the next change copies the steps while one is held.
     pub fn steps(&self) -> &Arc<Vec<StepState>> {
         &self.steps
+    }
+
+    pub fn incidents(&self, indexes: Range<u64>) -> Incidents {
+        let repeats = self.repeats.range(indexes).map(|(index, count)| (*index, *count)).collect();
+        Incidents { repeats, dispatch_failure: self.dispatch_failure.clone() }
     }
 
     /// With its number.

@@ -19,10 +19,12 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use self::proposing::INDETERMINATE_RULE;
-pub use change::{Call, DecidingRule, DispatchChange, ExecutionChange, StepChange, StepId};
+pub use change::{
+    Call, DecidingRule, DispatchChange, DispatchFailure, ExecutionChange, StepChange, StepId,
+};
 pub use course::{Conclusion, NewExecution, Start};
 pub use dispatching::{Attempted, Credentials};
-pub use ledger::{Event, Ledger, StepDetail, StepState, StepStatus};
+pub use ledger::{Event, Incidents, Ledger, StepDetail, StepState, StepStatus};
 pub use settling::{Meter, Outcome};
 pub use submitting::{Submission, Submitted, Tried};
 
@@ -213,7 +215,7 @@ impl Execution {
             (DispatchChange::Claimed, _) => self.dispatch = fresh(DispatchState::InFlight),
             (DispatchChange::Acked, Some(current)) => current.heard = true,
             (DispatchChange::SignedRequest, Some(current)) => current.signs_requests = true,
-            (DispatchChange::Failed { retry_at: Some(due) }, Some(current)) => {
+            (DispatchChange::Failed { retry_at: Some(due), .. }, Some(current)) => {
                 current.state = DispatchState::Due(*due);
             }
             _ => {}

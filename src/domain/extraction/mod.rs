@@ -58,6 +58,15 @@ pub struct Ending {
     pub error: Option<String>,
     /// Where the run stood at the end, if there is one.
     pub run_status: Option<run::Status>,
+    /// The schema's fallback providers that could not be asked, if the requested model failed.
+    #[serde(default)]
+    pub skipped: Vec<SkippedProvider>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SkippedProvider {
+    pub name: String,
+    pub why: String,
 }
 
 /// Where the output came from.
@@ -195,6 +204,6 @@ impl Extraction {
 impl Ending {
     pub fn interrupted() -> Self {
         let error = Some("the server stopped before this execution finished".into());
-        Self { source: Source::Nowhere, error, run_status: None }
+        Self { source: Source::Nowhere, error, run_status: None, skipped: Vec::new() }
     }
 }

@@ -185,6 +185,21 @@ impl Engine {
         .await
     }
 
+    pub async fn agent_version(
+        &self,
+        caller: May<Read>,
+        agent: &str,
+        version: u64,
+    ) -> Result<AgentConfig> {
+        let _ticket = self.admit(Lane::Read).await?;
+        let Agent { id, version: latest, .. } =
+            self.agent_even_if_deleted(caller, agent).await?.agent;
+        if !(1..=latest).contains(&version) {
+            return Err(Error::not_found("version", &version.to_string()).into());
+        }
+        self.query(move |view| Ok(view.agent_version(id, version)?.shown_to(caller.role))).await
+    }
+
     /// The rules that `agent` enforces now.
     pub async fn rules(&self, caller: May<Read>, agent: &str) -> Result<RuleSet> {
         let published = self.core.directory.find_agent(&caller, agent)?.published();

@@ -1,45 +1,105 @@
 //! What a person looking over a project needs besides its runs: totals and names.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use crate::domain::access::{May, Oversee};
-use crate::domain::approval::ApprovalStatus;
-use crate::domain::id::{ApprovalId, KeyId};
+use crate::domain::agent::Agent;
+use crate::domain::approval::Approval;
+use crate::domain::execution::Incidents;
+use crate::domain::id::{AgentId, ApprovalId, Id, KeyId, RunId};
+use crate::domain::run::LabelledRun;
+use crate::domain::step::Step;
 use crate::domain::time::Timestamp;
 use crate::engine::admission::Lane;
-use crate::engine::{Engine, Result};
-use crate::store::{ActivityRow, Grain};
+use crate::engine::{Engine, Listing, Page, Result, Window};
+use crate::store::{ActivityRow, AllRunsFilter, Disagreement, Grain, View};
 
 impl Engine {
-    /// The rows that begin at `since` or later, oldest first.
+    /// The rows that begin within `starts`, oldest first.
     pub async fn activity(
         &self,
         caller: May<Oversee>,
         grain: Grain,
-        since: Timestamp,
+        starts: Range<Timestamp>,
     ) -> Result<Vec<ActivityRow>> {
         let _ticket = self.admit(Lane::Read).await?;
-        self.query(move |view| view.activity(caller.project, grain, since)).await
+        self.query(move |view| view.activity(caller.project, grain, starts)).await
     }
 
-    pub async fn approval_statuses(
+    /// Agent runs and durable executions together, newest first.
+    pub async fn all_runs(
+        &self,
+        caller: May<Oversee>,
+        filter: AllRunsFilter,
+        window: Window,
+    ) -> Result<Listing<LabelledRun>> {
+        let _ticket = self.admit(Lane::Read).await?;
+        self.list(move |view| view.all_run_ordinals(caller.project, filter, window), View::run_at)
+            .await
+    }
+
+    /// The steps in which the agent's shadow decided otherwise, newest first. They are not counted.
+    pub async fn disagreements(
+        &self,
+        caller: May<Oversee>,
+        agent: &Agent,
+        window: Window,
+    ) -> Result<Listing<(Disagreement, Step)>> {
+        let id = agent.id;
+        if agent.project != caller.project {
+            return Err(id.not_found().into());
+        }
+        let _ticket = self.admit(Lane::Read).await?;
+        let choose =
+            move |view: &View| Ok(Page { items: view.disagreements(id, window)?, total: 0 });
+        self.list(choose, View::step_of).await
+    }
+
+    /// What went wrong on an execution's way, with the repeats of the steps at `indexes`.
+    pub async fn incidents(
+        &self,
+        caller: May<Oversee>,
+        execution: RunId,
+        indexes: Range<u64>,
+    ) -> Result<Incidents> {
+        self.on_run(*caller, execution, Lane::Read, async move |run, _| {
+            Ok(run.live.execution()?.1.incidents(indexes))
+        })
+        .await
+    }
+
+    /// Holds only what `keep` makes of each approval.
+    pub async fn approvals_by_id<T: Send + 'static>(
         &self,
         caller: May<Oversee>,
         ids: Vec<ApprovalId>,
-    ) -> Result<HashMap<ApprovalId, ApprovalStatus>> {
+        keep: fn(&Approval) -> T,
+    ) -> Result<HashMap<ApprovalId, T>> {
         if ids.is_empty() {
             return Ok(HashMap::new());
         }
         let _ticket = self.admit(Lane::Read).await?;
         self.query(move |view| {
-            let mut statuses = HashMap::new();
+            let mut kept = HashMap::new();
             for id in ids {
                 let own = view.approval(id)?.filter(|found| found.project == caller.project);
-                statuses.extend(own.map(|approval| (id, approval.status())));
+                kept.extend(own.map(|approval| (id, keep(&approval))));
             }
-            Ok(statuses)
+            Ok(kept)
         })
         .await
+    }
+
+    /// The id must come from something that the caller has been given.
+    pub fn is_killed(&self, agent: AgentId) -> bool {
+        let agent = self.core.directory.agent(agent);
+        agent.is_ok_and(|agent| agent.published().config.agent.settings.kill_switch)
+    }
+
+    pub async fn project_name(&self, caller: May<Oversee>) -> Result<String> {
+        let _ticket = self.admit(Lane::Read).await?;
+        self.query(move |view| Ok(view.project(caller.project)?.name)).await
     }
 
     /// Revoked keys too, since history names them.

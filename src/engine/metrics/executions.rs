@@ -86,12 +86,12 @@ impl ExecutionMetrics {
         add(&self.completed, "status", status.name());
     }
 
-    pub fn attempted(&self, how: Attempted, seconds: f64) {
+    pub fn attempted(&self, how: &Attempted, seconds: f64) {
         self.dispatch_seconds.observe(seconds);
         let outcome = match how {
             Attempted::Acked => "success",
-            Attempted::Rejected => "rejected",
-            Attempted::Failed => "exhausted",
+            Attempted::Rejected(_) => "rejected",
+            Attempted::Failed(_) => "exhausted",
         };
         add(&self.dispatches, "outcome", outcome);
     }

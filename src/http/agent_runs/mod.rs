@@ -7,6 +7,7 @@ mod budgets;
 mod deliveries;
 mod history;
 mod replays;
+mod rollout;
 mod runs;
 mod stream;
 mod suggestions;
@@ -61,6 +62,12 @@ fn agent_routes(routes: &mut Routes) {
     });
     routes.get("/agents/{agent}/versions", agents::versions, "List an agent's configs", |op| {
         op.query(&PAGING).gives_page::<VersionView>("versions")
+    });
+    routes.post("/agents/{agent}/restore", rollout::restore, "Restore an earlier config", |op| {
+        op.once().takes(&rollout::RESTORE).gives::<AgentView>(200).fails(&[409])
+    });
+    routes.post("/agents/{agent}/promote", rollout::promote, "Enforce what is in shadow", |op| {
+        op.once().takes(&rollout::PROMOTE).gives::<AgentView>(200).fails(&[409])
     });
 }
 

@@ -82,7 +82,11 @@ impl Plan {
                 None => (Source::Nowhere, None, Some(why)),
             },
         };
-        let ending = Ending { source, error, run_status: attempts.brakes.status };
+        let skipped = match source {
+            Source::Requested | Source::Cheaper => Vec::new(),
+            _ => self.skipped(&legs),
+        };
+        let ending = Ending { source, error, run_status: attempts.brakes.status, skipped };
         attempts.recording.end(ending, output).await
     }
 

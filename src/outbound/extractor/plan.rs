@@ -7,13 +7,13 @@ use super::Extractor;
 use super::brakes::Brakes;
 use crate::domain::Error;
 use crate::domain::access::{Drive, May};
-use crate::domain::extraction::{CompiledSchema, Model, Source};
+use crate::domain::extraction::{CompiledSchema, Model, SkippedProvider, Source};
 use crate::domain::id::RunId;
 use crate::domain::money::Money;
 use crate::domain::prices::Pricer;
 use crate::domain::usage::Bill;
 use crate::engine::{Engine, Result};
-use crate::outbound::providers::Provider;
+use crate::outbound::providers::{Provider, Providers};
 
 /// Models are ranked by what they charge for this many tokens.
 const TYPICAL_INPUT: u64 = 3000;
@@ -46,6 +46,7 @@ pub(super) struct Plan {
     pub deadline: Duration,
     pub provider_timeout: Duration,
     legs: Vec<Leg>,
+    skipped: Vec<SkippedProvider>,
 }
 
 /// One model's turn.
@@ -63,6 +64,14 @@ impl Leg {
         let model =
             Model { provider: provider.name.clone(), name: provider.default_model.clone()? };
         Some(Self { provider: provider.clone(), model, source, cost: None })
+    }
+
+    /// Or why the provider cannot be asked.
+    fn fallback(providers: &Providers, name: &str, caller: May<Drive>) -> Result<Self, String> {
+        let provider = providers.named(name).map_err(|why| why.to_string())?;
+        provider.admit(caller.project).map_err(|why| why.to_string())?;
+        let leg = Self::default_of(provider, Source::FallbackProvider);
+        leg.ok_or_else(|| "it has no `default_model`".into())
     }
 
     async fn priced(self, engine: &Engine, caller: May<Drive>) -> Result<Self> {
@@ -96,12 +105,15 @@ impl Plan {
             legs.sort_by_key(|leg| leg.cost);
         }
         legs.push(requested);
+        let mut skipped = Vec::new();
         for name in &schema.schema.fallback_providers {
-            let open = providers.named(name).ok().filter(|p| p.admit(caller.project).is_ok());
-            let leg = open.and_then(|provider| Leg::default_of(provider, Source::FallbackProvider));
-            let leg = leg.filter(|leg| legs.iter().all(|earlier| earlier.model != leg.model));
-            if let Some(leg) = leg {
-                legs.push(leg.priced(engine, caller).await?);
+            match Leg::fallback(providers, name, caller) {
+                Ok(leg) if legs.iter().any(|earlier| earlier.model == leg.model) => {
+                    let why = format!("its model `{}` is asked already", leg.model.name);
+                    skipped.push(SkippedProvider { name: name.clone(), why });
+                }
+                Ok(leg) => legs.push(leg.priced(engine, caller).await?),
+                Err(why) => skipped.push(SkippedProvider { name: name.clone(), why }),
             }
         }
         Ok(Self {
@@ -113,6 +125,7 @@ impl Plan {
             provider_timeout: options.provider_timeout,
             request,
             legs,
+            skipped,
         })
     }
 
@@ -121,6 +134,17 @@ impl Plan {
         let Model { name, provider } = model.clone();
         let charge = move |pricer: &Pricer| pricer.charge(&bill, Some(&name), Some(&provider));
         self.engine.with_prices(self.caller.project, 0, charge).await.ok()?.in_full()
+    }
+
+    /// The fallback providers that are not among the `open` legs.
+    pub fn skipped(&self, open: &[&Leg]) -> Vec<SkippedProvider> {
+        let fallbacks = self.legs.iter().filter(|leg| leg.source == Source::FallbackProvider);
+        let closed = fallbacks.filter(|leg| open.iter().all(|own| own.model != leg.model));
+        let unpriced = closed.map(|Leg { model, .. }| SkippedProvider {
+            name: model.provider.clone(),
+            why: format!("its model `{}` has no price, and a cap in dollars applies", model.name),
+        });
+        self.skipped.iter().cloned().chain(unpriced).collect()
     }
 
     /// Refuses if the run has stopped. Under a cap in dollars no model may go unpriced, so the

@@ -1,14 +1,15 @@
-//! Counting what agents do, for the charts.
+//! Counting what agents do, for the dashboard.
 
 use foldhash::HashMap;
 
 use super::Round;
 use crate::domain::id::{AgentId, ProjectId};
 use crate::domain::run::{Run, RunEvent};
+use crate::domain::step::Source;
 use crate::domain::time::Timestamp;
-use crate::store::Error;
 use crate::store::activity::{Activity, ActivityRow, Grain};
-use crate::store::tables::{ACTIVITY, Rows};
+use crate::store::tables::{ACTIVITY, DISAGREEMENTS, Rows};
+use crate::store::{Disagreement, Error};
 
 /// One round's counts, by agent and minute.
 pub(super) type Counted = HashMap<(AgentId, Timestamp), (ProjectId, Activity)>;
@@ -19,10 +20,18 @@ impl Round<'_> {
         self.count_activity(run, Activity { runs: 1, halts, ..Activity::default() });
     }
 
-    pub(super) fn count_event(&mut self, run: &Run, event: &RunEvent) {
+    /// `run` has had the event applied.
+    pub(super) fn count_event(&mut self, run: &Run, event: &RunEvent) -> Result<(), Error> {
         if let Some(activity) = Activity::of(event) {
             self.count_activity(run, activity);
         }
+        if matches!(event, RunEvent::StepLogged(step) if step.source == Source::Shadow) {
+            let found = Disagreement { run: run.id, step_index: run.trace_length - 1 };
+            let key = found.key(run.agent, self.now);
+            self.forget_at(self.now.plus(Disagreement::KEPT_FOR), DISAGREEMENTS, &key)?;
+            self.writer.put(DISAGREEMENTS, &key, &found)?;
+        }
+        Ok(())
     }
 
     fn count_activity(&mut self, run: &Run, activity: Activity) {

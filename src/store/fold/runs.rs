@@ -104,7 +104,7 @@ impl Round<'_> {
             self.writer.delete(ENDED, &key)?;
         }
         open.row.run.apply(&event, self.now);
-        self.count_event(&open.row.run, &event);
+        self.count_event(&open.row.run, &event)?;
         let Run { id, agent, .. } = open.row.run;
         match event {
             RunEvent::StepLogged(step) => codec::encode_onto(&mut open.steps, &step),

@@ -138,6 +138,8 @@ tables! {
     PRICE_LISTS = 41, PriceList;
     /// By project.
     PRICE_DATA = 42, DataFile;
+    /// By agent, time, run and step.
+    DISAGREEMENTS = 43, super::Disagreement;
 }
 
 /// Checks that `row` is a row of table `number`.

@@ -34,7 +34,8 @@ fn extract(world: &World, name: &str, prompt: &str) -> ExtractionId {
         cost: Some(usd("0.002")),
         latency_ms: 300,
     });
-    let ending = Ending { source: Source::Requested, error: None, run_status: None };
+    let ending =
+        Ending { source: Source::Requested, error: None, run_status: None, skipped: Vec::new() };
     world.wait(recording.end(ending, Some(json(r#"{"total": 3}"#)))).unwrap();
     id
 }

@@ -4,7 +4,8 @@
 //! execution's plus 1 to 4, and a subagent's is its parent's plus ten times that.
 
 use checkrein::domain::execution::{
-    Attempted, Conclusion, ExecutionStatus, NewExecution, Origin, StepId, Submission, Submitted,
+    Attempted, Conclusion, DispatchFailure, ExecutionStatus, NewExecution, Origin, StepId,
+    Submission, Submitted,
 };
 use checkrein::domain::guard::CallKind;
 use checkrein::domain::json::Json;
@@ -62,7 +63,8 @@ pub async fn dispatch(mut hands: Hands, claim: Claim) -> Result<()> {
         book.expect(is_new, Promise::OneHolder, grant);
         book.grants.push(grant);
     }
-    let how = if hands.mishap(8) { Attempted::Failed } else { Attempted::Acked };
+    let failure = DispatchFailure { agent_version: 1, cause: "HTTP 503".into() };
+    let how = if hands.mishap(8) { Attempted::Failed(failure) } else { Attempted::Acked };
     if how == Attempted::Acked || hands.random.bool() {
         let viewer = Viewer::Agent(signer(&hands, grant));
         let execution = input_ticket(&engine.execution(viewer, grant.execution).await?);

@@ -20,6 +20,7 @@ pub struct Claim {
 pub struct Outgoing {
     pub endpoint: Endpoint,
     pub lease_term: Duration,
+    pub agent_version: u64,
 }
 
 impl Engine {
@@ -50,11 +51,8 @@ impl Engine {
                 run.renew_lease(engine, engine.now());
                 let agent = &run.read_agent().config.agent;
                 let lease_term = agent.lease(&engine.core.options.terms);
-                Ok(agent
-                    .settings
-                    .endpoint
-                    .clone()
-                    .map(|endpoint| Outgoing { endpoint, lease_term }))
+                let (endpoint, agent_version) = (agent.settings.endpoint.clone(), agent.version);
+                Ok(endpoint.map(|endpoint| Outgoing { endpoint, lease_term, agent_version }))
             });
         self.reported("dispatch", reply.durable(self).await)
     }
@@ -65,7 +63,7 @@ impl Engine {
         how: Attempted,
         took: Duration,
     ) -> Result<()> {
-        self.core.metrics.executions.attempted(how, took.as_secs_f64());
+        self.core.metrics.executions.attempted(&how, took.as_secs_f64());
         let reply =
             self.ask_run(None, claim.execution, Ticket::EXEMPT, async move |run, engine| {
                 run.act(engine, |run, context| Ok(run.record_attempt(claim.lease, how, context)))

@@ -32,6 +32,9 @@ pub const MAX_REPEATS: Unnamed = optional(kind::positive_count);
 pub const POLICIES: Unnamed = optional(policies_schema);
 pub const BUNDLE: Unnamed =
     optional(|| kind::described(kind::text(), "A policy bundle, as YAML text. `\"\"` is none."));
+pub const IF_VERSION: Unnamed = optional(|| {
+    kind::described(kind::count(), "409 unless the agent is at this version; 0 is no agent.")
+});
 
 fields! {
     pub const AGENT: AgentFields = {
@@ -62,10 +65,7 @@ fields! {
             let meaning = "As it was read. A copy of another version leaves the kill switch on.";
             kind::described(kind::count(), meaning)
         }),
-        if_version: optional(|| {
-            let meaning = "409 unless the agent is at this version; 0 is no agent.";
-            kind::described(kind::count(), meaning)
-        }),
+        if_version: IF_VERSION,
     }.ignoring(&["id", "created_at", "updated_at", "has_webhook_secret", "warnings"]);
 }
 

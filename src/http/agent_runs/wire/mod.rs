@@ -13,7 +13,7 @@ mod step;
 mod suggestion;
 mod tool;
 
-pub(super) use agent::{AGENT, VersionView};
+pub(super) use agent::{AGENT, IF_VERSION, VersionView};
 pub use agent::{AgentView, parse_edit, parse_new_agent, read_bundle};
 
 pub(super) use approval::{APPROVE, ApprovalView, DENY, parse_approve, parse_deny};

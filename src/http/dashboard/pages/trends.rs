@@ -70,7 +70,7 @@ impl Trends {
         let width = grain.span() * range.rows_per_column;
         let since = grain.floor(visit.engine.now()).plus(grain.span()).minus(width * columns);
         let mut by_agent = BTreeMap::new();
-        for row in visit.engine.activity(visit.caller.may()?, grain, since).await? {
+        for row in visit.engine.activity(visit.caller.may()?, grain, since..Timestamp::MAX).await? {
             // If the clock has been set back, some rows lie ahead.
             let column =
                 (row.start.since(since).as_secs() / width.as_secs()).min((columns - 1).into());

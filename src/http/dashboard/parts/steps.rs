@@ -52,7 +52,8 @@ impl Steps {
         }
         let gates = steps.iter().filter(|step| step.guard_record().is_some());
         let gates = gates.filter_map(|step| step.report.approval).collect();
-        let approvals = visit.engine.approval_statuses(visit.caller.may()?, gates).await?;
+        let approvals =
+            visit.engine.approvals_by_id(visit.caller.may()?, gates, |one| one.status()).await?;
         Ok(Self {
             run: run.id,
             started_at: run.started_at,
