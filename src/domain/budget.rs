@@ -36,6 +36,22 @@ pub struct BudgetEdit {
     pub usd: Option<Option<Money>>,
 }
 
+/// A change to a run's caps, and the conditions on it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct TopUp {
+    pub edit: BudgetEdit,
+    /// The caps that it was made from. It changes no others.
+    pub if_budget: Option<Budget>,
+    /// Whether it may lower a running run's cap to what is spent already.
+    pub may_halt: bool,
+}
+
+impl From<BudgetEdit> for TopUp {
+    fn from(edit: BudgetEdit) -> Self {
+        Self { edit, if_budget: None, may_halt: true }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Cap {
     Steps,

@@ -67,3 +67,17 @@ fn a_child_can_resume_once_its_parent_has() {
     child.spend(0, 0.25).ok();
     parent.trace().has(json!({"usd": 1.5}));
 }
+
+#[test]
+fn a_top_up_can_insist_on_the_caps_that_it_saw_and_on_not_halting() {
+    let server = Server::new();
+    let run = server.run_of(json!({"max_usd": 5}));
+    run.spend(1, 2.0).ok();
+    for stale in [json!({}), json!({"max_usd": 4}), json!({"max_usd": 5, "max_steps": 1})] {
+        run.post("/budget", json!({"max_usd": 9, "if_budget": stale})).refused(409, "conflict");
+    }
+    run.post("/budget", json!({"max_usd": 2, "may_halt": false})).refused(409, "conflict");
+    run.trace().has(json!({"status": "running", "budget": {"max_usd": 5}}));
+    let careful = json!({"max_usd": 3, "if_budget": {"max_usd": 5}, "may_halt": false});
+    run.top_up(careful).has(json!({"status": "running", "budget": {"max_usd": 3}}));
+}

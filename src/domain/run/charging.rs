@@ -3,7 +3,7 @@
 use super::shared_caps::BudgetState;
 use super::{Context, Decided, LiveRun, Repricing, Run, RunEvent, Status};
 use crate::domain::Error;
-use crate::domain::budget::{BudgetEdit, HaltReason, Spend};
+use crate::domain::budget::{HaltReason, Spend, TopUp};
 use crate::domain::execution::ExecutionChange;
 use crate::domain::money::Money;
 use crate::domain::spending::{Account, Movement};
@@ -84,11 +84,24 @@ impl LiveRun {
     }
 
     /// Changes the caps, and resumes the run if a cap, or a price that it now has, was all that stopped it.
-    pub fn top_up(&self, edit: BudgetEdit, context: Context) -> Result<Vec<RunEvent>, Error> {
+    pub fn top_up(&self, top_up: TopUp, context: Context) -> Result<Vec<RunEvent>, Error> {
         if let status @ (Status::Completed | Status::Failed) = self.run.status {
             return Err(Error::RunStopped(status));
         }
-        let mut events = vec![RunEvent::BudgetChanged(edit.applied_to(self.run.budget))];
+        if top_up.if_budget.is_some_and(|expected| expected != self.run.budget) {
+            let why =
+                "`if_budget` is not the run's caps: someone has changed them, so read them again";
+            return Err(Error::Conflict(why.into()));
+        }
+        let budget = top_up.edit.applied_to(self.run.budget);
+        if let Some(cap) = budget.reached_by(self.run.spent)
+            && self.run.is_running()
+            && !top_up.may_halt
+        {
+            let why = format!("`{}` is used up already, so this would halt the run", cap.name());
+            return Err(Error::Conflict(why));
+        }
+        let mut events = vec![RunEvent::BudgetChanged(budget)];
         let can_go_on = self.run.status.halt_reason().is_some_and(|reason| match reason {
             HaltReason::UnpricedUsage => self.run.shares().unpriced_steps == Some(0),
             reason => reason.is_cap(),

@@ -6,7 +6,7 @@ use parking_lot::MutexGuard;
 
 use crate::domain::Error;
 use crate::domain::access::{Administer, Drive, May, Read};
-use crate::domain::budget::{BudgetEdit, Cost};
+use crate::domain::budget::{Cost, TopUp};
 use crate::domain::id::{ReservationId, RunId};
 use crate::domain::record::Idempotency;
 use crate::domain::run::{LabelledRun, Reservation, Status};
@@ -60,12 +60,13 @@ impl Engine {
         &self,
         caller: May<Administer>,
         run: RunId,
-        edit: BudgetEdit,
+        top_up: impl Into<TopUp>,
         idempotency: Option<Idempotency>,
     ) -> Result<LabelledRun> {
+        let top_up = top_up.into();
         self.on_run(*caller, run, Lane::Write, async move |run, engine| {
             run.refuse_if_ancestor_erased()?;
-            run.change(engine, idempotency, |run, context| run.top_up(edit, context)).await
+            run.change(engine, idempotency, |run, context| run.top_up(top_up, context)).await
         })
         .await
     }

@@ -144,7 +144,7 @@ fn budget_routes(routes: &mut Routes) {
         "/agent-runs/{run}/budget",
         budgets::top_up,
         "Change a run's caps, and resume it",
-        |op| op.once().takes(&wire::BUDGET).gives::<RunView>(200).fails(&[409]),
+        |op| op.once().takes(&wire::TOP_UP).gives::<RunView>(200).fails(&[409]),
     );
     routes.get(
         "/agents/{agent}/spend",

@@ -68,7 +68,7 @@ fn result(ticket: Ticket, attempt: u32) -> AttemptResult {
 }
 
 fn success() -> Ending {
-    Ending { source: Source::Requested, error: None, run_status: None }
+    Ending { source: Source::Requested, error: None, run_status: None, skipped: Vec::new() }
 }
 
 fn acknowledge(book: &mut Book, ticket: Ticket, id: ExtractionId, asked: u32, has_ended: bool) {

@@ -6,8 +6,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
-use super::run::BUDGET;
-use crate::domain::budget::{Budget, BudgetEdit, Cost, Scope};
+use super::run::{BUDGET, read_budget};
+use crate::domain::budget::{Budget, BudgetEdit, Cost, Scope, TopUp};
 use crate::domain::id::ReservationId;
 use crate::domain::money::Money;
 use crate::domain::run::{CallHold, LlmCall, Reservation, Status};
@@ -40,6 +40,15 @@ fields! {
         choices: optional(kind::count),
         wait_seconds: optional(kind::measure),
         ttl_seconds: optional(kind::seconds),
+    };
+    pub const TOP_UP: TopUpFields = {
+        max_steps: optional(kind::count),
+        max_tokens: optional(kind::count),
+        max_usd: optional(kind::money),
+        if_budget: optional(|| kind::described(BUDGET.schema(), "409 unless these are its caps.")),
+        may_halt: optional(|| {
+            kind::described(kind::flag(), "If false, a cap that would halt the run is a 409.")
+        }),
     };
     const SHARED_BUDGET: SharedBudgetFields = {
         period: required(|| kind::one_of(&Period::ALL, Period::name)),
@@ -131,13 +140,15 @@ pub fn parse_reservation(text: &str) -> Result<NewHold, ApiError> {
 }
 
 /// `null` removes a cap.
-pub fn parse_top_up(text: &str) -> Result<BudgetEdit, ApiError> {
-    let given = BUDGET.read(text)?;
-    Ok(BudgetEdit {
+pub fn parse_top_up(text: &str) -> Result<TopUp, ApiError> {
+    let given = TOP_UP.read(text)?;
+    let edit = BudgetEdit {
         steps: given.max_steps.change(Field::count)?,
         tokens: given.max_tokens.change(Field::count)?,
         usd: given.max_usd.change(Field::money)?,
-    })
+    };
+    let if_budget = given.if_budget.object(&BUDGET, read_budget)?;
+    Ok(TopUp { edit, if_budget, may_halt: given.may_halt.flag()?.unwrap_or(true) })
 }
 
 #[derive(Serialize, ToSchema)]

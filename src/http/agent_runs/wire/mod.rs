@@ -18,7 +18,7 @@ pub use agent::{AgentView, parse_edit, parse_new_agent, read_bundle};
 
 pub(super) use approval::{APPROVE, ApprovalView, DENY, parse_approve, parse_deny};
 pub(super) use budget::{
-    BrakesView, BucketView, NewHold, ReleasedView, ReservationView, parse_reservation,
+    BrakesView, BucketView, NewHold, ReleasedView, ReservationView, TOP_UP, parse_reservation,
     parse_top_up, reservation_schema,
 };
 pub use events::webhook_body;
@@ -30,7 +30,7 @@ pub(super) use replay::{
 };
 pub(super) use resume::{CHECKPOINT, CheckpointView, ResumeView, SavedView, parse_checkpoint};
 pub(super) use run::{
-    BUDGET, ENDING, RunView, StartedView, SummaryView, new_run_schema, parse_ending, parse_new_run,
+    ENDING, RunView, StartedView, SummaryView, new_run_schema, parse_ending, parse_new_run,
 };
 pub(super) use step::{STEP, StepReceipt, StepView, parse_step};
 pub(super) use suggestion::{SUGGEST, SuggestionView, parse_suggest};

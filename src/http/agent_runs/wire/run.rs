@@ -85,7 +85,7 @@ pub fn parse_new_run(text: &str) -> Result<(String, NewRun), ApiError> {
     ))
 }
 
-fn read_budget(given: BudgetFields<Field>) -> Result<Budget, ApiError> {
+pub(super) fn read_budget(given: BudgetFields<Field>) -> Result<Budget, ApiError> {
     Ok(Budget {
         steps: given.max_steps.count()?,
         tokens: given.max_tokens.count()?,
