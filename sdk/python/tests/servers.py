@@ -13,12 +13,12 @@ PRICES = "[prices]\ntest-model = { input = 2, cached_input = 0.5, cache_write = 
 
 
 class Server:
-    def __init__(self, folder, **env):
-        self.folder, self.env, self.address = folder, env, "127.0.0.1:0"
+    def __init__(self, folder, config=PRICES, **env):
+        self.folder, self.config, self.env, self.address = folder, config, env, "127.0.0.1:0"
 
     def start(self):
         """Starting again keeps the port."""
-        (self.folder / "config.toml").write_text(PRICES)
+        (self.folder / "config.toml").write_text(self.config)
         binary = os.path.abspath(os.environ["CHECKREIN_BIN"])
         self.process = subprocess.Popen(
             [binary, "serve", "--data-dir", "data", "--listen", self.address],

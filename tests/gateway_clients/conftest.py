@@ -1,0 +1,29 @@
+"""One stand-in and one server for the whole suite. Each test has an agent of its own."""
+
+import os
+
+import pytest
+
+from clients import MODELS
+from coding_agents import CODING_AGENTS
+from gateway import serve
+from standin import StandIn
+
+# A developer's own keys, URLs and tracing must not steer the clients.
+VENDORS = ("ANTHROPIC_", "GEMINI_", "GOOGLE_", "LANGCHAIN_", "LANGSMITH_", "OPENAI_")
+for name in list(os.environ):
+    if name.startswith(VENDORS) or name.lower().endswith("_proxy"):
+        del os.environ[name]
+
+
+@pytest.fixture(scope="session")
+def provider():
+    with StandIn() as provider:
+        yield provider
+
+
+@pytest.fixture(scope="session")
+def gateway(provider, tmp_path_factory):
+    models = [*MODELS.values(), *(kind.model for kind in CODING_AGENTS)]
+    with serve(tmp_path_factory.mktemp("server"), provider.url, models) as gateway:
+        yield gateway
