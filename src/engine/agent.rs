@@ -117,8 +117,7 @@ impl AgentTotals {
     fn settle_charge(&mut self) {
         let Balances { named, unnamed } = &self.balances;
         let balances = named.bytes() + named.entries() * SUBJECT_BYTES + unnamed.bytes();
-        self.charge
-            .force(self.counters.calendar.bytes() + self.counters.buckets.bytes() + balances);
+        self.charge.force(self.counters.bytes() + balances);
     }
 
     /// Takes an event that record `seq` holds.

@@ -24,7 +24,7 @@ use super::requester::Party;
 /// So that a small pool has a place for each of several newcomers.
 const LEAST_RESERVE: usize = 8;
 
-pub(super) struct Capacity {
+pub struct Capacity {
     size: usize,
     /// All that is held, except from the reserve.
     used: AtomicUsize,
@@ -57,7 +57,7 @@ struct Queue {
 }
 
 /// A part of a `Capacity`. Dropping it gives that back.
-pub(super) struct Share {
+pub struct Share {
     of: Arc<Capacity>,
     party: Party,
     unnamed: usize,

@@ -13,6 +13,8 @@ pub enum Error {
     Overloaded,
     #[error("the server is at its `{0}` and nothing was changed; retry shortly")]
     OverLimit(&'static str),
+    #[error("a stop went ahead of this slow request and nothing was changed; retry shortly")]
+    Overtaken,
     #[error(transparent)]
     MemoryFull(#[from] MemoryFull),
     #[error("the server's disk is nearly full and nothing was changed; free some space")]
@@ -32,7 +34,7 @@ impl Error {
     pub fn code(&self) -> &'static str {
         match self {
             Self::Refused(refusal) => refusal.code(),
-            Self::Overloaded | Self::OverLimit(_) => "overloaded",
+            Self::Overloaded | Self::OverLimit(_) | Self::Overtaken => "overloaded",
             Self::MemoryFull(_) => "memory_full",
             Self::DiskFull => "disk_full",
             Self::Stopping => "shutting_down",

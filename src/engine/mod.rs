@@ -43,6 +43,7 @@ pub use api::{
     STILL_KILLED, SavedAgent, SavedSchema, Signer, StepChoice, Trace, TracePart, Viewer,
 };
 pub use buffers::{Buffer, Direction};
+pub use capacity::{Capacity, Share};
 pub use deltas::{Delta, Listening};
 pub use error::{Error, Result};
 pub use feed::{Closed, Happening, Notice, Subscription};

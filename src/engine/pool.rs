@@ -15,13 +15,17 @@ use crate::store::{self, View};
 
 const READERS: usize = 8;
 const URGENT_JOBS: usize = 4;
-/// About a tenth of a busy core.
-#[cfg(target_os = "linux")]
-const BACKGROUND_NICENESS: i32 = 10;
+/// How long a stop waits for another request's slow work, before that request is refused.
+const PATIENCE_OF_A_STOP: Duration = Duration::from_millis(40);
+/// About a sixth of a busy core, so that slow work does not hold up requests and the log.
+const POOL_NICENESS: i32 = 7;
+/// On top of the pool's. About a tenth of a busy core.
+const BACKGROUND_NICENESS: i32 = 3;
 
 pub(super) struct Runtimes {
     /// Whose blocking pool does the slow work.
     pub blocking: Handle,
+    /// Its blocking pool, which keeps its priority, works for stops.
     pub providers: Handle,
 }
 
@@ -73,11 +77,12 @@ impl Pool {
 
     /// It takes a box so that a task's machinery is compiled once, and not for every caller.
     async fn start(&self, limit: &Arc<Capacity>, job: Box<dyn FnOnce() + Send>) -> Result<()> {
-        let Some(runtime) = &self.runtime else {
+        let Some((usual, for_stops)) = self.runtime.as_ref().zip(self.providers.as_ref()) else {
             job();
             return Ok(());
         };
-        let place = Box::pin(self.place(limit)).await?;
+        let (place, is_urgent) = Box::pin(self.place(limit)).await?;
+        let runtime = if is_urgent { for_stops } else { usual };
         runtime.spawn_blocking(move || {
             job();
             drop(place);
@@ -85,12 +90,13 @@ impl Pool {
         Ok(())
     }
 
-    async fn place(&self, limit: &Arc<Capacity>) -> Result<Share> {
+    /// With whether a stop waits for it.
+    async fn place(&self, limit: &Arc<Capacity>) -> Result<(Share, bool)> {
         let requester = Requester::current();
         let [mut place, mut urgent] =
             [limit, &self.urgent_jobs].map(|limit| limit.empty_share(requester.party));
         if place.try_grow(1) {
-            return Ok(place);
+            return Ok((place, requester.is_urgent()));
         }
         let hurrying = async {
             if !requester.is_urgent() {
@@ -102,9 +108,27 @@ impl Pool {
             tokio::select! { biased; () = hurrying => true, () = place.grow(1) => false };
         match requester.is_abandoned() {
             true => Err(Error::Overloaded),
-            false => Ok(if is_hurried { urgent } else { place }),
+            false => Ok(if is_hurried { (urgent, true) } else { (place, requester.is_urgent()) }),
         }
     }
+}
+
+/// The work goes on in the pool, but no longer keeps its actor from a stop.
+async fn unless_overtaken<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::select! {
+        biased;
+        done = work => done,
+        () = Box::pin(overtaken()) => Err(Error::Overtaken),
+    }
+}
+
+async fn overtaken() {
+    let requester = Requester::current();
+    if !requester.can_be_refused() {
+        return std::future::pending().await;
+    }
+    requester.holds_up_a_stop().await;
+    tokio::time::sleep(PATIENCE_OF_A_STOP).await;
 }
 
 impl Engine {
@@ -113,7 +137,7 @@ impl Engine {
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T> {
-        self.core.pool.run(&self.core.pool.computations, work).await
+        unless_overtaken(self.core.pool.run(&self.core.pool.computations, work)).await
     }
 
     /// The same for reading a large body. That may be a stop, so it waits behind no other work.
@@ -173,7 +197,7 @@ impl Engine {
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.core.pool.run(&self.core.pool.long_jobs, work).await?
+        unless_overtaken(self.core.pool.run(&self.core.pool.long_jobs, work)).await?
     }
 
     /// The same for work that no agent waits for, which yields its core to requests.
@@ -188,14 +212,23 @@ impl Engine {
     }
 }
 
+pub(super) fn start_pool_thread() {
+    lower_priority(POOL_NICENESS);
+}
+
+/// Elsewhere than on Linux this would slow the whole process. If it fails, requests are only slower.
+fn lower_priority(niceness: i32) {
+    if cfg!(target_os = "linux") {
+        let _ = rustix::process::nice(niceness);
+    }
+}
+
 /// Runs `work` on a thread of its own, since a thread cannot take back a priority that it gave up.
 fn in_background<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     std::thread::scope(|scope| {
         let spawned =
             std::thread::Builder::new().name("background".into()).spawn_scoped(scope, || {
-                // Elsewhere this would slow the whole process. If it fails, requests are only slower.
-                #[cfg(target_os = "linux")]
-                let _ = rustix::process::nice(BACKGROUND_NICENESS);
+                lower_priority(BACKGROUND_NICENESS);
                 politely(Duration::MAX, || deciding(work))?
             });
         spawned.map_err(|_| Error::Overloaded)?.join().map_err(|_| Error::Panicked)?

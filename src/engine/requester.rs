@@ -41,7 +41,7 @@ impl Party {
         Self { project: project.ordinal(), key: !agent.ordinal() }
     }
 
-    pub(super) fn current() -> Self {
+    pub fn current() -> Self {
         CURRENT.with_borrow(|current| current.as_ref().map_or(Self::ENGINE, |own| own.party))
     }
 }
@@ -121,9 +121,14 @@ impl Requester {
         self.lane == Some(Lane::Urgent)
     }
 
+    /// Whether nothing is lost if it is refused.
+    pub(super) fn can_be_refused(&self) -> bool {
+        matches!(self.lane, Some(Lane::Read | Lane::Write))
+    }
+
     /// Whether its client has left, and loses nothing if the work is not begun.
     pub(super) fn is_abandoned(&self) -> bool {
-        matches!(self.lane, Some(Lane::Read | Lane::Write))
+        self.can_be_refused()
             && self.has_left.as_ref().is_some_and(|left| left.load(Ordering::Relaxed))
     }
 

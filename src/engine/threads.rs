@@ -6,10 +6,10 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use actix::System;
-use tokio::runtime::Handle;
+use tokio::runtime::{Builder, Handle};
 use wal::Disk;
 
-use super::pool::Runtimes;
+use super::pool::{Runtimes, start_pool_thread};
 use super::{Engine, Health, Machinery, Options};
 use crate::store::pace::politely;
 use crate::store::{self, Fold};
@@ -38,8 +38,9 @@ struct EventLoop {
 impl Engine {
     /// Recovers the data on `disk` and starts serving it.
     pub fn open(disk: Arc<dyn Disk>, options: Options) -> Result<(Self, Threads), store::Error> {
-        let (queues, timers) = (EventLoop::start("queues")?, EventLoop::start("timers")?);
-        let providers = EventLoop::start("providers")?;
+        let queues = EventLoop::start("queues", start_pool_thread)?;
+        let timers = EventLoop::start("timers", || ())?;
+        let providers = EventLoop::start("providers", || ())?;
         let runtimes =
             Runtimes { blocking: queues.runtime.clone(), providers: providers.runtime.clone() };
         let Machinery { engine, writer, fold } =
@@ -116,10 +117,13 @@ impl Drop for Threads {
 }
 
 impl EventLoop {
-    fn start(name: &str) -> io::Result<Self> {
+    /// Each thread of its blocking pool begins with `prepare`.
+    fn start(name: &str, prepare: fn()) -> io::Result<Self> {
         let (sender, started) = mpsc::channel();
         let thread = spawn(name, move || {
-            let runner = System::new();
+            let runtime =
+                Builder::new_current_thread().enable_all().on_thread_start(prepare).build()?;
+            let runner = System::with_tokio_rt(|| runtime);
             let _ = sender.send(runner.block_on(async { (System::current(), Handle::current()) }));
             runner.run()
         })?;

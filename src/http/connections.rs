@@ -6,14 +6,15 @@
 //! are closed after their next answer.
 //!
 //! When memory for bodies or answers is short, the projects that hold much of it lose the
-//! connections that have stalled.
+//! connections that have stalled. When connections' own buffers have grown too large in sum, the
+//! project with most of those loses some.
 
 use std::cmp::Reverse;
 use std::pin::Pin;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::task::{Context, Poll};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use actix_web::HttpRequest;
@@ -24,20 +25,27 @@ use foldhash::HashMap;
 use futures_util::future::{AbortHandle, Abortable};
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 
 use super::socket::Socket;
 use crate::engine::{Direction, Engine, Party};
+use crate::memory::MemoryBudget;
 
 /// A connection is not cut within this time, so that it can send a request or be answered.
 const GRACE_MILLIS: u64 = 1000;
-const BETWEEN_CUTS: Duration = Duration::from_millis(20);
+/// The same for a flood that has half of the places. A longer one would let it fill the backlog.
+const GRACE_IN_A_FLOOD_MILLIS: u64 = 200;
+const BETWEEN_CUTS: Duration = Duration::from_millis(5);
 const BETWEEN_LOOKS: Duration = Duration::from_millis(250);
 /// One connection in this many is cut at a time, since choosing them scans them all.
-const SHARE_CUT: usize = 64;
+const SHARE_CUT: usize = 32;
 /// The bit of a connection's rank that is set while the server is working on its request.
 const SERVING: u64 = 1 << 63;
 const NEVER: u64 = u64::MAX;
+/// Every connection has room to read this much ahead of its handler.
+const USUAL_READ_AHEAD: usize = 16 << 10;
+/// How many new connections a worker begins between two looks at those that it has.
+const BEGUN_AT_ONCE: usize = 8;
 
 pub(super) struct Connections {
     capacity: usize,
@@ -48,6 +56,26 @@ pub(super) struct Connections {
     /// Who had most connections when the server was last full.
     largest: Mutex<Party>,
     filled: Notify,
+    memory: MemoryBudget,
+    /// The sum of the links' `grown_bytes`.
+    grown_bytes: AtomicUsize,
+}
+
+/// Paces one worker's new connections, so that a flood of them does not hold up the others.
+#[derive(Clone)]
+pub(super) struct Entrance(Rc<Semaphore>);
+
+impl Default for Entrance {
+    fn default() -> Self {
+        Self(Rc::new(Semaphore::new(BEGUN_AT_ONCE)))
+    }
+}
+
+impl Entrance {
+    async fn pass(self) {
+        let _turn = self.0.acquire().await;
+        tokio::task::yield_now().await;
+    }
 }
 
 /// What is known of one connection. Its times are milliseconds since the server started.
@@ -57,12 +85,17 @@ pub(super) struct Link {
     /// Of its latest request.
     project: AtomicU64,
     key: AtomicU64,
-    /// `SERVING` or not, and since when that is so. The lowest is cut first.
+    /// `SERVING` or not, and since when that is so. The lowest is cut first. `NEVER` until the
+    /// worker has begun it.
     rank: AtomicU64,
     /// Since when a body has waited for the client's next bytes.
     starved_since: AtomicU64,
     /// Since when an answer has waited for the client to read.
     blocked_since: AtomicU64,
+    /// Bytes read since a handler last took any: a long head, a quick upload or further requests.
+    read_ahead: AtomicUsize,
+    /// The most that that has been past the usual. Actix never shrinks the buffer that held it.
+    grown_bytes: AtomicUsize,
     task: AbortHandle,
 }
 
@@ -73,33 +106,54 @@ struct Place {
 }
 
 impl Connections {
-    pub fn new(capacity: usize) -> Arc<Self> {
-        let (next_number, open, is_full, filled) = Default::default();
+    pub fn new(capacity: usize, memory: MemoryBudget) -> Arc<Self> {
+        let (next_number, open, is_full, filled, grown_bytes) = Default::default();
         let (opened_at, largest) = (Instant::now(), Mutex::new(Party::UNKNOWN));
-        Arc::new(Self { capacity, opened_at, next_number, open, is_full, largest, filled })
+        Arc::new(Self {
+            capacity,
+            opened_at,
+            next_number,
+            open,
+            is_full,
+            largest,
+            filled,
+            memory,
+            grown_bytes,
+        })
     }
 
     /// Has `speak` serve the connection, until that ends or the connection is cut.
-    pub fn serve<Speaking>(
+    pub fn serve<Error, Speaking: Future<Output = Result<(), Error>> + 'static>(
         self: &Arc<Self>,
         stream: TcpStream,
+        entrance: &Entrance,
         speak: impl FnOnce(Socket) -> Speaking,
-    ) -> Serving<Speaking> {
+    ) -> Pin<Box<dyn Future<Output = Result<(), Error>>>> {
         let (task, cutting) = AbortHandle::new_pair();
         let link = Arc::new(Link {
             among: self.clone(),
             has_left: Arc::default(),
             project: Party::UNKNOWN.project.into(),
             key: Party::UNKNOWN.key.into(),
-            rank: self.now().into(),
+            rank: NEVER.into(),
             starved_since: NEVER.into(),
             blocked_since: NEVER.into(),
+            read_ahead: 0.into(),
+            grown_bytes: 0.into(),
             task,
         });
         let number = self.next_number.fetch_add(1, Relaxed);
         self.change(|open| open.insert(number, link.clone()));
-        let speaking = Abortable::new(speak(Socket::new(stream, link.clone())), cutting);
-        Serving { speaking: Box::pin(speaking), _place: Place { number, link } }
+        let speaking = Box::pin(speak(Socket::new(stream, link.clone())));
+        let (place, entrance) = (Place { number, link }, entrance.clone());
+        Box::pin(async move {
+            let serving = async {
+                entrance.pass().await;
+                place.link.rank.store(place.link.among.now(), Relaxed);
+                speaking.await
+            };
+            Abortable::new(serving, cutting).await.unwrap_or(Ok(()))
+        })
     }
 
     pub async fn keep_room(&self, engine: &Engine) {
@@ -108,8 +162,14 @@ impl Connections {
             for direction in [Direction::In, Direction::Out] {
                 self.cut_stalled(&engine.projects_crowding(direction), direction);
             }
-            if self.is_full.load(Relaxed) {
+            let (is_full, is_overgrown) = (self.is_full.load(Relaxed), self.is_overgrown());
+            if is_overgrown {
+                self.cut_for_memory();
+            }
+            if is_full {
                 self.cut_for_places();
+            }
+            if is_full || is_overgrown {
                 tokio::time::sleep(BETWEEN_CUTS).await;
                 self.filled.notify_one();
             }
@@ -118,10 +178,6 @@ impl Connections {
 
     fn now(&self) -> u64 {
         self.opened_at.elapsed().as_millis() as u64
-    }
-
-    fn is_past_grace(&self, since: u64) -> bool {
-        since.saturating_add(GRACE_MILLIS) <= self.now()
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut HashMap<u64, Arc<Link>>) -> T) -> T {
@@ -145,56 +201,84 @@ impl Connections {
         for link in self.uncut() {
             let since =
                 if direction == Direction::In { &link.starved_since } else { &link.blocked_since };
-            if projects.contains(&link.party().project) && self.is_past_grace(since.load(Relaxed)) {
+            if projects.contains(&link.party().project)
+                && since.load(Relaxed).saturating_add(GRACE_MILLIS) <= self.now()
+            {
                 link.cut();
             }
+        }
+    }
+
+    fn most_grown_bytes(&self) -> usize {
+        self.memory.limit() / if self.memory.is_nearly_spent() { 64 } else { 8 }
+    }
+
+    fn is_overgrown(&self) -> bool {
+        self.grown_bytes.load(Relaxed) > self.most_grown_bytes()
+    }
+
+    /// Buffers fill too quickly for a grace. The newest are cut last, so they have time to show a key.
+    fn cut_for_memory(&self) {
+        let mut of_project = HashMap::<u64, (usize, Vec<_>)>::default();
+        for link in self.uncut() {
+            if let bytes @ 1.. = link.grown_bytes.load(Relaxed) {
+                let (sum, links) = of_project.entry(link.party().project).or_default();
+                *sum += bytes;
+                links.push((link.rank.load(Relaxed), bytes, link));
+            }
+        }
+        let mut projects = Vec::from_iter(of_project.into_values());
+        projects.iter_mut().for_each(|(_, links)| links.sort_by_key(|(rank, ..)| Reverse(*rank)));
+        while projects.iter().map(|(sum, _)| sum).sum::<usize>() > self.most_grown_bytes() {
+            let (sum, links) = projects.iter_mut().max_by_key(|(sum, _)| *sum).expect("a project");
+            let (_, bytes, link) = links.pop().expect("the sum is of its links");
+            *sum -= bytes;
+            link.cut();
         }
     }
 
     /// Connections too new to cut count toward the number to cut, so that a flood of them does
     /// not get a stream cut in their place.
     fn cut_for_places(&self) {
-        let links = Vec::from_iter(self.uncut().into_iter().map(|link| (link.party(), link)));
+        let (mut links, share) = (self.uncut(), self.capacity.div_ceil(SHARE_CUT));
+        if links.len() + share <= self.capacity {
+            return; // The last ones that were cut have not closed yet.
+        }
+        links.retain(|link| link.rank.load(Relaxed) != NEVER);
+        if links.len() <= self.capacity / 2 {
+            return; // Most have not been begun, so it is not known yet whose they are.
+        }
+        let links = Vec::from_iter(links.into_iter().map(|link| (link.party(), link)));
         let (mut of_project, mut of_key): (HashMap<u64, usize>, HashMap<Party, usize>) =
             Default::default();
-        for (party, _) in links.iter().filter(|(party, _)| *party != Party::UNKNOWN) {
+        for (party, _) in &links {
             *of_project.entry(party.project).or_insert(0) += 1;
             *of_key.entry(*party).or_insert(0) += 1;
         }
-        let largest =
-            of_key.iter().max_by_key(|(party, count)| (of_project[&party.project], **count));
-        *self.largest.lock() = largest.map_or(Party::UNKNOWN, |(party, _)| *party);
+        let held = |party: &Party| (of_project[&party.project], of_key[party]);
+        *self.largest.lock() = of_key.keys().copied().max_by_key(held).unwrap_or(Party::UNKNOWN);
         let mut ranked = Vec::from_iter(links.iter().map(|(party, link)| {
-            let held = of_project.get(&party.project).zip(of_key.get(party));
-            (held.map(Reverse::<(&usize, &usize)>), link.rank.load(Relaxed), link)
+            let known = (*party != Party::UNKNOWN).then(|| Reverse(held(party)));
+            (known, link.rank.load(Relaxed), party, link)
         }));
-        let share = self.capacity.div_ceil(SHARE_CUT);
         if share < ranked.len() {
-            ranked.select_nth_unstable_by_key(share, |&(held, rank, _)| (held, rank));
+            ranked.select_nth_unstable_by_key(share, |&(held, rank, ..)| (held, rank));
             ranked.truncate(share);
         }
-        ranked.retain(|(_, rank, _)| self.is_past_grace(rank & !SERVING));
-        ranked.into_iter().for_each(|(.., link)| link.cut());
-    }
-}
-
-/// Ends without an error if the connection is cut.
-pub(super) struct Serving<Speaking> {
-    speaking: Pin<Box<Abortable<Speaking>>>,
-    _place: Place,
-}
-
-impl<Error, Speaking: Future<Output = Result<(), Error>>> Future for Serving<Speaking> {
-    type Output = Result<(), Error>;
-
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        self.speaking.as_mut().poll(context).map(|ended| ended.unwrap_or(Ok(())))
+        for (_, rank, party, link) in ranked {
+            let is_flood = of_project[&party.project] > self.capacity / 2;
+            let grace = if is_flood { GRACE_IN_A_FLOOD_MILLIS } else { GRACE_MILLIS };
+            if (rank & !SERVING) + grace <= self.now() {
+                link.cut();
+            }
+        }
     }
 }
 
 impl Drop for Place {
     fn drop(&mut self) {
         self.link.has_left.store(true, Relaxed);
+        self.link.among.grown_bytes.fetch_sub(self.link.grown_bytes.load(Relaxed), Relaxed);
         self.link.among.change(|open| open.remove(&self.number));
     }
 }
@@ -221,6 +305,19 @@ impl Link {
         self.task.is_aborted()
     }
 
+    pub fn has_read(&self, bytes: usize) {
+        let ahead = self.read_ahead.load(Relaxed) + bytes;
+        self.read_ahead.store(ahead, Relaxed);
+        let more = ahead.saturating_sub(USUAL_READ_AHEAD + self.grown_bytes.load(Relaxed));
+        if more > 0 {
+            self.grown_bytes.fetch_add(more, Relaxed);
+            self.among.grown_bytes.fetch_add(more, Relaxed);
+            if self.among.is_overgrown() {
+                self.among.filled.notify_one();
+            }
+        }
+    }
+
     pub fn set_blocked(&self, is_blocked: bool) {
         self.blocked_since.store(if is_blocked { self.among.now() } else { NEVER }, Relaxed);
     }
@@ -231,6 +328,7 @@ impl Link {
         self.starved_since.store(self.among.now(), Relaxed);
         let received = part.await;
         self.starved_since.store(NEVER, Relaxed);
+        self.read_ahead.store(0, Relaxed);
         self.rank.fetch_or(SERVING, Relaxed);
         received
     }
@@ -239,6 +337,7 @@ impl Link {
 pub(super) fn serving(request: &HttpRequest) {
     let link = Link::of(request);
     link.rank.store(SERVING | link.among.now(), Relaxed);
+    link.read_ahead.store(0, Relaxed);
 }
 
 /// A streamed answer counts as being served until the next request.

@@ -156,9 +156,11 @@ impl From<engine::Error> for ApiError {
         use engine::Error;
         let status = match error {
             Error::Refused(refusal) => return refusal.into(),
-            Error::Overloaded | Error::OverLimit(_) | Error::MemoryFull(_) | Error::Stopping => {
-                StatusCode::SERVICE_UNAVAILABLE
-            }
+            Error::Overloaded
+            | Error::OverLimit(_)
+            | Error::Overtaken
+            | Error::MemoryFull(_)
+            | Error::Stopping => StatusCode::SERVICE_UNAVAILABLE,
             Error::DiskFull => StatusCode::INSUFFICIENT_STORAGE,
             Error::OutcomeUnknown | Error::Store(_) | Error::Panicked => {
                 tracing::error!(%error, "a request failed");

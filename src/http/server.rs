@@ -13,7 +13,7 @@ use actix_web::dev::{AppConfig, Server, ServiceRequest, fn_service};
 use futures_util::TryFutureExt;
 use tokio::net::TcpStream;
 
-use super::connections::{self, Connections};
+use super::connections::{self, Connections, Entrance};
 use super::metrics::Latencies;
 use super::router::{Router, Routes};
 use super::socket::Socket;
@@ -99,7 +99,7 @@ pub fn serve(
     let services = Services { engine: engine.clone(), outbound, options, latencies, sessions };
     let places = options.max_connections.min(engine.memory().limit() / MEMORY_PER_CONNECTION);
     let per_worker = (places / options.workers).max(1);
-    let connections = Connections::new(per_worker * options.workers);
+    let connections = Connections::new(per_worker * options.workers, engine.memory().clone());
     let (server, admitting) = (Server::build(), connections.clone());
     let draining = server.graceful_shutdown_signal();
     // Put together here and not by `HttpServer`, which would hide the sockets.
@@ -123,8 +123,9 @@ pub fn serve(
             .client_disconnect_timeout(LINGER)
             .on_connect_ext(|socket: &Socket, data| _ = data.insert(socket.link().clone()))
             .h1(map_config(app.into_factory(), |()| AppConfig::default()));
+        let entrance = Entrance::default();
         apply_fn_factory(http, move |stream: TcpStream, http| {
-            admitting.serve(stream, |socket| http.call((socket, None)))
+            admitting.serve(stream, &entrance, |socket| http.call((socket, None)))
         })
     };
     Ok(server

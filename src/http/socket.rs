@@ -1,4 +1,5 @@
-//! A connection's socket, which tells its `Link` when the client leaves or stops reading.
+//! A connection's socket, which tells its `Link` how much the client sends, and when it leaves or
+//! stops reading.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -49,6 +50,7 @@ impl AsyncRead for Socket {
         if read.is_ready() && room > 0 && buffer.remaining() == room {
             self.link.has_left.store(true, Relaxed);
         }
+        self.link.has_read(room - buffer.remaining());
         read
     }
 }

@@ -14,16 +14,20 @@ pub fn machine_limit() -> usize {
     let address_space = getrlimit(Resource::As).current.map(|bytes| bytes / 2);
     // The limit on data counts stacks and the allocator's arenas whole, also their unused pages.
     let data = getrlimit(Resource::Data).current.map(|bytes| bytes / 8 * 5);
-    // Under misuse the allocator's slack takes the process past its budget.
+    // The rest is for the system's own buffers and its cache of our files.
     let resident = ram(read).unwrap_or(ASSUMED_RAM).min(cgroup_limit(read).unwrap_or(u64::MAX));
     let least = [data, address_space].into_iter().flatten().fold(resident / 4 * 3, u64::min);
     usize::try_from(least).unwrap_or(usize::MAX)
 }
 
 fn ram(read: impl Fn(&Path) -> Option<String>) -> Option<u64> {
-    let info = read(Path::new("/proc/meminfo"))?;
-    let total = info.lines().find_map(|line| line.strip_prefix("MemTotal:"))?;
-    total.trim().strip_suffix(" kB")?.parse::<u64>().ok()?.checked_mul(1024)
+    bytes_in(&read(Path::new("/proc/meminfo"))?, "MemTotal:")
+}
+
+/// Reads one size from a table in `/proc`.
+pub(super) fn bytes_in(table: &str, label: &str) -> Option<u64> {
+    let size = table.lines().find_map(|line| line.strip_prefix(label))?;
+    size.trim().strip_suffix(" kB")?.parse::<u64>().ok()?.checked_mul(1024)
 }
 
 /// A group is also bound by those above it. In a container the mount's root is the group itself.

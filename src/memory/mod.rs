@@ -6,6 +6,7 @@
 
 mod compiling;
 mod machine;
+mod process;
 
 use std::fmt;
 use std::sync::Arc;
@@ -68,6 +69,8 @@ pub struct MemoryBudget {
 struct Totals {
     limit: usize,
     used: AtomicUsize,
+    /// How far the process is past three quarters of the limit, whatever has been charged.
+    excess: AtomicUsize,
     refusals: AtomicU64,
 }
 
@@ -75,6 +78,16 @@ impl Totals {
     /// The rest is for the caches, the connections and threads, and the allocator's slack.
     fn chargeable(&self) -> usize {
         self.limit / 8 * 3
+    }
+
+    /// The excess never takes the last of it, which serves the projects that hold little.
+    fn free_beside(&self, used: usize) -> usize {
+        let free = self.chargeable().saturating_sub(used);
+        free.saturating_sub(self.excess.load(Relaxed)).max(free.min(self.limit / 32))
+    }
+
+    fn free(&self) -> usize {
+        self.free_beside(self.used.load(Relaxed))
     }
 }
 
@@ -87,8 +100,8 @@ impl Default for MemoryBudget {
 impl MemoryBudget {
     /// `limit` is for the whole process.
     pub fn new(limit: usize) -> Self {
-        let (used, refusals) = Default::default();
-        let totals = Arc::new(Totals { limit, used, refusals });
+        let (used, excess, refusals) = Default::default();
+        let totals = Arc::new(Totals { limit, used, excess, refusals });
         Self { totals, accounts: Arc::default() }
     }
 
@@ -98,6 +111,15 @@ impl MemoryBudget {
 
     pub fn used_for(&self, purpose: Use) -> usize {
         self.accounts.read().values().map(|account| account.used_for(purpose)).sum()
+    }
+
+    /// Whether the process is near the limit, whatever has been charged.
+    pub fn is_nearly_spent(&self) -> bool {
+        self.totals.excess.load(Relaxed) > 0
+    }
+
+    fn note_resident(&self, bytes: usize) {
+        self.totals.excess.store(bytes.saturating_sub(self.limit() / 4 * 3), Relaxed);
     }
 
     pub fn refusals(&self) -> u64 {
@@ -149,18 +171,17 @@ impl Account {
 
     /// Whether it holds so much for this purpose that it should let go of what it can.
     pub fn is_hoarding(&self, purpose: Use) -> bool {
-        let totals = &self.0.totals;
-        self.used_for(purpose) > totals.chargeable().saturating_sub(totals.used.load(Relaxed)) / 2
+        self.used_for(purpose) > self.0.totals.free() / 2
     }
 
     /// The largest charge that would be granted now.
     pub fn room(&self, purpose: Use) -> usize {
-        self.room_beside(purpose, self.used(), self.0.totals.used.load(Relaxed))
+        self.room_beside(purpose, self.used(), self.0.totals.free())
     }
 
     /// The largest charge that would be granted if nothing else were held.
     pub fn most(&self, purpose: Use) -> usize {
-        self.room_beside(purpose, 0, 0)
+        self.room_beside(purpose, 0, self.0.totals.chargeable())
     }
 
     /// For memory that is charged only once it has been taken.
@@ -177,12 +198,11 @@ impl Account {
 
     /// For requests and answers a project may hold twice what is free. What it keeps stops at what
     /// would be free without those, which leaves room for the requests that would free it.
-    fn room_beside(&self, purpose: Use, own: usize, all: usize) -> usize {
+    fn room_beside(&self, purpose: Use, own: usize, free: usize) -> usize {
         // The largest `room` for which `held + room <= multiple * (free - room)`.
         let room = |multiple: usize, free: usize, held: usize| {
             multiple.saturating_mul(free).saturating_sub(held) / (multiple + 1)
         };
-        let free = self.0.totals.chargeable().saturating_sub(all);
         if !purpose.is_kept() {
             return room(2, free, own);
         }
@@ -226,7 +246,8 @@ impl Charge {
         // Looking first keeps a hopeless charge from crowding out others, even for a moment.
         self.account.has_room(self.purpose, more)?;
         let (own, all) = self.set(bytes);
-        if more > self.account.room_beside(self.purpose, own, all) {
+        let free = self.account.0.totals.free_beside(all);
+        if more > self.account.room_beside(self.purpose, own, free) {
             self.set(before);
             return Err(self.account.refuse());
         }
@@ -306,6 +327,18 @@ mod tests {
         let lasting = all_it_can_get(&account, Use::Counters);
         let rooms = [Use::Agents, Use::Compiled].map(|purpose| account.room(purpose));
         assert_eq!((lasting.bytes(), rooms), (675, [0, 675]));
+    }
+
+    #[test]
+    fn a_process_near_its_limit_refuses_those_who_hold_much_and_no_one_else() {
+        let budget = MemoryBudget::new(6400);
+        let [large, small] = [0, 1].map(|owner| budget.account(owner));
+        let (_held, most) = (large.charge(Use::Runs, 600).unwrap(), large.most(Use::Runs));
+        budget.note_resident(6400);
+        assert_eq!([large.room(Use::Runs), small.room(Use::Runs)], [0, 100]);
+        assert!(large.is_hoarding(Use::Runs) && large.most(Use::Runs) == most);
+        budget.note_resident(4800);
+        assert_eq!(large.room(Use::Runs), 600);
     }
 
     #[test]

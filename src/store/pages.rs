@@ -21,6 +21,7 @@ use std::collections::{BTreeMap, btree_map::Entry};
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::pace::give_way;
 
@@ -34,12 +35,16 @@ const HEADER_BYTES: usize = SECTOR_BYTES - SUM_BYTES;
 /// Past this many pages of changed sums, they are written without waiting for a sync.
 const MAX_DIRTY_GROUPS: usize = if cfg!(test) { 2 } else { 1024 };
 
+/// Pages are synced this many bytes at a time, so that the log's own sync never waits behind many.
+const MAX_UNSYNCED_BYTES: usize = 2 << 20;
+
 type DirtySums = BTreeMap<u64, Vec<u8>>;
 
 /// A redb backend on which reading a damaged page fails with [`ErrorKind::InvalidData`].
 pub(super) struct CheckedPages {
     file: Arc<dyn wal::File>,
     dirty: Mutex<DirtySums>,
+    unsynced_bytes: AtomicUsize,
 }
 
 /// Consecutive pages of one group.
@@ -105,7 +110,7 @@ fn damaged(offset: u64, problem: &str) -> io::Error {
 
 impl CheckedPages {
     pub(super) fn new(file: Arc<dyn wal::File>) -> Self {
-        Self { file, dirty: Mutex::default() }
+        Self { file, dirty: Mutex::default(), unsynced_bytes: AtomicUsize::new(0) }
     }
 
     fn read_file(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
@@ -146,6 +151,9 @@ impl CheckedPages {
     fn write_run(&self, run: &Run, data: &[u8]) -> io::Result<()> {
         give_way();
         self.file.write_at(page_offset(run.first), data)?;
+        if self.unsynced_bytes.fetch_add(data.len(), Relaxed) + data.len() > MAX_UNSYNCED_BYTES {
+            self.sync_file()?;
+        }
         let pages = (run.first..).zip(data.chunks(PAGE_BYTES));
         let new_sums: Vec<u8> = pages.flat_map(|(at, page)| checksum(at, page)).collect();
         let mut dirty = self.dirty.lock();
@@ -155,6 +163,11 @@ impl CheckedPages {
         };
         sums[run.sums()].copy_from_slice(&new_sums);
         if dirty.len() > MAX_DIRTY_GROUPS { self.write_sums(&mut dirty) } else { Ok(()) }
+    }
+
+    fn sync_file(&self) -> io::Result<()> {
+        self.unsynced_bytes.store(0, Relaxed);
+        self.file.sync()
     }
 
     fn read_sums(&self, group: u64, range: Range<usize>) -> io::Result<Vec<u8>> {
@@ -208,7 +221,7 @@ impl StorageBackend for CheckedPages {
 
     fn sync_data(&self) -> Result<(), BackendError> {
         self.write_sums(&mut self.dirty.lock())?;
-        Ok(self.file.sync()?)
+        Ok(self.sync_file()?)
     }
 }
 

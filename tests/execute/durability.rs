@@ -148,6 +148,9 @@ fn slow_providers_take_no_room_from_guard_calls() {
         }
         world.post("/execute", request(json!({}))).refused(503, "overloaded");
         run.allows(REFUND, refund(1));
+        // Nor does one key take them from another.
+        scope.spawn(|| world.as_role("agent").post("/execute", request(json!({}))).ok());
+        world.providers.wait_for(7);
         gate.open();
     });
     world.post("/execute", request(json!({}))).ok();

@@ -190,6 +190,34 @@ fn a_run_holds_only_so_many_unlogged_calls_and_open_approvals() {
 }
 
 #[test]
+fn a_replay_that_does_not_fit_is_refused() {
+    let server = within(256 << 20);
+    let run = server.run_of(json!({"tools": [{"name": "send", "args_schema": {}}]}));
+    let send = |number| {
+        run.step(format!(r#"{{"type":"tool_call","tool_name":"send","input":{}}}"#, large(number)))
+    };
+    (0..10).for_each(|number| _ = send(number).ok());
+    assert!(run.post("/replay", "{}").status < 300);
+    (10..80).for_each(|number| _ = send(number).ok());
+    is_refused(run.post("/replay", "{}"));
+    another_project_works(&server);
+}
+
+#[test]
+fn a_halt_does_not_wait_for_a_guard_that_is_compiling() {
+    let server = capped().start();
+    let run = server.run_of(tools(12, "args_schema", distinct));
+    server.crash();
+    let guard = std::thread::scope(|scope| {
+        let guarding = scope.spawn(|| run.try_guard("t0", json!({"name": "Ana Sá"})));
+        eventually("compiling", || (charged(&server, "compiled") > 0).then_some(()));
+        run.halt().has(json!({"status": "halted"}));
+        guarding.join().unwrap()
+    });
+    guard.refused(503, "overloaded");
+}
+
+#[test]
 fn a_run_too_large_for_a_lower_limit_allows_nothing_and_can_still_be_stopped() {
     let server = capped().file("config.toml", "").start();
     let asks = json!({"name": "ask", "args_schema": {}, "requires_approval": true});

@@ -10,9 +10,9 @@ const LARGE_ITEM_BYTES: usize = 2 << 20;
 const MOST_GROWTH: usize = 32 << 20;
 
 impl Launch {
-    /// So that caches do not count as a request's memory.
+    /// So that caches, the allocator's too, do not count as a request's memory.
     pub fn without_caches(self) -> Self {
-        self.set("STORE_CACHE_BYTES", "1048576")
+        self.set("STORE_CACHE_BYTES", "1048576").variable("MIMALLOC_PURGE_DELAY", "0")
     }
 }
 

@@ -14,6 +14,8 @@ pub const CONNECTIONS: &[Case] = &[
     ("slow readers of large steps", |hog| slow_readers(hog, 100, 9_000_000, 3)),
     ("stalled uploads", stalled_uploads),
     ("callers who leave", callers_who_leave),
+    ("long heads", long_heads),
+    ("pipelined requests", pipelined_requests),
 ];
 
 pub const MEMORY: &[Case] = &[
@@ -22,6 +24,7 @@ pub const MEMORY: &[Case] = &[
     ("open approvals", open_approvals),
     ("many counters", many_counters),
     ("large facts", large_facts),
+    ("replays of large calls", large_replays),
 ];
 
 pub const POOL: &[Case] =
@@ -72,6 +75,22 @@ fn stalled_uploads(hog: &Hog) -> Option<()> {
     let mut sockets = hog.send_on_many(7, &request[..17_000]);
     sockets.extend(hog.send_on_many(7, &request[..request.len() - 1]));
     hog.stall(sockets);
+    Some(())
+}
+
+/// They never end, and so never show a key.
+fn long_heads(hog: &Hog) -> Option<()> {
+    let head = format!("GET /health HTTP/1.1\r\nX-Padding: {}", text(120_000));
+    hog.stall(hog.send_on_many(1500, &head));
+    hog.save_agent("heads", json!({}))
+}
+
+/// They wait behind a long poll.
+fn pipelined_requests(hog: &Hog) -> Option<()> {
+    hog.save_agent("poll", json!({}))?;
+    let poll = format!("/agent-runs/{}/brakes?wait=30", hog.start("poll")?);
+    let next = format!("GET /health HTTP/1.1\r\nX-Padding: {}\r\n\r\n", text(120_000));
+    hog.stall(hog.send_on_many(600, &(hog.viewer.request("GET", &poll, "") + &next.repeat(15))));
     Some(())
 }
 
@@ -185,6 +204,23 @@ fn many_counters(hog: &Hog) -> Option<()> {
         let args = |number| json!({"usd": 1, "customer": format!("{run}-{round}-{number}")});
         hog.batch((0..1000).map(|number| json!({"run_id": run, "guard": call(args(number))})));
     }
+    Some(())
+}
+
+fn large_replays(hog: &Hog) -> Option<()> {
+    hog.save_agent("replayed", json!({"tools": [tool("work", json!({"max_repeats": 9}))]}))?;
+    let run = hog.start("replayed")?;
+    let step =
+        json!({"type": "tool_call", "tool_name": "work", "input": {"text": text(5_000_000)}});
+    let step = step.to_string();
+    hog.for_at_most(hog.time_left() / 2)
+        .times(100)
+        .for_each(|_| _ = hog.post(&run, "steps", &step));
+    thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| hog.ask(&hog.admin, "POST", "/agents/replayed/replay", "{}"));
+        }
+    });
     Some(())
 }
 

@@ -35,6 +35,7 @@ pub fn serve(config: &Config, admin_key: Option<String>) -> Result<(), Failure> 
 
     let disk = Arc::new(wal::Folder::lock(&config.data_dir)?);
     let (engine, threads) = Engine::open(disk.clone(), options).map_err(about(&config.data_dir))?;
+    threads.spawn(engine.memory().clone().watch_process());
 
     let served = actix_web::rt::System::new().block_on(async {
         let mut terminate = signal(SignalKind::terminate())?;
@@ -111,7 +112,8 @@ fn fit_file_limit(server: &mut ServerOptions, extractor: &mut ExtractorOptions) 
     let raised = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
     let files = if raised.is_ok() { limit.maximum } else { limit.current };
     let Some(files) = files.map(|files| u32::try_from(files).unwrap_or(u32::MAX)) else { return };
-    extractor.max_in_flight = extractor.max_in_flight.min(files / 4).max(1);
-    let for_connections = (files - files / 4 - extractor.max_in_flight) as usize;
+    // Calls to providers have a reserve as large as their limit.
+    extractor.max_in_flight = extractor.max_in_flight.min(files / 8).max(1);
+    let for_connections = (files - files / 4 - 2 * extractor.max_in_flight) as usize;
     server.max_connections = server.max_connections.min(for_connections);
 }

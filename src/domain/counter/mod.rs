@@ -227,6 +227,10 @@ pub struct Counters {
 }
 
 impl Counters {
+    pub fn bytes(&self) -> usize {
+        self.calendar.bytes() + self.buckets.bytes()
+    }
+
     /// What `slot`'s counter stands at over `span`. `tallies` are the run's own counters.
     pub fn used(&mut self, tallies: &Tallies, slot: &Slot, span: Span, now: Timestamp) -> u128 {
         match span {

@@ -81,6 +81,11 @@ impl SharedCounts {
         Self { counters, gaps, recorded_in, reach }
     }
 
+    pub fn bytes(&self) -> usize {
+        let gaps = self.gaps.capacity() * size_of::<(Key, Gap)>();
+        self.counters.iter().map(Counters::bytes).sum::<usize>() + gaps
+    }
+
     /// The slot of a call made at `at`, in the buckets that `side` counts it in.
     pub fn on_side(&self, side: Side, slot: Slot, at: Timestamp) -> Slot {
         match self.recorded_in.filter(|_| side == Side::Recorded) {

@@ -41,6 +41,24 @@ pub(super) enum Due {
     },
 }
 
+impl Due {
+    /// Roughly the bytes of memory that it holds, in a queue.
+    pub fn bytes(&self) -> usize {
+        let text = |json: Option<&Json>| json.map_or(0, |json| json.text().len());
+        let held = match self {
+            Self::Call(own) => {
+                let edited = own.review.as_ref().and_then(|own| own.edited.as_ref()?.args.as_ref());
+                let guidance = own.record.as_ref().map_or(0, |own| own.violation.guidance.len());
+                let texts = [own.call.args.as_ref(), own.call.context.as_ref(), edited].map(text);
+                size_of::<RecordedCall>() + 4 * guidance + texts.iter().sum::<usize>()
+            }
+            Self::Event(event) | Self::Began { event, .. } => event.bytes(),
+            Self::Spent(_) | Self::Returned { .. } | Self::Taken { .. } => 0,
+        };
+        2 * size_of::<Self>() + held
+    }
+}
+
 pub(super) struct RecordedCall {
     pub step_index: u64,
     pub call: ToolCall,
@@ -93,6 +111,8 @@ pub struct RunReader<'a> {
     /// An execution's calls that have no outcome yet, by their index.
     running: HashMap<u64, CallEvent>,
     happened: Vec<(Timestamp, Position, Due)>,
+    /// What `happened` holds.
+    bytes: usize,
     ran_as_approved: u64,
     not_logged: u64,
 }
@@ -115,7 +135,7 @@ impl RecordedCall {
 
 impl<'a> RunReader<'a> {
     pub(super) fn new(run: &Run, rule_sets: Vec<&'a RuleSet>, reach: Reach) -> Self {
-        let (gates, running, happened, ran_as_approved, not_logged) = Default::default();
+        let (gates, running, happened, bytes, ran_as_approved, not_logged) = Default::default();
         Self {
             rule_sets,
             run: run.id,
@@ -123,6 +143,7 @@ impl<'a> RunReader<'a> {
             gates,
             running,
             happened,
+            bytes,
             ran_as_approved,
             not_logged,
         }
@@ -134,6 +155,7 @@ impl<'a> RunReader<'a> {
 
     /// What has been read since the last time. A call may have been allowed before earlier steps.
     pub fn take(&mut self) -> impl Iterator<Item = (Moment, Recorded)> {
+        self.bytes = 0;
         self.happened.drain(..).filter_map(|(at, position, due)| {
             let recorded = match due {
                 Due::Call(own) => {
@@ -145,6 +167,16 @@ impl<'a> RunReader<'a> {
             };
             Some(((at, position), recorded))
         })
+    }
+
+    /// Roughly the bytes of memory that it holds.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    fn push(&mut self, at: Timestamp, position: Position, due: Due) {
+        self.bytes += due.bytes();
+        self.happened.push((at, position, due));
     }
 
     /// For an execution, before its steps.
@@ -160,7 +192,7 @@ impl<'a> RunReader<'a> {
         let call = ToolCall { tool_name, args: Some(args), context: None };
         let call = RecordedCall::new(position.step, call, CallKind::Tool);
         let call = RecordedCall { skip: Some(Skip::NotLogged), ..call };
-        self.happened.push((at, position, Due::Call(Box::new(call))));
+        self.push(at, position, Due::Call(Box::new(call)));
     }
 
     /// `approval` finds the one that the step asked for.
@@ -183,7 +215,7 @@ impl<'a> RunReader<'a> {
                     call.review = approval()?.map(|approval| review(&approval, &call.call));
                     (call.skip, call.record) =
                         (self.why_not_again(record), Some((**record).clone()));
-                    self.happened.push((step.at, logged, Due::Call(Box::new(call))));
+                    self.push(step.at, logged, Due::Call(Box::new(call)));
                 }
                 // The step that asked for the approval stands for the call.
                 Source::Client { .. } if report.approval.is_some() => self.ran_as_approved += 1,
@@ -191,7 +223,7 @@ impl<'a> RunReader<'a> {
                     call.undated = self.gates.is_none() && allowed_at.is_none();
                     let (at, position) =
                         (allowed_at.unwrap_or(step.at), position.unwrap_or(logged));
-                    self.happened.push((at, position, Due::Call(Box::new(call))));
+                    self.push(at, position, Due::Call(Box::new(call)));
                 }
                 _ => {}
             }
@@ -200,10 +232,10 @@ impl<'a> RunReader<'a> {
         }
 
         for event in self.events_in(step) {
-            self.happened.push((step.at, logged, Due::Event(event)));
+            self.push(step.at, logged, Due::Event(event));
         }
         if self.rule_sets.iter().any(|rules| rules.reads_spend()) {
-            self.happened.push((step.at, logged, Due::Spent(report.spend())));
+            self.push(step.at, logged, Due::Spent(report.spend()));
         }
         Ok(())
     }

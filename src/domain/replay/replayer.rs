@@ -41,6 +41,7 @@ pub struct Replayer<'a> {
     changes: BTreeMap<(Timestamp, RunId, u64), ChangedCall>,
     /// What waits until no run that is still to come could have done something earlier.
     waiting: BTreeMap<(Timestamp, Turn, u64), Waiting>,
+    waiting_bytes: usize,
     queued: u64,
 }
 
@@ -48,6 +49,15 @@ enum Waiting {
     Judged(Rc<Replayed>, Due),
     /// In a run that is not judged, but shares a history with one that is.
     Beside(Histories, Event),
+}
+
+impl Waiting {
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Judged(_, due) => due.bytes(),
+            Self::Beside(_, event) => size_of::<Self>() + event.bytes(),
+        }
+    }
 }
 
 /// A run as it stood at the moment that the replay has come to.
@@ -85,6 +95,7 @@ impl<'a> Replayer<'a> {
             report: ReplayReport { against, ..ReplayReport::default() },
             changes: BTreeMap::new(),
             waiting: BTreeMap::new(),
+            waiting_bytes: 0,
             queued: 0,
         }
     }
@@ -110,6 +121,12 @@ impl<'a> Replayer<'a> {
             };
             self.wait((at, Turn::Returned), Waiting::Beside(histories.clone(), event));
         }
+    }
+
+    /// Roughly the bytes of memory that it holds.
+    pub fn bytes(&self) -> usize {
+        let counts: usize = self.shared.iter().map(SharedCounts::bytes).sum();
+        counts + self.groups.bytes() + self.waiting_bytes
     }
 
     pub fn remembers(&self, kind: CallKind, name: &str) -> bool {
@@ -160,12 +177,14 @@ impl<'a> Replayer<'a> {
 
     fn wait(&mut self, (at, turn): (Timestamp, Turn), waiting: Waiting) {
         self.queued += 1;
+        self.waiting_bytes += waiting.bytes();
         self.waiting.insert((at, turn, self.queued), waiting);
     }
 
     fn advance_to(&mut self, time: Timestamp) {
         while let Some(first) = self.waiting.first_entry().filter(|first| first.key().0 < time) {
             let ((at, ..), waiting) = first.remove_entry();
+            self.waiting_bytes -= waiting.bytes();
             let (run, due) = match waiting {
                 Waiting::Judged(run, due) => (run, due),
                 Waiting::Beside(histories, event) => {

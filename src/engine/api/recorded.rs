@@ -34,7 +34,7 @@ pub(super) fn read_trace(
     reader: &mut RunReader,
     trace: &Trace,
     store: &Store,
-    mut after_each: impl FnMut(&mut RunReader),
+    mut after_each: impl FnMut(&mut RunReader) -> Result<()>,
 ) -> Result<()> {
     let (run, mut index) = (&trace.run.run, 0);
     match run.execution {
@@ -44,13 +44,13 @@ pub(super) fn read_trace(
             .permits(run.id)?
             .try_for_each(|own| own.map(|own| reader.read_permit(own)))?,
     }
-    after_each(reader);
+    after_each(reader)?;
     while index < run.trace_length {
         let view = store.view()?;
         for step in trace.page(&view, index)? {
             let approval = || step.report.approval.map_or(Ok(None), |id| view.approval(id));
             reader.read_step(index, &step, approval)?;
-            after_each(reader);
+            after_each(reader)?;
             index += 1;
             give_way();
         }

@@ -18,7 +18,7 @@ use crate::domain::tool_patch::{ToolPatch, patch};
 use crate::engine::admission::Lane;
 use crate::engine::run::stored_updates;
 use crate::engine::{Engine, Listing, Result, Trace, Window};
-use crate::memory::{Account, Use};
+use crate::memory::{Charge, Use};
 use crate::store::{Store, View};
 
 /// The rules that a replay tries, and what it compares them with.
@@ -41,9 +41,9 @@ impl Engine {
         let trace = self.trace(caller.read(), run).await?;
         let ticket = self.admit(Lane::Write).await?;
         let (agent, project) = (plan.config.agent.id, caller.project);
-        let (recorded_by, memory) = (trace.run.run.agent, self.memory_of(project));
-        let judge = move |replayer: &mut Replayer, store: &Store| {
-            add_trace(replayer, &trace, |other| other.id == run, store, &memory)
+        let recorded_by = trace.run.run.agent;
+        let judge = move |replayer: &mut Replayer, store: &Store, charge: &mut Charge| {
+            add_trace(replayer, &trace, |other| other.id == run, store, charge)
         };
         let report = self.judge_again(plan, recorded_by, Reach::OneRun, judge).await?;
         let saving = self.ask_run(Some(*caller), run, ticket, async move |actor, engine| {
@@ -72,11 +72,10 @@ impl Engine {
             return Err(agent.not_found().into());
         }
         let _ticket = self.admit(Lane::Read).await?;
-        let memory = self.memory_of(caller.project);
-        let judge = move |replayer: &mut Replayer, store: &Store| {
+        let judge = move |replayer: &mut Replayer, store: &Store, charge: &mut Charge| {
             let is_judged = |run: &Run| run.agent == agent && span.contains(&run.started_at);
             each_run(store, agent, span.clone(), |trace| {
-                add_trace(replayer, trace, is_judged, store, &memory)
+                add_trace(replayer, trace, is_judged, store, charge)
             })
         };
         self.judge_again(plan, agent, Reach::AllRuns, judge).await
@@ -88,8 +87,9 @@ impl Engine {
         ReplayPlan { config, patches, against }: ReplayPlan,
         recorded_by: AgentId,
         reach: Reach,
-        judge: impl FnOnce(&mut Replayer, &Store) -> Result<()> + Send + 'static,
+        judge: impl FnOnce(&mut Replayer, &Store, &mut Charge) -> Result<()> + Send + 'static,
     ) -> Result<ReplayReport> {
+        let mut charge = self.memory_of(config.agent.project).empty(Use::Requests);
         let stored = self.core.directory.agent(config.agent.id)?.published();
         let saved = self.core.directory.agent(recorded_by)?.published();
         let (zone, recorded_in) =
@@ -116,7 +116,7 @@ impl Engine {
         self.background_job(move || {
             let in_force = (against == Against::Rules).then(|| &saved.rules().enforced);
             let mut replayer = Replayer::new(&tried, in_force, recorded_in, reach);
-            judge(&mut replayer, &store)?;
+            judge(&mut replayer, &store, &mut charge)?;
             Ok(replayer.finish())
         })
         .await
@@ -146,16 +146,15 @@ fn add_trace(
     trace: &Trace,
     is_judged: impl Fn(&Run) -> bool,
     store: &Store,
-    memory: &Account,
+    charge: &mut Charge,
 ) -> Result<()> {
-    let run = &trace.run.run;
+    let (run, memory) = (&trace.run.run, charge.account().clone());
     for group in replayer.unopened_groups(run) {
         let (judged, others): (Vec<_>, _) =
             store.view()?.members(group)?.into_iter().partition(&is_judged);
         let (mut events, wanted) = (Vec::new(), |kind, name: &str| replayer.remembers(kind, name));
-        let mut charge = memory.empty(Use::Requests);
         for other in others {
-            stored_updates(&mut LazyView::of_store(store), other, memory, wanted, |own| {
+            stored_updates(&mut LazyView::of_store(store), other, &memory, wanted, |own| {
                 charge.grow(own.bytes())?;
                 events.extend(own.event);
                 Ok(())
@@ -163,8 +162,13 @@ fn add_trace(
         }
         replayer.open_group(group, judged.len(), events);
     }
-    let mut reader = replayer.reader(run);
-    read_trace(&mut reader, trace, store, |_| ())?;
+    let (mut reader, held) = (replayer.reader(run), replayer.bytes());
+    read_trace(&mut reader, trace, store, |reader| hold(charge, held + reader.bytes()))?;
     replayer.add(trace.run.clone(), reader);
-    Ok(())
+    hold(charge, replayer.bytes())
+}
+
+fn hold(charge: &mut Charge, bytes: usize) -> Result<()> {
+    let (why, cure) = ("this replay needs more memory than is free", "replay a shorter period");
+    Ok(charge.resize(bytes).map_err(|full| full.because(why, cure))?)
 }

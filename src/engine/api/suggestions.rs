@@ -43,6 +43,7 @@ impl Engine {
                 learner.start_run(&trace.run);
                 read_trace(&mut RunReader::of_all_calls(&trace.run.run), trace, &store, |reader| {
                     reader.take().for_each(|(at, recorded)| learner.add(at, recorded));
+                    Ok(())
                 })
             })?;
             Ok(learner.finish(room))

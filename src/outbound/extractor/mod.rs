@@ -11,14 +11,13 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use self::plan::Plan;
 pub use self::plan::Request;
 use super::providers::Providers;
 use crate::domain::access::{Drive, May};
 use crate::domain::record::Idempotency;
-use crate::engine::{Engine, Error, Extracted, Result};
+use crate::engine::{Capacity, Engine, Error, Extracted, Party, Result, Share};
 
 /// An extraction takes one more slot for each this many bytes of its prompt.
 const BYTES_PER_SLOT: usize = 64 << 10;
@@ -37,12 +36,12 @@ pub struct Extractor {
     engine: Engine,
     providers: Providers,
     options: ExtractorOptions,
-    slots: Arc<Semaphore>,
+    slots: Arc<Capacity>,
 }
 
 impl Extractor {
     pub fn new(engine: Engine, providers: Providers, options: ExtractorOptions) -> Arc<Self> {
-        let slots = Arc::new(Semaphore::new(options.max_in_flight as usize));
+        let slots = Capacity::new(options.max_in_flight as usize);
         Arc::new(Self { engine, providers, options, slots })
     }
 
@@ -111,10 +110,11 @@ impl Extractor {
         Ok(answers.into_iter().map(|(_, answer)| answer).collect())
     }
 
-    async fn take_slots(&self, calls: usize, bytes: usize) -> Result<OwnedSemaphorePermit> {
-        let wanted = u32::try_from(calls + bytes / BYTES_PER_SLOT).unwrap_or(u32::MAX);
-        let taking = self.slots.clone().acquire_many_owned(wanted.min(self.options.max_in_flight));
+    async fn take_slots(&self, calls: usize, bytes: usize) -> Result<Share> {
+        let mut slots = self.slots.empty_share(Party::current());
+        let taking = slots.grow((calls + bytes / BYTES_PER_SLOT).min(self.slots.size()));
         let taken = tokio::time::timeout(WAIT_FOR_SLOTS, taking).await;
-        taken.map_err(|_| Error::Overloaded)?.map_err(|_| Error::Stopping)
+        taken.map_err(|_| Error::OverLimit("max_provider_calls_in_flight"))?;
+        Ok(slots)
     }
 }

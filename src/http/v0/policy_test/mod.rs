@@ -15,24 +15,36 @@ use crate::http::ApiError;
 use crate::http::authorized::Authorized;
 use crate::http::respond::{Answer, written};
 use crate::http::sending::{JSON, whole};
+use crate::memory::Use;
 
 pub(super) async fn test_policy(mut call: Authorized<Administer>) -> Answer {
     let (Request { bundle, execution_id, cases }, _) = call.body("test", request::parse).await?;
     let (engine, reader) = (call.engine(), call.caller.read());
     let agent = engine.agent(reader, &call.name()).await?.agent;
     let mut rules = engine.rules(reader, &call.name()).await?;
+    let memory = engine.memory_of(call.caller.project);
     let steps = match execution_id {
         Some(id) => {
             let (viewer, id) = (Viewer::Key(reader), uuid("execution_id", &id)?);
             let (execution, steps) = engine.execution_steps(viewer, id, Default::default()).await?;
-            Some((execution, steps.all().await?))
+            let mut charge = memory.empty(Use::Requests);
+            let reading = steps.piece(move |steps| {
+                let mut all = Vec::new();
+                for step in steps {
+                    let step = Recorded::from(&step?);
+                    charge.grow(step.bytes())?;
+                    all.push(step);
+                }
+                Ok((all, charge))
+            });
+            Some((execution, reading.await?.0))
         }
         None => None,
     };
     if steps.as_ref().is_some_and(|(execution, _)| execution.run.agent != agent.id) {
         return Err(ApiError::invalid("`execution_id` is an execution of another agent".into()));
     }
-    let (now, memory) = (engine.now(), engine.memory_of(call.caller.project));
+    let now = engine.now();
     let report = engine.compute(move || {
         if let Some(text) = bundle {
             let bundle = memory
@@ -45,7 +57,7 @@ pub(super) async fn test_policy(mut call: Authorized<Administer>) -> Answer {
         }
         Ok(written(&match steps {
             None => Report::of_cases(rules, &cases, now),
-            Some((_, steps)) => Report::of_steps(&rules, steps.iter().map(Recorded::from)),
+            Some((_, (steps, _charge))) => Report::of_steps(&rules, steps.into_iter()),
         }))
     });
     Ok(whole(JSON, report.await??))

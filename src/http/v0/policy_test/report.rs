@@ -50,6 +50,13 @@ pub struct Report {
     unexercised_rules: Vec<String>,
 }
 
+impl Recorded {
+    /// Roughly the memory that it takes, with its part of the report.
+    pub fn bytes(&self) -> usize {
+        2 * Event::Call(self.call.clone()).bytes() + size_of::<CaseResult>()
+    }
+}
+
 impl From<&StepDetail> for Recorded {
     fn from(step: &StepDetail) -> Self {
         let (state, ruled) = (&step.state, step.state.ruled.as_ref());
