@@ -1,12 +1,13 @@
 //! Checkrein: the safety backstop for autonomous AI agents.
 //!
-//! Imports run one way: `cli` → `http` → `outbound` → `engine` → `store` → `domain`.
+//! Imports run one way: `cli` → `http` → `gate` → `outbound` → `engine` → `store` → `domain`.
 //! Any of them may use `memory`.
 //! To embed it without HTTP, open an [`engine::Engine`].
 
 pub mod cli;
 pub mod domain;
 pub mod engine;
+pub mod gate;
 pub mod http;
 pub mod memory;
 pub mod outbound;

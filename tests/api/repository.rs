@@ -4,13 +4,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Each folder of `src`, with the others that it may name.
-const LAYERS: [(&str, &[&str]); 6] = [
+const LAYERS: [(&str, &[&str]); 7] = [
     ("domain", &[]),
     ("store", &["domain", "wal"]),
     ("engine", &["domain", "store", "wal"]),
     ("outbound", &["domain", "engine"]),
-    ("http", &["domain", "engine", "outbound"]),
-    ("cli", &["domain", "store", "engine", "outbound", "http", "wal"]),
+    ("gate", &["domain", "outbound"]),
+    ("http", &["domain", "engine", "outbound", "gate"]),
+    ("cli", &["domain", "store", "engine", "outbound", "gate", "http", "wal"]),
 ];
 
 const IMPURE: [&str; 7] =

@@ -1,6 +1,5 @@
 //! Asking a running server.
 
-mod json;
 mod remote;
 
 use std::fmt::Display;
@@ -9,10 +8,10 @@ use std::time::Duration;
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use reqwest::{Client, Method, Response, StatusCode, Url};
 
-pub use self::json::{Object, Raw, array};
 pub use self::remote::{Remote, parse_url, url_of};
 use super::{Exit, Failure};
 use crate::domain::json::Json;
+pub use crate::domain::json::raw::{Object, Raw, array};
 use crate::outbound::client::builder_for;
 use crate::outbound::client::root_cause;
 

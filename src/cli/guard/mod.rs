@@ -1,12 +1,11 @@
 //! Guarding agents whose code cannot be changed, from the outside: as a proxy in front of an MCP
 //! server, or as a hook. In both, a call goes ahead only once Checkrein has clearly allowed it.
 
-mod denial;
-mod gate;
+mod client;
+mod environment;
 mod hook;
 mod mcp;
 mod spool;
-mod step;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -15,13 +14,17 @@ use clap::{Args, value_parser};
 use reqwest::Url;
 use sha2::{Digest, Sha256};
 
-use self::gate::Gate;
+use self::client::Client;
 pub use self::hook::Hook;
 pub use self::mcp::Mcp;
 use super::client::{Api, parse_url};
 use super::server::admin_key;
 use super::{Exit, Failure, files};
+use crate::domain::id::RunId;
 
+type Gate = crate::gate::Gate<Client>;
+
+const RUN_VARIABLE: &str = "CHECKREIN_RUN";
 const A_DAY: u64 = 24 * 60 * 60;
 
 /// No settings file and no data folder is read: the guarded agent can write to its own folder, and
@@ -34,6 +37,9 @@ struct Options {
     /// The customer or user whose budgets the run spends from
     #[arg(long)]
     subject: Option<String>,
+    /// Join this run, in place of starting one [default: CHECKREIN_RUN, unless --key-file is given]
+    #[arg(long, value_name = "RUN_ID")]
+    run: Option<RunId>,
     /// The server
     #[arg(long, env = "CHECKREIN_URL", default_value = "http://127.0.0.1:3100")]
     #[arg(value_parser = parse_url)]
@@ -66,20 +72,30 @@ impl Options {
         }
     }
 
+    /// `wrap` sets the variable beside a key for that run. Another key may not reach the run.
+    fn joined_run(&self) -> Result<Option<RunId>, Failure> {
+        let inherited = std::env::var(RUN_VARIABLE).ok().filter(|run| !run.is_empty());
+        match inherited.filter(|_| self.run.is_none() && self.key_file.is_none()) {
+            Some(run) => Ok(Some(run.parse().map_err(|_| {
+                Exit::Usage.because(format!("{RUN_VARIABLE} must be the id of a run"))
+            })?)),
+            None => Ok(self.run),
+        }
+    }
+
+    fn timeout(&self) -> Duration {
+        Duration::from_secs(self.timeout)
+    }
+
     fn gate(&self, key: &str) -> Result<Gate, Failure> {
-        let timeout = Duration::from_secs(self.timeout);
-        Ok(Gate {
-            api: Api::new(self.url.clone(), key)?.impatient(timeout),
+        let backend = Client {
+            api: Api::new(self.url.clone(), key)?.impatient(self.timeout()),
             agent: self.agent.clone(),
             subject: self.subject.clone(),
-            timeout,
-            wait: Duration::from_secs(self.wait),
-        })
+            joined: self.joined_run()?,
+        };
+        Ok(Gate { backend, wait: Duration::from_secs(self.wait) })
     }
-}
-
-fn random_name() -> String {
-    format!("{:032x}", fastrand::u128(..))
 }
 
 /// Any text as a name that is safe in a path and a header.

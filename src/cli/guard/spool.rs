@@ -13,11 +13,11 @@ use std::time::{Duration, SystemTime};
 
 use tempfile::NamedTempFile;
 
-use super::denial::Denial;
-use super::digest;
-use super::gate::Gate;
-use crate::cli::client::{Problem, Raw};
+use super::{Gate, digest};
+use crate::cli::client::Raw;
+use crate::domain::id::RunId;
 use crate::domain::json::Json;
+use crate::gate::{Denial, Problem};
 
 const RUN_FILE: &str = "run";
 const STEP_EXTENSION: &str = "step";
@@ -45,12 +45,12 @@ impl Spool {
         Self { folder: state_folder().map(|all| all.join(name)) }
     }
 
-    pub fn run(&self) -> Option<String> {
-        fs::read_to_string(self.folder.as_ref()?.join(RUN_FILE)).ok()
+    pub fn run(&self) -> Option<RunId> {
+        fs::read_to_string(self.folder.as_ref()?.join(RUN_FILE)).ok()?.parse().ok()
     }
 
-    pub fn remember_run(&self, run: &str) -> io::Result<()> {
-        self.write(RUN_FILE, run)
+    pub fn remember_run(&self, run: RunId) -> io::Result<()> {
+        self.write(RUN_FILE, &run.to_string())
     }
 
     /// `name` is hexadecimal.
@@ -115,19 +115,23 @@ impl Spool {
     pub async fn deliver(
         &self,
         gate: &Gate,
-        run: &str,
+        run: RunId,
         name: &str,
         step: &Json,
     ) -> Result<Option<Denial>, Problem> {
-        let halt = gate.log(run, name, Raw::of(step)).await?;
-        if let Some(folder) = &self.folder {
-            let _ = fs::remove_file(folder.join(step_file(name))); // Another process may have.
-        }
+        let halt = gate.log(run, name, step).await?;
+        self.forget(name);
         Ok(halt)
     }
 
+    pub fn forget(&self, name: &str) {
+        if let Some(folder) = &self.folder {
+            let _ = fs::remove_file(folder.join(step_file(name))); // Another process may have.
+        }
+    }
+
     /// Oldest first.
-    pub async fn deliver_all(&self, gate: &Gate, run: &str) -> Result<(), Problem> {
+    pub async fn deliver_all(&self, gate: &Gate, run: RunId) -> Result<(), Problem> {
         let mut paths = Vec::from_iter(self.paths(STEP_EXTENSION));
         paths.sort_by_cached_key(|path| (modified(path), path.clone()));
         for (name, step) in paths.iter().filter_map(|path| read_step(path)) {
@@ -177,8 +181,8 @@ pub async fn sweep(gate: &Gate) -> Result<(), Problem> {
         let spool = Spool { folder: Some(folder) };
         if is_ours
             && let Some(run) = spool.run()
-            && let Err(problem) = spool.deliver_all(gate, &run).await
-            && problem.may_pass()
+            && let Err(problem) = spool.deliver_all(gate, run).await
+            && problem.may_pass
         {
             return Err(problem);
         }
@@ -191,7 +195,7 @@ pub async fn sweep(gate: &Gate) -> Result<(), Problem> {
 
 /// So that no step goes to another server than the one that allowed its call.
 fn owner(gate: &Gate) -> String {
-    digest(&gate.api.link(&gate.agent))
+    digest(&gate.backend.api.link(&gate.backend.agent))
 }
 
 /// A closed step has a name of its own, so that a result which comes after all is recorded too.

@@ -8,6 +8,7 @@ mod equality;
 mod indexed;
 mod number;
 mod output;
+pub mod raw;
 mod rope;
 mod scan;
 mod string;

@@ -68,7 +68,10 @@ pub fn checkrein_whose_guard_gives(verdict: Answer) -> Receiver {
     Receiver::answering(move |_, request| match &request.request_line {
         line if line.contains("/guard-tool") => verdict.clone(),
         line if line.contains("/keys") => reply(403, json!({"code": "forbidden"})),
-        _ => reply(200, json!({"run_id": "r", "status": "running"})),
+        _ => reply(
+            200,
+            json!({"run_id": "01a2d7c2-71c1-7000-8000-0003f87be897", "status": "running"}),
+        ),
     })
 }
 

@@ -5,9 +5,9 @@ use std::io::Read;
 use super::turn::Turn;
 use crate::cli::Failure;
 use crate::cli::client::{Object, Raw};
-use crate::cli::guard::gate::ToolUse;
-use crate::cli::guard::{digest, random_name, step};
+use crate::cli::guard::digest;
 use crate::domain::json::Json;
+use crate::gate::{ToolUse, random_name, step};
 
 pub const BEFORE: &str = "PreToolUse";
 /// For a shell command in a skill's text, which runs as the skill loads. No event follows it.
@@ -72,8 +72,8 @@ impl Event {
         }
         let (session, input) = (required("session_id")?, event.get("tool_input"));
         let tool = required("tool_name")?;
-        let call =
-            ToolUse { labels: labels(&tool), context: caller(event), tool, args: input.to_json() };
+        let (labels, context) = (labels(&tool), caller(event));
+        let call = ToolUse { labels, context, ..ToolUse::new(tool, input.to_json()) };
         let step = || step::of(&call).json_if("latency_ms", event.get("duration_ms").present());
         let stage = match (&*kind, event.get("error").present()) {
             (AFTER, _) => Stage::After(step().json("output", event.get("tool_response"))),

@@ -16,12 +16,11 @@ use serde_json::{Value, json};
 
 use self::event::{About, BEFORE, BEFORE_SKILL_COMMAND, Event, Stage, ToolEvent};
 use self::session::Session;
-use super::denial::Denial;
-use super::gate::{Holder, Permit, ToolUse, refuse_if_stopped};
+use super::Options;
 use super::spool::Place;
-use super::{Options, step};
-use crate::cli::client::{self, Raw};
-use crate::cli::{CommandResult, terminal};
+use crate::cli::{CommandResult, client, terminal};
+use crate::domain::id::RunId;
+use crate::gate::{Backend, Denial, Holder, Permit, ToolUse, step};
 
 const BLOCK: i32 = 2;
 
@@ -112,19 +111,18 @@ async fn admit(
     session: &Session,
     call: &ToolUse,
     step_name: &str,
-) -> Result<(String, Permit, Option<Place>), Denial> {
+) -> Result<(RunId, Permit, Option<Place>), Denial> {
     // Before the standing is read, so that each earlier call is counted in one or the other.
     let place = session.line_up(step_name);
     let (run, standing) = session.catch_up().await?;
-    let steps_left = Raw::of(&standing).get("budget_remaining").get("steps").count();
-    if let (Some(Place { ahead, .. }), Some(left @ 1..)) = (&place, steps_left)
+    if let (Some(Place { ahead, .. }), Some(left @ 1..)) = (&place, standing.steps_left)
         && *ahead as u64 >= left
     {
         // Catching up may have halted the run, which matters more.
-        refuse_if_stopped(Raw::of(&session.gate.standing(&run).await?))?;
+        session.gate.backend.standing(run).await?.refuse_if_stopped()?;
         return Err(Denial::no_step_left());
     }
-    let permit = session.gate.admit(&run, call, Some(Raw::of(&standing)), &Host).await?;
+    let permit = session.gate.admit(run, call, Some(&standing), &Host).await?;
     Ok((run, permit, place))
 }
 
@@ -135,8 +133,8 @@ async fn admit_and_record(
     step_name: &str,
 ) -> Result<Option<Denial>, Denial> {
     let (run, permit, _place) = admit(session, call, step_name).await?;
-    let step = step::of(call).text_if("approval_id", permit.approval).to_json();
-    Ok(session.gate.log(&run, step_name, Raw::of(&step)).await?)
+    let step = step::of_permitted(call, &permit).to_json();
+    Ok(session.gate.log(run, step_name, &step).await?)
 }
 
 /// By JSON and by exit code, since the host loses the JSON if its shell prints anything first.

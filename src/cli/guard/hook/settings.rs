@@ -22,6 +22,7 @@ pub fn print(options: &Options) -> CommandResult {
     let flags = [
         ("agent", Some(options.agent.clone())),
         ("subject", options.subject.clone()),
+        ("run", options.run.map(|run| run.to_string())),
         ("url", Some(options.url.to_string())),
         ("key-file", key_file),
         ("wait", Some(options.wait.to_string())),

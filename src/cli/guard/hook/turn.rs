@@ -4,7 +4,8 @@
 //! user interrupts. Such a call has to be recorded all the same, or its facts stay in doubt.
 
 use crate::cli::client::{Object, Raw};
-use crate::cli::guard::{digest, step};
+use crate::cli::guard::digest;
+use crate::gate::step;
 
 const PROMPT: &str = "UserPromptSubmit";
 const AFTER_BATCH: &str = "PostToolBatch";

@@ -1,45 +1,32 @@
-//! `checkrein mcp`: a proxy between an MCP client and a stdio server, on one thread.
-//!
-//! ```text
-//! client ─▶ message ─▶ relay ──────────────────────────▶ server
-//!                        └─ tools/call ─▶ checking ─────▶   │
-//! client ◀──────────── relay ◀──────────────────────────────┘
-//!                        └─ its result ─▶ backlog ─▶ Checkrein
-//! ```
+//! `checkrein mcp`: a proxy between an MCP client on standard input and output, and its server.
 
-mod backlog;
-mod catalog;
-mod checking;
+mod child;
+mod host;
 mod lines;
-mod message;
-mod relay;
-mod spelling;
-mod tasks;
 
 use std::ffi::OsString;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
 use std::rc::Rc;
 use std::time::Duration;
 
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
-use rustix::process::{Pid, Signal, kill_process};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
+use self::child::ChildServer;
+use self::host::Process;
 use self::lines::{Inlet, Outlet};
-use self::relay::Proxy;
-use super::Options;
-use super::gate::{Gate, KeyProblem};
+use super::client::{Client, KeyProblem};
+use super::{Gate, Options, spool};
 use crate::cli::client::{self, Problem};
-use crate::cli::server::admin_key;
-use crate::cli::{CommandResult, Exit, Failure, about, terminal};
+use crate::cli::{CommandResult, Exit, Failure, terminal};
+use crate::domain::json::Json;
+use crate::gate::mcp::message::{self, Refusal, Scope};
+use crate::gate::mcp::{Host, Link, Proxy};
 
-/// For the server to exit by itself, and again after SIGTERM.
-const GRACE: Duration = Duration::from_secs(1);
-const GLANCE: Duration = Duration::from_millis(5);
+const SWEEP_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Args)]
 pub struct Mcp {
@@ -53,78 +40,149 @@ pub struct Mcp {
     command: Vec<OsString>,
 }
 
+/// The MCP server, as lines in and out.
+trait Server: 'static {
+    /// A tool call comes with the tool's schema.
+    async fn send(&self, line: Vec<u8>, schema: Option<&Json>);
+
+    /// `None` once it will send no more.
+    async fn next(&self) -> Result<Option<Vec<u8>>, Failure>;
+
+    /// Nothing more will be sent, though answers are still wanted.
+    async fn finish(&self);
+
+    /// Fails if the server failed by itself.
+    async fn stop(&self) -> CommandResult;
+}
+
+struct Ends<S> {
+    client: Outlet,
+    server: S,
+}
+
+impl<S: Server> Link for Rc<Ends<S>> {
+    async fn answer(&self, line: String) {
+        self.client.send(line).await;
+    }
+
+    async fn notify(&self, line: String) {
+        self.client.send(line).await;
+    }
+
+    async fn forward(&self, line: Vec<u8>, schema: Option<&Json>) {
+        self.server.send(line, schema).await;
+    }
+
+    async fn ask(&self, line: String) {
+        self.server.send(line.into(), None).await;
+    }
+}
+
 impl Mcp {
     pub fn run(self) -> CommandResult {
         // Else a panic would end one task, and leave its call unanswered.
         crate::engine::exit_on_panic();
-        client::block_on(self.serve())
+        client::block_on(async {
+            let key = self.options.key()?;
+            let gate = self.options.gate(&key)?;
+            check_setup(&gate.backend).await?;
+            // Not its arguments, which may hold secrets.
+            let program = Path::new(&self.command[0]).file_name().unwrap_or_default().display();
+            self.serve(gate, program.to_string(), || ChildServer::start(&self.command, &key)).await
+        })
     }
 
-    async fn serve(self) -> CommandResult {
-        let key = self.options.key()?;
-        let gate = self.options.gate(&key)?;
-        check_setup(&gate).await?;
+    async fn serve<S: Server>(
+        &self,
+        gate: Gate,
+        name: String,
+        start: impl FnOnce() -> Result<S, Failure>,
+    ) -> CommandResult {
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let mut hangup = signal(SignalKind::hangup())?;
-        let (from_client, to_client) = (Inlet::stdin()?, Outlet::stdout()?);
-        let mut server = self.start_server(&key)?;
-        let pipes = server.stdout.take().zip(server.stdin.take()).ok_or("it has no pipes")?;
-        let (from_server, to_server) = (Inlet::new(pipes.0.into())?, Outlet::new(pipes.1.into())?);
+        let (from_client, client) = (Inlet::stdin()?, Outlet::stdout()?);
+        let ends = Rc::new(Ends { client, server: start()? });
 
-        // Not its arguments, which may hold secrets.
-        let program = Path::new(&self.command[0]).file_name().unwrap_or_default().display();
-        let (goal, session) = (format!("MCP server: {program}"), self.session.clone());
-        let proxy = Rc::new(Proxy::new(gate, goal, session, to_client, to_server));
+        let (goal, session) = (format!("MCP server: {name}"), self.session.clone());
+        let proxy = Rc::new(Proxy::new(Process::new(gate, self.options.timeout(), goal, session)));
         spawn_local(proxy.clone().record_steps());
-        spawn_local(proxy.clone().record_leftovers());
+        spawn_local(record_leftovers(proxy.clone()));
         let asking = async {
-            proxy.relay_client(from_client).await?;
+            relay_client(&proxy, from_client, &ends).await?;
             proxy.stop_asking().await;
+            ends.server.finish().await;
             std::future::pending().await
         };
         let relayed: CommandResult = tokio::select! {
             ended = asking => ended,
-            ended = proxy.relay_server(from_server) => ended,
-            () = proxy.to_client.closed() => Ok(()),
+            ended = relay_server(&proxy, &ends) => ended,
+            () = ends.client.closed() => Ok(()),
             _ = terminate.recv() => Ok(()),
             _ = interrupt.recv() => Ok(()),
             _ = hangup.recv() => Ok(()),
         };
         proxy.abandon_calls();
         // Side by side, since the client may not wait long before it kills us.
-        let (stopped, recorded) = tokio::join!(stop(&proxy, &mut server), proxy.drain());
-        let outcome = relayed.and(stopped).and(recorded);
-        proxy.end_run(&outcome).await;
-        let _ = timeout(proxy.gate.timeout, proxy.to_client.close()).await;
+        let (stopped, recorded) = tokio::join!(ends.server.stop(), proxy.drain());
+        let recorded = recorded.map(|()| proxy.host.spool.remove_if_empty());
+        let outcome =
+            relayed.and(stopped).and(recorded.map_err(|why| Exit::Unavailable.because(why)));
+        if let Some(run) = proxy.run().filter(|_| !proxy.host.shares_run()) {
+            let failure = outcome.as_ref().err().map(ToString::to_string);
+            proxy.host.end_run(run, failure.or(proxy.unfinished().await)).await;
+        }
+        let _ = timeout(self.options.timeout(), ends.client.close()).await;
         outcome
     }
+}
 
-    fn start_server(&self, key: &str) -> Result<Child, Failure> {
-        // Keeps the server from reading our environment and memory through /proc.
-        #[cfg(target_os = "linux")]
-        rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
-        let (program, mut command) = (&self.command[0], Command::new(&self.command[0]));
-        for (name, value) in std::env::vars_os() {
-            let is_ours =
-                admin_key::VARIABLES.iter().chain(&["CHECKREIN_KEY"]).any(|it| name == *it);
-            if is_ours || value.to_string_lossy().contains(key) {
-                command.env_remove(name);
+async fn relay_client(
+    proxy: &Rc<Proxy<Process>>,
+    mut lines: Inlet,
+    ends: &Rc<Ends<impl Server>>,
+) -> CommandResult {
+    while let Some(mut line) = lines.next().await? {
+        if line.trim_ascii().is_empty() {
+            continue;
+        }
+        let taken = match message::read(&mut line, Scope::default()) {
+            Ok(message) => proxy.take_from_client(message, line, ends.clone()).await,
+            Err(refusal) => Err(refusal),
+        };
+        if let Err(Refusal { why, reply }) = taken {
+            proxy.host.note(format_args!("a message was refused: {why}"));
+            if let Some(reply) = reply {
+                ends.client.send(reply).await;
             }
         }
-        let command = command.args(&self.command[1..]).stdin(Stdio::piped()).stdout(Stdio::piped());
-        command.spawn().map_err(about(Path::new(program)))
+    }
+    Ok(())
+}
+
+async fn relay_server(proxy: &Proxy<Process>, ends: &Ends<impl Server>) -> CommandResult {
+    while let Some(line) = ends.server.next().await? {
+        if let Some(line) = proxy.take_from_server(line, Scope::default()) {
+            ends.client.send(line).await;
+        }
+    }
+    Ok(())
+}
+
+async fn record_leftovers(proxy: Rc<Proxy<Process>>) {
+    while spool::sweep(proxy.host.gate()).await.is_err() {
+        sleep(SWEEP_PAUSE).await;
     }
 }
 
 /// A wrong key or agent is reported at once. If Checkrein is only away, it may be back by the
 /// first call, which checks the key again.
-async fn check_setup(gate: &Gate) -> CommandResult {
+async fn check_setup(client: &Client) -> CommandResult {
     let checked = async {
-        gate.check_key().await?;
-        gate.api.get(&["agents", &gate.agent]).send().await.map_err(KeyProblem::Other)?;
+        client.check_key().await?;
+        client.api.get(&["agents", &client.agent]).send().await?;
         // With no agent named this starts nothing, but a key that could start a run gets a 400.
-        let probe = gate.api.post(&["agent-runs"]).send().await.err();
+        let probe = client.api.post(&["agent-runs"]).send().await.err();
         let refusal = probe.filter(|problem: &Problem| !problem.is("validation_error"));
         refusal.map_or(Ok(()), |problem| Err(KeyProblem::Other(problem)))
     };
@@ -135,24 +193,6 @@ async fn check_setup(gate: &Gate) -> CommandResult {
             Ok(())
         }
         Err(KeyProblem::Other(problem)) => Err(problem.into()),
-        Err(too_strong) => Err(Exit::NotAllowed.because(too_strong.to_string())),
+        Err(unfit) => Err(Exit::NotAllowed.because(unfit.to_string())),
     }
-}
-
-/// Fails if the server failed by itself.
-async fn stop(proxy: &Proxy, server: &mut Child) -> CommandResult {
-    let _ = timeout(GRACE, proxy.to_server.close()).await;
-    for signal in [None, Some(Signal::TERM), Some(Signal::KILL)] {
-        if let Some(signal) = signal {
-            kill_process(Pid::from_child(server), signal)?;
-        }
-        for _ in 0..GRACE.div_duration_f32(GLANCE) as u32 {
-            match server.try_wait()? {
-                Some(status) if status.success() || signal.is_some() => return Ok(()),
-                Some(status) => return Err(format!("the MCP server ended with {status}").into()),
-                None => sleep(GLANCE).await,
-            }
-        }
-    }
-    Err("the MCP server would not stop".into())
 }

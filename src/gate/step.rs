@@ -1,9 +1,9 @@
 //! Recording a call that has run.
 
-use super::denial::Denial;
-use super::gate::{Gate, ToolUse};
-use crate::cli::client::{Object, Problem, Raw};
-use crate::domain::json::shorten;
+use super::{Backend, Denial, Gate, Permit, Problem, ToolUse};
+use crate::domain::id::RunId;
+use crate::domain::json::raw::{Object, Raw};
+use crate::domain::json::{Json, shorten};
 
 /// Of a result that the server will not take whole. The model still gets all of it.
 const KEPT_CHARS: usize = 4_000;
@@ -20,30 +20,33 @@ pub fn of(call: &ToolUse) -> Object {
     step.json("input", Raw::of(&call.args)).json_if("context", call.context.as_ref())
 }
 
-impl Gate {
+/// The step for a call as it was permitted.
+pub fn of_permitted(call: &ToolUse, permit: &Permit) -> Object {
+    let args = permit.edited_args.as_ref().unwrap_or(&call.args).clone();
+    let step = of(&ToolUse { args, ..call.clone() });
+    step.text_if("approval_id", permit.approval.map(|id| id.to_string()))
+}
+
+impl<B: Backend> Gate<B> {
     /// Stores a step once for each `name`. Gives a denial for what follows, if the run has stopped.
     pub async fn log(
         &self,
-        run: &str,
+        run: RunId,
         name: &str,
-        step: Raw<'_>,
+        step: &Json,
     ) -> Result<Option<Denial>, Problem> {
-        let request = || self.api.post(&["agent-runs", run, "steps"]).once(name);
-        let mut receipt = request().body(step).send().await;
+        let (mut logged, step) = (self.backend.log(run, name, step).await, Raw::of(step));
         // Only its input tells the server which allowed call a step ends, so that goes last.
         for input in [step.get("input").present(), None] {
-            if let Err(problem) = &receipt
-                && matches!(problem.status(), Some(400 | 413))
+            if let Err(problem) = &logged
+                && matches!(problem.status, Some(400 | 413))
             {
-                receipt = request().body(bare(step, problem).json_if("input", input)).send().await;
+                let smaller = bare(step, problem).json_if("input", input).to_json();
+                logged = self.backend.log(run, name, &smaller).await;
             }
         }
-        match receipt {
-            Ok(receipt) => match Raw::of(&receipt).get("halt").source() {
-                "false" => Ok(None),
-                "true" => Ok(Some(Denial::of_stopped(Raw::of(&receipt)))),
-                _ => Err(self.api.garbled()),
-            },
+        match logged {
+            Ok(stopped) => Ok(stopped.map(Denial::halted)),
             // The trace has kept it, as a late step.
             Err(problem) if problem.is("run_stopped") => Ok(Some(problem.into())),
             // It was stored before, in another wording.

@@ -9,21 +9,18 @@ use std::rc::Rc;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use super::GLANCE;
-use super::relay::Proxy;
-use crate::cli::client::Object;
-use crate::cli::guard::denial::Denial;
-use crate::cli::guard::gate::RETRY_PAUSE;
-use crate::cli::guard::spool;
-use crate::cli::{CommandResult, Exit, terminal};
+use super::{GLANCE, Host, Proxy};
 use crate::domain::json::Json;
+use crate::domain::json::raw::Object;
+use crate::gate::Denial;
+use crate::gate::holding::RETRY_PAUSE;
 
 #[derive(Default)]
 pub struct Backlog {
     steps: RefCell<VecDeque<Json>>,
     /// How many have been stored, which is also the number of the oldest that has not.
     stored: Cell<usize>,
-    /// The number of the first that has not been put in the spool.
+    /// The number of the first that has not been given to the host to keep.
     kept: Cell<usize>,
     /// Why the latest attempt failed.
     problem: RefCell<Option<String>>,
@@ -41,6 +38,10 @@ impl Backlog {
         self.stored.get()
     }
 
+    pub fn weight(&self) -> usize {
+        self.steps.borrow().iter().map(|step| step.text().len()).sum()
+    }
+
     /// Waits for the steps that are there now, or for an attempt to fail.
     async fn settled(&self) -> Result<(), String> {
         let wanted = self.stored.get() + self.steps.borrow().len();
@@ -52,24 +53,25 @@ impl Backlog {
     }
 }
 
-impl Proxy {
+impl<H: Host> Proxy<H> {
     /// Stores the steps in order, and gives none up.
     pub async fn record_steps(self: Rc<Self>) {
         let backlog = &self.backlog;
         loop {
             let oldest = backlog.steps.borrow().front().cloned();
-            let (Some(step), Some(run)) = (oldest, self.run.get()) else {
+            let (Some(step), Some(run)) = (oldest, self.run()) else {
                 backlog.added.notified().await;
                 continue;
             };
-            let name = step_name(backlog.stored.get());
-            let problem = self.spool.deliver(&self.gate, run, &name, &step).await.err();
+            let name = self.step_name(backlog.stored.get());
+            let problem = self.host.gate().log(run, &name, &step).await.err();
             backlog.problem.replace(problem.as_ref().map(ToString::to_string));
             backlog.attempted.notify_waiters();
             if problem.is_some() {
                 let _ = self.keep_backlog(); // `drain` tries again, and reports.
                 sleep(RETRY_PAUSE).await;
             } else {
+                self.host.forget_step(&name);
                 backlog.steps.borrow_mut().pop_front();
                 backlog.stored.update(|count| count + 1);
             }
@@ -80,19 +82,12 @@ impl Proxy {
     fn keep_backlog(&self) -> io::Result<()> {
         let Backlog { steps, stored, kept, .. } = &self.backlog;
         for (number, step) in (stored.get()..).zip(steps.borrow().iter()) {
-            if let Some(run) = self.run.get().filter(|_| number >= kept.get()) {
-                self.spool.remember_run(run)?;
-                self.spool.keep(&step_name(number), step)?;
+            if let Some(run) = self.run().filter(|_| number >= kept.get()) {
+                self.host.keep_step(run, &self.step_name(number), step)?;
                 kept.set(number + 1);
             }
         }
         Ok(())
-    }
-
-    pub async fn record_leftovers(self: Rc<Self>) {
-        while spool::sweep(&self.gate).await.is_err() {
-            sleep(RETRY_PAUSE).await;
-        }
     }
 
     pub async fn await_backlog(&self) -> Result<(), Denial> {
@@ -102,7 +97,7 @@ impl Proxy {
     }
 
     /// At the end of the session. The steps are kept first, since the client may kill us.
-    pub async fn drain(&self) -> CommandResult {
+    pub async fn drain(&self) -> Result<(), String> {
         let _ = self.keep_backlog(); // Tried again below, and reported.
         let all = async {
             while self.cancelled.get() > 0 {
@@ -110,19 +105,21 @@ impl Proxy {
             }
             while self.backlog.settled().await.is_err() {}
         };
-        if timeout(self.gate.timeout, all).await.is_ok() {
-            self.spool.remove_if_empty();
+        if timeout(self.host.timeout(), all).await.is_ok() {
             return Ok(());
         }
-        let calls = terminal::counted(self.backlog.steps.borrow().len() as u64, "call");
-        Err(Exit::Unavailable.because(match self.keep_backlog() {
+        let calls = match self.backlog.steps.borrow().len() {
+            1 => "1 call".into(),
+            count => format!("{count} calls"),
+        };
+        Err(match self.keep_backlog() {
             Ok(()) => format!("{calls} ran, and will be recorded by the agent's next session"),
             Err(error) => format!("{calls} ran, and could be neither recorded nor kept: {error}"),
-        }))
+        })
     }
-}
 
-/// Names sort as their numbers do.
-fn step_name(number: usize) -> String {
-    format!("{number:016x}")
+    /// Hexadecimal, and unlike those of another session of the run. They sort as their numbers do.
+    fn step_name(&self, number: usize) -> String {
+        format!("{}{number:016x}", self.name)
+    }
 }

@@ -7,46 +7,40 @@ use std::time::Instant;
 
 use foldhash::HashMap;
 use tokio::sync::OnceCell;
-use tokio::task::{AbortHandle, spawn_local};
+use tokio::task::AbortHandle;
 
-use super::GLANCE;
 use super::backlog::Backlog;
 use super::catalog::Catalog;
 use super::checking::Phase;
-use super::lines::{Inlet, Outlet};
-use super::message::{self, Message, Refusal, Request, RequestId, text_block};
+use super::message::{self, Message, Refusal, Request, RequestId, Scope, text_block};
 use super::tasks::{self, Tasks};
-use crate::cli::client::{Object, Raw, array};
-use crate::cli::guard::gate::{Gate, Permit, ToolUse};
-use crate::cli::guard::spool::Spool;
-use crate::cli::guard::{random_name, step};
-use crate::cli::{CommandResult, terminal};
+use super::{GLANCE, Host, Link};
+use crate::domain::id::RunId;
+use crate::domain::json::raw::{Object, Raw, array};
 use crate::domain::json::{Json, same_value};
+use crate::gate::{Permit, ToolUse, random_name, step};
 
 /// Of calls in progress, of those that wait for the client's input, and of tasks.
 pub const MAX_CALLS: usize = 1024;
 
-pub struct Proxy {
-    pub gate: Gate,
-    pub to_client: Outlet,
-    pub to_server: Outlet,
-    /// The run's `external_id`. The run starts with the first call.
-    pub name: String,
-    pub goal: String,
-    pub session: Option<String>,
-    pub run: OnceCell<String>,
-    pub catalog: Catalog,
-    pub backlog: Backlog,
-    pub spool: Spool,
-    /// Whether a call has ever been held, so that an approval may be open.
-    pub has_held: Cell<bool>,
-    pub has_client_left: Cell<bool>,
-    pub calls: RefCell<HashMap<RequestId, Stage>>,
+/// One session. Its owner must keep [`Proxy::record_steps`] running.
+pub struct Proxy<H> {
+    pub host: H,
+    /// Random, and hexadecimal.
+    pub(super) name: String,
+    /// It is opened by the first guarded call.
+    pub(super) run: OnceCell<RunId>,
+    pub(super) catalog: Catalog,
+    pub(super) backlog: Backlog,
+    /// Whether a call may ever have been held, so that an approval may be open.
+    pub(super) has_held: Cell<bool>,
+    pub(super) has_client_left: Cell<bool>,
+    pub(super) calls: RefCell<HashMap<RequestId, Stage>>,
     /// How many calls the guard has allowed, each of which ends as one step.
-    pub allowed: Cell<usize>,
+    pub(super) allowed: Cell<usize>,
     /// How many cancelled calls still await the guard's answer.
-    pub cancelled: Cell<usize>,
-    pub tasks: Tasks,
+    pub(super) cancelled: Cell<usize>,
+    pub(super) tasks: Tasks,
     /// Calls that the server answered with `input_required`, each with its `requestState`.
     paused: RefCell<VecDeque<(Json, Forwarded)>>,
 }
@@ -63,27 +57,15 @@ pub struct Forwarded {
     pub since: Instant,
 }
 
-impl Proxy {
-    pub fn new(
-        gate: Gate,
-        goal: String,
-        session: Option<String>,
-        to_client: Outlet,
-        to_server: Outlet,
-    ) -> Self {
-        let name = format!("mcp:{}", random_name());
+impl<H: Host> Proxy<H> {
+    pub fn new(host: H) -> Self {
         Self {
-            spool: Spool::of(&gate, &name),
-            gate,
-            to_client,
-            to_server,
-            name,
-            goal,
-            session,
+            has_held: host.shares_run().into(),
+            host,
+            name: random_name(),
             run: OnceCell::new(),
             catalog: Catalog::new(),
             backlog: Backlog::default(),
-            has_held: Cell::default(),
             has_client_left: Cell::default(),
             calls: RefCell::default(),
             allowed: Cell::default(),
@@ -93,97 +75,118 @@ impl Proxy {
         }
     }
 
-    pub async fn relay_client(self: &Rc<Self>, mut lines: Inlet) -> CommandResult {
-        while let Some(mut line) = lines.next().await? {
-            if line.trim_ascii().is_empty() {
-                continue;
-            }
-            let taken = message::read(&mut line).and_then(|message| match message {
-                Message::Call(request) => self.begin(request, line).map(|()| None),
-                Message::Other(sent) => self.notice(Raw::of(&sent)).map(|()| Some(line)),
-            });
-            match taken {
-                Ok(None) => {}
-                Ok(Some(line)) => self.to_server.send(line).await,
-                Err(Refusal { why, reply }) => {
-                    terminal::note(format_args!("checkrein: a message was refused: {why}"));
-                    if let Some(reply) = reply {
-                        self.to_client.send(reply).await;
-                    }
-                }
-            }
-        }
-        Ok(())
+    pub fn run(&self) -> Option<RunId> {
+        self.run.get().copied()
     }
 
-    fn begin(self: &Rc<Self>, request: Request, line: Vec<u8>) -> Result<(), Refusal> {
+    /// Roughly the bytes of memory that it holds of its client's and its server's.
+    pub fn weight(&self) -> usize {
+        let forwarded = |stage: &Stage| match stage {
+            Stage::Forwarded(call) => call.weight(),
+            Stage::Checking { .. } => 0,
+        };
+        let paused = |(state, call): &(Json, Forwarded)| state.text().len() + call.weight();
+        self.calls.borrow().values().map(forwarded).sum::<usize>()
+            + self.paused.borrow().iter().map(paused).sum::<usize>()
+            + (self.catalog.weight.get() + self.backlog.weight() + self.tasks.weight())
+    }
+
+    /// `message` is what [`message::read`] made of `line`. A call is checked in a task of its own.
+    pub async fn take_from_client(
+        self: &Rc<Self>,
+        message: Message,
+        line: Vec<u8>,
+        link: impl Link,
+    ) -> Result<(), Refusal> {
+        match message {
+            Message::Call(request) => self.begin(request, line, link),
+            Message::Other(sent, scope) => {
+                self.notice(Raw::of(&sent), scope)?;
+                link.forward(line, None).await;
+                Ok(())
+            }
+        }
+    }
+
+    fn begin(
+        self: &Rc<Self>,
+        request: Request,
+        line: Vec<u8>,
+        link: impl Link,
+    ) -> Result<(), Refusal> {
         let sent = Raw::of(&request.message);
-        self.refuse_if_id_is_taken(sent, sent)?;
+        self.refuse_if_id_is_taken(sent, Some(&request.id))?;
         if self.calls.borrow().len() >= MAX_CALLS {
             return Err(Refusal::of(sent, format_args!("{MAX_CALLS} calls are in progress")));
         }
         let (id, phase) = (request.id.clone(), Rc::new(Cell::new(Phase::Preparing)));
-        let task = spawn_local(self.clone().check(request, line, phase.clone())).abort_handle();
+        let task = self.host.spawn(self.clone().check(request, line, link, phase.clone()));
         self.calls.borrow_mut().insert(id, Stage::Checking { task, phase });
         Ok(())
     }
 
     /// The answer to such a request would be recorded as the result of the call.
-    fn refuse_if_id_is_taken(&self, sent: Raw, request: Raw) -> Result<(), Refusal> {
-        match RequestId::of(request.get("id")) {
-            Some(id) if self.calls.borrow().contains_key(&id) || self.tasks.is_fetched_by(&id) => {
-                Err(Refusal::of(sent, "its `id` is that of a call in progress"))
-            }
-            _ => Ok(()),
+    fn refuse_if_id_is_taken(&self, sent: Raw, id: Option<&RequestId>) -> Result<(), Refusal> {
+        match id.is_some_and(|id| self.is_in_progress(id)) {
+            true => Err(Refusal::of(sent, "its `id` is that of a call in progress")),
+            false => Ok(()),
         }
     }
 
-    fn notice(&self, sent: Raw) -> Result<(), Refusal> {
+    /// Whether the answer to this request will end a call.
+    pub fn is_in_progress(&self, id: &RequestId) -> bool {
+        self.calls.borrow().contains_key(id) || self.tasks.is_fetched_by(id)
+    }
+
+    fn notice(&self, sent: Raw, scope: Scope) -> Result<(), Refusal> {
         for message in message::each(sent) {
             let Some(method) = message.get("method").string() else { continue };
-            self.refuse_if_id_is_taken(sent, message)?;
+            self.refuse_if_id_is_taken(sent, RequestId::of(message.get("id"), scope).as_ref())?;
             if method == "tools/list" {
                 self.catalog.invalidate();
             } else if method == "tasks/result" {
-                self.tasks.expect_result(message);
-            } else if method == "notifications/cancelled"
-                && let Some(id) = RequestId::of(message.get("params").get("requestId"))
-                && let Some(stage) = self.calls.borrow_mut().remove(&id)
-            {
-                self.abandon(stage, "The client cancelled the call, which may have run.");
+                self.tasks.expect_result(message, scope);
+            } else if let Some(id) = message::cancelled_by(message, scope) {
+                self.cancel(&id);
             }
         }
         Ok(())
     }
 
-    pub async fn relay_server(&self, mut lines: Inlet) -> CommandResult {
-        while let Some(line) = lines.next().await? {
-            let sent =
-                Json::parse(&String::from_utf8_lossy(&line)).unwrap_or_else(|_| Json::null());
-            if self.catalog.take_answer(&sent) {
-                continue;
-            }
-            let mut amended = None;
-            for message in message::each(Raw::of(&sent)) {
-                match message.get("method").string().as_deref() {
-                    Some("notifications/tools/list_changed") => self.catalog.invalidate(),
-                    Some(method) if method.starts_with("notifications/tasks") => {
-                        self.follow_task(message.get("params"));
-                    }
-                    Some(_) => {}
-                    None => amended = self.conclude(message).filter(|_| !Raw::of(&sent).is_list()),
+    pub fn cancel(&self, id: &RequestId) {
+        let stage = self.calls.borrow_mut().remove(id);
+        if let Some(stage) = stage {
+            self.abandon(stage, "The client cancelled the call, which may have run.");
+        }
+    }
+
+    /// Gives what the client is to get of a line of the server's.
+    pub fn take_from_server(&self, line: Vec<u8>, scope: Scope) -> Option<Vec<u8>> {
+        let sent = Json::parse(&String::from_utf8_lossy(&line)).unwrap_or_else(|_| Json::null());
+        if self.catalog.take_answer(&sent) {
+            return None;
+        }
+        let mut amended = None;
+        for message in message::each(Raw::of(&sent)) {
+            match message.get("method").string().as_deref() {
+                Some("notifications/tools/list_changed") => self.catalog.invalidate(),
+                Some(method) if method.starts_with("notifications/tasks") => {
+                    self.follow_task(message.get("params"));
+                }
+                Some(_) => {}
+                None => {
+                    amended = self.conclude(message, scope).filter(|_| !Raw::of(&sent).is_list());
                 }
             }
-            self.to_client.send(amended.map_or(line, String::into_bytes)).await;
         }
-        Ok(())
+        Some(amended.map_or(line, String::into_bytes))
     }
 
     /// Records the answer to a call. Gives a line to send in its place, if the model has to be
     /// told of an edit.
-    fn conclude(&self, answer: Raw) -> Option<String> {
+    fn conclude(&self, answer: Raw, scope: Scope) -> Option<String> {
         let [id, result, error] = answer.pick(["id", "result", "error"]);
-        let id = RequestId::of(id)?;
+        let id = RequestId::of(id, scope)?;
         let Some(forwarded) = self.take_forwarded(&id).or_else(|| self.tasks.answered_by(&id))
         else {
             self.follow_task(result);
@@ -194,14 +197,12 @@ impl Proxy {
             self.pause(state.to_json(), forwarded);
             return None;
         }
-        let edit = forwarded.permit.edited_args.clone();
+        let note = forwarded.permit.edit_note();
         match tasks::handle_in(result) {
             Some(task) => self.begin_task(task, forwarded),
             None => self.backlog.push(&forwarded.ended(result, error)),
         }
-        let args = Raw::of(&edit?).compact();
-        let note =
-            text_block(&format!("A person changed this call's arguments. It ran with: {args}"));
+        let note = text_block(&note?);
         let content = result.present()?.get("content").items().into_iter().map(|it| it.to_string());
         let result = Object::replacing(result, "content", array(content.chain([note.to_string()])));
         Some(format!("{}\n", Object::replacing(answer, "result", result)))
@@ -226,7 +227,7 @@ impl Proxy {
 
     /// Where among the paused calls the one lies that this request continues: the same tool and
     /// arguments, with the state that the server gave.
-    pub fn continued_by(&self, request: &Request) -> Option<usize> {
+    pub(super) fn continued_by(&self, request: &Request) -> Option<usize> {
         let state = request.params().get("requestState");
         state.present().or(request.params().get("inputResponses").present())?;
         let (state, ToolUse { tool, args, .. }) = (state.to_json(), &request.call);
@@ -236,12 +237,12 @@ impl Proxy {
     }
 
     /// Each `input_required` lets one repeat through.
-    pub fn unpause(&self, request: &Request) -> Option<Forwarded> {
+    pub(super) fn unpause(&self, request: &Request) -> Option<Forwarded> {
         let position = self.continued_by(request)?;
         self.paused.borrow_mut().remove(position).map(|(_, forwarded)| forwarded)
     }
 
-    pub fn abandon(&self, stage: Stage, why: &str) {
+    pub(super) fn abandon(&self, stage: Stage, why: &str) {
         match stage {
             Stage::Checking { phase, .. } if phase.get() == Phase::Asking => {
                 phase.set(Phase::Cancelled);
@@ -263,7 +264,6 @@ impl Proxy {
         while self.calls.borrow().values().any(|stage| matches!(stage, Stage::Checking { .. })) {
             tokio::time::sleep(GLANCE).await;
         }
-        self.to_server.close().await;
     }
 
     pub fn abandon_calls(&self) {
@@ -291,9 +291,12 @@ impl Forwarded {
     }
 
     fn step(&self) -> Object {
-        let args = self.permit.edited_args.as_ref().unwrap_or(&self.call.args).clone();
-        let step = step::of(&ToolUse::new(self.call.tool.clone(), args));
-        let step = step.json("latency_ms", self.since.elapsed().as_micros() as f64 / 1e3);
-        step.text_if("approval_id", self.permit.approval.as_ref())
+        let latency_ms = self.since.elapsed().as_micros() as f64 / 1e3;
+        step::of_permitted(&self.call, &self.permit).json("latency_ms", latency_ms)
+    }
+
+    pub fn weight(&self) -> usize {
+        let args = self.permit.edited_args.iter().chain([&self.call.args]);
+        size_of::<Self>() + self.call.tool.len() + args.map(|it| it.text().len()).sum::<usize>()
     }
 }

@@ -5,11 +5,11 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use super::message::{Request, envelope};
-use super::relay::{Forwarded, Proxy, Stage};
-use crate::cli::client::{Object, Raw};
-use crate::cli::guard::denial::Denial;
-use crate::cli::guard::gate::{Holder, refuse_if_stopped};
-use crate::cli::{CommandResult, terminal};
+use super::relay::{Forwarded, Stage};
+use super::{Host, Link, Proxy};
+use crate::domain::id::RunId;
+use crate::domain::json::raw::Object;
+use crate::gate::{Backend, Denial, Holder, ToolUse};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Phase {
@@ -22,10 +22,16 @@ pub enum Phase {
     Cancelled,
 }
 
-impl Proxy {
+impl<H: Host> Proxy<H> {
     /// Cancelling the call aborts this, unless it is [`Phase::Asking`].
-    pub async fn check(self: Rc<Self>, request: Request, line: Vec<u8>, phase: Rc<Cell<Phase>>) {
-        let admitted = self.admit(&request, &phase).await;
+    pub(super) async fn check(
+        self: Rc<Self>,
+        request: Request,
+        line: Vec<u8>,
+        link: impl Link,
+        phase: Rc<Cell<Phase>>,
+    ) {
+        let admitted = self.admit(&request, &link, &phase).await;
         if phase.get() == Phase::Cancelled {
             if let Ok(allowed) = admitted {
                 self.abandon(Stage::Forwarded(allowed), "The call was cancelled before it ran.");
@@ -35,46 +41,47 @@ impl Proxy {
         match admitted {
             Ok(forwarded) => {
                 let edited = forwarded.permit.edited_args.as_ref().map(|args| request.edited(args));
+                let schema = forwarded.call.schema.clone();
                 self.calls.borrow_mut().insert(request.id, Stage::Forwarded(forwarded));
-                self.to_server.send(edited.map_or(line, String::into_bytes)).await;
+                link.forward(edited.map_or(line, String::into_bytes), schema.as_ref()).await;
             }
             Err(denial) => {
-                terminal::note(format_args!("checkrein: {}: {denial}", request.call.tool));
+                self.host.note(format_args!("{}: {denial}", request.call.tool));
                 self.calls.borrow_mut().remove(&request.id);
-                self.to_client.send(request.blocked(&denial.message)).await;
+                link.answer(request.blocked(&denial.message)).await;
             }
         }
     }
 
-    async fn admit(&self, request: &Request, phase: &Cell<Phase>) -> Result<Forwarded, Denial> {
-        let run = self.run.get_or_try_init(async || {
-            self.gate.check_key().await.map_err(Denial::unchecked)?;
-            Ok::<_, Denial>(
-                self.gate.start_run(&self.name, &self.goal, self.session.as_deref()).await?,
-            )
-        });
-        let run = run.await?;
+    async fn admit(
+        &self,
+        request: &Request,
+        link: &impl Link,
+        phase: &Cell<Phase>,
+    ) -> Result<Forwarded, Denial> {
+        let gate = self.host.gate();
+        let run = *self.run.get_or_try_init(async || self.host.open_run().await).await?;
         self.await_backlog().await?;
         if self.continued_by(request).is_some() {
             // It is not judged or counted again, but the brakes still apply.
-            refuse_if_stopped(Raw::of(&self.gate.standing(run).await?))?;
+            gate.backend.standing(run).await?.refuse_if_stopped()?;
             if let Some(forwarded) = self.unpause(request) {
                 return Ok(forwarded);
             }
         }
-        self.check_against_catalog(run, request).await?;
+        let schema = self.check_against_catalog(run, request, link).await?;
         let standing = match self.has_held.get() {
-            true => Some(self.gate.standing(run).await?),
+            true => Some(gate.backend.standing(run).await?),
             false => None,
         };
-        let holder = Held { proxy: self, run, request, phase, reminders: Cell::new(0) };
-        let Request { call, .. } = request;
+        let holder = Held { proxy: self, run, request, link, phase, reminders: Cell::new(0) };
+        let call = ToolUse { schema, ..request.call.clone() };
         let recorded = self.backlog.stored();
         phase.set(Phase::Asking);
-        let permit = self.gate.admit(run, call, standing.as_ref().map(Raw::of), &holder).await?;
+        let permit = gate.admit(run, &call, standing.as_ref(), &holder).await?;
         // The guard counts only recorded steps, and each call in progress will be one more.
         let unrecorded = (self.allowed.replace(self.allowed.get() + 1) - recorded) as u64;
-        let allowed = Forwarded { call: call.clone(), permit, since: Instant::now() };
+        let allowed = Forwarded { call, permit, since: Instant::now() };
         if allowed.permit.steps_left.is_some_and(|left| unrecorded >= left) {
             let denial = Denial::no_step_left();
             self.abandon(Stage::Forwarded(allowed), &denial.message);
@@ -83,35 +90,25 @@ impl Proxy {
         Ok(allowed)
     }
 
-    /// As failed if an approval is pending, which closes it: no one is left to run its call.
-    pub async fn end_run(&self, outcome: &CommandResult) {
-        let Some(run) = self.run.get() else { return };
-        let mut failure = outcome.as_ref().err().map(ToString::to_string);
-        if self.has_held.get()
-            && let Ok(standing) = self.gate.standing(run).await
-            && Raw::of(&standing).get("pending_approval").present().is_some()
-        {
-            failure.get_or_insert("The session ended while a call awaited approval.".into());
-        }
-        let status = if failure.is_some() { "failed" } else { "completed" };
-        let ending = Object::new().text("status", status).text_if("summary", failure);
-        if let Err(problem) =
-            self.gate.api.post(&["agent-runs", run, "end"]).body(ending).send().await
-        {
-            terminal::note(format_args!("checkrein: the run was not ended: {problem}"));
-        }
+    /// Why the run should end as failed: that closes an approval whose call no one is left to run.
+    pub async fn unfinished(&self) -> Option<String> {
+        let run = self.run().filter(|_| self.has_held.get())?;
+        let standing = self.host.gate().backend.standing(run).await.ok()?;
+        let is_pending = standing.approvals.iter().any(|open| open.approved_args.is_none());
+        is_pending.then(|| "The session ended while a call awaited approval.".into())
     }
 }
 
-struct Held<'a> {
-    proxy: &'a Proxy,
-    run: &'a str,
+struct Held<'a, H, L> {
+    proxy: &'a Proxy<H>,
+    run: RunId,
+    link: &'a L,
     request: &'a Request,
     phase: &'a Cell<Phase>,
     reminders: Cell<u32>,
 }
 
-impl Held<'_> {
+impl<H, L> Held<'_, H, L> {
     fn enter(&self, phase: Phase) -> Result<(), Denial> {
         if self.phase.get() == Phase::Cancelled {
             return Err(Denial::new("It was cancelled."));
@@ -121,7 +118,7 @@ impl Held<'_> {
     }
 }
 
-impl Holder for Held<'_> {
+impl<H: Host, L: Link> Holder for Held<'_, H, L> {
     const CAN_EDIT: bool = true;
 
     async fn waiting(&self, link: &str) -> Result<(), Denial> {
@@ -134,14 +131,14 @@ impl Holder for Held<'_> {
         let message = format!("Waiting for approval: {link}");
         let count = self.reminders.replace(self.reminders.get() + 1);
         if count == 0 {
-            terminal::note(format_args!("checkrein: {}: {message}", request.call.tool));
+            proxy.host.note(format_args!("{}: {message}", request.call.tool));
         }
         // Progress keeps a client from giving up. It has to rise, and to leave room for the tool's.
         if let Some(token) = request.params().get("_meta").get("progressToken").present() {
             let params = Object::new().json("progressToken", token).text("message", message);
             let progress = envelope().text("method", "notifications/progress");
             let progress = progress.json("params", params.json("progress", f64::from(count) / 1e6));
-            proxy.to_client.send(format!("{progress}\n")).await;
+            self.link.notify(format!("{progress}\n")).await;
         }
         Ok(())
     }
@@ -150,7 +147,7 @@ impl Holder for Held<'_> {
     async fn before_claim(&self) -> Result<(), Denial> {
         self.proxy.has_held.set(true);
         self.proxy.await_backlog().await?;
-        self.proxy.check_against_catalog(self.run, self.request).await?;
+        self.proxy.check_against_catalog(self.run, self.request, self.link).await?;
         self.enter(Phase::Asking)
     }
 }

@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Write};
 
 use serde_json::Value;
 
-use crate::domain::json::{Json, JsonStr, string_lossy};
+use super::{Json, JsonStr, string_lossy};
 
 /// A value inside well-formed JSON. Whatever is missing reads as `null`.
 #[derive(Clone, Copy)]

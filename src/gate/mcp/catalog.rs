@@ -5,18 +5,15 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
 
-use reqwest::Method;
 use tokio::sync::{Mutex, oneshot};
 use tokio::time::timeout;
 
 use super::message::{Request, envelope};
-use super::relay::Proxy;
-use super::spelling;
-use crate::cli::client::{Object, Raw, array};
-use crate::cli::guard::denial::Denial;
-use crate::cli::guard::random_name;
-use crate::cli::terminal;
+use super::{Host, Link, Proxy, spelling};
+use crate::domain::id::RunId;
+use crate::domain::json::raw::{Object, Raw, array};
 use crate::domain::json::{Document, Json, shorten};
+use crate::gate::{Denial, random_name};
 
 const MAX_PAGES: usize = 1000;
 /// Servers often say that their list is never fresh, which would cost each call a second request.
@@ -37,6 +34,8 @@ pub struct Catalog {
     generation: Cell<u64>,
     /// What the run has been given.
     listing: Mutex<Option<Listing>>,
+    /// Roughly the bytes that the listing holds.
+    pub weight: Cell<usize>,
 }
 
 struct Listing {
@@ -47,13 +46,14 @@ struct Listing {
 
 impl Catalog {
     pub fn new() -> Self {
-        let (asked, awaited, generation, listing) = Default::default();
+        let (asked, awaited, generation, listing, weight) = Default::default();
         Self {
             prefix: format!("checkrein-{}-", random_name()),
             asked,
             awaited,
             generation,
             listing,
+            weight,
         }
     }
 
@@ -77,13 +77,18 @@ impl Catalog {
     }
 }
 
-impl Proxy {
-    /// Makes sure that the run has the tool's current schema, which the guard then applies.
-    pub async fn check_against_catalog(&self, run: &str, request: &Request) -> Result<(), Denial> {
+impl<H: Host> Proxy<H> {
+    /// Makes sure that the run has the tool's current schema, which the guard then applies, and gives it.
+    pub(super) async fn check_against_catalog(
+        &self,
+        run: RunId,
+        request: &Request,
+        link: &impl Link,
+    ) -> Result<Option<Json>, Denial> {
         if !request.is_tool {
-            return Ok(());
+            return Ok(None);
         }
-        let schema = timeout(self.gate.timeout, self.schema_of(run, request)).await;
+        let schema = timeout(self.host.timeout(), self.schema_of(run, request, link)).await;
         let schema = schema.map_err(|_| Denial::unchecked("getting the tools took too long"))??;
         // What is unreadable here, the guard blocks.
         if let (Ok(schema), Ok(args)) =
@@ -95,21 +100,32 @@ impl Proxy {
                 "Spell the argument \"{given}\" as \"{meant}\"."
             )));
         }
-        Ok(())
+        Ok(Some(schema))
     }
 
-    async fn schema_of(&self, run: &str, request: &Request) -> Result<Json, Denial> {
+    async fn schema_of(
+        &self,
+        run: RunId,
+        request: &Request,
+        link: &impl Link,
+    ) -> Result<Json, Denial> {
         let (mut listing, tool) = (self.catalog.listing.lock().await, &request.call.tool);
         let has_it = |it: &Listing| self.catalog.is_current(it) && it.schemas.contains_key(tool);
         let mut is_stale = !listing.as_ref().is_some_and(has_it);
         while is_stale {
-            let fresh = self.list_tools(request).await?;
+            let fresh = self.list_tools(request, link).await?;
             // Cleared first, since a cancelled call leaves it unknown which schemas the run has.
-            if listing.take().is_none_or(|old| old.schemas != fresh.schemas) {
+            let is_new = listing.take().is_none_or(|old| old.schemas != fresh.schemas);
+            if is_new && !self.host.shares_run() {
                 self.supply(run, &fresh.schemas).await?;
             }
             is_stale = fresh.generation != self.catalog.generation.get();
+            self.catalog.weight.set(fresh.weight());
             *listing = Some(fresh);
+        }
+        // A run has one set of schemas, which another of its users may have replaced.
+        if let Some(listing) = listing.as_ref().filter(|_| self.host.shares_run()) {
+            self.supply(run, &listing.schemas).await?;
         }
         match listing.as_ref().and_then(|listing| listing.schemas.get(tool)) {
             Some(Some(schema)) => Ok(schema.clone()),
@@ -118,7 +134,7 @@ impl Proxy {
         }
     }
 
-    async fn list_tools(&self, request: &Request) -> Result<Listing, Denial> {
+    async fn list_tools(&self, request: &Request, link: &impl Link) -> Result<Listing, Denial> {
         let meta = request.params().get("_meta").members().into_iter();
         let meta = Vec::from_iter(meta.filter(|(name, _)| name.starts_with(PROTOCOL_PREFIX)));
         let meta = (!meta.is_empty())
@@ -130,7 +146,7 @@ impl Proxy {
         for _ in 0..MAX_PAGES {
             let params =
                 Object::new().json_if("cursor", cursor.as_ref()).json_if("_meta", meta.as_ref());
-            let answer = self.ask_for_page(params).await?;
+            let answer = self.ask_for_page(params, link).await?;
             let page = Raw::of(&answer).get("result");
             if !page.get("tools").is_list() {
                 // An empty cursor is a cursor, but older servers write it for "no more pages".
@@ -154,32 +170,34 @@ impl Proxy {
         Err(Denial::unchecked(format_args!("the server's tools fill more than {MAX_PAGES} pages")))
     }
 
-    async fn ask_for_page(&self, params: Object) -> Result<Json, Denial> {
+    async fn ask_for_page(&self, params: Object, link: &impl Link) -> Result<Json, Denial> {
         let Catalog { prefix, asked, awaited, .. } = &self.catalog;
         let id = format!("{prefix}{}", asked.replace(asked.get() + 1));
         let message =
             envelope().text("id", &id).text("method", "tools/list").json("params", params);
         let (asker, answer) = oneshot::channel();
         awaited.replace(Some((id, asker)));
-        self.to_server.send(format!("{message}\n")).await;
+        link.ask(format!("{message}\n")).await;
         answer.await.map_err(|_| Denial::unchecked("the server did not list its tools"))
     }
 
-    async fn supply(&self, run: &str, schemas: &Schemas) -> Result<(), Denial> {
+    async fn supply(&self, run: RunId, schemas: &Schemas) -> Result<(), Denial> {
         let tools = schemas.iter().filter_map(|(name, schema)| {
             Some(Object::new().text("name", name).json("schema", Raw::of(schema.as_ref()?)))
         });
-        let request = self.gate.api.request(Method::PUT, &["agent-runs", run, "tool-schemas"]);
-        let answer = request.body(Object::new().json("tools", array(tools))).send().await?;
-        for tool in Raw::of(&answer).get("rejected").items() {
-            let (name, reason) = (tool.get("name").text(), tool.get("reason").text());
-            terminal::note(format_args!("checkrein: calls of {name} are blocked: {reason}"));
-        }
-        Ok(())
+        let tools = Object::new().json("tools", array(tools)).to_json();
+        Ok(self.host.supply_schemas(run, tools).await?)
     }
 }
 
 impl Listing {
+    fn weight(&self) -> usize {
+        let weight = |(name, schema): (&String, &Option<Json>)| {
+            128 + name.len() + schema.as_ref().map_or(0, |schema| schema.text().len())
+        };
+        self.schemas.iter().map(weight).sum()
+    }
+
     fn add(&mut self, page: Raw) {
         for tool in page.get("tools").items() {
             // Without a schema it stays unlisted, and so blocked.

@@ -4,9 +4,9 @@
 use std::fmt::Display;
 
 use super::spelling::fold;
-use crate::cli::client::{Object, Raw, array};
-use crate::cli::guard::gate::ToolUse;
+use crate::domain::json::raw::{Object, Raw, array};
 use crate::domain::json::{Document, Json, loose_key, shorten};
+use crate::gate::ToolUse;
 
 const CALL: &str = "tools/call";
 /// Methods that set up a session, or follow a call that was already allowed. So do all lists and
@@ -35,20 +35,25 @@ const BLOCKED: i32 = 403;
 
 /// Equal for ids that a server might not tell apart, such as `1`, `1.0` and `"1"`.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct RequestId(Vec<u8>);
+pub struct RequestId(Scope, Vec<u8>);
+
+/// Where an id has its meaning. A session is one scope. With no session each HTTP request is one,
+/// since several clients may count from 1.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Scope(pub u64);
 
 impl RequestId {
-    pub fn of(id: Raw) -> Option<Self> {
+    pub fn of(id: Raw, scope: Scope) -> Option<Self> {
         let is_id = id.source().starts_with(|first: char| "\"-0123456789".contains(first));
         let json = is_id.then(|| id.to_json())?;
-        Some(Self(loose_key(Document::read(&json).ok()?.root())))
+        Some(Self(scope, loose_key(Document::read(&json).ok()?.root())))
     }
 }
 
 pub enum Message {
     Call(Request),
     /// One message or a batch, with nothing to guard in it.
-    Other(Json),
+    Other(Json, Scope),
 }
 
 pub struct Request {
@@ -105,7 +110,8 @@ impl Refusal {
         let why = why.to_string();
         let reply = |message: Raw| {
             let is_request = message.members().iter().any(|(name, _)| fold(name) == "id");
-            let id = Some(message.get("id")).filter(|id| RequestId::of(*id).is_some());
+            let id =
+                Some(message.get("id")).filter(|id| RequestId::of(*id, Scope::default()).is_some());
             is_request.then(|| error(id.map_or("null", Raw::source), INVALID_REQUEST, &why))
         };
         let replies = Vec::from_iter(each(sent).into_iter().filter_map(reply));
@@ -119,7 +125,7 @@ impl Refusal {
 }
 
 /// The line may be changed, to the same JSON, and is to be relayed as it then stands.
-pub fn read(line: &mut [u8]) -> Result<Message, Refusal> {
+pub fn read(line: &mut [u8], scope: Scope) -> Result<Message, Refusal> {
     let parsed = str::from_utf8(line).map_err(|error| error.to_string());
     let parsed = parsed.and_then(|text| Json::parse(text).map_err(|error| error.to_string()));
     let message = parsed.map_err(|cause| {
@@ -129,7 +135,7 @@ pub fn read(line: &mut [u8]) -> Result<Message, Refusal> {
     // To JSON a lone CR is white space, but Python ends a line there, and would find what follows.
     if line.trim_ascii_end().contains(&b'\r') {
         line.iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b' ');
-        return read(line);
+        return read(line, scope);
     }
     let (sent, mut has_call) = (Raw::of(&message), false);
     let refuse = |why: String| Refusal::of(sent, why);
@@ -137,15 +143,21 @@ pub fn read(line: &mut [u8]) -> Result<Message, Refusal> {
         has_call |= is_call(one).map_err(refuse)?;
     }
     if !has_call {
-        return Ok(Message::Other(message));
+        return Ok(Message::Other(message, scope));
     }
-    let (id, call) = read_call(sent).map_err(refuse)?;
+    let (id, call) = read_call(sent, scope).map_err(refuse)?;
     Ok(Message::Call(Request { id, call, is_tool: sent.get("method").is(CALL), message }))
 }
 
 /// The messages of a batch, or the one message.
 pub fn each(sent: Raw<'_>) -> Vec<Raw<'_>> {
     if sent.is_list() { sent.items() } else { vec![sent] }
+}
+
+/// The request that this message cancels.
+pub fn cancelled_by(message: Raw, scope: Scope) -> Option<RequestId> {
+    let is_cancellation = message.get("method").is("notifications/cancelled");
+    is_cancellation.then(|| RequestId::of(message.get("params").get("requestId"), scope))?
 }
 
 fn is_call(message: Raw) -> Result<bool, String> {
@@ -167,13 +179,13 @@ fn is_passive(method: &str) -> bool {
         || is_plain && (method.starts_with("notifications/") || method.ends_with("/list"))
 }
 
-fn read_call(message: Raw) -> Result<(RequestId, ToolUse), String> {
+fn read_call(message: Raw, scope: Scope) -> Result<(RequestId, ToolUse), String> {
     if message.is_list() {
         return Err(format!(
             "`{CALL}` and other calls cannot be part of a batch; send each by itself"
         ));
     }
-    let id = RequestId::of(message.get("id")).ok_or("a call needs an `id`")?;
+    let id = RequestId::of(message.get("id"), scope).ok_or("a call needs an `id`")?;
     if let Some(method) = message.get("method").string().filter(|method| method != CALL) {
         return Ok((id, ToolUse::new(method.into(), method_args(message.get("params"))?)));
     }

@@ -4,9 +4,10 @@
 use std::cell::RefCell;
 use std::collections::VecDeque;
 
-use super::message::RequestId;
-use super::relay::{Forwarded, MAX_CALLS, Proxy, Stage};
-use crate::cli::client::Raw;
+use super::message::{RequestId, Scope};
+use super::relay::{Forwarded, MAX_CALLS, Stage};
+use super::{Host, Proxy};
+use crate::domain::json::raw::Raw;
 
 /// Oldest first.
 #[derive(Default)]
@@ -27,10 +28,10 @@ pub fn handle_in(result: Raw<'_>) -> Option<Raw<'_>> {
 }
 
 impl Tasks {
-    pub fn expect_result(&self, request: Raw) {
+    pub fn expect_result(&self, request: Raw, scope: Scope) {
         let id = request.get("params").get("taskId").text();
         if let Some(task) = self.0.borrow_mut().iter_mut().find(|task| task.id == id) {
-            task.fetched_by = RequestId::of(request.get("id"));
+            task.fetched_by = RequestId::of(request.get("id"), scope);
         }
     }
 
@@ -46,6 +47,10 @@ impl Tasks {
         self.0.take().into_iter().map(|task| task.call)
     }
 
+    pub fn weight(&self) -> usize {
+        self.0.borrow().iter().map(|task| task.id.len() + task.call.weight()).sum()
+    }
+
     fn take(&self, is_it: impl Fn(&Task) -> bool) -> Option<Forwarded> {
         let mut tasks = self.0.borrow_mut();
         let position = tasks.iter().position(is_it)?;
@@ -53,8 +58,8 @@ impl Tasks {
     }
 }
 
-impl Proxy {
-    pub fn begin_task(&self, task: Raw, call: Forwarded) {
+impl<H: Host> Proxy<H> {
+    pub(super) fn begin_task(&self, task: Raw, call: Forwarded) {
         let id = task.get("taskId").text();
         self.tasks.0.borrow_mut().push_back(Task { id, fetched_by: None, call });
         if self.tasks.0.borrow().len() > MAX_CALLS
@@ -66,7 +71,7 @@ impl Proxy {
     }
 
     /// Records a call if `state`, from any answer or notification, says how its task has ended.
-    pub fn follow_task(&self, state: Raw) {
+    pub(super) fn follow_task(&self, state: Raw) {
         if self.tasks.0.borrow().is_empty() {
             return;
         }
