@@ -27,7 +27,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use self::client::Remote;
 use self::commands::{
-    Group, agents, approvals, data, executions, keys, policy, prices, replay, runs,
+    Group, agents, approvals, audit, data, executions, keys, policy, prices, replay, runs,
 };
 use self::failure::{CommandResult, Exit, Failure, about};
 use self::server::{Local, ServeArgs};
@@ -67,6 +67,8 @@ enum Command {
     /// List, create and revoke keys
     #[command(alias = "key")]
     Keys(Group<keys::Command>),
+    /// List or export who decided, changed, stopped or erased what
+    Audit(audit::Audit),
     /// Show and set what models cost
     #[command(alias = "price")]
     Prices(Group<prices::Command>),
@@ -128,6 +130,7 @@ fn run(command: Command) -> CommandResult {
         Command::Executions(group) => group.run(executions::run),
         Command::Policy(group) => group.run(policy::run),
         Command::Keys(group) => group.run(keys::run),
+        Command::Audit(audit) => audit.run(),
         Command::Prices(group) => group.run(prices::run),
         Command::Mcp(proxy) => proxy.run(),
         Command::Hook(hook) => hook.run(),

@@ -296,6 +296,7 @@ permissions! {
     Halt: "halt runs", [Admin, Agent, Approver], Agent;
     IssueKeys: "make or revoke keys", [Admin, Agent], Agent;
     Decide: "decide approvals", [Admin, Approver], Project;
+    Kill: "kill or change agents", [Admin, Approver], Project;
     Administer: "administer the project", [Admin], Project;
     Operate: "create projects or back the server up", [Admin], Server;
 }

@@ -6,14 +6,17 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::access::{Key, Project};
+use super::access::{Key, KeyHash, Project};
 use super::agent::Agent;
+use super::audit::Act;
 use super::counter::ZoneChange;
 use super::delivery::Delivery;
 use super::extraction::ExtractionChange;
 use super::id::{AgentId, ProjectId, RunId};
+use super::people::Person;
 use super::prices::{DataFile, PriceList};
 use super::run::{Labels, Run, RunEvent};
+use super::session::Session;
 use super::time::Timestamp;
 use super::tool::Tool;
 
@@ -60,6 +63,12 @@ pub enum Change {
         project: ProjectId,
         file: Option<DataFile>,
     },
+    /// An entry in the audit log, for the change that shares its record.
+    Audited(Box<Act>),
+    PeopleSaved(Vec<Person>),
+    SessionStarted(Box<Session>),
+    /// By the hash of its token.
+    SessionEnded(KeyHash),
 }
 
 /// The first answer to a command that carried an idempotency key.

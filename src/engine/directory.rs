@@ -7,13 +7,15 @@ use foldhash::HashMap;
 use parking_lot::RwLock;
 
 use super::agent::AgentHandle;
+use super::api::People;
 use super::mailbox::Mailbox;
 use super::pricing::ProjectPrices;
 use super::project::ProjectActor;
 use crate::domain::Error;
-use crate::domain::access::{Caller, Key, KeyHash};
+use crate::domain::access::{Caller, Key, KeyHash, Project};
 use crate::domain::id::{AgentId, Id, KeyId, ProjectId, RunId};
 use crate::domain::run::Status;
+use crate::domain::session::Sessions;
 use crate::domain::spending::Subject;
 
 #[derive(Default)]
@@ -21,6 +23,10 @@ pub(super) struct Directory {
     /// Of the projects that have needed a price since the start.
     pub prices: RwLock<HashMap<ProjectId, Arc<ProjectPrices>>>,
     projects: RwLock<HashMap<ProjectId, Arc<Mailbox<ProjectActor>>>>,
+    /// Oldest first.
+    pub project_names: RwLock<Vec<Project>>,
+    pub people: RwLock<People>,
+    pub sessions: RwLock<Sessions>,
     keys: RwLock<Keys>,
     agents: RwLock<HashMap<AgentId, Arc<AgentHandle>>>,
     names: RwLock<HashMap<String, HashMap<ProjectId, Arc<AgentHandle>>>>,
@@ -55,8 +61,9 @@ impl Keys {
 }
 
 impl Directory {
-    pub fn add_project(&self, id: ProjectId, actor: ProjectActor) {
-        self.projects.write().insert(id, Arc::new(Mailbox::new(actor)));
+    pub fn add_project(&self, project: Project, actor: ProjectActor) {
+        self.projects.write().insert(project.id, Arc::new(Mailbox::new(actor)));
+        self.project_names.write().push(project);
     }
 
     pub fn project(&self, id: ProjectId) -> Result<Arc<Mailbox<ProjectActor>>, Error> {
@@ -108,8 +115,10 @@ impl Directory {
         self.keys.read().callers.get(hash).copied()
     }
 
+    /// A person is never revoked: their role is looked up for each request.
     pub fn is_revoked(&self, key: KeyId) -> bool {
-        !self.keys.read().unrevoked.contains_key(&key)
+        let is_key = self.keys.read().unrevoked.contains_key(&key);
+        !is_key && self.people.read().get(key).is_none()
     }
 
     pub fn key(&self, id: KeyId) -> Result<Key, Error> {

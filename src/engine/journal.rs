@@ -9,6 +9,7 @@ use wal::Seq;
 
 use super::{Engine, Result};
 use crate::domain;
+use crate::domain::audit::Act;
 use crate::domain::id::ProjectId;
 use crate::domain::record::{Change, Fingerprint, Idempotency, Receipt, Record, Scope};
 use crate::domain::time::Timestamp;
@@ -27,6 +28,8 @@ pub(super) struct Journal {
     keys_when_read: usize,
     unfolded: VecDeque<(Seq, Box<Receipt>)>,
     unfolded_bytes: usize,
+    /// The audit entry that the next record is to hold.
+    pub act: Option<Box<Act>>,
 }
 
 fn abridged(key: &Fingerprint) -> u32 {
@@ -41,7 +44,15 @@ impl Journal {
     /// For an actor that was loaded from the store.
     pub fn reopened(scope: Scope) -> Self {
         let unfolded = VecDeque::new();
-        Self { scope, last: 0, keys: None, keys_when_read: 0, unfolded, unfolded_bytes: 0 }
+        Self {
+            scope,
+            last: 0,
+            keys: None,
+            keys_when_read: 0,
+            unfolded,
+            unfolded_bytes: 0,
+            act: None,
+        }
     }
 
     pub fn new(scope: Scope, created_in: Seq) -> Self {
@@ -100,6 +111,11 @@ impl Journal {
             let (answer, format) = (codec::encode(answer), Some(store::FORMAT));
             Box::new(Receipt { scope: self.scope, idempotency, answer, format })
         });
+        let is_audited = self.act.is_some();
+        let change = match self.act.take() {
+            Some(act) => change.audited(*act),
+            None => change,
+        };
         let record = Record { at, change, receipt };
         self.last = engine.append_for(project, &record);
         if let Some(receipt) = record.receipt {
@@ -112,7 +128,15 @@ impl Journal {
             self.unfolded_bytes += weight(&receipt);
             self.unfolded.push_back((self.last, receipt));
         }
-        record.change
+        match record.change {
+            Change::Together(mut both) if is_audited => both.swap_remove(0),
+            change => change,
+        }
+    }
+
+    /// Puts `act` in the audit log with the commit that follows at once.
+    pub fn audit(&mut self, act: Act) {
+        assert!(self.act.replace(Box::new(act)).is_none(), "an act was left with no record");
     }
 
     pub fn forget_folded(&mut self, folded: Seq) {

@@ -39,8 +39,9 @@ use std::sync::Arc;
 
 pub use api::{
     Analytics, Announcement, BatchAnswer, BatchItem, Begun, Capped, Claim, Extracted, Items,
-    Listing, MeteredCall, NewExtraction, NewKey, Outgoing, Recording, ReplayPlan, Resumed,
-    STILL_KILLED, SavedAgent, SavedSchema, Signer, StepChoice, Trace, TracePart, Viewer,
+    Listing, MeteredCall, NewExtraction, NewKey, NewSession, Outgoing, Recording, ReplayPlan,
+    Resumed, STILL_KILLED, SavedAgent, SavedSchema, SignedIn, Signer, StepChoice, Trace, TracePart,
+    Viewer,
 };
 pub use buffers::{Buffer, Direction};
 pub use capacity::{Capacity, Share};
@@ -55,8 +56,8 @@ pub use threads::Threads;
 use tokio::sync::watch;
 
 pub use crate::store::{
-    Activity, ActivityRow, ApprovalFilter, ExecutionFilter, ExtractionFilter, Grain, Page,
-    RunFilter, Window,
+    Activity, ActivityRow, ApprovalFilter, AuditFilter, ExecutionFilter, ExtractionFilter, Grain,
+    Page, RunFilter, Window,
 };
 
 use crate::domain::delivery::Delivery;

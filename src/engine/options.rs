@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 use super::Engine;
 use crate::domain::execution::Terms;
 use crate::domain::id::{Id, ProjectId};
+use crate::domain::people::Mapping;
 use crate::domain::prices::Prices;
 use crate::domain::time::Timestamp;
 use crate::domain::zone::Zone;
@@ -29,6 +30,7 @@ pub struct Options {
     pub retention: Option<Duration>,
     pub min_free_bytes: u64,
     pub prices: Arc<Prices>,
+    pub mapping: Mapping,
 }
 
 impl Default for Options {
@@ -49,6 +51,7 @@ impl Default for Options {
             retention: None,
             min_free_bytes: 512 << 20,
             prices: Arc::default(),
+            mapping: Mapping::default(),
         }
         .within_memory()
     }

@@ -39,7 +39,7 @@ impl ProjectActor {
         let project = new_project.as_ref().map_or(self.id, |new| new.id);
         self.journal.commit(engine, project, engine.now(), change, idempotency, answer);
         if let Some(project) = &new_project {
-            engine.core.directory.add_project(project.id, Self::new(project.id, keys.clone()));
+            engine.core.directory.add_project(project.clone(), Self::new(project.id, keys.clone()));
         }
         for key in keys {
             engine.core.directory.publish_key(&key);

@@ -143,9 +143,14 @@ impl Engine {
         for run in keys.iter().filter_map(|key| key.run) {
             directory.follow_run(run, view.run(run)?.map(|found| found.run.status));
         }
-        for Project { id, .. } in projects {
+        for name in self.core.options.mapping.unknown_projects(&projects) {
+            tracing::warn!(name, "`[people]` names a project that does not exist");
+        }
+        view.people()?.into_iter().for_each(|person| directory.people.write().insert(self, person));
+        view.sessions()?.into_iter().for_each(|session| directory.sessions.write().insert(session));
+        for project @ Project { id, .. } in projects {
             let own_keys = keys.extract_if(.., |key| key.project == id).collect();
-            directory.add_project(id, ProjectActor::new(id, own_keys));
+            directory.add_project(project, ProjectActor::new(id, own_keys));
         }
         for config in view.agents()? {
             let id = config.agent.id;

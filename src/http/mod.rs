@@ -2,9 +2,11 @@
 
 mod access;
 pub mod agent_runs;
+mod audit;
 mod authorized;
 mod chunked;
 mod connections;
+mod csv;
 mod dashboard;
 mod error;
 mod execute;

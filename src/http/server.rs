@@ -17,9 +17,10 @@ use super::connections::{self, Connections, Entrance};
 use super::metrics::Latencies;
 use super::router::{Router, Routes};
 use super::socket::Socket;
-use super::{access, agent_runs, dashboard, execute, operations, v0};
+use super::{access, agent_runs, audit, dashboard, execute, operations, v0};
 use crate::engine::Engine;
 use crate::outbound::extractor::Extractor;
+use crate::outbound::oidc;
 use crate::outbound::webhooks::Sender;
 
 /// How long requests in flight get to finish at shutdown.
@@ -67,6 +68,7 @@ pub struct ServerOptions {
 pub struct Outbound {
     pub extractor: Arc<Extractor>,
     pub sender: Arc<Sender>,
+    pub oidc: Option<Arc<oidc::Provider>>,
 }
 
 /// What every handler can reach.
@@ -76,7 +78,6 @@ pub(super) struct Services {
     pub outbound: Outbound,
     pub options: ServerOptions,
     pub latencies: Latencies,
-    pub sessions: Arc<dashboard::Sessions>,
 }
 
 /// The server stops, after finishing what it has begun, once the engine drains or fails.
@@ -95,8 +96,8 @@ pub fn serve(
     )?;
     #[cfg(target_os = "linux")]
     socket2::SockRef::from(&listener).set_tcp_notsent_lowat(UNSENT_BYTES)?;
-    let (latencies, sessions) = (Latencies::new(), Arc::default());
-    let services = Services { engine: engine.clone(), outbound, options, latencies, sessions };
+    let latencies = Latencies::new();
+    let services = Services { engine: engine.clone(), outbound, options, latencies };
     let places = options.max_connections.min(engine.memory().limit() / MEMORY_PER_CONNECTION);
     let per_worker = (places / options.workers).max(1);
     let connections = Connections::new(per_worker * options.workers, engine.memory().clone());
@@ -145,6 +146,7 @@ pub(super) fn routes() -> Routes {
     execute::routes(routes.under("Execute"));
     v0::routes(routes.under("Durable executions"));
     access::routes(routes.under("Keys and projects"));
+    audit::routes(routes.under("Audit log"));
     operations::routes(routes.under("Operations"));
     routes
 }

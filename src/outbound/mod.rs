@@ -5,6 +5,7 @@ pub mod client;
 pub mod dispatch;
 pub mod extractor;
 mod lanes;
+pub mod oidc;
 pub mod providers;
 mod signing;
 pub mod webhooks;

@@ -4,18 +4,21 @@
 //! at a time, so no list reads a row that it does not return.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::tables::{INDEX, Key, Rows, Writer};
+use super::tables::{INDEX, Key, Rows, Table, Writer};
 use super::{Error, codec};
 use crate::domain::approval::{Approval, ApprovalStatus};
+use crate::domain::audit::Action;
 use crate::domain::delivery::{Delivery, DeliveryStatus};
 use crate::domain::execution::ExecutionStatus;
 use crate::domain::extraction::{self, Extraction};
 use crate::domain::id::Id;
 use crate::domain::record::{Fingerprint, fingerprint};
 use crate::domain::run::{Phase, Run};
+use crate::domain::time::Timestamp;
 
 const WORDS: usize = 8;
 pub(super) const BLOCK: u64 = WORDS as u64 * 64;
@@ -61,6 +64,11 @@ pub(super) enum Tag {
     /// By a session that it was given or inherited, which is not an execution's own.
     RunInSession(Fingerprint),
     UnpricedInProject(u64),
+    AuditOfProject(u64),
+    AuditOfAction(Action),
+    AuditOfAgent(u64),
+    AuditBy(Fingerprint),
+    AuditOfTarget(Fingerprint),
 }
 
 impl Tag {
@@ -313,6 +321,48 @@ fn blocks(
         }
         Ok((block, bitmap))
     }))
+}
+
+/// For each block of ordinals, the earliest and the latest time among them.
+type Times = Table<(Timestamp, Timestamp)>;
+
+pub(super) fn note_time(
+    writer: &mut Writer,
+    times: Times,
+    ordinal: u64,
+    at: Timestamp,
+) -> Result<(), Error> {
+    let block = Key::number(ordinal / BLOCK);
+    let (earliest, latest) = writer.get(times, &block)?.unwrap_or((at, at));
+    writer.put(times, &block, &(earliest.min(at), latest.max(at)))
+}
+
+/// The ordinals that carry every tag, and whose time is in `span`.
+pub(super) fn select_within(
+    rows: &impl Rows,
+    tags: &[Tag],
+    window: Window,
+    span: &Range<Timestamp>,
+    times: Times,
+    time_of: impl Fn(u64) -> Result<Timestamp, Error>,
+) -> Result<Page<u64>, Error> {
+    if *span == (Timestamp::default()..Timestamp::MAX) {
+        return select(rows, tags, window);
+    }
+    select_narrowed(rows, tags, window, |block, mut bitmap| {
+        // The clock may have jumped, so order says nothing; but most blocks lie wholly on one side
+        // of each bound.
+        let (earliest, latest) = rows.require(times, &Key::number(block))?;
+        if latest < span.start || earliest >= span.end {
+            return Ok(Bitmap::default());
+        }
+        if !span.contains(&earliest) || !span.contains(&latest) {
+            for ordinal in bitmap.ordinals(block) {
+                bitmap.set(ordinal, span.contains(&time_of(ordinal)?));
+            }
+        }
+        Ok(bitmap)
+    })
 }
 
 /// `narrow` may clear bits in each block before it is counted.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::index::{Bitmap, Page, Tag, Window, has_all, select, select_narrowed};
+use super::index::{Page, Tag, Window, has_all, select, select_within};
 use super::tables::{
     CHECKPOINTS, ENDED, Key, LABELS, PERMITS, REPLAYS, RUNS, Rows, RunRow, STARTS, View,
 };
@@ -97,24 +97,8 @@ impl View {
         span: &Range<Timestamp>,
         window: Window,
     ) -> Result<Page<u64>, Error> {
-        if *span == (Timestamp::default()..Timestamp::MAX) {
-            return select(self, tags, window);
-        }
-        select_narrowed(self, tags, window, |block, mut bitmap| {
-            // The clock may have jumped, so order says nothing; but most blocks lie wholly on
-            // one side of each bound.
-            let (earliest, latest) = self.require(STARTS, &Key::number(block))?;
-            if latest < span.start || earliest >= span.end {
-                return Ok(Bitmap::default());
-            }
-            if !span.contains(&earliest) || !span.contains(&latest) {
-                for ordinal in bitmap.ordinals(block) {
-                    let started_at = self.bare_run_at(ordinal)?.started_at;
-                    bitmap.set(ordinal, span.contains(&started_at));
-                }
-            }
-            Ok(bitmap)
-        })
+        let started_at = |ordinal| Ok(self.bare_run_at(ordinal)?.started_at);
+        select_within(self, tags, window, span, STARTS, started_at)
     }
 
     /// The running runs of `agent` that have recorded nothing since `cutoff`.

@@ -58,6 +58,7 @@ const ROUTES: &[Route] = &[
     ("GET", "/v0/health", "", 200, ANYONE),
     ("GET", "/v0/ready", "", 200, ANYONE),
     ("GET", "/backup", "", 200, OPERATOR),
+    ("GET", "/audit", "", 200, ADMIN),
     ("GET", "/keys", "", 200, ADMIN),
     ("POST", "/keys", r#"{"name":"more","role":"admin"}"#, 201, ADMIN),
     ("DELETE", "/keys/KEY", "", 200, ADMIN),

@@ -8,7 +8,7 @@ pub struct Session {
     /// With the cookie alone, as a link or another site's request arrives.
     pub pages: Client,
     /// With the proof too.
-    script: Client,
+    pub script: Client,
     proof: String,
 }
 

@@ -6,6 +6,7 @@ mod support;
 mod agent_tests;
 mod agents;
 mod approvals;
+mod audit;
 mod connection;
 mod cookbook;
 mod demo;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use wal::{Disk, Folder};
 
 use super::runs::Filter;
-use crate::cli::client::Api;
+use crate::cli::client::{Api, Request};
 use crate::cli::terminal::{self, counted, progress};
 use crate::cli::{CommandResult, Exit, Failure, about};
 use crate::store::backup::Contents;
@@ -37,7 +37,11 @@ pub async fn backup(api: &Api, path: &Path) -> CommandResult {
 }
 
 pub async fn export(api: &Api, filter: &Filter) -> CommandResult {
-    let mut response = filter.request(api, &["agent-runs", "export"]).await?.stream().await?;
+    print_export(api, filter.request(api, &["agent-runs", "export"]).await?).await
+}
+
+pub async fn print_export(api: &Api, request: Request<'_>) -> CommandResult {
+    let mut response = request.stream().await?;
     let bar = (!io::stdout().is_terminal()).then(|| progress::transfer("Exporting"));
     let mut unfinished = Vec::new();
     while let Some(piece) = response.chunk().await.map_err(cut_short(api, "export"))? {

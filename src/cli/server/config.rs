@@ -11,6 +11,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use toml::{Table, Value};
 
+use super::people::GrantSettings;
 use crate::cli::{Failure, about, files};
 use crate::domain::execution::Terms;
 use crate::domain::guard::bundle::parse_duration;
@@ -64,6 +65,16 @@ pub struct Config {
     pub max_provider_calls_in_flight: NonZeroU32,
     pub providers: BTreeMap<String, ProviderSettings>,
     pub prices: BTreeMap<String, Price>,
+    pub oidc_issuer: String,
+    pub oidc_client_id: String,
+    pub oidc_client_secret: String,
+    pub oidc_scopes: String,
+    pub oidc_groups_claim: String,
+    #[serde(deserialize_with = "positive_span")]
+    pub session_lifetime: Duration,
+    #[serde(deserialize_with = "span")]
+    pub group_lifetime: Duration,
+    pub people: BTreeMap<String, GrantSettings>,
     pub manifest: PathBuf,
     pub dispatch_max_attempts: NonZeroU32,
     pub dispatch_concurrency: NonZeroUsize,
@@ -173,6 +184,7 @@ impl Config {
             retention: Some(retention).filter(|retention| !retention.is_zero()),
             min_free_bytes: self.min_free_bytes,
             prices: Arc::new(Prices::default().with(self.prices.clone())),
+            mapping: self.mapping()?,
             ..Options::default()
         }
         .within_memory())

@@ -4,6 +4,7 @@ pub mod address;
 pub mod admin_key;
 pub mod config;
 mod manifest;
+mod people;
 mod serve;
 
 use std::path::PathBuf;

@@ -18,6 +18,7 @@ use crate::engine::{self, Engine};
 use crate::http::{self, ServerOptions};
 use crate::outbound::dispatch::Dispatcher;
 use crate::outbound::extractor::{Extractor, ExtractorOptions};
+use crate::outbound::oidc;
 use crate::outbound::providers::Providers;
 use crate::outbound::webhooks;
 
@@ -45,10 +46,13 @@ pub fn serve(config: &Config, admin_key: Option<String>) -> Result<(), Failure> 
         let address = listener.local_addr()?;
         let webhook_timeout = Duration::from_secs(config.webhook_timeout_seconds.get().into());
         let (bodies, public_url) = (http::WEBHOOK_BODIES, config.public_url(address));
+        let oidc = config.oidc()?.map(|settings| {
+            Arc::new(oidc::Provider::new(engine.clone(), settings, public_url.clone()))
+        });
         let sender = webhooks::Sender::new(engine.clone(), webhook_timeout, bodies, public_url);
         threads.spawn(sender.clone().run());
         let extractor = Extractor::new(engine.clone(), providers, extractor_options);
-        let outbound = http::Outbound { extractor, sender };
+        let outbound = http::Outbound { oidc, extractor, sender };
         let new_key = admin_key::establish(&engine, &*disk, &config.data_dir, admin_key).await?;
         register(&engine, declared).await?;
         let _announced = address::announce(&config.data_dir, address);

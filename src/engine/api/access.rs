@@ -8,6 +8,7 @@ use crate::domain::access::{
     new_secret,
 };
 use crate::domain::agent::Secret;
+use crate::domain::audit::{Act, Action};
 use crate::domain::id::{Id, KeyId, ProjectId};
 use crate::domain::record::Idempotency;
 use crate::domain::spending::Subject;
@@ -96,6 +97,11 @@ impl Engine {
             let replaced = previous.filter(|key| key.revoked_at.is_none());
             let mut keys = Vec::from_iter(replaced.map(|key| key.revoked(engine.now())));
             let key = engine.mint_key(project, "admin".into(), Role::Admin, hash);
+            let act = Act::by(project, key.id, Action::KeyCreated, key.id);
+            let whence = if keys.is_empty() { "set" } else { "replaced" };
+            actor
+                .journal
+                .audit(act.detail(format_args!("{}, {whence} at start-up", describe(&key))));
             keys.push(Key { configured: true, ..key });
             actor.commit(engine, None, keys, None, &());
             Ok(())
@@ -137,6 +143,9 @@ impl Engine {
             let (secret, hash) = new_secret();
             let plain = engine.mint_key(caller.project, name, role, hash);
             let key = Key { agent, acts_for_others, expires_at, subject, ..plain };
+            actor
+                .journal
+                .audit(Act::new(&caller, Action::KeyCreated, key.id).detail(describe(&key)));
             actor.commit(engine, None, vec![key.clone()], idempotency, &key);
             Ok(NewKey { key, secret: Some(secret) })
         });
@@ -173,9 +182,15 @@ impl Engine {
             if !actor.keys.iter().any(|other| other.is_lasting_admin() && other.id != id) {
                 return Err(Error::LastAdminKey.into());
             }
+            let act = Act::new(&caller, Action::KeyRevoked, id).detail(describe(key));
+            let is_audited = key.run.is_none();
             let made = actor.keys.iter().filter(|made| made.made_by == Some(id));
             let keys = made.filter(|_| key.role != Role::Admin).chain([key]);
             let keys = keys.map(|key| key.revoked(engine.now())).collect();
+            // Keys for one run come and go with their runs, and are no part of the audit log.
+            if is_audited {
+                actor.journal.audit(act);
+            }
             actor.commit(engine, None, keys, idempotency, &());
             Ok(())
         });
@@ -198,6 +213,9 @@ impl Engine {
             let project = Project { id: engine.core.ids.mint(created_at), name, created_at };
             let key = engine.mint_key(project.id, "admin".into(), Role::Admin, hash);
             let (new_project, keys) = (Some(project.clone()), vec![key.clone()]);
+            actor
+                .journal
+                .audit(Act::new(&caller, Action::ProjectCreated, project.id).detail(&project.name));
             actor.commit(engine, new_project, keys, idempotency, &(&project, &key));
             Ok((project, NewKey { key, secret: Some(secret) }))
         });
@@ -234,4 +252,8 @@ impl Engine {
             made_by: None,
         }
     }
+}
+
+fn describe(key: &Key) -> String {
+    format!("{} ({})", key.name, key.role.name())
 }

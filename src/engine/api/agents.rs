@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use crate::domain::Error;
-use crate::domain::access::{Administer, May, Read};
+use crate::domain::access::{Administer, Caller, Kill, May, Read};
 use crate::domain::agent::{Agent, AgentConfig, Edit, SavedAgent};
 use crate::domain::guard::{RuleSet, Rules, Toolbox};
 use crate::domain::id::{AgentId, Id, KeyId, ProjectId};
@@ -79,6 +79,27 @@ impl Engine {
     pub async fn edit_agent(
         &self,
         caller: May<Administer>,
+        agent: &str,
+        edit: Edit,
+        idempotency: Option<Idempotency>,
+    ) -> Result<SavedAgent> {
+        self.edit_as(*caller, agent, edit, idempotency).await
+    }
+
+    /// The one edit that an approver may make too.
+    pub async fn kill_agent(
+        &self,
+        caller: May<Kill>,
+        agent: &str,
+        idempotency: Option<Idempotency>,
+    ) -> Result<SavedAgent> {
+        let saved = self.edit_as(*caller, agent, Edit::kill_switch(true), idempotency).await?;
+        Ok(SavedAgent { config: saved.config.shown_to(caller.role), ..saved })
+    }
+
+    async fn edit_as(
+        &self,
+        caller: Caller,
         agent: &str,
         edit: Edit,
         idempotency: Option<Idempotency>,

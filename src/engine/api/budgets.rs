@@ -6,12 +6,14 @@ use parking_lot::MutexGuard;
 
 use crate::domain::Error;
 use crate::domain::access::{Administer, Drive, May, Read};
+use crate::domain::audit::{Act, Action};
 use crate::domain::budget::{Cost, TopUp};
 use crate::domain::id::{ReservationId, RunId};
 use crate::domain::record::Idempotency;
 use crate::domain::run::{LabelledRun, Reservation, Status};
 use crate::domain::spending::{Standing, Subject, standings};
 use crate::engine::admission::Lane;
+use crate::engine::run::RunActor;
 use crate::engine::{Engine, Result};
 
 impl Engine {
@@ -66,7 +68,11 @@ impl Engine {
         let top_up = top_up.into();
         self.on_run(*caller, run, Lane::Write, async move |run, engine| {
             run.refuse_if_ancestor_erased()?;
-            run.change(engine, idempotency, |run, context| run.top_up(top_up, context)).await
+            let act = Act::new(&caller, Action::RunCapsChanged, run.live.run.id).caps(&top_up.edit);
+            let change = async |run: &mut RunActor| {
+                run.change(engine, idempotency, |run, context| run.top_up(top_up, context)).await
+            };
+            run.audited(act, change).await
         })
         .await
     }

@@ -7,6 +7,7 @@ use wal::Seq;
 
 use crate::domain::Error;
 use crate::domain::access::{Administer, May, Oversee, Read};
+use crate::domain::audit::{Act, Action};
 use crate::domain::extraction::{
     Day, Extraction, ExtractionChange, SchemaLabel, Tally, TallyRow, Transcript,
 };
@@ -101,7 +102,11 @@ impl Engine {
         if self.extraction_of(caller.project, id).await?.ending.is_none() {
             return Err(Error::ExtractionLive.into());
         }
-        Ok(self.core.log.wait(self.erase_extractions(caller.project, vec![id])).await?)
+        let change = Change::Extraction(ExtractionChange::Erased(vec![id]));
+        let change = change.audited(Act::new(&caller, Action::ExtractionErased, id));
+        let seq =
+            self.append_for(caller.project, &Record { at: self.now(), change, receipt: None });
+        Ok(self.core.log.wait(seq).await?)
     }
 
     pub(in crate::engine) async fn erase_extractions_before(

@@ -102,16 +102,17 @@ impl Engine {
         self.query(move |view| Ok(view.project(caller.project)?.name)).await
     }
 
-    /// Revoked keys too, since history names them.
+    /// Of people and of revoked keys too, since history names them.
     pub async fn key_names(
         &self,
         caller: May<Oversee>,
         ids: Vec<KeyId>,
     ) -> Result<HashMap<KeyId, String>> {
         let ticket = self.admit(Lane::Read).await?;
-        let names = self.ask_project(caller.project, ticket, async move |actor, _| {
+        let names = self.ask_project(caller.project, ticket, async move |actor, engine| {
+            let people = ids.iter().filter_map(|&id| Some((id, engine.person_label(id)?)));
             let wanted = actor.keys.iter().filter(|key| ids.contains(&key.id));
-            Ok(wanted.map(|key| (key.id, key.name.clone())).collect())
+            Ok(wanted.map(|key| (key.id, key.name.clone())).chain(people).collect())
         });
         names.await
     }

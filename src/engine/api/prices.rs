@@ -7,6 +7,7 @@ use tokio::sync::oneshot;
 
 use crate::domain::Error;
 use crate::domain::access::{Administer, May, Read};
+use crate::domain::audit::{Act, Action};
 use crate::domain::id::{ProjectId, RunId};
 use crate::domain::json::Json;
 use crate::domain::prices::{DataFile, PriceData};
@@ -36,6 +37,7 @@ impl Engine {
         let (ticket, project) = (self.admit(Lane::Write).await?, caller.project);
         let set = self.ask_project(project, ticket, async move |actor, engine| {
             let (before, maker) = (engine.project_prices(project).await?, engine.clone());
+            let models = Vec::from_iter(edits.iter().map(|(model, _)| model.as_str())).join(", ");
             let editing = engine.compute(move || {
                 let list = before.list.edited(edits)?;
                 Ok::<_, Error>(
@@ -44,6 +46,9 @@ impl Engine {
             });
             if let Some(after) = editing.await?? {
                 let change = Change::PricesSet { project, list: after.list.clone() };
+                actor
+                    .journal
+                    .audit(Act::new(&caller, Action::PricesEdited, project).detail(models));
                 actor.journal.commit(engine, project, engine.now(), change, None, &());
                 engine.publish_prices(project, after);
             }
@@ -68,6 +73,10 @@ impl Engine {
         let load = self.ask_project(project, ticket, async move |actor, engine| {
             let list = engine.project_prices(project).await?.list.clone();
             let file = data.as_ref().map(|(file, _)| file.clone());
+            let detail = file.as_ref().map_or("price data removed".into(), |file| {
+                format!("price data for {} models", file.models)
+            });
+            actor.journal.audit(Act::new(&caller, Action::PricesEdited, project).detail(detail));
             let change = Change::PriceDataLoaded { project, file };
             actor.journal.commit(engine, project, engine.now(), change, None, &());
             engine.publish_prices(project, engine.make_prices(list, data));

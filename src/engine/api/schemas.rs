@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::domain::Error;
 use crate::domain::access::{Administer, May, Read};
+use crate::domain::audit::{Act, Action};
 use crate::domain::extraction::{CompiledSchema, ExtractionChange, SchemaDraft, SchemaVersion};
 use crate::domain::id::ProjectId;
 use crate::domain::json::Json;
@@ -44,6 +45,8 @@ impl Engine {
             let now = engine.now();
             let schema =
                 draft.into_version(engine.core.ids.mint(now), project, slug, family, now)?;
+            let act = Act::new(&caller, Action::SchemaSaved, &schema.label.slug);
+            actor.journal.audit(act.detail(format_args!("version {}", schema.label.version)));
             let change = ExtractionChange::SchemaSaved(Box::new(schema.clone()));
             let version = SchemaVersion { schema, is_active: true };
             actor.change_catalog(engine, project, change, idempotency, &version);
@@ -75,6 +78,7 @@ impl Engine {
         let slug = self.find_schema(project, name).await?.schema.label.slug;
         let delete = self.ask_project(project, ticket, async move |actor, engine| {
             if actor.journal.first_answer::<()>(engine, idempotency).await?.is_none() {
+                actor.journal.audit(Act::new(&caller, Action::SchemaDeleted, &slug));
                 let change = ExtractionChange::SchemaDeleted { project, slug };
                 actor.change_catalog(engine, project, change, idempotency, &());
             }

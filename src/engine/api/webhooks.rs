@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::domain::Error;
 use crate::domain::access::{Administer, May};
+use crate::domain::audit::{Act, Action};
 use crate::domain::extraction::{ExtractionChange, MAX_WEBHOOKS, Webhook, WebhookSettings};
 use crate::domain::id::{Id, ProjectId, WebhookId};
 use crate::domain::record::Idempotency;
@@ -18,7 +19,7 @@ impl Engine {
         settings: WebhookSettings,
         idempotency: Option<Idempotency>,
     ) -> Result<Webhook> {
-        self.save_webhook(caller, idempotency, move |engine, others| {
+        self.save_webhook(caller, Action::WebhookCreated, idempotency, move |engine, others| {
             if others.len() >= MAX_WEBHOOKS {
                 let cure = format!("a project may have {MAX_WEBHOOKS} webhooks; delete one first");
                 return Err(Error::Invalid(cure));
@@ -36,7 +37,7 @@ impl Engine {
         edit: impl FnOnce(WebhookSettings) -> WebhookSettings + Send + 'static,
         idempotency: Option<Idempotency>,
     ) -> Result<Webhook> {
-        self.save_webhook(caller, idempotency, move |_, all| {
+        self.save_webhook(caller, Action::WebhookEdited, idempotency, move |_, all| {
             let webhook = find(all, id)?;
             Ok(Webhook { settings: edit(webhook.settings), ..webhook })
         })
@@ -46,6 +47,7 @@ impl Engine {
     async fn save_webhook(
         &self,
         caller: May<Administer>,
+        action: Action,
         idempotency: Option<Idempotency>,
         make: impl FnOnce(&Engine, &[Webhook]) -> Result<Webhook, Error> + Send + 'static,
     ) -> Result<Webhook> {
@@ -55,6 +57,9 @@ impl Engine {
                 return Ok(first);
             }
             let mut webhook = make(engine, &engine.webhooks_of(project).await?)?;
+            actor
+                .journal
+                .audit(Act::new(&caller, action, webhook.id).detail(&webhook.settings.name));
             let change = ExtractionChange::WebhookSaved(Box::new(webhook.clone()));
             webhook.settings.secret.iter_mut().for_each(|secret| secret.0.clear());
             actor.change_catalog(engine, project, change, idempotency, &webhook);
@@ -72,7 +77,8 @@ impl Engine {
         let (project, ticket) = (caller.project, self.admit(Lane::Urgent).await?);
         let delete = self.ask_project(project, ticket, async move |actor, engine| {
             if actor.journal.first_answer::<()>(engine, idempotency).await?.is_none() {
-                engine.webhook_of(project, id).await?;
+                let name = engine.webhook_of(project, id).await?.settings.name;
+                actor.journal.audit(Act::new(&caller, Action::WebhookDeleted, id).detail(name));
                 let change = ExtractionChange::WebhookDeleted { project, id };
                 actor.change_catalog(engine, project, change, idempotency, &());
             }

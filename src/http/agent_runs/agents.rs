@@ -5,8 +5,8 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::wire::{AgentView, VersionView, parse_edit, parse_new_agent};
-use crate::domain::access::{Administer, Permission, Read};
-use crate::domain::agent::AgentConfig;
+use crate::domain::access::{Administer, Kill, Permission, Read};
+use crate::domain::agent::{AgentConfig, Edit};
 use crate::domain::id::{AgentId, Id};
 use crate::engine::Listing;
 use crate::http::ApiError;
@@ -27,6 +27,17 @@ pub(super) async fn edit(mut call: Authorized<Administer>) -> Answer {
     let limits = call.limits();
     let (edit, once) = call.body("edit", move |text| parse_edit(text, limits)).await?;
     let saved = call.engine().edit_agent(call.caller, &call.name(), edit, once).await?;
+    ok(AgentView::from(&saved))
+}
+
+/// As `edit`, but an approver may turn the kill switch on, if the body changes nothing else.
+pub(super) async fn patch(mut call: Authorized<Kill>) -> Answer {
+    let (limits, as_admin) = (call.limits(), call.caller.may::<Administer>());
+    let (edit, once) = call.body("edit", move |text| parse_edit(text, limits)).await?;
+    let saved = match edit == Edit::kill_switch(true) {
+        true => call.engine().kill_agent(call.caller, &call.name(), once).await?,
+        false => call.engine().edit_agent(as_admin?, &call.name(), edit, once).await?,
+    };
     ok(AgentView::from(&saved))
 }
 
@@ -65,7 +76,8 @@ pub(super) async fn versions(call: Authorized<Read>) -> Answer {
     let paging = Paging::of(&call.request, 100)?;
     let page = call.engine().agent_versions(call.caller, &call.name(), paging.window()).await?;
     let envelope = List::of("versions", [(); 0]).paged(paging, page.total);
-    let format = array(envelope, |out, one| encode_onto(out, &VersionView::from(one)));
+    let engine = call.engine().clone();
+    let format = array(envelope, move |out, one| encode_onto(out, &VersionView::new(one, &engine)));
     listing::answer(call.caller, page, format).await
 }
 

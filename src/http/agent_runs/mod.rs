@@ -53,7 +53,12 @@ fn agent_routes(routes: &mut Routes) {
     });
     routes.get("/agents/{agent}", agents::show, "Get an agent", |op| op.gives::<AgentView>(200));
     routes.put("/agents/{agent}", agents::edit, "Change the fields given", edit);
-    routes.patch("/agents/{agent}", agents::edit, "Change the fields given", edit);
+    routes.patch(
+        "/agents/{agent}",
+        agents::patch,
+        "Change the fields given; an approver may only kill",
+        edit,
+    );
     routes.post("/agents/{agent}/check", agents::check, "Check a change, and save nothing", |op| {
         op.takes(&wire::AGENT).gives::<agents::Checked>(200)
     });

@@ -102,7 +102,7 @@ pub(super) struct Frame {
 impl Frame {
     pub fn around(&self, visit: &Visit, content: Markup) -> Markup {
         let body = html! {
-            body.app data-mark=(self.mark) {
+            body.app data-mark=(self.mark) data-session=(visit.session_name) {
                 a.skip href="#main" { "Skip to the content" }
                 header.side {
                     (brand())
@@ -144,7 +144,7 @@ fn account(visit: &Visit) -> Markup {
             span id="connection" role="status" {}
             .who {
                 strong { (text(&visit.key_name, 60)) }
-                span { (visit.caller.role.name()) " key" }
+                span { (visit.caller.role.name()) @if !visit.is_person { " key" } }
             }
             (tool("show-shortcuts", "Keyboard shortcuts", Icon::Keyboard))
             (tool("switch-theme", "Switch between light and dark", Icon::Contrast))

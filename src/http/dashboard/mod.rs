@@ -9,9 +9,10 @@ mod pages;
 mod parts;
 mod session;
 mod sign_in;
+mod single_sign_on;
 mod visit;
 
-pub(super) use session::{Sessions, caller_of_script};
+pub(super) use session::caller_of_script;
 
 use self::pages::{
     agent, agents, approval, approvals, editor, executions, history, keys, overview, run, run_tabs,
@@ -21,11 +22,15 @@ use self::visit::{Shown, Visit};
 use super::incoming::Incoming;
 use super::router::Routes;
 use crate::domain::id::ApprovalId;
+use crate::outbound::oidc;
 
 /// These are no part of the API, and so not in its description.
 pub(super) fn routes(routes: &mut Routes) {
     routes.get("/sign-in", sign_in::page, "", |op| op);
     routes.post("/sign-in", sign_in::sign_in, "", |op| op);
+    routes.get("/sign-in/start", single_sign_on::start, "", |op| op);
+    routes.get(oidc::Provider::CALLBACK, single_sign_on::callback, "", |op| op);
+    routes.post("/sign-in/projects/{project}", sign_in::switch_project, "", |op| op);
     routes.post("/sign-out", sign_in::sign_out, "", |op| op);
     routes.get("/ui/assets/{version}/{file}", assets::serve, "", |op| op);
     routes.get("/ui/live", live::watch, "", |op| op);

@@ -14,7 +14,8 @@ use crate::domain;
 use crate::domain::access::{May, Permission, Read};
 use crate::domain::approval::ApprovalStatus;
 use crate::domain::id::AgentId;
-use crate::engine::{ApprovalFilter, Engine, Window};
+use crate::domain::people::Membership;
+use crate::engine::{ApprovalFilter, Engine, SignedIn, Window};
 use crate::http::ApiError;
 use crate::http::incoming::Incoming;
 use crate::http::query::{Paging, Param};
@@ -27,7 +28,13 @@ pub(super) const COUNT_ONLY: Window = Window { skip: 0, take: 0 };
 pub(super) struct Visit {
     pub engine: Engine,
     pub caller: May<Read>,
+    /// The key's name, or the person's label.
     pub key_name: String,
+    pub is_person: bool,
+    /// The projects that a person may choose from.
+    pub memberships: Vec<Membership>,
+    /// What the script sends, so that it never acts in a session that another tab has begun.
+    pub session_name: String,
     /// As the browser reached the server, such as `http://localhost:3100`.
     pub origin: String,
     /// The path's `{id}` and `{part}`.
@@ -62,7 +69,7 @@ pub(super) fn with_query(path: &str, name: &str, value: &str) -> String {
 }
 
 impl Visit {
-    fn new(call: &Incoming, session: Session) -> Result<Self, ApiError> {
+    fn new(call: &Incoming, session: SignedIn) -> Result<Self, ApiError> {
         let (request, connection) = (&call.request, call.request.connection_info());
         let segment = |name| {
             let escaped = call.segment(name).unwrap_or_default();
@@ -72,7 +79,10 @@ impl Visit {
         Ok(Self {
             engine: call.engine().clone(),
             caller: session.caller.may()?,
-            key_name: session.key_name,
+            key_name: session.identity.label().into(),
+            is_person: session.identity.is_person,
+            memberships: call.engine().memberships(&session.identity),
+            session_name: Session::name(&session.caller),
             origin: format!("{}://{}", connection.scheme(), connection.host()),
             id: segment("id"),
             part: segment("part"),
@@ -150,9 +160,12 @@ pub(super) async fn serve<Showing: Future<Output = Shown>>(
 
 fn failure(error: ApiError) -> Screen {
     let title = error.status.canonical_reason().unwrap_or("Error");
-    let draw = move |_: &Visit| {
+    let draw = move |visit: &Visit| {
         let explanation = html! {
             p { (message(&error.message)) }
+            @if error.status == StatusCode::NOT_FOUND && visit.memberships.len() > 1 {
+                p { "It may be in another of your projects." }
+            }
             a.button href="/" { "Back to the overview" }
         };
         html! { .card id="failure" { (empty(title, explanation)) } }

@@ -165,7 +165,9 @@ impl Operation {
     }
 
     fn content(mut self, status: u16, media_type: &str, media: Value) -> Self {
-        self = self.gives_nothing(status);
+        if self.object["responses"][status.to_string()].is_null() {
+            self = self.gives_nothing(status);
+        }
         self.object["responses"][status.to_string()]["content"][media_type] = media;
         self
     }

@@ -3,6 +3,7 @@
 mod activity;
 mod extractions;
 mod forgetting;
+mod people;
 mod restoring;
 mod runs;
 mod sharing;
@@ -24,6 +25,7 @@ use super::tables::{
 };
 use super::{Error, Store, decode_record};
 use crate::domain::agent::{Agent, Settings};
+use crate::domain::audit::Act;
 use crate::domain::counter::ZoneChange;
 use crate::domain::delivery::Delivery;
 use crate::domain::id::{Id, RunId};
@@ -142,7 +144,16 @@ impl<'t> Round<'t> {
             Change::Together(changes) => {
                 changes.into_iter().try_for_each(|one| self.change(one))?
             }
-            Change::Restored => self.reopen_approvals()?,
+            Change::Restored => {
+                self.reopen_approvals()?;
+                self.end_all_sessions()?;
+            }
+            Change::Audited(act) => self.audit(*act)?,
+            Change::PeopleSaved(people) => {
+                people.iter().try_for_each(|one| self.save_person(one))?
+            }
+            Change::SessionStarted(session) => self.start_session(&session)?,
+            Change::SessionEnded(token) => self.end_session(&token)?,
             Change::Access { project, keys } => {
                 if let Some(project) = project {
                     self.position.ordinals.observe(project.id);
@@ -199,6 +210,7 @@ impl<'t> Round<'t> {
     fn save_agent(&mut self, mut agent: Agent) -> Result<(), Error> {
         self.position.ordinals.observe(agent.id);
         let (before, to) = (self.writer.get(AGENTS, &Key::of(agent.id))?, agent.settings.timezone);
+        Act::of_version(before.as_ref(), &agent).into_iter().try_for_each(|act| self.audit(act))?;
         if let Some(from) = before.map(|own| own.settings.timezone).filter(|from| *from != to) {
             let at = agent.updated_at;
             self.save_zone_change(ZoneChange { agent: Some(agent.id), at, from, to })?;

@@ -4,6 +4,7 @@ use std::collections::hash_map::Entry;
 
 use super::Round;
 use crate::domain::approval::Approval;
+use crate::domain::audit::Act;
 use crate::domain::counter::Bucket;
 use crate::domain::execution::ExecutionChange;
 use crate::domain::id::{AgentId, Id, RunId};
@@ -13,7 +14,7 @@ use crate::domain::run::{Checkpoint, Labels, Run, RunEvent};
 use crate::domain::token_bucket::TokenBucket;
 use crate::domain::tool::Period;
 use crate::store::DueApproval;
-use crate::store::index::{BLOCK, Tag};
+use crate::store::index::{Tag, note_time};
 use crate::store::tables::{
     APPROVALS, CHECKPOINTS, DUE, ENDED, Key, LABELS, PERMITS, REPLAYS, RUN_SCHEMAS, RUNS, Rows,
     RunRow, STARTS, TOKEN_BUCKETS, Writer,
@@ -61,9 +62,7 @@ impl Round<'_> {
         self.tags.change(&self.writer, run.id.ordinal(), &[], &tags)?;
         self.writer.put(LABELS, &Key::of(run.id), labels)?;
 
-        let (block, start) = (Key::number(run.id.ordinal() / BLOCK), run.started_at);
-        let (earliest, latest) = self.writer.get(STARTS, &block)?.unwrap_or((start, start));
-        self.writer.put(STARTS, &block, &(earliest.min(start), latest.max(start)))?;
+        note_time(&mut self.writer, STARTS, run.id.ordinal(), run.started_at)?;
         if let Some(key) = ended_key(&run) {
             self.writer.put(ENDED, &key, &run.id)?;
         }
@@ -158,6 +157,7 @@ impl Round<'_> {
             }
             RunEvent::Approval(id, event) => {
                 let before = self.writer.require(APPROVALS, &Key::of(id))?;
+                Act::of_decision(&before, &event).map_or(Ok(()), |act| self.audit(act))?;
                 let mut after = before.clone();
                 after.apply(&event, self.now);
                 self.replace_approval(Some(&before), Some(&after))?;

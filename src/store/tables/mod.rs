@@ -20,6 +20,7 @@ use super::{Error, codec};
 use crate::domain::access::{Key as ApiKey, Project};
 use crate::domain::agent::Agent;
 use crate::domain::approval::Approval;
+use crate::domain::audit::AuditEntry;
 use crate::domain::counter::{Bucket, ZoneChange};
 use crate::domain::delivery::Delivery;
 use crate::domain::extraction::{
@@ -28,10 +29,12 @@ use crate::domain::extraction::{
 use crate::domain::guard::ToolSchema;
 use crate::domain::id::{ExtractionId, Ordinals, RunId, SchemaId};
 use crate::domain::json::Json;
+use crate::domain::people::Person;
 use crate::domain::prices::{DataFile, PriceList};
 use crate::domain::record::{Fingerprint, Receipt};
 use crate::domain::replay::Replay;
 use crate::domain::run::{Checkpoint, Hold, Labels, Permit, Run};
+use crate::domain::session::Session;
 use crate::domain::spending::{Balance, Subject};
 use crate::domain::time::Timestamp;
 use crate::domain::token_bucket::TokenBucket;
@@ -41,6 +44,14 @@ pub(super) struct Table<Row> {
     pub number: u8,
     row: PhantomData<Row>,
 }
+
+impl<Row> Clone for Table<Row> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<Row> Copy for Table<Row> {}
 
 /// A table's name in messages, and a check that some bytes are one of its rows.
 pub(super) type Entry = (&'static str, fn(&[u8]) -> Result<(), Error>);
@@ -140,6 +151,13 @@ tables! {
     PRICE_DATA = 42, DataFile;
     /// By agent, time, run and step.
     DISAGREEMENTS = 43, super::Disagreement;
+    PEOPLE = 44, Person;
+    /// By the hash of the token.
+    SESSIONS = 45, Session;
+    /// In the order written.
+    AUDIT = 46, AuditEntry;
+    /// By block of entries: the earliest and the latest time among them.
+    AUDIT_TIMES = 47, (Timestamp, Timestamp);
 }
 
 /// Checks that `row` is a row of table `number`.

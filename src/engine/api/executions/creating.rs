@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::domain::Error;
 use crate::domain::access::{Caller, Drive, Halt, May};
+use crate::domain::audit::{Act, Action};
 use crate::domain::budget::HaltReason;
 use crate::domain::execution::{ExecutionChange, ExecutionStatus, NewExecution, Start};
 use crate::domain::id::{AgentId, ProjectId, RunId};
@@ -195,8 +196,11 @@ impl Engine {
 
     /// Its subagents are cancelled too before this answers.
     pub async fn cancel_execution(&self, caller: May<Halt>, id: RunId) -> Result<()> {
-        let cancel = self.on_run(*caller, id, Lane::Urgent, async |run, engine| {
-            run.act(engine, |run, context| run.cancel(HaltReason::Manual, context))
+        let cancel = self.on_run(*caller, id, Lane::Urgent, async move |run, engine| {
+            let cancel = async |run: &mut RunActor| {
+                run.act(engine, |run, context| run.cancel(HaltReason::Manual, context))
+            };
+            run.audited(Act::new(&caller, Action::RunHalted, id), cancel).await
         });
         cancel.await?;
         self.wake(id).await;

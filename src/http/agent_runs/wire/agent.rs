@@ -21,6 +21,7 @@ use crate::domain::time::Timestamp;
 use crate::domain::tool::Action;
 use crate::domain::tool_patch::Shadow;
 use crate::domain::zone::Zone;
+use crate::engine::Engine;
 use crate::engine::SavedAgent;
 use crate::http::fields::{Field, fields};
 use crate::http::openapi::{Unnamed, kind, never_null, optional};
@@ -236,17 +237,20 @@ pub struct VersionView<'a> {
     version: u64,
     changed_at: Timestamp,
     key_id: KeyId,
+    /// Set if a person made the change. `key_id` is then their id.
+    person: Option<String>,
     deleted: bool,
     config: AgentView<'a>,
 }
 
-impl<'a> From<&'a AgentConfig> for VersionView<'a> {
-    fn from(config: &'a AgentConfig) -> Self {
+impl<'a> VersionView<'a> {
+    pub fn new(config: &'a AgentConfig, engine: &Engine) -> Self {
         let agent = &config.agent;
         Self {
             version: agent.version,
             changed_at: agent.updated_at,
             key_id: agent.updated_by,
+            person: engine.person_label(agent.updated_by),
             deleted: agent.settings.deleted,
             config: config.into(),
         }
