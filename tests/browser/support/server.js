@@ -4,7 +4,7 @@ import assert from 'node:assert/strict';
 import { spawn } from 'node:child_process';
 import { createHmac } from 'node:crypto';
 import { once } from 'node:events';
-import { mkdtempSync, rmSync } from 'node:fs';
+import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
@@ -48,18 +48,30 @@ class Outside {
 export class Server {
   #folder = mkdtempSync(join(tmpdir(), 'checkrein-browser-'));
   #child;
+  #env;
 
   async start(settings = {}) {
     this.outside = await new Outside().start();
     // None of the caller's environment, where a real provider's key may be.
-    const env = {
+    this.#env = {
       CHECKREIN_ADMIN_KEY: ADMIN_KEY,
       CHECKREIN_MIN_FREE_BYTES: '0',
       OPENAI_API_KEY: 'unused',
       OPENAI_BASE_URL: this.outside.url,
       ...settings,
     };
-    const args = ['serve', '--listen', '127.0.0.1:0'];
+    return this.#listen('127.0.0.1:0');
+  }
+
+  /** `kill -9`, and a new start at the same address with this `config.toml`. */
+  async restartWith(config) {
+    if (this.#child.kill('SIGKILL')) await once(this.#child, 'exit');
+    writeFileSync(join(this.#folder, 'config.toml'), config);
+    await this.#listen(new URL(this.url).host);
+  }
+
+  async #listen(address) {
+    const [args, env] = [['serve', '--listen', address], this.#env];
     const stdio = ['ignore', 'pipe', 'ignore'];
     this.#child = spawn(process.env.CHECKREIN_BIN, args, { env, stdio, cwd: this.#folder });
     let said = '';
