@@ -5,7 +5,7 @@
 //! |---|---|
 //! | `server` | Settings and start-up |
 //! | `commands` | What an operator types, a module for each subject |
-//! | `guard` | The MCP proxy and the hook, for agents whose code cannot be changed |
+//! | `guard` | The MCP proxy, the hook and `wrap`, for agents whose code cannot be changed |
 //! | `demo` | A throwaway server with a scripted agent |
 //! | `client` | Finding a server, asking it and reading its JSON exactly |
 //! | `files` | Reading the YAML and JSON that users write |
@@ -72,7 +72,9 @@ enum Command {
     /// Show and set what models cost
     #[command(alias = "price")]
     Prices(Group<prices::Command>),
-    /// Guard the tool calls of a stdio MCP server
+    /// Run a program behind the gateway, as one run, and print what it cost
+    Wrap(guard::Wrap),
+    /// Guard the tool calls of an MCP server, for a client that speaks stdio
     Mcp(guard::Mcp),
     /// Guard the tool calls of a coding agent, as its hook
     #[command(subcommand)]
@@ -132,6 +134,7 @@ fn run(command: Command) -> CommandResult {
         Command::Keys(group) => group.run(keys::run),
         Command::Audit(audit) => audit.run(),
         Command::Prices(group) => group.run(prices::run),
+        Command::Wrap(wrap) => wrap.run(),
         Command::Mcp(proxy) => proxy.run(),
         Command::Hook(hook) => hook.run(),
         Command::Backup { file, remote } => client::block_on(data::backup(&remote.api()?, &file)),

@@ -147,7 +147,7 @@ impl Incoming {
         declared: Option<usize>,
         mut next: Option<Result<Bytes, PayloadError>>,
     ) -> Result<Bytes, ApiError> {
-        self.refuse_if_too_large(declared.unwrap_or(0))?;
+        self.limits().refuse_if_too_large(declared.unwrap_or(0))?;
         let mut body = Vec::new();
         let (started, patience) = (Instant::now(), self.services.options.client_timeout);
         loop {
@@ -176,19 +176,10 @@ impl Incoming {
         }
     }
 
-    fn refuse_if_too_large(&self, bytes: usize) -> Result<(), ApiError> {
-        let limit = self.limits().body_bytes;
-        if bytes > limit {
-            let message = format!("the body is over the limit of {limit} bytes; send less at once");
-            return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", message));
-        }
-        Ok(())
-    }
-
     /// A body takes memory as it arrives. Once that is scarce, it waits for all that it may still
     /// need, or many bodies could each hold a part and wait for the rest.
     async fn make_room(&mut self, arrived: usize, declared: Option<usize>) -> Result<(), ApiError> {
-        self.refuse_if_too_large(arrived)?;
+        self.limits().refuse_if_too_large(arrived)?;
         if arrived <= SMALL_BODY {
             return Ok(());
         }
@@ -202,6 +193,17 @@ impl Incoming {
             return Err(memory.refusal().into());
         }
         memory.holds(arrived);
+        Ok(())
+    }
+}
+
+impl Limits {
+    pub(super) fn refuse_if_too_large(&self, bytes: usize) -> Result<(), ApiError> {
+        let limit = self.body_bytes;
+        if bytes > limit {
+            let message = format!("the body is over the limit of {limit} bytes; send less at once");
+            return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", message));
+        }
         Ok(())
     }
 }

@@ -8,6 +8,7 @@ mod chunked;
 mod connections;
 mod csv;
 mod dashboard;
+mod embedded;
 mod error;
 mod execute;
 pub(crate) mod fields;
@@ -25,6 +26,7 @@ mod server;
 mod socket;
 mod v0;
 
+pub use embedded::Embedded;
 pub use error::ApiError;
 pub use server::{Limits, Outbound, ServerOptions, serve};
 

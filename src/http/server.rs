@@ -66,6 +66,8 @@ pub struct ServerOptions {
 /// The clients with which handlers reach providers and webhook receivers.
 #[derive(Clone)]
 pub struct Outbound {
+    /// Where people reach the dashboard.
+    pub public_url: Arc<str>,
     pub extractor: Arc<Extractor>,
     pub sender: Arc<Sender>,
     pub oidc: Option<Arc<oidc::Provider>>,

@@ -18,3 +18,4 @@ mod replay;
 mod runs;
 mod shell;
 mod suggest;
+mod wrap;

@@ -40,16 +40,21 @@ pub fn parse_url(text: &str) -> Result<Url, &'static str> {
 
 impl Remote {
     pub fn api(&self) -> Result<Api, Failure> {
+        let (url, key) = self.url_and_key()?;
+        Api::new(url, &key)
+    }
+
+    pub fn url_and_key(&self) -> Result<(Url, String), Failure> {
         let key = self.key.as_ref().map(|key| admin_key::checked(key, "the key")).transpose()?;
         if let (Some(url), Some(key)) = (&self.url, &key) {
-            return Api::new(url.clone(), key);
+            return Ok((url.clone(), key.clone()));
         }
         let config =
             Local { data_dir: self.data_dir.clone(), config: self.config.clone() }.config()?;
         let running = address::of_running_server(&config.data_dir);
         if let Some(key) = key {
             let url = running.map_or_else(|| on_this_machine(&config.listen), url_of)?;
-            return Api::new(url, &key);
+            return Ok((url, key));
         }
 
         let (folder, cure) = (config.data_dir.display(), "pass --key or set CHECKREIN_KEY");
@@ -66,7 +71,7 @@ impl Remote {
         let key =
             key.ok_or_else(|| Exit::NotAllowed.because(format!("no key was found; {cure}")))?;
         // By its address: `localhost` may lead to another program on the other loopback address.
-        Api::new(url_of(own)?, &key)
+        Ok((url_of(own)?, key))
     }
 }
 

@@ -13,10 +13,18 @@ pub fn without_keys(program: &OsStr, secrets: &[&str]) -> Result<Command, Failur
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
     let mut command = Command::new(program);
     for (name, value) in std::env::vars_os() {
-        let is_ours = admin_key::VARIABLES.iter().chain(&["CHECKREIN_KEY"]).any(|it| name == *it);
-        if is_ours || secrets.iter().any(|secret| value.to_string_lossy().contains(secret)) {
+        if is_ours(&name.to_string_lossy())
+            || secrets.iter().any(|secret| value.to_string_lossy().contains(secret))
+        {
             command.env_remove(name);
         }
     }
     Ok(command)
+}
+
+/// The server's own secrets count too, since it may have been started from the same shell.
+fn is_ours(name: &str) -> bool {
+    let is_secret =
+        ["_KEY", "_SECRET", "_PASSWORD", "_TOKEN"].iter().any(|end| name.ends_with(end));
+    admin_key::VARIABLES.contains(&name) || name.starts_with("CHECKREIN_") && is_secret
 }

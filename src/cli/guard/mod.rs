@@ -1,11 +1,12 @@
 //! Guarding agents whose code cannot be changed, from the outside: as a proxy in front of an MCP
-//! server, or as a hook. In both, a call goes ahead only once Checkrein has clearly allowed it.
+//! server, as a hook, or by running them behind the gateway.
 
 mod client;
 mod environment;
 mod hook;
 mod mcp;
 mod spool;
+mod wrap;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -17,6 +18,7 @@ use sha2::{Digest, Sha256};
 use self::client::Client;
 pub use self::hook::Hook;
 pub use self::mcp::Mcp;
+pub use self::wrap::Wrap;
 use super::client::{Api, parse_url};
 use super::server::admin_key;
 use super::{Exit, Failure, files};

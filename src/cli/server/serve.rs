@@ -49,10 +49,11 @@ pub fn serve(config: &Config, admin_key: Option<String>) -> Result<(), Failure> 
         let oidc = config.oidc()?.map(|settings| {
             Arc::new(oidc::Provider::new(engine.clone(), settings, public_url.clone()))
         });
-        let sender = webhooks::Sender::new(engine.clone(), webhook_timeout, bodies, public_url);
+        let sender =
+            webhooks::Sender::new(engine.clone(), webhook_timeout, bodies, public_url.clone());
         threads.spawn(sender.clone().run());
         let extractor = Extractor::new(engine.clone(), providers, extractor_options);
-        let outbound = http::Outbound { oidc, extractor, sender };
+        let outbound = http::Outbound { public_url: public_url.into(), oidc, extractor, sender };
         let new_key = admin_key::establish(&engine, &*disk, &config.data_dir, admin_key).await?;
         register(&engine, declared).await?;
         let _announced = address::announce(&config.data_dir, address);

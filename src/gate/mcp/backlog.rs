@@ -10,6 +10,7 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 use super::{GLANCE, Host, Proxy};
+use crate::domain::id::RunId;
 use crate::domain::json::Json;
 use crate::domain::json::raw::Object;
 use crate::gate::Denial;
@@ -17,7 +18,7 @@ use crate::gate::holding::RETRY_PAUSE;
 
 #[derive(Default)]
 pub struct Backlog {
-    steps: RefCell<VecDeque<Json>>,
+    steps: RefCell<VecDeque<(RunId, Json)>>,
     /// How many have been stored, which is also the number of the oldest that has not.
     stored: Cell<usize>,
     /// The number of the first that has not been given to the host to keep.
@@ -29,8 +30,8 @@ pub struct Backlog {
 }
 
 impl Backlog {
-    pub fn push(&self, step: &Object) {
-        self.steps.borrow_mut().push_back(step.to_json());
+    pub fn push(&self, run: RunId, step: &Object) {
+        self.steps.borrow_mut().push_back((run, step.to_json()));
         self.added.notify_one();
     }
 
@@ -39,7 +40,7 @@ impl Backlog {
     }
 
     pub fn weight(&self) -> usize {
-        self.steps.borrow().iter().map(|step| step.text().len()).sum()
+        self.steps.borrow().iter().map(|(_, step)| step.text().len()).sum()
     }
 
     /// Waits for the steps that are there now, or for an attempt to fail.
@@ -59,7 +60,7 @@ impl<H: Host> Proxy<H> {
         let backlog = &self.backlog;
         loop {
             let oldest = backlog.steps.borrow().front().cloned();
-            let (Some(step), Some(run)) = (oldest, self.run()) else {
+            let Some((run, step)) = oldest else {
                 backlog.added.notified().await;
                 continue;
             };
@@ -81,9 +82,9 @@ impl<H: Host> Proxy<H> {
     /// So that the steps outlive this process.
     fn keep_backlog(&self) -> io::Result<()> {
         let Backlog { steps, stored, kept, .. } = &self.backlog;
-        for (number, step) in (stored.get()..).zip(steps.borrow().iter()) {
-            if let Some(run) = self.run().filter(|_| number >= kept.get()) {
-                self.host.keep_step(run, &self.step_name(number), step)?;
+        for (number, (run, step)) in (stored.get()..).zip(steps.borrow().iter()) {
+            if number >= kept.get() {
+                self.host.keep_step(*run, &self.step_name(number), step)?;
                 kept.set(number + 1);
             }
         }

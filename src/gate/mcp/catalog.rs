@@ -185,7 +185,7 @@ impl<H: Host> Proxy<H> {
         let tools = schemas.iter().filter_map(|(name, schema)| {
             Some(Object::new().text("name", name).json("schema", Raw::of(schema.as_ref()?)))
         });
-        let tools = Object::new().json("tools", array(tools)).to_json();
+        let tools = || Object::new().json("tools", array(tools)).to_json();
         Ok(self.host.supply_schemas(run, tools).await?)
     }
 }

@@ -60,12 +60,13 @@ impl<H: Host> Proxy<H> {
         phase: &Cell<Phase>,
     ) -> Result<Forwarded, Denial> {
         let gate = self.host.gate();
-        let run = *self.run.get_or_try_init(async || self.host.open_run().await).await?;
+        let run = self.host.run_of_call().await?;
+        self.run.set(Some(run));
         self.await_backlog().await?;
-        if self.continued_by(request).is_some() {
+        if self.continued_by(request, run).is_some() {
             // It is not judged or counted again, but the brakes still apply.
             gate.backend.standing(run).await?.refuse_if_stopped()?;
-            if let Some(forwarded) = self.unpause(request) {
+            if let Some(forwarded) = self.unpause(request, run) {
                 return Ok(forwarded);
             }
         }
@@ -81,7 +82,7 @@ impl<H: Host> Proxy<H> {
         let permit = gate.admit(run, &call, standing.as_ref(), &holder).await?;
         // The guard counts only recorded steps, and each call in progress will be one more.
         let unrecorded = (self.allowed.replace(self.allowed.get() + 1) - recorded) as u64;
-        let allowed = Forwarded { call, permit, since: Instant::now() };
+        let allowed = Forwarded { run, call, permit, since: Instant::now() };
         if allowed.permit.steps_left.is_some_and(|left| unrecorded >= left) {
             let denial = Denial::no_step_left();
             self.abandon(Stage::Forwarded(allowed), &denial.message);

@@ -29,7 +29,8 @@ const PASSIVE: [&str; 13] = [
 /// The members of `params` that belong to the protocol, and are no arguments of a method.
 const PROTOCOL_PARAMS: [&str; 3] = ["_meta", "requestState", "inputResponses"];
 const PARSE_ERROR: i32 = -32700;
-const INVALID_REQUEST: i32 = -32600;
+pub const INVALID_REQUEST: i32 = -32600;
+pub const INTERNAL_ERROR: i32 = -32603;
 /// Outside the range that JSON-RPC and MCP reserve.
 const BLOCKED: i32 = 403;
 
@@ -62,6 +63,14 @@ pub struct Request {
     /// False for another method, whose arguments are its `params`.
     pub is_tool: bool,
     pub message: Json,
+}
+
+impl Message {
+    pub fn json(&self) -> &Json {
+        match self {
+            Self::Call(Request { message, .. }) | Self::Other(message, _) => message,
+        }
+    }
 }
 
 impl Request {
@@ -147,6 +156,11 @@ pub fn read(line: &mut [u8], scope: Scope) -> Result<Message, Refusal> {
     }
     let (id, call) = read_call(sent, scope).map_err(refuse)?;
     Ok(Message::Call(Request { id, call, is_tool: sent.get("method").is(CALL), message }))
+}
+
+/// What is not JSON reads as `null`, and is the client's to refuse.
+pub fn read_from_server(line: &[u8]) -> Json {
+    Json::parse(&String::from_utf8_lossy(line)).unwrap_or_else(|_| Json::null())
 }
 
 /// The messages of a batch, or the one message.
@@ -239,7 +253,11 @@ pub fn text_block(text: &str) -> Object {
     Object::new().text("type", "text").text("text", text)
 }
 
-fn error(id: &str, code: i32, why: &str) -> Object {
-    let error = Object::new().json("code", code).text("message", format!("Checkrein: {why}"));
-    envelope().json("id", id).json("error", error)
+/// The `error` of an answer that is ours.
+pub fn own_error(code: i32, why: &str) -> Object {
+    Object::new().json("code", code).text("message", format!("Checkrein: {why}"))
+}
+
+pub fn error(id: &str, code: i32, why: &str) -> Object {
+    envelope().json("id", id).json("error", own_error(code, why))
 }

@@ -15,6 +15,7 @@ mod checking;
 pub mod message;
 mod relay;
 mod spelling;
+pub mod streamable;
 mod tasks;
 
 use std::fmt::Arguments;
@@ -23,7 +24,7 @@ use std::time::Duration;
 
 use tokio::task::{AbortHandle, spawn_local};
 
-pub use self::relay::Proxy;
+pub use self::relay::{ForClient, Proxy};
 use super::{Backend, Denial, Gate, Problem};
 use crate::domain::id::RunId;
 use crate::domain::json::Json;
@@ -43,11 +44,13 @@ pub trait Host: 'static {
     /// Whether others may use the session's run too, and may have used it before.
     fn shares_run(&self) -> bool;
 
-    /// Called for the first guarded call, and again until it has succeeded.
-    async fn open_run(&self) -> Result<RunId, Denial>;
+    /// The run of the call that is about to be checked. The first call may start it.
+    async fn run_of_call(&self) -> Result<RunId, Denial>;
 
-    /// Has the guard apply these schemas. `tools` is the body of `PUT …/tool-schemas`.
-    async fn supply_schemas(&self, run: RunId, tools: Json) -> Result<(), Problem>;
+    /// Has the guard apply these schemas. `tools` is the body of `PUT …/tool-schemas`. A
+    /// backend that applies each call's own `schema` needs none.
+    async fn supply_schemas(&self, run: RunId, tools: impl FnOnce() -> Json)
+    -> Result<(), Problem>;
 
     /// Keeps a step that is not recorded yet, so that it outlives this process.
     fn keep_step(&self, _run: RunId, _name: &str, _step: &Json) -> io::Result<()> {

@@ -6,7 +6,6 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use foldhash::HashMap;
-use tokio::sync::OnceCell;
 use tokio::task::AbortHandle;
 
 use super::backlog::Backlog;
@@ -28,8 +27,8 @@ pub struct Proxy<H> {
     pub host: H,
     /// Random, and hexadecimal.
     pub(super) name: String,
-    /// It is opened by the first guarded call.
-    pub(super) run: OnceCell<RunId>,
+    /// That of the latest guarded call.
+    pub(super) run: Cell<Option<RunId>>,
     pub(super) catalog: Catalog,
     pub(super) backlog: Backlog,
     /// Whether a call may ever have been held, so that an approval may be open.
@@ -45,6 +44,13 @@ pub struct Proxy<H> {
     paused: RefCell<VecDeque<(Json, Forwarded)>>,
 }
 
+/// What the client is to get of a line of the server's.
+pub enum ForClient {
+    Same,
+    Amended(String),
+    Nothing,
+}
+
 pub enum Stage {
     Checking { task: AbortHandle, phase: Rc<Cell<Phase>> },
     Forwarded(Forwarded),
@@ -52,6 +58,7 @@ pub enum Stage {
 
 /// A call that the server has been given. Whatever becomes of it, it ends as one step.
 pub struct Forwarded {
+    pub run: RunId,
     pub call: ToolUse,
     pub permit: Permit,
     pub since: Instant,
@@ -63,7 +70,7 @@ impl<H: Host> Proxy<H> {
             has_held: host.shares_run().into(),
             host,
             name: random_name(),
-            run: OnceCell::new(),
+            run: Cell::default(),
             catalog: Catalog::new(),
             backlog: Backlog::default(),
             has_client_left: Cell::default(),
@@ -76,7 +83,7 @@ impl<H: Host> Proxy<H> {
     }
 
     pub fn run(&self) -> Option<RunId> {
-        self.run.get().copied()
+        self.run.get()
     }
 
     /// Roughly the bytes of memory that it holds of its client's and its server's.
@@ -160,14 +167,13 @@ impl<H: Host> Proxy<H> {
         }
     }
 
-    /// Gives what the client is to get of a line of the server's.
-    pub fn take_from_server(&self, line: Vec<u8>, scope: Scope) -> Option<Vec<u8>> {
-        let sent = Json::parse(&String::from_utf8_lossy(&line)).unwrap_or_else(|_| Json::null());
-        if self.catalog.take_answer(&sent) {
-            return None;
+    /// `sent` is what [`message::read_from_server`] made of a line.
+    pub fn take_from_server(&self, sent: &Json, scope: Scope) -> ForClient {
+        if self.catalog.take_answer(sent) {
+            return ForClient::Nothing;
         }
         let mut amended = None;
-        for message in message::each(Raw::of(&sent)) {
+        for message in message::each(Raw::of(sent)) {
             match message.get("method").string().as_deref() {
                 Some("notifications/tools/list_changed") => self.catalog.invalidate(),
                 Some(method) if method.starts_with("notifications/tasks") => {
@@ -175,11 +181,11 @@ impl<H: Host> Proxy<H> {
                 }
                 Some(_) => {}
                 None => {
-                    amended = self.conclude(message, scope).filter(|_| !Raw::of(&sent).is_list());
+                    amended = self.conclude(message, scope).filter(|_| !Raw::of(sent).is_list());
                 }
             }
         }
-        Some(amended.map_or(line, String::into_bytes))
+        amended.map_or(ForClient::Same, ForClient::Amended)
     }
 
     /// Records the answer to a call. Gives a line to send in its place, if the model has to be
@@ -200,7 +206,7 @@ impl<H: Host> Proxy<H> {
         let note = forwarded.permit.edit_note();
         match tasks::handle_in(result) {
             Some(task) => self.begin_task(task, forwarded),
-            None => self.backlog.push(&forwarded.ended(result, error)),
+            None => self.backlog.push(forwarded.run, &forwarded.ended(result, error)),
         }
         let note = text_block(&note?);
         let content = result.present()?.get("content").items().into_iter().map(|it| it.to_string());
@@ -227,18 +233,18 @@ impl<H: Host> Proxy<H> {
 
     /// Where among the paused calls the one lies that this request continues: the same tool and
     /// arguments, with the state that the server gave.
-    pub(super) fn continued_by(&self, request: &Request) -> Option<usize> {
+    pub(super) fn continued_by(&self, request: &Request, run: RunId) -> Option<usize> {
         let state = request.params().get("requestState");
         state.present().or(request.params().get("inputResponses").present())?;
         let (state, ToolUse { tool, args, .. }) = (state.to_json(), &request.call);
-        self.paused.borrow().iter().position(|(own, Forwarded { call, .. })| {
-            call.tool == *tool && same_value(own, &state) && same_value(&call.args, args)
+        self.paused.borrow().iter().position(|(own, paused)| {
+            paused.run == run && paused.call.is(tool, Some(args)) && same_value(own, &state)
         })
     }
 
     /// Each `input_required` lets one repeat through.
-    pub(super) fn unpause(&self, request: &Request) -> Option<Forwarded> {
-        let position = self.continued_by(request)?;
+    pub(super) fn unpause(&self, request: &Request, run: RunId) -> Option<Forwarded> {
+        let position = self.continued_by(request, run)?;
         self.paused.borrow_mut().remove(position).map(|(_, forwarded)| forwarded)
     }
 
@@ -249,7 +255,9 @@ impl<H: Host> Proxy<H> {
                 self.cancelled.update(|count| count + 1);
             }
             Stage::Checking { task, .. } => task.abort(),
-            Stage::Forwarded(forwarded) => self.backlog.push(&forwarded.step().text("error", why)),
+            Stage::Forwarded(forwarded) => {
+                self.backlog.push(forwarded.run, &forwarded.step().text("error", why))
+            }
         }
     }
 

@@ -80,7 +80,9 @@ impl<H: Host> Proxy<H> {
         if status.is("completed") && result.present().is_some()
             || status.is("failed") && error.present().is_some()
         {
-            take().into_iter().for_each(|call| self.backlog.push(&call.ended(result, error)));
+            take()
+                .into_iter()
+                .for_each(|call| self.backlog.push(call.run, &call.ended(result, error)));
         } else if (status.is("failed") || status.is("cancelled"))
             && let Some(call) = take()
         {

@@ -14,8 +14,8 @@ mod suggestions;
 mod wire;
 
 pub(super) use agents::{as_json as agent_json, filter as agent_filter};
-pub(super) use wire::read_schema;
 pub use wire::{AgentView, parse_edit, parse_guard, parse_new_agent, read_bundle, webhook_body};
+pub(super) use wire::{parse_step, read_schema};
 
 use wire::{
     ApprovalView, CheckpointView, DeliveryView, ReplayView, ResumeView, RunView, SavedView,

@@ -165,3 +165,8 @@ impl Providers {
         self.0.values().filter(move |provider| provider.admit(project).is_ok())
     }
 }
+
+/// For another server's replies, which may quote our key for it as a provider's do.
+pub fn hide_key(key: &crate::domain::agent::Secret, reply: &mut String) {
+    secrecy::hide(Some(key), reply);
+}

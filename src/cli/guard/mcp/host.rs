@@ -5,6 +5,7 @@ use std::io;
 use std::time::Duration;
 
 use reqwest::Method;
+use tokio::sync::OnceCell;
 
 use crate::cli::client::{Object, Raw};
 use crate::cli::guard::Gate;
@@ -23,13 +24,15 @@ pub struct Process {
     name: String,
     goal: String,
     session: Option<String>,
+    run: OnceCell<RunId>,
     pub spool: Spool,
 }
 
 impl Process {
     pub fn new(gate: Gate, timeout: Duration, goal: String, session: Option<String>) -> Self {
         let name = format!("mcp:{}", random_name());
-        Self { spool: Spool::of(&gate, &name), gate, timeout, name, goal, session }
+        let (spool, run) = (Spool::of(&gate, &name), OnceCell::new());
+        Self { gate, timeout, name, goal, session, run, spool }
     }
 
     pub async fn end_run(&self, run: RunId, failure: Option<String>) {
@@ -57,19 +60,28 @@ impl Host for Process {
         self.gate.backend.joined.is_some()
     }
 
-    async fn open_run(&self) -> Result<RunId, Denial> {
+    async fn run_of_call(&self) -> Result<RunId, Denial> {
         let client = &self.gate.backend;
-        client.check_key().await.map_err(Denial::unchecked)?;
-        match client.joined {
-            Some(run) => Ok(run),
-            None => Ok(client.start_run(&self.name, &self.goal, self.session.as_deref()).await?),
-        }
+        let open = async || {
+            client.check_key().await.map_err(Denial::unchecked)?;
+            match client.joined {
+                Some(run) => Ok(run),
+                None => {
+                    Ok(client.start_run(&self.name, &self.goal, self.session.as_deref()).await?)
+                }
+            }
+        };
+        self.run.get_or_try_init(open).await.copied()
     }
 
-    async fn supply_schemas(&self, run: RunId, tools: Json) -> Result<(), Problem> {
+    async fn supply_schemas(
+        &self,
+        run: RunId,
+        tools: impl FnOnce() -> Json,
+    ) -> Result<(), Problem> {
         let path = ["agent-runs", &run.to_string(), "tool-schemas"];
         let request = self.gate.backend.api.request(Method::PUT, &path);
-        for tool in Raw::of(&request.body(tools.text()).send().await?).get("rejected").items() {
+        for tool in Raw::of(&request.body(tools().text()).send().await?).get("rejected").items() {
             let (name, reason) = (tool.get("name").text(), tool.get("reason").text());
             self.note(format_args!("calls of {name} are blocked: {reason}"));
         }

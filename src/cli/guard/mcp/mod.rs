@@ -3,6 +3,7 @@
 mod child;
 mod host;
 mod lines;
+mod remote;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -18,13 +19,14 @@ use tokio::time::{sleep, timeout};
 use self::child::ChildServer;
 use self::host::Process;
 use self::lines::{Inlet, Outlet};
+use self::remote::{RemoteOptions, RemoteServer};
 use super::client::{Client, KeyProblem};
 use super::{Gate, Options, spool};
 use crate::cli::client::{self, Problem};
 use crate::cli::{CommandResult, Exit, Failure, terminal};
 use crate::domain::json::Json;
 use crate::gate::mcp::message::{self, Refusal, Scope};
-use crate::gate::mcp::{Host, Link, Proxy};
+use crate::gate::mcp::{ForClient, Host, Link, Proxy};
 
 const SWEEP_PAUSE: Duration = Duration::from_millis(250);
 
@@ -35,8 +37,15 @@ pub struct Mcp {
     /// Joins this run to the others of one conversation, for rules of `scope: session`
     #[arg(long, env = "CHECKREIN_SESSION", value_parser = NonEmptyStringValueParser::new())]
     session: Option<String>,
-    /// The MCP server's command line
-    #[arg(last = true, required = true, value_name = "COMMAND")]
+    #[command(flatten)]
+    remote: RemoteOptions,
+    /// A stdio MCP server's command line
+    #[arg(
+        last = true,
+        required_unless_present = "remote",
+        conflicts_with = "remote",
+        value_name = "COMMAND"
+    )]
     command: Vec<OsString>,
 }
 
@@ -85,7 +94,11 @@ impl Mcp {
         client::block_on(async {
             let key = self.options.key()?;
             let gate = self.options.gate(&key)?;
+            let remote = self.remote.endpoint(&key)?;
             check_setup(&gate.backend).await?;
+            if let Some((host, endpoint)) = remote {
+                return self.serve(gate, host, || Ok(RemoteServer::new(endpoint))).await;
+            }
             // Not its arguments, which may hold secrets.
             let program = Path::new(&self.command[0]).file_name().unwrap_or_default().display();
             self.serve(gate, program.to_string(), || ChildServer::start(&self.command, &key)).await
@@ -162,8 +175,10 @@ async fn relay_client(
 
 async fn relay_server(proxy: &Proxy<Process>, ends: &Ends<impl Server>) -> CommandResult {
     while let Some(line) = ends.server.next().await? {
-        if let Some(line) = proxy.take_from_server(line, Scope::default()) {
-            ends.client.send(line).await;
+        match proxy.take_from_server(&message::read_from_server(&line), Scope::default()) {
+            ForClient::Same => ends.client.send(line).await,
+            ForClient::Amended(line) => ends.client.send(line).await,
+            ForClient::Nothing => {}
         }
     }
     Ok(())

@@ -32,7 +32,8 @@ pub(super) use resume::{CHECKPOINT, CheckpointView, ResumeView, SavedView, parse
 pub(super) use run::{
     ENDING, RunView, StartedView, SummaryView, new_run_schema, parse_ending, parse_new_run,
 };
-pub(super) use step::{STEP, StepReceipt, StepView, parse_step};
+pub use step::parse_step;
+pub(super) use step::{STEP, StepReceipt, StepView};
 pub(super) use suggestion::{SUGGEST, SuggestionView, parse_suggest};
 pub use tool::read_schema;
 pub(super) use tool::{SuppliedView, TOOL_SCHEMAS, parse_tool_schemas};

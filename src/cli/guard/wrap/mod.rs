@@ -1,0 +1,177 @@
+//! `checkrein wrap`: one run around any program, whose calls to models go through the gateway.
+
+mod pointing;
+mod process;
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use clap::Args;
+use reqwest::{Method, Url};
+use tokio::time::sleep;
+
+use self::pointing::Providers;
+use self::process::{Ended, Signals};
+use crate::cli::client::{self, Api, Object, Problem, Raw, Remote, Request};
+use crate::cli::{CommandResult, Failure, terminal};
+use crate::domain::json::Json;
+use crate::gate::random_name;
+
+/// For one answer, and for a server that is away when the run is to be ended.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// For the gateway to charge the calls that the program's exit has cut.
+const SETTLING: Duration = Duration::from_secs(3);
+const PAUSE: Duration = Duration::from_millis(100);
+
+#[derive(Args)]
+pub struct Wrap {
+    /// The agent whose policy and budgets apply
+    #[arg(long)]
+    agent: String,
+    /// The run's cap in dollars [default: the agent's]
+    #[arg(long, value_name = "N")]
+    max_usd: Option<String>,
+    /// The run's cap in tokens [default: the agent's]
+    #[arg(long, value_name = "N")]
+    max_tokens: Option<u64>,
+    /// The run's cap in steps [default: the agent's]
+    #[arg(long, value_name = "N")]
+    max_steps: Option<u64>,
+    /// The customer or user whose budgets the run spends from
+    #[arg(long)]
+    subject: Option<String>,
+    /// Joins this run to the others of one conversation, for rules of `scope: session`
+    #[arg(long)]
+    session: Option<String>,
+    /// What the run is for [default: the program's name]
+    #[arg(long)]
+    goal: Option<String>,
+    #[command(flatten)]
+    providers: Providers,
+    /// The program's command line
+    #[arg(last = true, required = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+impl Wrap {
+    /// Exits as the program did, if it got as far as starting it.
+    pub fn run(self) -> CommandResult {
+        std::process::exit(client::block_on(self.run_program())?)
+    }
+
+    async fn run_program(&self) -> Result<i32, Failure> {
+        let (url, own_key) = self.remote.url_and_key()?;
+        let api = Api::new(url.clone(), &own_key)?.impatient(PATIENCE);
+        // Before the run starts, so that no signal leaves it open.
+        let mut signals = Signals::listen()?;
+        let run = self.start_run(&api).await?;
+        let ended = self.run_with_key(&api, &url, &own_key, &run, &mut signals).await;
+        let failure = ended.as_ref().map_or_else(|why| Some(why.to_string()), Ended::failure);
+        match end_run(&api, &run, failure).await {
+            Ok(found) if matches!(ended, Ok(Ended::Exited(_))) => report(&api, Raw::of(&found)),
+            Ok(_) => {}
+            Err(problem) => terminal::note(format_args!(
+                "checkrein: run {run} was not ended: {problem}\nStop it with `checkrein runs halt {run}`."
+            )),
+        }
+        let ended = ended?;
+        if let Ended::Unstarted(why, _) = &ended {
+            terminal::note(format_args!("checkrein: {why}"));
+        }
+        Ok(ended.code())
+    }
+
+    async fn start_run(&self, api: &Api) -> Result<String, Problem> {
+        // Not its arguments, which may hold secrets.
+        let program = Path::new(&self.command[0]).file_name().unwrap_or_default().to_string_lossy();
+        let body = Object::new().text("agent", &self.agent);
+        let body = body.text("goal", self.goal.as_deref().unwrap_or(&program));
+        let body = body.text_if("subject", self.subject.as_ref());
+        let body = body.text_if("session", self.session.as_ref());
+        let body = body.text_if("max_usd", self.max_usd.as_ref());
+        let body = body.json_if("max_tokens", self.max_tokens).json_if("max_steps", self.max_steps);
+        let started = api.post(&["agent-runs"]).once(&random_name()).body(body).send().await?;
+        Ok(Raw::of(&started).get("run_id").string().ok_or_else(|| api.garbled())?.into())
+    }
+
+    async fn run_with_key(
+        &self,
+        api: &Api,
+        url: &Url,
+        own_key: &str,
+        run: &str,
+        signals: &mut Signals,
+    ) -> Result<Ended, Failure> {
+        let request = Object::new().text("name", "wrap").text("role", "agent").text("run_id", run);
+        let made = api.post(&["keys"]).body(request).send().await?;
+        let [id, key] = Raw::of(&made).pick(["id", "key"]).map(Raw::text);
+        let ended = async {
+            let command = self.providers.command(&self.command, url, own_key, run, &key)?;
+            signals.run(command).await
+        };
+        let ended = ended.await;
+        // Ending the run revokes it too, unless the run has halted. A refusal means that it is gone.
+        if let Err(problem) = persist(|| api.request(Method::DELETE, &["keys", &id])).await
+            && problem.may_pass()
+        {
+            terminal::note(format_args!(
+                "checkrein: the run's key still works; revoke it with `checkrein keys revoke {id}`"
+            ));
+        }
+        ended
+    }
+}
+
+/// Gives the run as it has ended.
+async fn end_run(api: &Api, run: &str, mut failure: Option<String>) -> Result<Json, Problem> {
+    let (read, since) = (|| api.get(&["agent-runs", run, "resume"]), Instant::now());
+    let mut standing = read().send().await?;
+    while !Raw::of(&standing).get("reservations").items().is_empty() && since.elapsed() < SETTLING {
+        sleep(PAUSE).await;
+        standing = read().send().await?;
+    }
+    // A failure closes the approval, whose call no one is left to make.
+    if Raw::of(&standing).get("pending_approval").present().is_some() {
+        failure.get_or_insert("The program ended while a call awaited approval.".into());
+    }
+    let status = if failure.is_some() { "failed" } else { "completed" };
+    let ending = Object::new().text("status", status).text_if("summary", failure);
+    persist(|| api.post(&["agent-runs", run, "end"]).body(&ending)).await?;
+    Ok(Raw::of(&read().send().await?).get("run").to_json())
+}
+
+/// Sends a request again for as long as the server may only be restarting.
+async fn persist<'a>(request: impl Fn() -> Request<'a>) -> Result<Json, Problem> {
+    let since = Instant::now();
+    loop {
+        match request().send().await {
+            Err(problem) if problem.may_pass() && since.elapsed() < PATIENCE => sleep(PAUSE).await,
+            answer => return answer,
+        }
+    }
+}
+
+fn report(api: &Api, run: Raw) {
+    let [id, status, reason, usd, tokens, steps, late] =
+        run.pick(["id", "status", "halt_reason", "usd", "tokens", "step_count", "late"]);
+    let why = reason.string().map(|reason| format!(" ({reason})")).unwrap_or_default();
+    let late = Some(late.get("usd").or("0")).filter(|usd| usd != "0");
+    let late = late.map(|usd| format!(", and ${usd} after it stopped")).unwrap_or_default();
+    let [counted_tokens, steps] = [(tokens, "token"), (steps, "step")]
+        .map(|(count, noun)| terminal::counted(count.count().unwrap_or_default(), noun));
+    terminal::note(format_args!(
+        "checkrein: the run {}{why}. It cost ${} for {counted_tokens} in {steps}{late}.\n{}",
+        status.text(),
+        usd.text(),
+        api.link(format_args!("ui/runs/{}", id.text())),
+    ));
+    if tokens.count() == Some(0) && !status.is("halted") {
+        terminal::note(
+            "checkrein: warning: no call arrived at the gateway, or none was answered. If the \
+             program used a model, it has a URL or a sign-in of its own, and was not guarded.",
+        );
+    }
+}

@@ -1,0 +1,128 @@
+//! The gate's backend for the doors of this server, which ask the engine directly.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::agent_runs::parse_step;
+use super::dashboard::approval_path;
+use super::fields::well_formed;
+use super::incoming::{LARGE_BODY, text_of};
+use super::server::Services;
+use super::{ApiError, Limits};
+use crate::domain;
+use crate::domain::access::{Drive, May};
+use crate::domain::approval::{Approval, Resolution};
+use crate::domain::guard::ToolCall;
+use crate::domain::id::{ApprovalId, RunId};
+use crate::domain::json::Json;
+use crate::domain::json::raw::Object;
+use crate::domain::record::Idempotency;
+use crate::engine::{self, Engine, Resumed};
+use crate::gate::{Backend, Decision, OpenApproval, Outcome, Problem, Standing, ToolUse};
+
+pub struct Embedded {
+    pub engine: Engine,
+    pub caller: May<Drive>,
+    limits: Limits,
+    public_url: Arc<str>,
+}
+
+impl Embedded {
+    #[allow(dead_code)]
+    pub(super) fn new(services: &Services, caller: May<Drive>) -> Self {
+        let (engine, public_url) = (services.engine.clone(), services.outbound.public_url.clone());
+        Self { engine, caller, limits: services.options.limits, public_url }
+    }
+}
+
+impl Backend for Embedded {
+    async fn standing(&self, run: RunId) -> Result<Standing, Problem> {
+        let Resumed { run, approvals, .. } = self.engine.resume(self.caller.read(), run).await?;
+        Ok(Standing {
+            stopped: Standing::stop_reason(run.run.status),
+            external_id: run.labels.external_id,
+            steps_left: run.run.standing().remaining.steps,
+            approvals: approvals.iter().map(|approval| open(approval)).collect(),
+        })
+    }
+
+    async fn guard(&self, run: RunId, call: &ToolUse) -> Result<Decision, Problem> {
+        self.engine.refuse_after_wait(self.caller)?;
+        let call = ToolCall {
+            tool_name: call.tool.clone(),
+            args: Some(call.args.clone()),
+            context: call.context.as_ref().map(Object::to_json),
+        };
+        Ok(Decision::from(&self.engine.guard(self.caller, run, call, None).await?))
+    }
+
+    async fn approval(
+        &self,
+        run: RunId,
+        id: ApprovalId,
+        wait: Duration,
+    ) -> Result<Outcome, Problem> {
+        self.engine.refuse_after_wait(self.caller)?;
+        let approval = self.engine.approval(self.caller.read(), run, id, wait).await?;
+        Ok(match &approval.progress.resolution {
+            None => Outcome::Pending,
+            Some((_, Resolution::Denied { by })) => Outcome::Denied { note: by.note.clone() },
+            Some((_, Resolution::Expired(why))) => Outcome::Expired { reason: why.name().into() },
+            Some((_, Resolution::Approved { .. })) => {
+                Outcome::Approved(approval.current_args().clone())
+            }
+        })
+    }
+
+    async fn claim(&self, run: RunId, id: ApprovalId) -> Result<Json, Problem> {
+        self.engine.refuse_after_wait(self.caller)?;
+        Ok(self.engine.claim(self.caller, run, id, None).await?)
+    }
+
+    /// The call has run, so its step is stored even if the key has since been revoked.
+    async fn log(&self, run: RunId, name: &str, step: &Json) -> Result<Option<String>, Problem> {
+        let (step, limits, bytes) = (step.clone(), self.limits, step.text().len());
+        let parse = move || {
+            limits.refuse_if_too_large(bytes)?;
+            parse_step(well_formed(text_of(step.text().as_bytes(), limits.json_depth)?)?)
+        };
+        let report = if bytes > LARGE_BODY { self.engine.compute(parse).await? } else { parse() }?;
+        let once = Some(Idempotency::new(&[name.as_bytes()], &[b"step"]));
+        let answer = self.engine.log_step(self.caller, run, report, once).await?;
+        Ok(Standing::stop_reason(answer.standing.status))
+    }
+
+    fn link(&self, id: ApprovalId) -> String {
+        format!("{}{}", self.public_url, approval_path(id))
+    }
+}
+
+fn open(approval: &Approval) -> OpenApproval {
+    OpenApproval {
+        id: approval.id,
+        tool: approval.tool_name.clone(),
+        args: approval.args.clone(),
+        approved_args: approval.approved_args().cloned(),
+        is_claimed: approval.progress.claimed_at.is_some(),
+    }
+}
+
+impl From<ApiError> for Problem {
+    fn from(ApiError { status, message, code, .. }: ApiError) -> Self {
+        // A request that waits for this server to come back would only hold up its shutdown.
+        let may_pass = status.is_server_error() && code != engine::Error::Stopping.code();
+        let status = Some(status.as_u16());
+        Self { message, status, code: code.into(), halt_reason: None, may_pass }
+    }
+}
+
+impl From<engine::Error> for Problem {
+    fn from(error: engine::Error) -> Self {
+        let halt_reason = match &error {
+            engine::Error::Refused(domain::Error::RunStopped(status)) => status.halt_reason(),
+            _ => None,
+        };
+        let halt_reason = halt_reason.map(|reason| reason.name().into());
+        Self { halt_reason, ..ApiError::from(error).into() }
+    }
+}
