@@ -20,6 +20,7 @@ pub mod extraction;
 pub mod guard;
 pub mod id;
 pub mod json;
+pub mod llm;
 pub mod money;
 pub mod output_limits;
 pub mod people;

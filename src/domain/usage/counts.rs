@@ -336,7 +336,7 @@ impl Counts {
 }
 
 /// Gathers a bill from the usage objects of one call.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Reader {
     pub bill: Bill,
     counts: Counts,

@@ -2,6 +2,7 @@
 
 mod counts;
 mod response;
+mod tally;
 #[cfg(test)]
 mod tests;
 
@@ -9,6 +10,7 @@ use std::ops::{Index, IndexMut};
 
 use serde::{Deserialize, Serialize};
 
+pub use self::tally::Tally;
 use super::json::{Json, JsonStr, shorten, string_lossy};
 use super::money::Money;
 

@@ -5,14 +5,14 @@ use super::{BYTES_PER_TOKEN, Bill};
 use crate::domain::json::{JsonStr, string_lossy};
 
 /// The output items for which OpenAI charges a fee that its usage does not count.
-const PAID_ITEMS: [&str; 4] =
+pub(super) const PAID_ITEMS: [&str; 4] =
     ["web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call"];
 
 /// A usage, a response, or the list of a stream's chunks.
 pub(super) fn of_json(json: JsonStr) -> Bill {
     let mut stream = Stream::default();
     if json.is_array() {
-        json.elements().for_each(|event| stream.note(event));
+        json.elements().for_each(|event| _ = stream.note(event));
     } else {
         note_response(&mut stream.reader, json);
     }
@@ -32,7 +32,7 @@ pub(super) fn of_stream(text: &str) -> Bill {
                 unfinished.extend(data.filter(|_| !unfinished.is_empty()));
             }
             _ if line.is_empty() => {
-                JsonStr::parse(&unfinished).into_iter().for_each(|event| stream.note(event));
+                JsonStr::parse(&unfinished).into_iter().for_each(|event| _ = stream.note(event));
                 unfinished.clear();
             }
             _ => unfinished.extend(data),
@@ -41,23 +41,25 @@ pub(super) fn of_stream(text: &str) -> Bill {
     stream.finish()
 }
 
-#[derive(Default)]
-struct Stream {
-    reader: Reader,
+#[derive(Clone, Default)]
+pub(super) struct Stream {
+    pub reader: Reader,
     /// What the model has written since its output was last counted.
     bytes: u64,
     words: u64,
 }
 
 impl Stream {
-    fn note(&mut self, event: JsonStr) {
+    /// Whether it has a usage in it.
+    pub fn note(&mut self, event: JsonStr) -> bool {
         let counted = self.reader.output();
-        note_response(&mut self.reader, event);
+        let has_usage = note_response(&mut self.reader, event);
         if self.reader.output() > counted {
             (self.bytes, self.words) = (0, 0);
         } else {
             self.note_text(event, 0);
         }
+        has_usage
     }
 
     fn note_text(&mut self, value: JsonStr, depth: u8) {
@@ -90,16 +92,18 @@ impl Stream {
         }
     }
 
-    fn finish(self) -> Bill {
+    pub fn finish(self) -> Bill {
         self.reader.finish(self.bytes.div_ceil(BYTES_PER_TOKEN).max(self.words))
     }
 }
 
 /// One with no usage inside it may be a usage itself, or have its counts at the top as Ollama's do.
-fn note_response(reader: &mut Reader, response: JsonStr) {
-    if !find_usage(reader, response, 0) {
+pub(super) fn note_response(reader: &mut Reader, response: JsonStr) -> bool {
+    let has_usage = find_usage(reader, response, 0);
+    if !has_usage {
         reader.note(response);
     }
+    has_usage
 }
 
 /// Whether it found any. The outermost is the call's own.

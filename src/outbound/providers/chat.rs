@@ -1,17 +1,18 @@
 //! OpenAI's Chat Completions, which Groq, Mistral and most local servers speak too.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
-use super::{Protocol, Question, Reading, joined_text, refused, text_at, unknown_finish};
-use crate::domain::extraction::AttemptEnd;
-use crate::domain::json::{Json, JsonStr, Node};
+use super::{Protocol, Question};
+use crate::domain::json::Json;
 
 #[derive(Serialize)]
 struct Request<'a> {
     model: &'a str,
     messages: [Message<'a>; 2],
     #[serde(flatten)]
-    limit: Limit,
+    limit: BTreeMap<&'static str, u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     temperature: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -22,13 +23,6 @@ struct Request<'a> {
 pub(super) struct Message<'a> {
     pub role: &'static str,
     pub content: &'a str,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "snake_case")]
-enum Limit {
-    MaxTokens(u32),
-    MaxCompletionTokens(u32),
 }
 
 #[derive(Serialize)]
@@ -48,43 +42,10 @@ pub(super) fn body(question: Question<'_>, protocol: Protocol) -> serde_json::Re
     let Question { model, system, prompt, max_tokens, temperature, schema } = question;
     let messages =
         [Message { role: "system", content: system }, Message { role: "user", content: prompt }];
-    let limit = match protocol {
-        Protocol::OpenAi | Protocol::Groq => Limit::MaxCompletionTokens(max_tokens),
-        _ => Limit::MaxTokens(max_tokens),
-    };
+    let limit = BTreeMap::from([(protocol.chat_limit(), max_tokens)]);
     let named = |schema| NamedSchema { name: "output", schema, strict: true };
     let response_format = schema.map(|schema| Format { json_schema: named(schema) });
     serde_json::to_vec(&Request { model, messages, limit, temperature, response_format })
-}
-
-pub(super) fn read(reply: Node<'_>) -> Option<Reading> {
-    let choice = reply.get("choices")?.elements().next()?;
-    let content = choice.get("message")?.get("content");
-    let text =
-        content.map(|content| content.as_str().map_or_else(|| joined_text(content), String::from));
-    let refusal = text_at(choice, &["message", "refusal"]);
-    let problem = match text_at(choice, &["finish_reason"]).as_str() {
-        _ if !refusal.is_empty() => Some(refused(&refusal)),
-        "stop" => None,
-        "length" | "model_length" => Some(AttemptEnd::Truncated),
-        why @ "content_filter" => Some(refused(why)),
-        other => Some(unknown_finish(other)),
-    };
-    Some((without_reasoning(choice, text.unwrap_or_default()), problem))
-}
-
-/// Some servers give the reasoning in a field of its own and leave it in the content as well.
-fn without_reasoning(choice: Node<'_>, mut text: String) -> String {
-    for field in ["reasoning_content", "reasoning", "thinking"] {
-        let reasoning = text_at(choice, &["message", field]);
-        if !reasoning.trim().is_empty()
-            && let Some(answer) = text.trim_start().strip_prefix(reasoning.trim())
-            && JsonStr::parse(&text).is_err()
-        {
-            text = answer.into();
-        }
-    }
-    text
 }
 
 /// OpenAI refuses a temperature while a model reasons. A wrong "no" costs one request, once.

@@ -80,7 +80,8 @@ impl Provider {
         let Ask { model, schema, system, prompt, temperature, max_tokens } = ask;
         let id = schema.schema.label.id;
         let takes = |what| !self.rejected.lock().contains(&(model.to_owned(), what));
-        let is_native = self.native_schema && schema.is_native_in(self.endpoint.protocol.dialect());
+        let is_native =
+            self.native_schema && schema.is_native_in(super::dialect(self.endpoint.protocol));
         let temperatures = [Rejected::AnyTemperature, Rejected::temperature(temperature)];
         let has_temperature = self.takes_temperature(model) && temperatures.into_iter().all(takes);
         let mut question = Question {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Client, RequestBuilder, StatusCode, Url};
 
-use super::{Protocol, Question, Reply, Used, anthropic, chat, failure, gemini, secrecy};
+use super::{Protocol, Question, Reply, Used, anthropic, chat, failure, gemini, problem, secrecy};
 use crate::domain::agent::Secret;
 use crate::domain::json::{Document, Json};
 use crate::outbound::client::{builder_for, root_cause};
@@ -82,17 +82,13 @@ impl Endpoint {
         if !status.is_success() {
             return failure::read(status, &headers, root, message());
         }
-        let reading = root.and_then(|root| match self.protocol {
-            Protocol::Anthropic => anthropic::read(root),
-            Protocol::Gemini => gemini::read(root),
-            _ => chat::read(root),
-        });
+        let reading = root.and_then(|root| self.protocol.read_text(root));
         let usage = json.as_ref().and_then(Used::read);
-        let Some((text, problem)) = reading else {
+        let Some((text, finish)) = reading else {
             let message = format!("the reply holds no answer: {}", message());
             return Reply { usage, ..Reply::lost(message) };
         };
-        Reply { text: Some(text), problem, usage, temperature: None }
+        Reply { text: Some(text), problem: problem(finish), usage, temperature: None }
     }
 
     fn build_client(&self) -> reqwest::Result<Client> {

@@ -6,10 +6,11 @@ use chrono::DateTime;
 use reqwest::StatusCode;
 use reqwest::header::HeaderMap;
 
-use super::{MESSAGE_CHARS, Reply, Used, secrecy, text_at};
+use super::{MESSAGE_CHARS, Reply, Used, secrecy};
 use crate::domain::agent::Secret;
 use crate::domain::extraction::{AttemptEnd, Failure, Retry};
 use crate::domain::json::{Node, shorten};
+use crate::domain::llm::text_at;
 
 /// Groq's code for output that failed its own check.
 const BAD_GENERATION: &str = "json_validate_failed";

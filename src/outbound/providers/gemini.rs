@@ -2,22 +2,8 @@
 
 use serde::Serialize;
 
-use super::{Question, Reading, is_thought, refused, text_at, unknown_finish};
-use crate::domain::extraction::AttemptEnd;
-use crate::domain::json::{Json, Node};
-
-/// The finish reasons that say a text was filtered.
-const REFUSALS: [&str; 9] = [
-    "SAFETY",
-    "RECITATION",
-    "BLOCKLIST",
-    "PROHIBITED_CONTENT",
-    "SPII",
-    "LANGUAGE",
-    "ESCALATION",
-    "MODEL_ARMOR",
-    "PUP_LIMITED_DISABLED",
-];
+use super::Question;
+use crate::domain::json::Json;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -78,21 +64,4 @@ pub(super) fn body(question: Question<'_>) -> serde_json::Result<Vec<u8>> {
             response_json_schema: schema,
         },
     })
-}
-
-pub(super) fn read(reply: Node<'_>) -> Option<Reading> {
-    let blocked = text_at(reply, &["promptFeedback", "blockReason"]);
-    if !blocked.is_empty() {
-        return Some((String::new(), Some(refused(&blocked))));
-    }
-    let candidate = reply.get("candidates")?.elements().next()?;
-    let parts = candidate.get("content").and_then(|content| content.get("parts"));
-    let parts = parts.into_iter().flat_map(Node::elements).filter(|part| !is_thought(*part));
-    let problem = match text_at(candidate, &["finishReason"]).as_str() {
-        "STOP" => None,
-        "MAX_TOKENS" | "CONTINUATION" => Some(AttemptEnd::Truncated),
-        why if REFUSALS.contains(&why) => Some(refused(why)),
-        other => Some(unknown_finish(other)),
-    };
-    Some((parts.map(|part| text_at(part, &["text"])).collect(), problem))
 }

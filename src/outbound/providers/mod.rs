@@ -1,4 +1,4 @@
-//! Clients for LLM providers. A file per protocol writes its requests and reads its replies.
+//! Clients for LLM providers. A file per protocol writes the requests of `/execute`.
 
 mod anthropic;
 mod chat;
@@ -13,38 +13,25 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use client::{Ask, Provider};
-use serde::Deserialize;
 pub use settings::ProviderSettings;
 
 use crate::domain::Error;
 use crate::domain::extraction::{AttemptEnd, Dialect, Failure, Retry};
 use crate::domain::id::ProjectId;
-use crate::domain::json::{Json, Node, shorten};
-use crate::domain::usage::Bill;
+use crate::domain::json::{Json, shorten};
+use crate::domain::llm::Finish;
+pub use crate::domain::llm::Protocol;
+use crate::domain::usage::{Bill, Tally};
 
 /// How much of a provider's own words is kept.
 const MESSAGE_CHARS: usize = 500;
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Protocol {
-    Anthropic,
-    OpenAi,
-    Gemini,
-    Groq,
-    Mistral,
-    /// Any other server that speaks OpenAI's Chat Completions. It may need no key.
-    Compatible,
-}
-
-impl Protocol {
-    fn dialect(self) -> Dialect {
-        match self {
-            Self::Anthropic => Dialect::Anthropic,
-            Self::Gemini => Dialect::Gemini,
-            Self::OpenAi | Self::Groq | Self::Mistral => Dialect::Strict,
-            Self::Compatible => Dialect::Grammar,
-        }
+fn dialect(protocol: Protocol) -> Dialect {
+    match protocol {
+        Protocol::Anthropic => Dialect::Anthropic,
+        Protocol::Gemini => Dialect::Gemini,
+        Protocol::OpenAi | Protocol::Groq | Protocol::Mistral => Dialect::Strict,
+        Protocol::Compatible => Dialect::Grammar,
     }
 }
 
@@ -82,12 +69,9 @@ pub struct Used {
 
 impl Used {
     fn read(response: &Json) -> Option<Self> {
-        let bill = Some(Bill::of_json(response.borrowed())).filter(Bill::is_counted)?;
-        let names = ["model", "modelVersion", "service_tier", "usage", "usageMetadata"];
-        let member =
-            |name| Some(format!("\"{name}\":{}", response.borrowed().sole_member(name)?.text()));
-        let members = Vec::from_iter(names.into_iter().filter_map(member)).join(",");
-        Some(Self { bill, stated: Json::parse(&format!("{{{members}}}")).ok() })
+        let mut tally = Tally::default();
+        tally.add(response, false);
+        Some(Self { bill: Some(tally.bill()).filter(Bill::is_counted)?, stated: tally.stated() })
     }
 }
 
@@ -98,38 +82,25 @@ impl Reply {
     }
 }
 
-/// A protocol's reading of a successful response: the text, and any problem with it.
-type Reading = (String, Option<AttemptEnd>);
-
 /// A failure that is worth another attempt.
 fn retryable(message: String) -> AttemptEnd {
     AttemptEnd::Failed(Failure { status: None, message, retry: Retry::WithBackoff })
 }
 
-fn refused(why: &str) -> AttemptEnd {
-    AttemptEnd::Refused(shorten(why, MESSAGE_CHARS).into_owned())
-}
-
-/// An answer that ended for a reason that we do not know may be incomplete.
-fn unknown_finish(reason: &str) -> AttemptEnd {
-    retryable(format!("the answer ended with `{}`", shorten(reason, 80)))
-}
-
-/// The string at `path`, or an empty one.
-fn text_at(node: Node<'_>, path: &[&str]) -> String {
-    let found = path.iter().try_fold(node, |node, name| node.get(name));
-    found.map(|node| node.name().into_owned()).unwrap_or_default()
-}
-
-/// Joins the blocks of type `text`, which leaves out the model's thinking.
-fn joined_text(blocks: Node<'_>) -> String {
-    let texts = blocks.elements().filter(|block| text_at(*block, &["type"]) == "text");
-    texts.filter(|block| !is_thought(*block)).map(|block| text_at(block, &["text"])).collect()
-}
-
-/// Gemini flags its thinking in this way, and gateways pass the flag on.
-fn is_thought(part: Node<'_>) -> bool {
-    part.get("thought").and_then(Node::as_bool) == Some(true)
+/// What is wrong with an answer that ended in this way.
+fn problem(finish: Finish) -> Option<AttemptEnd> {
+    Some(match finish {
+        Finish::Complete => return None,
+        Finish::Truncated => AttemptEnd::Truncated,
+        Finish::Refused(why) => AttemptEnd::Refused(shorten(&why, MESSAGE_CHARS).into_owned()),
+        Finish::Invalid => {
+            AttemptEnd::Invalid(vec!["/ could not be held to the schema while written".into()])
+        }
+        // It may be incomplete.
+        Finish::Calls(reason) | Finish::Unknown(reason) => {
+            retryable(format!("the answer ended with `{}`", shorten(&reason, 80)))
+        }
+    })
 }
 
 /// The providers that the operator has configured, by name.

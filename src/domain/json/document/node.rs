@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::{Document, FEW_KEYS, Index, Kind, Token};
 use crate::domain::json::string::unescape;
-use crate::domain::json::{Number, shorten, string_lossy};
+use crate::domain::json::{JsonStr, Number, shorten, string_lossy};
 
 /// A value or a key.
 #[derive(Clone, Copy)]
@@ -39,6 +39,11 @@ impl<'a> Node<'a> {
     pub fn text(self) -> &'a str {
         let Token { start, end, .. } = *self.token();
         &self.document.text[start as usize..end as usize]
+    }
+
+    #[inline]
+    pub fn json(self) -> JsonStr<'a> {
+        JsonStr(self.text())
     }
 
     /// The number of members or elements.
