@@ -6,10 +6,18 @@
 //!    └─────▶ expired
 //! ```
 
+mod counting;
+mod decider;
+mod quorum;
+
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::decider::{Credential, Decider};
+pub use self::quorum::{
+    Approver, MOST_APPROVALS_NEEDED, MOST_APPROVERS, Quorum, Requirement, Requirements,
+};
 use super::counter::Slot;
 use super::execution::StepId;
 use super::guard::{Args, ToolCall, without_model_prefix};
@@ -32,7 +40,7 @@ pub struct Approval {
     pub args: Json,
     pub rule: String,
     pub reason: String,
-    /// If there are any, no other name may decide it.
+    /// Everyone that `required` names.
     pub approvers: Vec<String>,
     pub message: Option<String>,
     pub created_at: Timestamp,
@@ -46,6 +54,12 @@ pub struct Approval {
     /// The values that the rule compared.
     #[serde(default)]
     pub compared: Vec<(String, String)>,
+    /// By the rules that the call broke as it was proposed.
+    #[serde(default)]
+    pub required: Requirements,
+    /// The key that made the call.
+    #[serde(default)]
+    pub asked_by: Option<KeyId>,
 }
 
 /// A call, and the latest turn of the model that made it.
@@ -75,9 +89,21 @@ pub struct Progress {
     /// It was open in a backup that has been restored, so its call may have run since.
     #[serde(default)]
     pub may_have_run: bool,
-    /// The edit that it had been approved with then.
+    /// The arguments as they were last edited, until they are approved.
     #[serde(default)]
-    pub kept_edit: Option<Json>,
+    pub edit: Option<Json>,
+    /// Those that left it pending. The one that approves it is in `resolution`.
+    #[serde(default)]
+    pub signatures: Vec<(Timestamp, Decider)>,
+    /// Names the current arguments. It is 0 until they are edited.
+    #[serde(default)]
+    pub revision: u64,
+    /// By the rules that its edit breaks, and by rules that have changed while it was pending.
+    #[serde(default)]
+    pub also_required: Requirements,
+    /// Whether its next signature is that of whoever has just edited it.
+    #[serde(default)]
+    pub awaits_editor: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -85,22 +111,6 @@ pub enum Resolution {
     Approved { by: Decider, edited_args: Option<Json> },
     Denied { by: Decider },
     Expired(ClosedReason),
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Decider {
-    pub key: KeyId,
-    pub name: Option<String>,
-    pub note: Option<String>,
-    #[serde(default)]
-    pub key_name: Option<String>,
-}
-
-impl Decider {
-    /// An empty list lets anyone decide.
-    pub fn is_among(&self, approvers: &[String]) -> bool {
-        approvers.is_empty() || self.name.as_ref().is_some_and(|name| approvers.contains(name))
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -153,6 +163,15 @@ pub enum ApprovalEvent {
     Logged,
     /// A later turn has repeated the call.
     AskedAgain(Asked),
+    /// It has new arguments, so the count starts again.
+    Edited {
+        args: Json,
+        slots: Vec<Slot>,
+    },
+    /// Replaces `also_required`.
+    Required(Requirements),
+    /// A signature that leaves it pending.
+    Signed(Decider),
 }
 
 impl Resolution {
@@ -167,32 +186,53 @@ impl Resolution {
 
 impl Approval {
     pub fn apply(&mut self, event: &ApprovalEvent, at: Timestamp) {
+        self.progress.awaits_editor = matches!(event, ApprovalEvent::Edited { .. });
         match event {
-            ApprovalEvent::Resolved(how) => self.progress.resolution = Some((at, how.clone())),
+            ApprovalEvent::Resolved(how) => {
+                self.progress.edit.take_if(|_| how.status() == ApprovalStatus::Approved);
+                self.progress.resolution = Some((at, how.clone()));
+            }
             ApprovalEvent::Claimed => self.progress.claimed_at = Some(at),
             ApprovalEvent::Logged => self.progress.logged = true,
             ApprovalEvent::AskedAgain(asked) => self.asked = Some(*asked),
+            ApprovalEvent::Edited { args, slots } => {
+                self.slots.clone_from(slots);
+                self.progress.edit = Some(args.clone());
+                self.progress.signatures.clear();
+                // A plain count would give one number to two edits, if a restore lost the first.
+                self.progress.revision = at.millis().max(self.progress.revision + 1);
+            }
+            ApprovalEvent::Required(all) => self.progress.also_required = all.clone(),
+            ApprovalEvent::Signed(by) => self.progress.signatures.push((at, by.clone())),
         }
     }
 
     /// As a restore leaves an open approval: pending, with its whole time to be decided.
+    /// Its signatures go, since a denial may have followed them.
     /// What the call was counted as stays counted, whatever is decided.
     pub fn reopened(self, now: Timestamp) -> Self {
-        let kept_edit = Some(self.current_args().clone()).filter(|args| *args != self.args);
+        let edit = Some(self.current_args().clone()).filter(|args| *args != self.args);
         let asked_for = |at: Timestamp| {
             Duration::from_millis(at.millis().saturating_sub(self.created_at.millis()))
         };
+        let Progress { revision, also_required, .. } = self.progress;
         Self {
             expires_at: self.expires_at.map(|at| now.plus(asked_for(at)).max(at)),
             slots: Vec::new(),
-            progress: Progress { may_have_run: true, kept_edit, ..Progress::default() },
+            progress: Progress {
+                may_have_run: true,
+                edit,
+                revision,
+                also_required,
+                ..Progress::default()
+            },
             ..self
         }
     }
 
     /// What it was approved with, or else what approving it with no edit would allow.
     pub fn current_args(&self) -> &Json {
-        self.approved_args().or(self.progress.kept_edit.as_ref()).unwrap_or(&self.args)
+        self.approved_args().or(self.progress.edit.as_ref()).unwrap_or(&self.args)
     }
 
     pub fn resolution(&self) -> Option<&Resolution> {
@@ -215,9 +255,12 @@ impl Approval {
         }
     }
 
-    pub fn approver(&self) -> Option<&Decider> {
-        let Resolution::Approved { by, .. } = self.resolution()? else { return None };
-        Some(by)
+    /// Who denied it, or gave the last of its signatures.
+    pub fn decider(&self) -> Option<&Decider> {
+        match self.resolution()? {
+            Resolution::Approved { by, .. } | Resolution::Denied { by } => Some(by),
+            Resolution::Expired(_) => None,
+        }
     }
 
     pub fn edited_args(&self) -> Option<&Json> {
@@ -235,20 +278,24 @@ impl Approval {
         self.is_pending() || self.awaits_step()
     }
 
+    /// Whether its call has not started, and still could.
+    pub fn is_unclaimed(&self) -> bool {
+        self.is_open() && self.progress.claimed_at.is_none()
+    }
+
     pub fn next_due(&self) -> Option<Timestamp> {
         self.expires_at.filter(|_| self.is_pending())
     }
 
     /// Roughly the bytes of memory that it holds.
     pub fn weight(&self) -> usize {
-        let edited = self.edited_args().or(self.progress.kept_edit.as_ref());
+        let edited = self.edited_args().or(self.progress.edit.as_ref());
         let edited = edited.map_or(0, |args| args.text().len());
-        let by = self.resolution().and_then(|how| match how {
-            Resolution::Approved { by, .. } | Resolution::Denied { by } => Some(by),
-            Resolution::Expired(_) => None,
-        });
-        let said = by.into_iter().flat_map(|by| [&by.name, &by.note]).chain([&self.message]);
-        let texts = said.flatten().chain([&self.reason]).map(String::len).sum::<usize>();
-        size_of::<Self>() + self.args.text().len() + edited + texts
+        let deciders = self.progress.signatures.iter().map(|(_, by)| by).chain(self.decider());
+        let deciders = deciders.map(Decider::weight).sum::<usize>();
+        let texts = self.message.iter().chain([&self.reason]).chain(&self.approvers);
+        let texts = texts.map(String::len).sum::<usize>();
+        let required = self.required.weight() + self.progress.also_required.weight();
+        size_of::<Self>() + self.args.text().len() + edited + deciders + texts + required
     }
 }

@@ -150,14 +150,18 @@ impl Act {
 
     /// `None` unless the event is someone's decision.
     pub fn of_decision(approval: &Approval, event: &ApprovalEvent) -> Option<Self> {
+        let is_editor = approval.progress.awaits_editor;
         let (action, by, is_edit) = match event {
+            ApprovalEvent::Signed(by) => (Action::Approved, by, is_editor),
             ApprovalEvent::Resolved(Resolution::Approved { by, edited_args }) => {
-                (Action::Approved, by, *edited_args != approval.progress.kept_edit)
+                (Action::Approved, by, is_editor || *edited_args != approval.progress.edit)
             }
             ApprovalEvent::Resolved(Resolution::Denied { by }) => (Action::Denied, by, false),
             ApprovalEvent::Resolved(Resolution::Expired(_))
             | ApprovalEvent::Claimed
             | ApprovalEvent::Logged
+            | ApprovalEvent::Edited { .. }
+            | ApprovalEvent::Required(_)
             | ApprovalEvent::AskedAgain(_) => return None,
         };
         // A name that the request stated could be a customer's, so it is erased with the run.

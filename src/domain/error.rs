@@ -20,12 +20,16 @@ pub enum Error {
     NoCheckpoint,
     #[error("the kill switch of agent `{0}` is on; set `kill_switch` to false to carry on")]
     KillSwitch(String),
-    #[error("this run has {}; start a new run to continue", .0.name())]
+    #[error("this run has {}; {}", .0.name(), way_on(*.0))]
     RunStopped(Status),
     #[error("this run is still running; halt or end it first")]
     RunLive,
-    #[error("this approval is {}; the first decision stands", .0.name())]
-    AlreadyDecided(ApprovalStatus),
+    #[error("{0}")]
+    AlreadyDecided(String),
+    #[error("{0}")]
+    AlreadySigned(String),
+    #[error("this decision came too late: someone has edited the call since; read it again")]
+    EditedSince,
     #[error("this approval is {}; only an approved one can be claimed", .0.name())]
     NotApproved(ApprovalStatus),
     #[error("this approval has already been used; guard the call again for a new one")]
@@ -34,8 +38,6 @@ pub enum Error {
     NoLongerAllowed(Box<Violation>),
     #[error("the edited `args` are not allowed: {}", .0.reason)]
     EditNotAllowed(Box<Violation>),
-    #[error("the edited `args` need another approver: {}", .0.reason)]
-    EditNeedsApprover(Box<Violation>),
     #[error("`cursor` {given} is below {stored}, which is already saved; resume to catch up")]
     StaleCheckpoint { given: u64, stored: u64 },
     #[error("another agent is named `{0}`; choose a different `name`")]
@@ -67,6 +69,13 @@ pub enum Error {
     CallTooLarge { why: String, reason: HaltReason },
 }
 
+fn way_on(status: Status) -> &'static str {
+    match status.is_at_cap() {
+        true => "top it up, or start a new run to continue",
+        false => "start a new run to continue",
+    }
+}
+
 impl Error {
     pub fn not_found(noun: &'static str, name: &str) -> Self {
         Self::NotFound { noun, name: shorten(name, 80).into_owned() }
@@ -77,12 +86,14 @@ impl Error {
         match self {
             Self::Invalid(_) | Self::EditNotAllowed(_) => "validation_error",
             Self::InvalidSchema(_) => "invalid_schema",
-            Self::Forbidden(_) | Self::EditNeedsApprover(_) => "forbidden",
+            Self::Forbidden(_) => "forbidden",
             Self::NotFound { .. } | Self::NoCheckpoint => "not_found",
             Self::KillSwitch(_) => "kill_switch",
             Self::RunStopped(_) => "run_stopped",
             Self::RunLive => "run_live",
             Self::AlreadyDecided(_) => "already_decided",
+            Self::AlreadySigned(_) => "already_signed",
+            Self::EditedSince => "edited_since",
             Self::NotApproved(_) => "not_approved",
             Self::AlreadyClaimed => "already_claimed",
             Self::NoLongerAllowed(_) => "no_longer_allowed",

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::approval::Quorum;
 use super::guard::history::Scope;
 use super::json::Json;
 use super::sensitive::ContentKind;
@@ -16,6 +17,8 @@ pub struct Tool {
     pub policy: Policy,
     #[serde(default)]
     pub facts: Vec<FactRule>,
+    #[serde(default)]
+    pub quorum: Quorum,
 }
 
 /// An entry of an agent's `policies`: rules that many tools share, counters included.
@@ -26,13 +29,25 @@ pub struct SharedPolicy {
     pub policy: Policy,
     pub facts: Vec<FactRule>,
     pub on_violation: Action,
+    #[serde(default)]
+    pub quorum: Quorum,
 }
 
 impl Tool {
     /// With no rule but its schema.
     pub fn new(name: String, args_schema: Json) -> Self {
-        let (description, requires_approval, on_violation, policy, facts) = Default::default();
-        Self { name, description, args_schema, requires_approval, on_violation, policy, facts }
+        let (description, requires_approval, on_violation, policy, facts, quorum) =
+            Default::default();
+        Self {
+            name,
+            description,
+            args_schema,
+            requires_approval,
+            on_violation,
+            policy,
+            facts,
+            quorum,
+        }
     }
 }
 
@@ -87,22 +102,43 @@ impl Policy {
             .collect()
     }
 
+    /// The action and the quorum that each rule has of its own.
+    pub fn settings(&self) -> Vec<(Option<Action>, &Quorum)> {
+        fn of<R>(rules: &[Enforced<R>]) -> impl Iterator<Item = (Option<Action>, &Quorum)> {
+            rules.iter().map(|own| (own.on_violation, &own.quorum))
+        }
+        of(&self.max_value)
+            .chain(of(&self.allowed_values))
+            .chain(of(&self.blocked_values))
+            .chain(of(&self.blocked_patterns))
+            .chain(of(&self.active_hours))
+            .chain(of(&self.rate_limit))
+            .chain(of(&self.max_total))
+            .chain(of(&self.requires_prior))
+            .chain(of(&self.require))
+            .chain(of(&self.seen_in))
+            .chain(of(&self.blocked_content))
+            .collect()
+    }
+
     /// Whether any rule reads the call's arguments.
     pub fn reads_args(&self) -> bool {
         !self.fields().is_empty() || self.max_repeats.is_some() || !self.blocked_content.is_empty()
     }
 }
 
-/// A rule, with its own action if it does not take its tool's.
+/// A rule, with its own action and approvers if it does not take its tool's.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Enforced<Rule> {
     pub rule: Rule,
     pub on_violation: Option<Action>,
+    #[serde(default)]
+    pub quorum: Quorum,
 }
 
 impl<Rule> From<Rule> for Enforced<Rule> {
     fn from(rule: Rule) -> Self {
-        Self { rule, on_violation: None }
+        Self { rule, on_violation: None, quorum: Quorum::default() }
     }
 }
 

@@ -6,6 +6,7 @@ use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 use super::Error;
+use super::approval::Quorum;
 use super::json::{Json, JsonStr};
 use super::tool::{
     Action, ActiveHours, BlockedContent, Enforced, FactRule, MaxTotal, MaxValue, Patterns, Policy,
@@ -25,6 +26,10 @@ pub struct ToolPatch {
     pub policy: PolicyPatch,
     #[serde(default)]
     pub facts: Option<Vec<FactRule>>,
+    #[serde(default)]
+    pub approvers: Option<Vec<String>>,
+    #[serde(default)]
+    pub approvals_needed: Option<Option<u64>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -82,6 +87,10 @@ impl ToolPatch {
             on_violation: self.on_violation.unwrap_or(old.on_violation),
             policy: self.policy.applied_to(policy),
             facts: self.facts.unwrap_or(old.facts),
+            quorum: Quorum {
+                approvers: self.approvers.unwrap_or(old.quorum.approvers),
+                approvals_needed: self.approvals_needed.unwrap_or(old.quorum.approvals_needed),
+            },
         })
     }
 }

@@ -46,8 +46,13 @@ pub enum Happening {
     RunStarted(LabelledRun),
     RunStopped(LabelledRun),
     RunResumed(LabelledRun),
-    Step { index: u64, step: Arc<Step> },
+    Step {
+        index: u64,
+        step: Arc<Step>,
+    },
     ApprovalRequested(Arc<Approval>),
+    /// Signed or edited, and still pending.
+    ApprovalUpdated(Arc<Approval>),
     ApprovalResolved(Arc<Approval>),
 }
 
@@ -58,9 +63,9 @@ impl Happening {
                 run.labels.weight()
             }
             Self::Step { step, .. } => step.weight(),
-            Self::ApprovalRequested(approval) | Self::ApprovalResolved(approval) => {
-                approval.weight()
-            }
+            Self::ApprovalRequested(approval)
+            | Self::ApprovalUpdated(approval)
+            | Self::ApprovalResolved(approval) => approval.weight(),
         };
         size_of::<Notice>() + held
     }

@@ -108,9 +108,6 @@ impl From<Refusal> for ApiError {
             Refusal::EditNotAllowed(violation) => {
                 error(StatusCode::BAD_REQUEST).titled("Validation error").refused_by(violation)
             }
-            Refusal::EditNeedsApprover(violation) => {
-                error(StatusCode::FORBIDDEN).refused_by(violation)
-            }
             Refusal::NoLongerAllowed(violation) => {
                 error(StatusCode::CONFLICT).refused_by(violation)
             }
@@ -142,6 +139,8 @@ impl From<Refusal> for ApiError {
             | Refusal::LeaseSuperseded
             | Refusal::ExtractionLive
             | Refusal::AlreadyDecided(_)
+            | Refusal::AlreadySigned(_)
+            | Refusal::EditedSince
             | Refusal::NotApproved(_)
             | Refusal::AlreadyClaimed
             | Refusal::StaleCheckpoint { .. }

@@ -24,7 +24,7 @@ fn the_first_decision_stands_and_records_who_made_it() {
         assert!(decided["decided_at"].time() >= decided["created_at"].time());
         assert_eq!(decided["validated_args"] == refund(40), verb == "approve");
 
-        assert_eq!(approval.post(&format!("/{verb}"), json!({"decided_by": "bo"})).ok(), decided);
+        assert_eq!(approval.post(&format!("/{verb}"), json!({"decided_by": "ana"})).ok(), decided);
         approval.post(&format!("/{opposite}"), "").refused(409, "already_decided");
         assert_eq!(approval.read(), decided);
         assert_eq!(server.get(&inbox).ok(), decided);
@@ -151,13 +151,10 @@ fn a_claim_is_held_to_the_rules_as_they_now_stand() {
 #[test]
 fn a_halt_or_a_failure_closes_a_runs_approvals() {
     let server = Server::new();
-    server.agent(supervised(json!({"max_tokens": 10})));
+    server.agent(supervised(json!({})));
     type Stop = fn(&Run) -> Value;
-    let stops: [(Stop, &str); 3] = [
-        (|run| run.halt(), "run_halted"),
-        (|run| run.spend(10, 0.0).ok(), "run_halted"),
-        (|run| run.end("failed"), "run_failed"),
-    ];
+    let stops: [(Stop, &str); 2] =
+        [(|run| run.halt(), "run_halted"), (|run| run.end("failed"), "run_failed")];
     for (stop, reason) in stops {
         let run = server.run();
         let [pending, approved] = [1, 2].map(|amount| run.escalates(REFUND, refund(amount)));

@@ -118,9 +118,9 @@ fn an_edit_or_a_claim_cannot_skip_a_tier_of_approvers() {
 
     let approval = server.run().escalates(REFUND, refund(250));
     let raised = |by: &str| json!({"args": refund(9000), "decided_by": by});
-    let refusal = approval.post("/approve", raised("ana")).refused(403, "forbidden");
-    refusal.has(json!({"rule": "large"}))["message"].mentions("`cfo`");
-    approval.post("/approve", raised("cfo")).ok();
+    let edited = approval.post("/approve", raised("ana")).ok();
+    edited.has(json!({"status": "pending", "requirements": [{"rule": "large"}]}));
+    approval.by(&server.new_key(json!({"name": "cfo", "role": "approver"}))).approve().ok();
     approval.claim().ok().is(json!({"validated_args": refund(9000)}));
 
     let run = server.run();

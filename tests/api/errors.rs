@@ -78,7 +78,7 @@ fn the_error_of_a_budget_with_no_room() {
     check(refused, 402, "budget_exhausted", "Budget exhausted", &message);
     run.try_reserve(0.1).refused(409, "run_stopped").is(json!({
         "error": "Run has stopped",
-        "code": "run_stopped", "message": "this run has halted; start a new run to continue",
+        "code": "run_stopped", "message": "this run has halted; top it up, or start a new run to continue",
         "halt": true, "halt_reason": "budget_tokens", "halt_scope": "agent",
     }));
 }
@@ -90,7 +90,7 @@ fn errors_of_approvals() {
     let message = "this approval is pending; only an approved one can be claimed";
     check(approval.claim(), 409, "not_approved", "Conflict", message);
     approval.approve().ok();
-    let message = "this approval is approved; the first decision stands";
+    let message = "this decision came too late: the call is already approved by `admin`";
     check(approval.deny(), 409, "already_decided", "Conflict", message);
 
     server.edit(refunding(json!({"policy": refund_cap(100)})));

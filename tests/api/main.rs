@@ -34,6 +34,7 @@ mod policy;
 mod policy_fields;
 mod prices;
 mod pricing;
+mod quorums;
 mod races;
 mod replay;
 mod repository;

@@ -216,3 +216,19 @@ fn runs_and_approvals_show_sessions_messages_and_what_was_compared() {
         .shows("[args.amount = 70]");
     server.cli(&format!("approvals show {}", approval.id)).ok().shows("Compared args.amount = 70");
 }
+
+#[test]
+fn a_test_checks_who_must_agree_and_plays_them() {
+    let file = |expecting: &str| {
+        format!(
+            "name: support
+tools:
+  - {{name: pay, args_schema: {{}}, requires_approval: true, approvers: [ana, 'group:finance'], approvals_needed: 3}}
+tests:
+  - {{name: a, before: [{{tool: pay, expect: escalate}}], call: {{tool: pay}}, expect: escalate, {expecting}}}
+"
+        )
+    };
+    test(&file("approvers: ['group:finance', ana], approvals_needed: 3"), &[]).ok();
+    test(&file("approvers: [ana]"), &[]).exits(1, "1 test failed");
+}

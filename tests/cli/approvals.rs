@@ -52,3 +52,22 @@ fn an_approvers_key_decides_under_its_own_name_whoever_is_logged_in() {
     run(approve.env("CHECKREIN_KEY", key.key()).env("USER", "ops")).ok();
     approval.read().has(json!({"decided_by": "ana"}));
 }
+
+#[test]
+fn an_approver_sees_who_has_signed_and_cannot_approve_an_edit_unseen() {
+    let server = Server::new();
+    let tool = json!({"name": REFUND, "args_schema": {}, "requires_approval": true, "approvals_needed": 2});
+    let approval = server.run_of(json!({"tools": [tool]})).escalates(REFUND, refund(1));
+    let approve = |name: &str, flags: &[&str]| {
+        let key = server.new_key(json!({"name": name, "role": "approver"}));
+        let mut approve = server.command(&["approvals", "approve", &approval.id]);
+        run(approve.args(flags).env("CHECKREIN_KEY", key.key()))
+    };
+    approve("ana", &["--args", r#"{"n":2}"#]).ok().shows("still waits for 1 more approver");
+    approve("bo", &[]).exits(1, "someone has edited the call");
+    let revision = approval.read()["revision"].to_string();
+    server.cli(&format!("approvals show {}", approval.id)).ok().shows("ana at").shows(&revision);
+    approve("bo", &["--revision", &revision]).ok().shows("approved");
+    approve("cy", &["--revision", &revision])
+        .exits(1, "already approved with an edit by `ana` and `bo`");
+}

@@ -54,8 +54,22 @@ pub struct Paid {
 
 pub fn check(seen: &Visible, known: &Known, is_careful: bool) -> Result<(), String> {
     let checked = holds(seen, known).and_then(|()| counters(seen, known, is_careful));
+    let checked = checked.and_then(|()| quorums(seen));
     let checked = checked.and_then(|()| if is_careful { budgets(seen) } else { Ok(()) });
     checked.map_err(|what| format!("{BROKEN}: {what}"))
+}
+
+/// No call is approved or claimed without enough distinct, entitled signatures on its final
+/// arguments. An edit has the ticket of the request that made it, which must have signed first.
+fn quorums(seen: &Visible) -> Result<(), String> {
+    for (asked, it) in seen.runs.values().flat_map(|run| &run.approvals) {
+        let is_recounted = it.edit.is_none() || it.signers.first().map(|first| first.1) == it.edit;
+        let may_run = it.claimed || it.status == ApprovalStatus::Approved;
+        if !is_recounted || (may_run && !it.has_quorum(*asked)) {
+            return Err(format!("approval {asked} lacks its signatures: {it:?}"));
+        }
+    }
+    Ok(())
 }
 
 fn held_by<'a>(runs: impl IntoIterator<Item = &'a Run>) -> u64 {

@@ -213,7 +213,10 @@ async fn approvals(client: &Client, seen: &mut Visible) -> Result<()> {
             let approval = Approval {
                 status,
                 asked_at: found.created_at.millis(),
-                edit: found.edited_args().map(ticket_of),
+                edit: (found.progress.revision > 0).then(|| ticket_of(found.current_args())),
+                signers: Vec::from_iter(found.signatures().map(|(_, by)| {
+                    (by.label().into(), by.note.as_ref().unwrap().parse().unwrap())
+                })),
                 claimed: found.progress.claimed_at.is_some(),
                 logged: found.progress.logged,
                 webhooks: BTreeMap::new(),

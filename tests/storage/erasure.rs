@@ -59,7 +59,7 @@ fn no_text_of_an_erased_family_is_in_a_later_backup() {
         let asked = world.wait(engine.guard(world.may(), child, call, key("ask"))).unwrap();
         let (id, text) = (asked.stop.unwrap().approval.unwrap(), Some("private".to_owned()));
         let choice = Choice::Approve { edited_args: args() };
-        let review = Review { choice, decided_by: text.clone(), note: text, first_only: false };
+        let review = Review { decided_by: text.clone(), note: text, ..Review::new(choice) };
         world.wait(engine.decide_approval(world.may(), child, id, review, key("yes"))).unwrap();
         world.wait(engine.claim(world.may(), child, id, key("claim"))).unwrap();
         assert!(!folds_first || is_backed_up(&world));

@@ -142,3 +142,14 @@ fn a_run_that_waits_for_a_person_is_not_abandoned() {
     assert_eq!(status_after(&world, 9, run), Status::Running);
     assert_eq!(status_after(&world, 1, run), Status::Failed);
 }
+
+#[test]
+fn a_run_is_not_abandoned_until_its_approved_call_has_been_claimed() {
+    let world = impatient();
+    let run = world.start();
+    let approval = world.escalate(run);
+    world.decide(run, approval, Choice::Approve { edited_args: None });
+    assert_eq!(status_after(&world, 30, run), Status::Running);
+    world.wait(world.engine.claim(world.may(), run, approval, None)).unwrap();
+    assert_eq!(status_after(&world, 11, run), Status::Failed);
+}

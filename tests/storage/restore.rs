@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use checkrein::domain::agent::{Edit, Endpoint, Secret};
+use checkrein::domain::approval::Decider;
 use checkrein::domain::execution::{Attempted, NewExecution, Submission, Submitted};
 use checkrein::domain::guard::CallKind;
-use checkrein::domain::id::{ApprovalId, RunId};
+use checkrein::domain::id::{ApprovalId, Id, KeyId, RunId};
 use checkrein::domain::run::{Choice, Review};
 use checkrein::domain::step::Decision;
 use checkrein::engine::Options;
@@ -64,7 +65,7 @@ fn no_repeated_key_gets_a_grant_from_before_the_restore() {
     let run = world.start();
     let id = world.escalate(run);
     let approve = |world: &World| {
-        let review = Review { choice: APPROVE, decided_by: None, note: None, first_only: false };
+        let review = Review::new(APPROVE);
         world.wait(world.engine.decide_approval(world.may(), run, id, review, key("yes"))).unwrap()
     };
     let claim = |world: &World| world.wait(world.engine.claim(world.may(), run, id, key("claim")));
@@ -139,4 +140,24 @@ fn an_execution_waits_again_for_a_step_that_was_granted_in_the_backup() {
     let denied_at_once = restored(&world);
     denied_at_once.decide(id, approval, Choice::Deny);
     assert!(matches!(attempt(&denied_at_once, id), Submitted::Denied { .. }));
+}
+
+#[test]
+fn a_restore_drops_signatures_since_a_denial_may_have_followed_them() {
+    let (world, [_, mut ask]) = (World::new(), tools());
+    ask.quorum.approvals_needed = Some(2);
+    world.edit(Edit { tools: Some([ask].into()), ..Edit::default() });
+    let run = world.start();
+    let id = world.escalate(run);
+    let sign = |world: &World, number, address: &str| {
+        let (by, review) =
+            (Decider::person(KeyId::from_bits(number), address, Vec::new()), Review::new(APPROVE));
+        let signed =
+            world.engine.decide_approval_as(world.may(), by, run, id, review, key(address));
+        world.wait(signed).unwrap().is_pending()
+    };
+    assert!(sign(&world, 1, "ana@acme.com"));
+    let world = restored(&world);
+    assert!(sign(&world, 2, "bo@acme.com"));
+    assert!(!sign(&world, 1, "ana@acme.com"));
 }

@@ -190,7 +190,7 @@ impl World {
 
     pub fn decide(&self, run: RunId, id: ApprovalId, choice: Choice) {
         let (decided_by, note) = (Some("Ana".into()), Some("seen".into()));
-        let review = Review { choice, decided_by, note, first_only: false };
+        let review = Review { decided_by, note, ..Review::new(choice) };
         self.wait(self.engine.decide_approval(self.may(), run, id, review, None)).unwrap();
     }
 

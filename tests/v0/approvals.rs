@@ -159,3 +159,21 @@ fn a_bundles_rule_added_during_the_wait_stops_an_approved_step() {
         first.grant(&approval).gets("denied", "ship", "{}").has(json!({"rule_id": "only"}));
     }
 }
+
+#[test]
+fn a_step_waits_for_all_of_its_approvers() {
+    let world = World::new(&gate("approvers: [mina, cfo], approvals_needed: 2"));
+    let first = world.begin();
+    let path = format!("/v0/approvals/{}", first.blocks());
+    let grant = |name: &str| {
+        let key = world.server.new_key(json!({"name": name, "role": "approver"}));
+        key.post(&format!("{path}/grant"), "{}").raw(204);
+    };
+    grant("mina");
+    grant("mina");
+    let waiting =
+        json!({"status": "pending", "approvals_needed": 2, "approvals": [{"by": "mina"}]});
+    world.api.get(&path).ok().has(waiting);
+    grant("cfo");
+    first.next().starts("ship", "{}");
+}

@@ -49,6 +49,9 @@ pub struct Review {
     /// Who decides [default: $USER, or the key's own name if it may state no other]
     #[arg(long, value_name = "NAME")]
     by: Option<String>,
+    /// The revision that `show` or `list` gave. Needed to approve a call that has been edited
+    #[arg(long)]
+    revision: Option<u64>,
 }
 
 /// To the API `null` is no edit, which would approve the original.
@@ -93,6 +96,13 @@ async fn list(
             if approval.get("may_have_run").is_true() {
                 call = format!("({MAY_HAVE_RUN}) {call}");
             }
+            if approval.get("edited_args").present().is_some() {
+                call = format!("(revision {}) {call}", approval.get("revision").text());
+            }
+            let status = match approval.get("approvals").items().len() {
+                given @ 1.. if status == "pending" => format!("{status} ({given} signed)"),
+                _ => status,
+            };
             let asked = terminal::time(approval.get("created_at"));
             table.row([id, status, asked, names.of(approval), rule, call]);
         }
@@ -112,8 +122,13 @@ async fn show(context: &Context, id: &str) -> CommandResult {
         let restored = approval.get("may_have_run").is_true().then_some(MAY_HAVE_RUN);
         let approvers =
             Vec::from_iter(approval.get("approvers").items().into_iter().map(Raw::text));
-        let args = approval.get("args").compact();
-        let unseen = args.chars().chain(text("tool_name").chars()).find_map(Unseen::of);
+        let signature =
+            |one: Raw| format!("{} at {}", one.get("by").text(), terminal::time(one.get("at")));
+        let signed = Vec::from_iter(approval.get("approvals").items().into_iter().map(signature));
+        let revision = edited.as_ref().map(|_| text("revision"));
+        let (args, tool) = (approval.get("args").compact(), text("tool_name"));
+        let shown = [&args, &tool].into_iter().chain(&edited);
+        let unseen = shown.flat_map(|text| text.chars()).find_map(Unseen::of);
         let warn = |kind: Unseen| format!("the call has {} characters, shown as \\u…", kind.name());
         terminal::fields([
             ("Approval", text("id")),
@@ -125,11 +140,14 @@ async fn show(context: &Context, id: &str) -> CommandResult {
             ("Warning", unseen.map(warn).unwrap_or_default()),
             ("Restored", restored.unwrap_or_default().into()),
             ("Edited to", edited.unwrap_or_default()),
+            ("Revision", revision.unwrap_or_default()),
             ("Rule", text("policy_rule")),
             ("Reason", text("reason")),
             ("Compared", compared(approval.get("compared")).join(", ")),
             ("Message", text("message")),
             ("Approvers", approvers.join(", ")),
+            ("Signed by", signed.join(", ")),
+            ("Waiting for", text("waiting_for")),
             ("Asked", time("created_at")),
             ("Expires", time("expires_at")),
             ("Decided", time("decided_at")),
@@ -150,19 +168,39 @@ async fn decide(
     args: Option<Json>,
 ) -> CommandResult {
     let id = locate(context, &review.id).await?;
+    // With no `--revision` the person has seen the call as it was proposed. Denying an edit
+    // unseen can do no harm.
+    let revision = match review.revision {
+        None if verb == "deny" => {
+            let approval = context.api.get(&["agent-approvals", &id]).send().await?;
+            Raw::of(&approval).get("revision").count()
+        }
+        given => given.or(Some(0)),
+    };
     let send = async |name: Option<&String>| {
         let body = Object::new().text_if("decided_by", name).text_if("note", review.note.as_ref());
-        let body = body.json_if("args", args.as_ref().map(Raw::of));
+        let body = body.json_if("args", args.as_ref().map(Raw::of)).json_if("revision", revision);
         context.api.post(&["agent-approvals", &id, verb]).body(body).send().await
     };
     let user = std::env::var("USER").ok();
     let answer = match send(review.by.as_ref().or(user.as_ref())).await {
-        Err(problem) if problem.is("forbidden") && review.by.is_none() => send(None).await?,
-        answer => answer?,
+        Err(problem) if problem.is("forbidden") && review.by.is_none() => send(None).await,
+        answer => answer,
     };
+    let answer = answer.map_err(|problem| match problem.is("edited_since") {
+        true => Failure::from(format!(
+            "this decision came too late: someone has edited the call; read it with `checkrein \
+             approvals show {id}`, then give its `--revision`"
+        )),
+        false => problem.into(),
+    })?;
     context.show(&answer, |approval| {
         let (status, tool) = (approval.get("status").text(), approval.get("tool_name").text());
-        let args = approval.get("validated_args").present().unwrap_or(approval.get("args"));
-        terminal::line(format_args!("{status} {id}: {tool} {}", args.compact()))
+        let args =
+            approval.pick(["validated_args", "edited_args"]).into_iter().find_map(Raw::present);
+        let args = args.unwrap_or(approval.get("args"));
+        terminal::line(format_args!("{status} {id}: {tool} {}", args.compact()))?;
+        let waiting_for = approval.get("waiting_for").string();
+        waiting_for.map_or(Ok(()), |who| terminal::line(format_args!("It still waits for {who}.")))
     })
 }

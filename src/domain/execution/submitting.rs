@@ -161,9 +161,9 @@ impl LiveRun {
             return Ok((self.halt(reason, context), Submitted::ExecutionTerminal));
         }
         let approval = step.approval.map(|id| self.approval(id)).transpose()?;
-        let by = approval.and_then(|approval| approval.approver());
-        let by = by.ok_or(Error::NotApproved(ApprovalStatus::Pending))?;
-        let (fate, answer) = match recheck.despite_approval(by) {
+        let approval = approval.filter(|own| own.approved_args().is_some());
+        let approval = approval.ok_or(Error::NotApproved(ApprovalStatus::Pending))?;
+        let (fate, answer) = match recheck.despite(approval) {
             None => (StepChange::Executing, Submitted::Proceed(id)),
             Some(violation) => {
                 let reason = Some(violation.reason.as_str().into());

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::bundle::{Candidates, Effect};
+use super::enforcement::Escalations;
 use super::history::{Past, Query, Scope, Truth};
 use super::prerequisite::Prerequisite;
 use super::{Cause, Evaluation, Quota, Rule, Span, Stage, Violation};
@@ -24,6 +25,7 @@ pub struct Assessment {
     /// The rules of the bundle that may decide the call. `None` if there is no bundle.
     pub(super) candidates: Option<Candidates>,
     pub(super) requires_approval: bool,
+    pub(super) escalations: Escalations,
     /// Whether `violation` is of a schema that the run supplied.
     pub(super) by_run_schema: bool,
     pub registered: bool,
@@ -82,6 +84,7 @@ impl Assessment {
             prerequisites: Vec::new(),
             candidates: None,
             requires_approval: false,
+            escalations: Escalations::default(),
             by_run_schema: false,
             registered: false,
             validated: false,
@@ -147,11 +150,14 @@ impl Assessment {
         let mut violation = self.violation.take();
         for (prerequisite, query) in &self.prerequisites {
             if past.get_mut(query.scope()).answer(query, now) != Truth::Yes {
+                self.escalations.note(&prerequisite.enforcement);
                 prerequisite.violation(name).raise(&mut violation);
             }
         }
+        let mut rivals = Vec::new();
         let effect = self.candidates.take().map(|candidates| {
-            let effect = candidates.choose(|query| past.get_mut(query.scope()).answer(query, now));
+            let mut answer = |query: &Query| past.get_mut(query.scope()).answer(query, now);
+            let effect = candidates.choose(&mut answer, &mut rivals);
             effect.after_spending(|scope| counts.tokens_spent(scope, past))
         });
         if let Some(effect) = effect.as_ref().filter(|_| self.stage == Stage::Proposed) {
@@ -163,6 +169,7 @@ impl Assessment {
             let Some(used) = counts.used(quota) else { continue };
             match quota.violation(name, used) {
                 Some(exceeded) => {
+                    self.escalations.note(&quota.enforcement);
                     exceeded.raise(&mut violation);
                     readings.push(quota.reading(used));
                     wait = wait.or(quota.wait(used));
@@ -179,8 +186,21 @@ impl Assessment {
             let cause = Cause::Rule(Rule::RequiresApproval);
             violation = Some(Violation::new(name, Action::Escalate, cause, reason, ""));
         }
+        let effects_to_satisfy = match violation {
+            Some(_) => effect.iter().cloned().chain(rivals).collect(),
+            None => Vec::new(),
+        };
         let by_bundle = violation.as_ref().is_some_and(|own| matches!(own.cause, Cause::Bundle(_)));
         let wait = wait.filter(|_| by_bundle);
-        Evaluation { assessment: self, violation, effect, readings, token, wait, shadow: None }
+        Evaluation {
+            assessment: self,
+            violation,
+            effect,
+            effects_to_satisfy,
+            readings,
+            token,
+            wait,
+            shadow: None,
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 use super::args::Args;
 use super::compiled::CompiledTool;
+use super::enforcement::{Enforcement, Escalations};
 use super::fact::Found;
 use super::guidance::{Explanation, invalid_args, unusable_tool};
 use super::history::Past;
@@ -26,13 +27,19 @@ pub(super) struct Checks<'a> {
 
 impl RuleSet {
     /// If the call holds blocked content: that violation, and the call without the content.
-    pub(super) fn find_content(&self, call: &ToolCall) -> Option<(Violation, ToolCall)> {
+    pub(super) fn find_content(
+        &self,
+        call: &ToolCall,
+        escalations: &mut Escalations,
+    ) -> Option<(Violation, ToolCall)> {
         let (name, sent) = (&call.tool_name, Args::new(call.args.as_ref()).json);
         let (args, mut kinds, mut violation) = (Content::new(Some(&sent)), Vec::new(), None);
         let policies = self.tools.policies_for(name).flatten();
         for rule in policies.flat_map(|policy| &policy.content) {
             if let Err(explanation) = rule.check(&sent, &args) {
-                explanation.violation(name, rule.action).raise(&mut violation);
+                explanation
+                    .violation(name, escalations.note(&rule.enforcement))
+                    .raise(&mut violation);
                 kinds.extend(&rule.kinds);
             }
         }
@@ -51,7 +58,8 @@ impl<'a> Checks<'a> {
         &self.proposal.call.tool_name
     }
 
-    fn violated(&mut self, action: Action, explanation: Explanation) {
+    fn violated(&mut self, enforcement: &Enforcement, explanation: Explanation) {
+        let action = self.assessment.escalations.note(enforcement);
         explanation.violation(self.name(), action).raise(&mut self.assessment.violation);
     }
 
@@ -72,7 +80,8 @@ impl<'a> Checks<'a> {
         if let Some(action) =
             self.rules.unknown_tools.filter(|_| is_tool && (own.is_none() || is_borrowed))
         {
-            self.violated(action, Explanation::unknown_tool(name));
+            let violation = Explanation::unknown_tool(name).violation(name, action);
+            violation.raise(&mut self.assessment.violation);
             if action == Action::Block {
                 return Ok(());
             }
@@ -84,6 +93,9 @@ impl<'a> Checks<'a> {
         for policy in policies() {
             self.assessment.reads_clock |= policy.reads_clock;
             self.assessment.reads_args |= policy.reads_args;
+            if self.proposal.stage != Stage::Proposed {
+                self.assessment.escalations.skipped.extend_from_slice(&policy.judged_once);
+            }
             let safe_result = &mut self.assessment.safe_result;
             *safe_result = safe_result.take().or_else(|| policy.safe_result.clone());
         }
@@ -97,12 +109,19 @@ impl<'a> Checks<'a> {
         policies().for_each(|policy| self.add_quotas(policy, root));
         if self.proposal.stage == Stage::Proposed {
             let usual =
-                own.map_or(is_tool.then_some(Action::Block), |tool| Some(tool.on_violation));
-            let mut limits = policies().filter_map(|policy| policy.max_repeats).peekable();
+                own.map(|tool| &tool.policy.on_repeat).or(is_tool.then_some(&Enforcement::Block));
+            let limits =
+                policies().filter_map(|policy| Some((policy.max_repeats?, &policy.on_repeat)));
+            let mut limits = limits.peekable();
             let usual = self.rules.max_repeats.zip(usual).filter(|_| limits.peek().is_none());
-            for (most, action) in limits.chain(usual) {
+            for (most, enforcement) in limits.chain(usual) {
                 let tool = own.map_or(name, |tool| &tool.name);
-                self.assessment.quotas.push(Quota::of_repeats(tool, root, most, action));
+                self.assessment.quotas.push(Quota::of_repeats(
+                    tool,
+                    root,
+                    most,
+                    enforcement.clone(),
+                ));
                 self.assessment.reads_args = true;
             }
         }
@@ -124,6 +143,11 @@ impl<'a> Checks<'a> {
         self.assessment.registered = true;
         let tool = compiled.map_err(|problem| unusable_tool(self.name(), problem))?;
         self.assessment.requires_approval = tool.requires_approval;
+        let escalations = &mut self.assessment.escalations;
+        if !tool.escalation.quorum.is_any_one() {
+            escalations.of_tool = Some(tool.escalation.clone());
+            escalations.broken.extend(tool.requires_approval.then(|| tool.escalation.clone()));
+        }
         Ok(tool)
     }
 
@@ -137,16 +161,18 @@ impl<'a> Checks<'a> {
         for quota in rates.chain(totals) {
             match quota {
                 Ok(quota) => self.assessment.quotas.push(quota),
-                Err((action, explanation)) => self.violated(action, explanation),
+                Err((enforcement, explanation)) => self.violated(&enforcement, explanation),
             }
         }
     }
 
     fn check_values(&mut self, policy: &CompiledPolicy, args: Node) {
-        if let Some((action, why)) =
-            policy.requirements.check(args, self.proposal, self.rules.calendar.zone)
-        {
-            self.violated(action, why);
+        let zone = self.rules.calendar.zone;
+        for (enforcement, why) in policy.values.violations(args, self.proposal, zone) {
+            self.violated(enforcement, why);
+            if enforcement.action() == Action::Block {
+                break;
+            }
         }
         for rule in &policy.prerequisites {
             let query = rule.clause.query(&Content::of(args), false);
@@ -155,7 +181,7 @@ impl<'a> Checks<'a> {
         let goal = self.proposal.run.and_then(|(_, labels)| labels.goal.as_deref());
         for rule in &policy.seen_in {
             if let Err(explanation) = rule.check(args, goal, self.past) {
-                self.violated(rule.action, explanation);
+                self.violated(&rule.enforcement, explanation);
             }
         }
     }
@@ -186,16 +212,27 @@ impl<'a> Checks<'a> {
                 found.map_or(Input::Unknown("this tool has no such fact"), |own| own.2.input())
             };
             for rule in &policy.required {
-                let prevailing = &mut self.assessment.violation;
-                if prevailing.as_ref().is_some_and(|other| other.action <= rule.action) {
+                if !self.could_matter(&rule.enforcement) {
                     continue;
                 }
                 self.assessment.reads_spend |= rule.formula.reads_spend();
                 if let Err(failure) = variables.check(&rule.formula, args, fact) {
                     self.assessment.reads_context |= rule.formula.reads_context();
-                    rule.violation(&self.proposal.call.tool_name, failure).raise(prevailing);
+                    self.assessment.escalations.note(&rule.enforcement);
+                    rule.violation(self.name(), failure).raise(&mut self.assessment.violation);
                 }
             }
+        }
+    }
+
+    /// Whether breaking one more rule would change the decision, or who must agree.
+    fn could_matter(&self, enforcement: &Enforcement) -> bool {
+        match (self.assessment.violation.as_ref().map(|own| own.action), enforcement) {
+            (Some(Action::Block), _) => false,
+            (Some(Action::Escalate), Enforcement::Escalate(own)) => {
+                !own.quorum.is_any_one() || self.assessment.escalations.of_tool.is_some()
+            }
+            _ => true,
         }
     }
 }

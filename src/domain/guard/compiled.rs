@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use super::Rule;
+use super::enforcement::{Escalation, refuse_unused};
 use super::globs::Globs;
 use super::names::{is_blank, spellings};
 use super::policy::{CompiledPolicy, PolicySource};
@@ -9,7 +11,7 @@ use crate::domain::Error;
 use crate::domain::condition::Regexes;
 use crate::domain::json::shorten;
 use crate::domain::schema::Schema;
-use crate::domain::tool::{Action, SharedPolicy, Tool};
+use crate::domain::tool::{SharedPolicy, Tool};
 
 pub const MAX_NAME_CHARS: usize = 256;
 
@@ -41,7 +43,8 @@ pub struct CompiledTool {
     pub schema: Arc<Schema>,
     pub policy: CompiledPolicy,
     pub requires_approval: bool,
-    pub on_violation: Action,
+    /// With its own `approvers` and `approvals_needed`.
+    pub escalation: Arc<Escalation>,
 }
 
 impl CompiledTool {
@@ -61,8 +64,9 @@ impl CompiledTool {
             .map_err(|problem| InvalidTool::new(tool, true, &format!("args_schema {problem}")))?;
         let policy = CompiledPolicy::compile(tool.into(), visible, tools, regexes)
             .map_err(|problem| InvalidTool::new(tool, false, &problem))?;
-        let Tool { requires_approval, on_violation, .. } = *tool;
-        Ok(Self { name: tool.name.clone(), schema, policy, requires_approval, on_violation })
+        let escalation = PolicySource::from(tool).usual_escalation(Rule::RequiresApproval);
+        let requires_approval = tool.requires_approval;
+        Ok(Self { name: tool.name.clone(), schema, policy, requires_approval, escalation })
     }
 }
 
@@ -101,8 +105,10 @@ pub fn compile_shared(
 ) -> Result<CompiledPolicy, String> {
     // No tool's name has a line break, so its counters are no tool's.
     let name = format!("\n{}", policy.tools.join("\n"));
-    let SharedPolicy { policy, facts, on_violation, .. } = policy;
-    let source = PolicySource { name: &name, policy, facts, on_violation: *on_violation };
+    let source = PolicySource::shared(&name, policy);
+    if !source.escalates() {
+        refuse_unused(source.quorum)?;
+    }
     CompiledPolicy::compile(source, visible, tools, regexes)
 }
 

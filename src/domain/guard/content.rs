@@ -1,29 +1,30 @@
 //! The `blocked_content` rule: card numbers and secrets.
 
 use super::Rule;
+use super::enforcement::Enforcement;
 use super::guidance::Explanation;
 use super::predicates::Content;
 use super::requirements::path;
 use crate::domain::condition::{Found, Path};
 use crate::domain::json::Json;
 use crate::domain::sensitive::{ContentKind, find_within, mask};
-use crate::domain::tool::{self, Action};
+use crate::domain::tool;
 
 #[derive(Debug)]
 pub struct BlockedContent {
     pub kinds: Vec<ContentKind>,
     /// `None` is every argument.
     field: Option<Path>,
-    pub action: Action,
+    pub enforcement: Enforcement,
 }
 
 impl BlockedContent {
-    pub fn compile(rule: &tool::BlockedContent, action: Action) -> Result<Self, String> {
+    pub fn compile(rule: &tool::BlockedContent, enforcement: Enforcement) -> Result<Self, String> {
         if rule.kinds.is_empty() {
             return Err("blocked_content.kinds is empty; add one or remove the rule".into());
         }
         let field = rule.field.as_ref().map(|field| path(Rule::BlockedContent, "field", field));
-        Ok(Self { kinds: rule.kinds.clone(), field: field.transpose()?, action })
+        Ok(Self { kinds: rule.kinds.clone(), field: field.transpose()?, enforcement })
     }
 
     pub fn check(&self, json: &Json, args: &Content) -> Result<(), Explanation> {

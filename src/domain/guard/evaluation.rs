@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::bundle::{ApprovalConfig, Effect};
-use super::{Assessment, Span, Violation};
-use crate::domain::approval::Decider;
+use super::{Assessment, Cause, Span, Violation};
+use crate::domain::approval::{Approval, Requirement, Requirements};
 use crate::domain::counter::{Counted, Reading, Slot};
+use crate::domain::record::Fingerprint;
 use crate::domain::step::{Decision, GuardRecord};
 use crate::domain::token_bucket::TokenBucket;
 use crate::domain::tool::Action;
@@ -18,6 +19,8 @@ pub struct Evaluation {
     pub violation: Option<Violation>,
     /// Of the bundle's rule that matched. `None` if there is no bundle.
     pub effect: Option<Arc<Effect>>,
+    /// If the call is stopped: that rule, and any other that may match and would escalate it.
+    pub(super) effects_to_satisfy: Vec<Arc<Effect>>,
     /// Of the counters that the call did not fit under.
     pub(super) readings: Vec<Reading>,
     /// That rule's bucket as it would stand after the call.
@@ -40,18 +43,36 @@ impl Evaluation {
         self.effect.as_ref()?.approval.as_ref()
     }
 
-    /// What still stands in the call's way once `by` has approved it: a block, or a rule that asks
-    /// for someone else.
-    pub fn despite_approval(&self, by: &Decider) -> Option<Violation> {
-        let violation = self.violation.as_ref()?;
-        if violation.action == Action::Block {
-            return Some(violation.clone());
+    /// Who must agree to the call. `broken_before` is an approval's `judged_once`.
+    pub fn requirements(&self, broken_before: &[Fingerprint]) -> Requirements {
+        let escalations = &self.assessment.escalations;
+        let mut all = escalations.requirements(broken_before);
+        for effect in &self.effects_to_satisfy {
+            let quorum = effect.approval.as_ref().map(|own| &own.quorum);
+            quorum.into_iter().for_each(|quorum| all.add(&effect.rule_id, quorum));
+            if effect.action.is_some() && quorum.is_none_or(|own| own.approvers.is_empty()) {
+                escalations.add_tool(&effect.rule_id, &mut all);
+            }
         }
-        let approvers =
-            &self.approval_config().filter(|own| !by.is_among(&own.approvers))?.approvers;
-        let (rule, names) = (violation.cause.name(), approvers.join("`, `"));
-        let reason = format!("under rule `{rule}`, it must be approved by one of `{names}`");
-        Some(Violation { reason, ..violation.clone() })
+        all
+    }
+
+    pub fn block(&self) -> Option<&Violation> {
+        self.violation.as_ref().filter(|own| own.action == Action::Block)
+    }
+
+    /// What still stands in an approved call's way: a block, or a rule that its signatures do
+    /// not satisfy.
+    pub fn despite(&self, approval: &Approval) -> Option<Violation> {
+        if let Some(block) = self.block() {
+            return Some(block.clone());
+        }
+        let required = self.requirements(&approval.requirements().judged_once);
+        let Requirement { rule, quorum } = approval.first_unmet(&required)?;
+        let reason = format!("under rule `{rule}`, it must be approved by {quorum}");
+        let named = self.violation.as_ref().filter(|own| own.cause.name() == rule);
+        let cause = named.map_or_else(|| Cause::Require(rule.clone()), |own| own.cause.clone());
+        Some(Violation::new(&approval.tool_name, Action::Escalate, cause, reason, ""))
     }
 
     /// What the call takes if `action` is done with it, each counter once. A block takes nothing

@@ -13,6 +13,7 @@ pub mod bundle;
 mod checks;
 mod compiled;
 mod content;
+mod enforcement;
 mod evaluation;
 mod fact;
 mod globs;

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use super::enforcement::Enforcement;
 use super::guidance::{Explanation, quote};
 use super::history::{Amount, Clause, Measure, Scope};
 use super::predicates::{Link, Predicates};
 use super::requirements::path;
 use super::{Rule, Violation};
 use crate::domain::record::fingerprint;
-use crate::domain::tool::{Action, RequiresPrior};
+use crate::domain::tool::RequiresPrior;
 
 #[derive(Debug)]
 pub struct Prerequisite {
@@ -16,11 +17,11 @@ pub struct Prerequisite {
     pub clause: Arc<Clause>,
     /// The fields that must agree, as messages say them.
     same: String,
-    action: Action,
+    pub enforcement: Enforcement,
 }
 
 impl Prerequisite {
-    pub fn compile(rule: &RequiresPrior, action: Action) -> Result<Self, String> {
+    pub fn compile(rule: &RequiresPrior, enforcement: Enforcement) -> Result<Self, String> {
         let paths = rule.same.iter().map(|field| path(Rule::RequiresPrior, "same", field));
         let paths = paths.collect::<Result<Vec<_>, _>>()?;
         let same = match Vec::from_iter(paths.iter().map(|path| path.quoted())).join(" and ") {
@@ -40,7 +41,7 @@ impl Prerequisite {
             measure: Measure::Count,
             bounds: Amount::ONE..=Amount::MAX,
         };
-        Ok(Self { tool: rule.tool.clone(), clause: Arc::new(clause), same, action })
+        Ok(Self { tool: rule.tool.clone(), clause: Arc::new(clause), same, enforcement })
     }
 
     pub fn violation(&self, tool_name: &str) -> Violation {
@@ -50,6 +51,6 @@ impl Prerequisite {
             reason: format!("no call to \"{first}\"{same} has succeeded in this run"),
             advice: format!("Call \"{first}\"{same} first, and check what it returns."),
         };
-        explanation.violation(tool_name, self.action)
+        explanation.violation(tool_name, self.enforcement.action())
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::bundle::Effect;
+use super::enforcement::Enforcement;
 use super::guidance::{Explanation, describe};
 use super::history::{Amount, Scope};
 use super::policy::PolicySource;
@@ -18,7 +19,7 @@ use crate::domain::money::Money;
 use crate::domain::record::{Fingerprint, fingerprint};
 use crate::domain::time::Timestamp;
 use crate::domain::token_bucket::TokenBucket;
-use crate::domain::tool::{Action, Enforced, MaxTotal, Period, RateLimit};
+use crate::domain::tool::{MaxTotal, Period, RateLimit};
 
 /// The reason given when a bundle's bucket is empty.
 pub const RATE_LIMITED: &str = "rate_limit_exceeded";
@@ -32,7 +33,7 @@ pub struct Quota {
     pub slot: Slot,
     pub span: Span,
     limit: u128,
-    action: Action,
+    pub(super) enforcement: Enforcement,
     /// What a total is of, as messages say it, or the id of a bucket's rule.
     of: Option<Arc<str>>,
 }
@@ -63,7 +64,7 @@ impl Span {
 #[derive(Debug)]
 pub struct Quotas {
     calls: Fingerprint,
-    rates: Vec<(Action, RateLimit)>,
+    rates: Vec<(Enforcement, RateLimit)>,
     totals: Vec<Total>,
 }
 
@@ -75,25 +76,28 @@ struct Total {
     per_subject: bool,
     period: Option<Period>,
     limit: u128,
-    action: Action,
+    enforcement: Enforcement,
     of: Arc<str>,
 }
 
 /// A quota, or why the call cannot be counted, which violates the rule outright.
-type Countable = Result<Quota, (Action, Explanation)>;
+type Countable = Result<Quota, (Enforcement, Explanation)>;
 
 impl Quotas {
     pub fn compile(source: PolicySource) -> Result<Self, String> {
-        let rate =
-            |Enforced { rule, on_violation }: &Enforced<_>| (source.action(on_violation), *rule);
-        let total = |Enforced { rule, on_violation }: &_| {
-            Total::compile(source.name, rule, source.action(on_violation))
-        };
+        let rates = source.enforced(Rule::RateLimit, &source.policy.rate_limit)?.into_iter();
+        let totals = source.enforced(Rule::MaxTotal, &source.policy.max_total)?.into_iter();
+        let total = |(rule, enforcement)| Total::compile(source.name, rule, enforcement);
         Ok(Self {
             calls: fingerprint(&[b"calls", source.name.as_bytes()]),
-            rates: source.policy.rate_limit.iter().map(rate).collect(),
-            totals: source.policy.max_total.iter().map(total).collect::<Result<_, _>>()?,
+            rates: rates.map(|(rule, enforcement)| (enforcement, *rule)).collect(),
+            totals: totals.map(total).collect::<Result<_, _>>()?,
         })
+    }
+
+    pub fn enforcements(&self) -> impl Iterator<Item = &Enforcement> {
+        let of_rates = self.rates.iter().map(|(enforcement, _)| enforcement);
+        of_rates.chain(self.totals.iter().map(|total| &total.enforcement))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -105,12 +109,14 @@ impl Quotas {
         subject: Option<&str>,
         buckets: impl Fn() -> [Bucket; 3],
     ) -> impl Iterator<Item = Countable> {
-        self.rates.iter().map(move |&(action, RateLimit { max, period, per_subject })| {
+        self.rates.iter().map(move |&(ref enforcement, RateLimit { max, period, per_subject })| {
             let counter = of_subject(self.calls, per_subject, subject, Rule::RateLimit);
-            let (counter, buckets) = (counter.map_err(|why| (action, why))?, Some(buckets()));
+            let (counter, buckets) =
+                (counter.map_err(|why| (enforcement.clone(), why))?, Some(buckets()));
             let pool = Pool::of(self.calls, counter);
             let slot = Slot { counts: Counted::Calls, counter, buckets, amount: 1, pool };
-            Ok(Quota { slot, span: Span::Calendar(period), limit: max.into(), action, of: None })
+            let (span, enforcement) = (Span::Calendar(period), enforcement.clone());
+            Ok(Quota { slot, span, limit: max.into(), enforcement, of: None })
         })
     }
 
@@ -122,10 +128,10 @@ impl Quotas {
     ) -> impl Iterator<Item = Countable> {
         self.totals.iter().map(move |total| {
             let counter = of_subject(total.counter, total.per_subject, subject, Rule::MaxTotal);
-            let quota = total.quota(counter.map_err(|why| (total.action, why))?, args, &buckets);
-            quota.map_err(|reason| {
+            let counter = counter.map_err(|why| (total.enforcement.clone(), why))?;
+            total.quota(counter, args, &buckets).map_err(|reason| {
                 let advice = "Correct the arguments, or tell the user that you cannot.".into();
-                (total.action, Explanation { rule: Rule::MaxTotal, reason, advice })
+                (total.enforcement.clone(), Explanation { rule: Rule::MaxTotal, reason, advice })
             })
         })
     }
@@ -150,7 +156,7 @@ fn of_subject(
 }
 
 impl Total {
-    fn compile(tool: &str, rule: &MaxTotal, action: Action) -> Result<Self, String> {
+    fn compile(tool: &str, rule: &MaxTotal, enforcement: Enforcement) -> Result<Self, String> {
         if rule.per_subject && rule.period.is_none() {
             return Err(
                 "max_total.per needs a calendar `period`, since a run has one subject".into()
@@ -169,7 +175,7 @@ impl Total {
             by,
             per_subject: rule.per_subject,
             period: rule.period,
-            action,
+            enforcement,
         })
     }
 
@@ -187,7 +193,13 @@ impl Total {
         let pool = buckets.and(Pool::of(self.counter, counter));
         let slot = Slot { counts: Counted::Total, counter, buckets, amount: self.sum(args)?, pool };
         let span = self.period.map_or(Span::Run, Span::Calendar);
-        Ok(Quota { slot, span, limit: self.limit, action: self.action, of: Some(self.of.clone()) })
+        Ok(Quota {
+            slot,
+            span,
+            limit: self.limit,
+            enforcement: self.enforcement.clone(),
+            of: Some(self.of.clone()),
+        })
     }
 
     fn sum(&self, args: Node<'_>) -> Result<u128, String> {
@@ -229,10 +241,15 @@ fn group(by: &Path, args: Node<'_>) -> Result<Vec<u8>, String> {
 }
 
 impl Quota {
-    pub(super) fn of_repeats(tool: &str, args: Node<'_>, most: u64, action: Action) -> Self {
+    pub(super) fn of_repeats(
+        tool: &str,
+        args: Node<'_>,
+        most: u64,
+        enforcement: Enforcement,
+    ) -> Self {
         let counter = fingerprint(&[b"repeats", tool.as_bytes(), &canonical(args)]);
         let slot = Slot { counts: Counted::Repeats, counter, buckets: None, amount: 1, pool: None };
-        Self { slot, span: Span::Run, limit: most.into(), action, of: None }
+        Self { slot, span: Span::Run, limit: most.into(), enforcement, of: None }
     }
 
     /// For the rule of a bundle that matched, if it has a rate limit.
@@ -260,7 +277,7 @@ impl Quota {
             },
             span: Span::Refilling { window: limit.window, shared },
             limit: per_token * max_calls,
-            action: Action::Block,
+            enforcement: Enforcement::Block,
             of: Some(effect.rule_id.clone()),
         })
     }
@@ -328,6 +345,6 @@ impl Quota {
                 "Repeating it will not help. Try something else, or tell the user.".into(),
             ),
         };
-        Violation::new(tool_name, self.action, cause, reason, &advice)
+        Violation::new(tool_name, self.enforcement.action(), cause, reason, &advice)
     }
 }

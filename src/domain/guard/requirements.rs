@@ -1,20 +1,21 @@
 //! The rules that judge a call by itself, compiled. A rule that cannot be evaluated is violated.
 
+use super::enforcement::Enforcement;
 use super::guidance::{Explanation, describe, quote};
 use super::hours::Window;
 use super::policy::PolicySource;
 use super::{Proposal, Rule, Stage};
 use crate::domain::condition::{Condition, Found, Holds, Path, Regexes, Test};
 use crate::domain::json::{Document, Json, Kind, Node, Number, ValueSet};
-use crate::domain::tool::{Action, Enforced, MaxValue, Patterns, ValueList};
+use crate::domain::tool::{MaxValue, Patterns, ValueList};
 use crate::domain::zone::Zone;
 
 /// Allowed values that a message repeats.
 const MAX_LISTED: usize = 10;
 
-/// Those that block come first, so the first that is violated prevails.
+/// Those that block come first.
 #[derive(Debug)]
-pub struct Requirements(Vec<(Action, Requirement)>);
+pub struct ValueRules(Vec<(Enforcement, Requirement)>);
 
 #[derive(Debug)]
 enum Requirement {
@@ -30,47 +31,53 @@ struct ValueRule {
     advice: String,
 }
 
-impl Requirements {
+impl ValueRules {
     /// An error starts with the field at fault.
     pub fn compile(source: PolicySource, regexes: &mut Regexes) -> Result<Self, String> {
         let (policy, mut rules) = (source.policy, Vec::new());
-        let mut require = |own: &Option<Action>, rule| rules.push((source.action(own), rule));
         if let Some(minimum) = &policy.confidence_min {
             let number = Number::parse(minimum.text());
             if !(Number::parse("0")..=Number::parse("1")).contains(&number) {
                 return Err("confidence_min must be a number from 0 to 1".to_owned());
             }
-            require(&None, Requirement::Confidence(minimum.clone()));
+            let enforcement = source.usual_enforcement(Rule::ConfidenceMin);
+            rules.push((enforcement, Requirement::Confidence(minimum.clone())));
         }
-        for Enforced { rule, on_violation } in &policy.max_value {
-            require(on_violation, Requirement::Value(at_most(rule)?));
+        for (rule, enforcement) in source.enforced(Rule::MaxValue, &policy.max_value)? {
+            rules.push((enforcement, Requirement::Value(at_most(rule)?)));
         }
-        for Enforced { rule, on_violation } in &policy.allowed_values {
-            require(on_violation, Requirement::Value(allowing(rule)?));
+        for (rule, enforcement) in source.enforced(Rule::AllowedValues, &policy.allowed_values)? {
+            rules.push((enforcement, Requirement::Value(allowing(rule)?)));
         }
-        for Enforced { rule, on_violation } in &policy.blocked_values {
-            require(on_violation, Requirement::Value(blocking(rule)?));
+        for (rule, enforcement) in source.enforced(Rule::BlockedValues, &policy.blocked_values)? {
+            rules.push((enforcement, Requirement::Value(blocking(rule)?)));
         }
-        for Enforced { rule, on_violation } in &policy.blocked_patterns {
+        for (rule, enforcement) in
+            source.enforced(Rule::BlockedPatterns, &policy.blocked_patterns)?
+        {
             for rule in blocking_patterns(rule, regexes)? {
-                require(on_violation, Requirement::Value(rule));
+                rules.push((enforcement.clone(), Requirement::Value(rule)));
             }
         }
-        for Enforced { rule, on_violation } in &policy.active_hours {
+        for (rule, enforcement) in source.enforced(Rule::ActiveHours, &policy.active_hours)? {
             let window = Window::compile(rule).map_err(|cure| format!("active_hours {cure}"))?;
-            require(on_violation, Requirement::Hours(window));
+            rules.push((enforcement, Requirement::Hours(window)));
         }
-        rules.sort_by_key(|(action, _)| *action);
+        rules.sort_by_key(|(enforcement, _)| enforcement.action());
         Ok(Self(rules))
     }
 
-    pub fn check(
+    pub fn enforcements(&self) -> impl Iterator<Item = &Enforcement> {
+        self.0.iter().map(|(enforcement, _)| enforcement)
+    }
+
+    pub fn violations(
         &self,
         args: Node<'_>,
         Proposal { call, stage, proposed_at, .. }: Proposal,
         timezone: Zone,
-    ) -> Option<(Action, Explanation)> {
-        self.0.iter().find_map(|(action, rule)| {
+    ) -> impl Iterator<Item = (&Enforcement, Explanation)> {
+        self.0.iter().filter_map(move |(enforcement, rule)| {
             let checked = match rule {
                 Requirement::Value(rule) => rule.check(args),
                 _ if stage != Stage::Proposed => Ok(()),
@@ -79,7 +86,7 @@ impl Requirements {
                 }
                 Requirement::Hours(window) => window.check(proposed_at, timezone),
             };
-            Some((*action, checked.err()?))
+            Some((enforcement, checked.err()?))
         })
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::args::Args;
 use super::bundle::Bundle;
 use super::checks::Checks;
+use super::enforcement::Escalations;
 use super::history::{Membership, Past, Scope};
 use super::predicates::{Content, Target};
 use super::recording::Recorders;
@@ -181,12 +182,15 @@ impl RuleSet {
     /// All that the rules say of a call before it is weighed.
     pub fn assess(&self, proposal: Proposal, past: &Past) -> Assessment {
         let may_hold_content = self.blocks_content && proposal.kind != CallKind::Llm;
-        let found = may_hold_content.then(|| self.find_content(proposal.call)).flatten();
+        let mut escalations = Escalations::default();
+        let found =
+            may_hold_content.then(|| self.find_content(proposal.call, &mut escalations)).flatten();
         let Some((violation, masked)) = found else { return self.assess_as_sent(proposal, past) };
         // The other rules see it masked too, so that none of them can repeat or store the content.
         let mut assessment = self.assess_as_sent(Proposal { call: &masked, ..proposal }, past);
         let stricter = assessment.violation.take().filter(|other| other.action < violation.action);
         assessment.violation = stricter.or(Some(violation));
+        assessment.escalations.broken.append(&mut escalations.broken);
         assessment.is_masked = true;
         assessment
     }

@@ -1,6 +1,7 @@
 //! The `seen_in` rule: a value must have come from somewhere, and not from the model.
 
 use super::Rule;
+use super::enforcement::Enforcement;
 use super::guidance::{Explanation, describe};
 use super::history::{Addition, Entry, Past, Scope};
 use super::predicates::Sources;
@@ -8,7 +9,7 @@ use super::requirements::path;
 use crate::domain::condition::{Found, Path};
 use crate::domain::json::{Kind, Node, loose_key};
 use crate::domain::record::{Fingerprint, fingerprint};
-use crate::domain::tool::{self, Action};
+use crate::domain::tool;
 
 #[derive(Debug)]
 pub struct SeenIn {
@@ -19,11 +20,11 @@ pub struct SeenIn {
     pub trusts_user: bool,
     /// Equal for rules that trust the same results.
     pub identity: Fingerprint,
-    pub action: Action,
+    pub enforcement: Enforcement,
 }
 
 impl SeenIn {
-    pub fn compile(rule: &tool::SeenIn, action: Action) -> Result<Self, String> {
+    pub fn compile(rule: &tool::SeenIn, enforcement: Enforcement) -> Result<Self, String> {
         let tools = rule.tools.as_deref().map(Sources::compile).transpose();
         let (kind, names) = ([rule.scope as u8, rule.user.into()], rule.tools.iter().flatten());
         let parts = [&b"seen"[..], &kind].into_iter().chain(names.map(String::as_bytes));
@@ -33,7 +34,7 @@ impl SeenIn {
             scope: rule.scope,
             trusts_user: rule.user,
             identity: fingerprint(&Vec::from_iter(parts)),
-            action,
+            enforcement,
         })
     }
 

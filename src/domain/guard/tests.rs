@@ -42,6 +42,7 @@ fn refund(policy: Policy) -> Tool {
         description: None,
         args_schema: Json::empty_object(),
         requires_approval: false,
+        quorum: Default::default(),
         on_violation: Action::Block,
         policy,
         facts: Vec::new(),

@@ -21,7 +21,7 @@ pub struct Violation {
 impl Violation {
     /// Puts this in `prevailing` unless what is there outranks it. A block beats an escalation.
     /// Among blocks, invalid arguments come first and the bundle last; among escalations, the
-    /// bundle comes first, since it may name approvers.
+    /// bundle comes first, since it may have a message for the approver.
     pub fn raise(self, prevailing: &mut Option<Self>) {
         let rank = |own: &Self| match own.cause {
             Cause::InvalidArgs(_) => (own.action, 0, None),

@@ -13,6 +13,14 @@ pub fn of_tool(tool: &Tool, compiled: &CompiledPolicy, all: &[Tool]) -> Vec<Stri
         warnings.extend(of_policy(tool.into(), compiled, Some(schema.root())));
     }
     warnings.extend(of_sources(tool.into(), all));
+    if !tool.quorum.is_any_one() && !tool.requires_approval && !PolicySource::from(tool).escalates()
+    {
+        warnings.push(
+            "approvers are asked only when a shared policy or the bundle escalates a call; to ask \
+             them always, set `requires_approval`"
+                .into(),
+        );
+    }
     warnings
 }
 
@@ -23,8 +31,7 @@ pub fn of_shared(
     bound: &[&Tool],
     all: &[Tool],
 ) -> Vec<String> {
-    let SharedPolicy { policy, facts, on_violation, .. } = shared;
-    let source = PolicySource { name: "", policy, facts, on_violation: *on_violation };
+    let source = PolicySource::shared("", shared);
     let mut warnings = for_all(bound, |schema| of_policy(source, compiled, schema));
     warnings.extend(of_sources(source, all));
     let misspelt = shared.tools.iter().filter_map(|name| of_target(name, all));

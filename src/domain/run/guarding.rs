@@ -13,7 +13,7 @@ use crate::domain::delivery::Topic;
 use crate::domain::guard::{
     Assessment, Cause, Evaluation, Rule, ToolCall, Violation, block_guidance,
 };
-use crate::domain::id::ApprovalId;
+use crate::domain::id::{ApprovalId, KeyId};
 use crate::domain::json::Json;
 use crate::domain::sensitive::{ContentKind, mask};
 use crate::domain::step::{Decision, Report, Source, Step, StepKind};
@@ -73,7 +73,7 @@ impl LiveRun {
     pub fn guard(
         &self,
         call: &ToolCall,
-        asked: Option<Asked>,
+        (key, asked): (KeyId, Option<Asked>),
         mut evaluation: Evaluation,
         context: Context,
     ) -> Result<Decided<Verdict>, Error> {
@@ -98,7 +98,7 @@ impl LiveRun {
         let (shadow, difference) = evaluation.shadow_difference(call, context.now).unzip();
         let Assessment { registered, validated, .. } = evaluation.assessment;
         let (mut events, (args, stop, standing)) = match evaluation.violation.take() {
-            Some(violation) => self.stop_call(call, asked, violation, evaluation, context),
+            Some(violation) => self.stop_call(call, (key, asked), violation, evaluation, context),
             None => {
                 let (mut events, allowed) = (evaluation.counted(None), evaluation.assessment);
                 if allowed.counts_in_history {
@@ -121,8 +121,7 @@ impl LiveRun {
     ) -> Option<Decided<Verdict>> {
         let is_same_call = |approval: &&Arc<Approval>| {
             approval.asked.is_some_and(|own| own.call == asked.call && own.turn != asked.turn)
-                && approval.is_open()
-                && approval.progress.claimed_at.is_none()
+                && approval.is_unclaimed()
                 && approval.next_due().is_none_or(|due| due > context.now)
         };
         let approval = self.approvals().filter(is_same_call).min_by_key(|own| own.is_pending())?;
@@ -145,7 +144,7 @@ impl LiveRun {
     fn stop_call(
         &self,
         call: &ToolCall,
-        asked: Option<Asked>,
+        (key, asked): (KeyId, Option<Asked>),
         mut violation: Violation,
         mut evaluation: Evaluation,
         context: Context,
@@ -155,7 +154,7 @@ impl LiveRun {
         // No one is asked if storing the request would itself halt the run.
         let approval = (escalates && self.run.halt_after(Spend::ONE_STEP, context).is_none())
             .then(|| self.approval_for(name, args.clone(), &violation, &evaluation, context))
-            .map(|approval| Approval { asked, ..approval });
+            .map(|approval| Approval { asked, asked_by: Some(key), ..approval });
         let approval_id = approval.as_ref().map(|approval| approval.id);
         let (kind, action) = match approval {
             Some(_) => (StepKind::ApprovalGate, Action::Escalate),
@@ -210,6 +209,7 @@ impl LiveRun {
         let mut slots = evaluation.slots_with_shadow(Some(Action::Escalate));
         slots.retain(|slot| slot.counts != Counted::Repeats);
         let timeout = config.timeout.or(context.agent.settings.approval_timeout);
+        let required = evaluation.requirements(&[]);
         Approval {
             id: context.ids.mint(context.now),
             project: self.run.project,
@@ -221,7 +221,7 @@ impl LiveRun {
             args,
             rule: violation.cause.name().into(),
             reason: violation.reason.clone(),
-            approvers: config.approvers,
+            approvers: required.approvers(),
             message: config.message,
             created_at: context.now,
             expires_at: timeout.map(|span| context.now.plus(span)),
@@ -229,6 +229,8 @@ impl LiveRun {
             progress: Progress::default(),
             asked: None,
             compared: violation.compared.clone(),
+            required,
+            asked_by: None,
         }
     }
 

@@ -4,7 +4,7 @@ use super::{Context, LabelledRun, Labels, LiveRun, Run, RunEvent, Shares, Status
 use crate::domain::Error;
 use crate::domain::access::{Caller, Role};
 use crate::domain::agent::Agent;
-use crate::domain::approval::{ClosedReason, Resolution};
+use crate::domain::approval::{Approval, ClosedReason, Resolution};
 use crate::domain::budget::{Budget, HaltReason, Spend};
 use crate::domain::execution::ExecutionChange;
 use crate::domain::id::RunId;
@@ -125,12 +125,31 @@ impl LiveRun {
         self.stop(Status::Halted(reason), None, context)
     }
 
+    /// Also halts a run that has completed or is at a cap, if a call could otherwise still start.
+    pub fn halt_by_hand(&self, context: Context) -> Vec<RunEvent> {
+        let (status, halted) = (self.run.status, Status::Halted(HaltReason::Manual));
+        let has_calls = self.approvals().any(|approval| approval.is_unclaimed());
+        let could_call = match status {
+            Status::Completed => has_calls,
+            _ => status.is_at_cap() && (has_calls || self.run.shares().has_children),
+        };
+        match could_call && self.run.execution.is_none() {
+            true => self.stopping(halted, self.labels.summary.clone(), context),
+            false => self.stop(halted, None, context),
+        }
+    }
+
     /// Fails a run that has been silent for the agent's idle timeout. `heard_at` is its last call,
-    /// recorded or not. A run that waits for a person has not been abandoned.
+    /// recorded or not. A run that waits for a person has not been abandoned, and nor has one
+    /// whose worker may yet come back for an approved call.
     pub fn fail_if_idle(&self, heard_at: Timestamp, context: Context) -> Vec<RunEvent> {
         let silence = context.now.since(heard_at.max(self.run.updated_at));
+        let is_awaited = |own: &Approval| {
+            let is_in_time = own.expires_at.is_none_or(|at| context.now < at);
+            own.is_pending() || (own.is_unclaimed() && own.step.is_none() && is_in_time)
+        };
         match context.agent.settings.idle_timeout {
-            Some(limit) if silence >= limit && self.pending_approvals().next().is_none() => {
+            Some(limit) if silence >= limit && !self.approvals().any(|own| is_awaited(own)) => {
                 let summary = format!("Abandoned: no call for {} seconds", limit.as_secs_f64());
                 self.stop(Status::Failed, Some(summary), context)
             }
@@ -155,13 +174,15 @@ impl LiveRun {
         summary: Option<String>,
         context: Context,
     ) -> Vec<RunEvent> {
-        if !self.run.is_running() {
-            return Vec::new();
-        }
+        if self.run.is_running() { self.stopping(status, summary, context) } else { Vec::new() }
+    }
+
+    fn stopping(&self, status: Status, summary: Option<String>, context: Context) -> Vec<RunEvent> {
         let finished =
             self.run.execution.as_ref().map(|_| RunEvent::Execution(ExecutionChange::Finished));
         let mut events = Vec::from_iter(finished);
-        if status.is_aborted() {
+        // A top-up resumes a run that is at a cap, though not an execution.
+        if status.is_aborted() && (!status.is_at_cap() || self.run.execution.is_some()) {
             let failed = status == Status::Failed;
             let reason = if failed { ClosedReason::RunFailed } else { ClosedReason::RunHalted };
             for approval in self.pending_approvals() {

@@ -22,7 +22,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub use approving::{Choice, Review};
+pub use approving::{Choice, Recheck, Review, Reviewed};
 pub use call_hold::{CallHold, HoldAnswer, LlmCall};
 pub use charging::movement;
 pub use checkpoint::{Checkpoint, CheckpointMark};
@@ -148,14 +148,15 @@ impl Status {
         matches!(self, Self::Halted(_) | Self::Failed)
     }
 
+    /// Halted by a cap, or by a step that it could not count against one. A top-up resumes it.
+    pub fn is_at_cap(self) -> bool {
+        self.halt_reason().is_some_and(|own| own.is_cap() || own == HaltReason::UnpricedUsage)
+    }
+
     /// Why its descendants must halt, if they must.
     pub fn passed_down(self) -> Option<HaltReason> {
-        match self {
-            Self::Halted(reason) if reason.is_cap() || reason == HaltReason::UnpricedUsage => {
-                Some(HaltReason::ParentAtCap)
-            }
-            _ => self.is_aborted().then_some(HaltReason::Parent),
-        }
+        let reason = if self.is_at_cap() { HaltReason::ParentAtCap } else { HaltReason::Parent };
+        self.is_aborted().then_some(reason)
     }
 }
 
@@ -221,7 +222,10 @@ impl Run {
                     self.count_unpriced();
                 }
             }
-            RunEvent::Stopped { status, .. } => (self.status, self.ended_at) = (*status, Some(at)),
+            // A run that had stopped before it was halted by hand keeps its first end.
+            RunEvent::Stopped { status, .. } => {
+                (self.status, self.ended_at) = (*status, self.ended_at.or(Some(at)))
+            }
             RunEvent::CheckpointSaved(saved) => {
                 self.checkpoint = Some(CheckpointMark::after(self.checkpoint, saved));
             }

@@ -101,6 +101,14 @@ impl SharedCaps {
         self.orphaned.map_or(Ok(()), |reason| Err(Error::RunStopped(Status::Halted(reason))))
     }
 
+    /// The same, unless a top-up could let the ancestor go on.
+    pub(super) fn refuse_if_orphaned_for_good(&self) -> Result<(), Error> {
+        match self.refuse_if_orphaned() {
+            Err(Error::RunStopped(status)) if status.is_at_cap() => Ok(()),
+            other => other,
+        }
+    }
+
     pub(super) fn budgets(&self) -> impl Iterator<Item = BudgetState> {
         self.budgets.iter().map(|(state, _)| *state)
     }

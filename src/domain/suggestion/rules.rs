@@ -121,7 +121,7 @@ impl<'a> Draft<'a> {
         let on_violation = Some(Action::Escalate).filter(|own| *own != self.tool.on_violation);
         let rules = list(&mut self.tool.policy);
         let is_added = rules.len() < MOST_RULES && !rules.iter().any(|own| is_twin(&own.rule));
-        rules.extend(is_added.then_some(Enforced { rule, on_violation }));
+        rules.extend(is_added.then_some(Enforced { on_violation, ..rule.into() }));
         is_added
     }
 

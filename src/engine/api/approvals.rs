@@ -8,7 +8,7 @@ use crate::domain::approval::{Approval, ApprovalStatus, Decider};
 use crate::domain::id::{ApprovalId, Id, RunId};
 use crate::domain::json::Json;
 use crate::domain::record::Idempotency;
-use crate::domain::run::{Choice, Review};
+use crate::domain::run::{Choice, Review, Reviewed};
 use crate::engine::admission::{Lane, Ticket};
 use crate::engine::{ApprovalFilter, Engine, Listing, Page, Result, Window};
 use crate::store::{self, View};
@@ -98,24 +98,41 @@ impl Engine {
         self.list(choose, View::approval_at).await
     }
 
-    /// The first decision wins, and repeating it changes nothing.
+    /// Signs or denies it as the caller. Repeating a decision changes nothing.
     pub async fn decide_approval(
         &self,
         caller: May<Decide>,
         run: RunId,
         id: ApprovalId,
-        Review { choice, decided_by, note, first_only }: Review,
+        mut review: Review,
         idempotency: Option<Idempotency>,
-    ) -> Result<Arc<Approval>> {
-        let lane = match choice {
-            Choice::Deny => Lane::urgent_with([&decided_by, &note]),
+    ) -> Result<Reviewed> {
+        let (who, stated) = (self.identity(&caller)?, review.decided_by.take());
+        let by = match who.is_person {
+            true => Decider::of_person(who, stated)?,
+            false => Decider::of_key(&self.core.directory.key(caller.key)?, stated)?,
+        };
+        self.decide_approval_as(caller, by, run, id, review, idempotency).await
+    }
+
+    /// The same for a program that embeds the engine, and knows by itself who is deciding.
+    pub async fn decide_approval_as(
+        &self,
+        caller: May<Decide>,
+        by: Decider,
+        run: RunId,
+        id: ApprovalId,
+        mut review: Review,
+        idempotency: Option<Idempotency>,
+    ) -> Result<Reviewed> {
+        let by = Decider { note: review.note.take(), ..by };
+        let lane = match review.choice {
+            Choice::Deny => Lane::urgent_with([&by.name, &by.note]),
             Choice::Approve { .. } => Lane::Write,
         };
-        let key = self.core.directory.key(caller.key)?;
-        let name = key.deciding_as(decided_by)?;
-        let by = Decider { key: key.id, name, note, key_name: Some(key.name) };
         self.on_run(*caller, run, lane, async move |run, engine| {
-            run.decide_approval(engine, id, choice, by, first_only, idempotency).await
+            let approval = run.decide_approval(engine, id, by.clone(), review, idempotency).await?;
+            Ok(Reviewed::new(approval, &by))
         })
         .await
     }

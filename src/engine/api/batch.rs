@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::domain::access::{Drive, May};
-use crate::domain::id::RunId;
+use crate::domain::id::{KeyId, RunId};
 use crate::domain::json::Json;
 use crate::domain::record::Idempotency;
 use crate::domain::run::{CheckpointMark, GuardRequest, StepAnswer, Verdict};
@@ -49,11 +49,12 @@ impl BatchItem {
         self,
         run: &mut RunActor,
         engine: &Engine,
+        by: KeyId,
         key: Option<Idempotency>,
     ) -> Result<BatchAnswer> {
         Ok(match self {
             Self::Step(step) => BatchAnswer::Step(run.log_step(engine, step, key).await?),
-            Self::Guard(call) => BatchAnswer::Guard(run.guard(engine, call, key).await?),
+            Self::Guard(call) => BatchAnswer::Guard(run.guard(engine, by, call, key).await?),
             Self::Checkpoint { state, cursor } => {
                 BatchAnswer::Checkpoint(run.save_checkpoint(engine, state, cursor, key).await?)
             }
@@ -81,7 +82,7 @@ impl Engine {
                 let (share, own) = (ticket.clone(), Ticket::of_item(item.lane()));
                 let put = async move |run: &mut RunActor, engine: &Engine| {
                     let _share = share;
-                    item.put_to(run, engine, key).await
+                    item.put_to(run, engine, caller.key, key).await
                 };
                 let reply = engine.ask_run(Some(*caller), run, own, put);
                 // One that went on to the pool may first have used up all the work allowed here.

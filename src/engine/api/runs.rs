@@ -5,7 +5,6 @@ use std::sync::Arc;
 use crate::domain::Error;
 use crate::domain::access::{Administer, Caller, Drive, Halt, May, Read};
 use crate::domain::approval::Approval;
-use crate::domain::budget::HaltReason;
 use crate::domain::guard::{SuppliedSchemas, ToolSchema};
 use crate::domain::id::RunId;
 use crate::domain::json::Json;
@@ -56,7 +55,7 @@ impl Engine {
     ) -> Result<Verdict> {
         let call = call.into();
         self.on_run(*caller, run, Lane::Write, async move |run, engine| {
-            run.guard(engine, call, idempotency).await
+            run.guard(engine, caller.key, call, idempotency).await
         })
         .await
     }
@@ -94,7 +93,7 @@ impl Engine {
         run: RunId,
         idempotency: Option<Idempotency>,
     ) -> Result<LabelledRun> {
-        let halt = |run: &LiveRun, context: Context| Ok(run.halt(HaltReason::Manual, context));
+        let halt = |run: &LiveRun, context: Context| Ok(run.halt_by_hand(context));
         self.stop_run(*caller, run, Lane::Urgent, idempotency, halt).await
     }
 

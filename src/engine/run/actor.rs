@@ -231,6 +231,10 @@ impl RunActor {
                 if !approval.is_open() {
                     self.memory.keep_closed(seq, &approval);
                 }
+                if let ApprovalEvent::Signed(_) = event {
+                    core.feed
+                        .publish(run, seq, now, || Happening::ApprovalUpdated(approval.clone()));
+                }
                 if let ApprovalEvent::Resolved(_) = event {
                     let resolved = || Happening::ApprovalResolved(approval.clone());
                     core.feed.publish(run, seq, now, resolved);

@@ -7,12 +7,12 @@ use crate::domain;
 use crate::domain::approval::{Approval, Asked, Decider};
 use crate::domain::guard::CallKind;
 use crate::domain::guard::{Stage, SuppliedSchemas, ToolCall, ToolSchema};
-use crate::domain::id::ApprovalId;
+use crate::domain::id::{ApprovalId, KeyId};
 use crate::domain::json::{Json, QUICK_BYTES};
 use crate::domain::record::Idempotency;
 use crate::domain::run::{
     Checkpoint, CheckpointMark, Choice, Context, GuardRequest, LabelledRun, LiveRun, Matches,
-    RunEvent, StepAnswer, Verdict,
+    Recheck, Review, RunEvent, StepAnswer, Verdict,
 };
 use crate::domain::step::{Decision, Report};
 use crate::domain::time::Timestamp;
@@ -48,6 +48,7 @@ impl RunActor {
     pub async fn guard(
         &mut self,
         engine: &Engine,
+        key: KeyId,
         GuardRequest { mut call, turn }: GuardRequest,
         mut idempotency: Option<Idempotency>,
     ) -> Result<Verdict> {
@@ -85,7 +86,7 @@ impl RunActor {
         let verdict =
             self.decide_by_rules(engine, assessed, idempotency, |run, rules, context| {
                 now = context.now;
-                run.guard(&call, asked, rules, context)
+                run.guard(&call, (key, asked), rules, context)
             })?;
         self.hear(now);
         engine.core.metrics.decided(verdict.decision());
@@ -131,53 +132,39 @@ impl RunActor {
         &mut self,
         engine: &Engine,
         id: ApprovalId,
-        choice: Choice,
         by: Decider,
-        first_only: bool,
+        review: Review,
         idempotency: Option<Idempotency>,
     ) -> Result<Arc<Approval>> {
         if let Some(first) = self.journal.first_answer(engine, idempotency).await? {
             return Ok(first);
         }
         let asked = self.approval(engine, id).await?;
-        let edited = match &choice {
-            Choice::Approve { edited_args: Some(args) } => {
-                Some(self.call_of(engine, &asked, args).await?)
+        // Rules that have changed since it was asked for may need more approvers. An execution's
+        // step is denied in that case, and its agent asks again.
+        let may_need_more = asked.is_pending()
+            && asked.step.is_none()
+            && !self.is_abridged
+            && self.read_agent().config.agent.updated_at >= asked.created_at;
+        let (args, stage) = match &review.choice {
+            Choice::Approve { edited_args: Some(args) } => (args, Stage::Edited),
+            Choice::Approve { .. } if may_need_more => (asked.current_args(), Stage::Approved),
+            Choice::Approve { .. } | Choice::Deny => {
+                return self.decide(engine, idempotency, |run, context| {
+                    run.review(id, by, &review, None, context)
+                });
             }
-            _ => None,
         };
-        let edit = match &edited {
-            Some(call) => {
-                let stage = (Stage::Edited, Some(asked.created_at));
-                Some(self.assess(engine, call, CallKind::Tool, stage).await?)
-            }
-            None => None,
-        };
+        let call = self.call_of(engine, &asked, args).await?;
+        let mut assessed =
+            self.assess(engine, &call, CallKind::Tool, (stage, Some(asked.created_at))).await?;
+        assessed.replaced = &asked.slots;
         // It may have run out during that wait.
         self.expire_due(engine, Some(id))?;
-        let mut approval = self.live.approval(id)?.clone();
-        if first_only && !approval.is_pending() {
-            return Err(domain::Error::AlreadyDecided(approval.status()).into());
-        }
-        let decide = |run: &LiveRun, edit, context: Context| {
-            let events = match choice {
-                Choice::Approve { .. } => run.approve(id, by, edit, context)?,
-                Choice::Deny => run.deny(id, by, context)?,
-            };
-            if let Some(RunEvent::Approval(_, event)) = events.first() {
-                Arc::make_mut(&mut approval).apply(event, context.now);
-            }
-            Ok((events, approval))
-        };
-        match edit {
-            Some(mut edit) => {
-                edit.replaced = &asked.slots;
-                self.decide_by_rules(engine, edit, idempotency, |run, rules, context| {
-                    decide(run, Some(rules), context)
-                })
-            }
-            None => self.decide(engine, idempotency, |run, context| decide(run, None, context)),
-        }
+        let recheck = if stage == Stage::Edited { Recheck::Edited } else { Recheck::Unedited };
+        self.decide_by_rules(engine, assessed, idempotency, |run, rules, context| {
+            run.review(id, by, &review, Some(recheck(rules)), context)
+        })
     }
 
     pub async fn claim(

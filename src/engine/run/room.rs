@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::RunActor;
 use super::commit::Inputs;
-use crate::domain::approval::{ApprovalEvent, Resolution};
+use crate::domain::approval::ApprovalEvent;
 use crate::domain::execution::{ExecutionChange, StepChange};
 use crate::domain::guard::ToolSchema;
 use crate::domain::json::Json;
@@ -55,12 +55,10 @@ impl RunActor {
             match event {
                 RunEvent::ApprovalRequested(approval) => open += approval.weight(),
                 RunEvent::Permitted(permit) => open += permit.weight(),
-                RunEvent::Approval(
-                    _,
-                    ApprovalEvent::Resolved(Resolution::Approved {
-                        edited_args: Some(text), ..
-                    }),
-                )
+                RunEvent::Approval(_, ApprovalEvent::Signed(by)) if by.weight() > GRAIN => {
+                    open += by.weight()
+                }
+                RunEvent::Approval(_, ApprovalEvent::Edited { args: text, .. })
                 | RunEvent::Execution(ExecutionChange::Step(_, StepChange::Failed(text)))
                     if text.text().len() > GRAIN =>
                 {

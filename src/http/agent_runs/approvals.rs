@@ -1,18 +1,16 @@
 //! Approvals, under their run and in the project's inbox.
 
-use std::sync::Arc;
-
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::agents;
 use super::wire::{ApprovalView, parse_approve, parse_deny};
 use crate::domain::access::{Decide, Drive, Permission, Read};
-use crate::domain::approval::{Approval, ApprovalStatus};
+use crate::domain::approval::ApprovalStatus;
 use crate::domain::id::{ApprovalId, RunId};
 use crate::domain::json::Json;
 use crate::domain::run::Review;
-use crate::engine::{ApprovalFilter, Engine};
+use crate::engine::ApprovalFilter;
 use crate::http::ApiError;
 use crate::http::authorized::Authorized;
 use crate::http::fields::fields;
@@ -61,12 +59,10 @@ pub(super) async fn show(call: Authorized<Read>) -> Answer {
     let (run, id) = locate(&call).await?;
     let approval = call.engine().approval(call.caller, run, id, wait).await?;
     call.check_key_again()?;
-    answer(call.engine(), approval).await
-}
-
-async fn answer(engine: &Engine, approval: Arc<Approval>) -> Answer {
-    sending::render(engine, approval.weight(), move || written(&ApprovalView::from(&*approval)))
-        .await
+    sending::render(call.engine(), approval.weight(), move || {
+        written(&ApprovalView::from(&*approval))
+    })
+    .await
 }
 
 pub(super) async fn approve(call: Authorized<Decide>) -> Answer {
@@ -85,7 +81,8 @@ async fn decide(
     let (run, id) = locate(&call).await?;
     let (review, once) = call.body(format!("{verb} {id}"), parse).await?;
     let decided = call.engine().decide_approval(call.caller, run, id, review, once).await?;
-    answer(call.engine(), decided).await
+    sending::render(call.engine(), decided.weight(), move || written(&ApprovalView::from(&decided)))
+        .await
 }
 
 pub(super) async fn claim(mut call: Authorized<Drive>) -> Answer {

@@ -65,7 +65,7 @@ async fn decide(mut call: Authorized<Decide>, choice: Choice) -> Answer {
     // Otherwise the engine gives an approver's key its own name.
     let goes_by_id = call.caller.role == Role::Admin || approval.approvers.contains(&own);
     let decided_by = name.or(goes_by_id.then_some(own));
-    let review = Review { choice, decided_by, note, first_only: true };
+    let review = Review { decided_by, note, first_only: true, ..Review::new(choice) };
     call.engine().decide_approval(call.caller, approval.run, approval.id, review, None).await?;
     no_content()
 }

@@ -21,7 +21,7 @@ impl Round<'_> {
             let before = self.writer.require(APPROVALS, &Key::number(ordinal))?;
             if may_still_call(&self.writer.require(RUNS, &Key::of(before.run))?.run) {
                 self.replace_approval(Some(&before), Some(&before.clone().reopened(self.now)))?;
-                if !before.is_pending() {
+                if before.signatures().next().is_some() {
                     granted.entry(before.run).or_default().push(ordinal);
                 }
             }

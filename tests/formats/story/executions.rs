@@ -79,7 +79,8 @@ pub fn tell(world: &World, name: &str) {
     let refund = submit(world, &signer, id, "refund");
     let Submitted::AwaitingApproval(step, Some(approval)) = refund else { panic!("{refund:?}") };
     let (choice, decided_by) = (Choice::Approve { edited_args: None }, Some("ana".into()));
-    let review = Review { choice, decided_by, note: Some("fine".into()), first_only: true };
+    let review =
+        Review { choice, decided_by, note: Some("fine".into()), first_only: true, revision: None };
     world.wait(engine.decide_approval(world.may(), id, approval, review, None)).unwrap();
 
     let signer = dispatch(world, &agent);

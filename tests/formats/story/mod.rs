@@ -81,7 +81,7 @@ fn tools_with_every_rule() -> Arc<[Tool]> {
         vec![ActiveHours { start: 540, end: 1020, days: Some(vec![1]) }.into()];
     let patterns = Patterns { field: "to".into(), patterns: vec!["^x".into()] };
     strict.policy.blocked_patterns =
-        vec![Enforced { rule: patterns, on_violation: Some(Action::Escalate) }];
+        vec![Enforced { on_violation: Some(Action::Escalate), ..patterns.into() }];
     let total = MaxTotal {
         per_subject: false,
         field: "amount".into(),

@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use checkrein::domain::agent::Edit;
+use checkrein::domain::approval::Quorum;
 use checkrein::domain::budget::Budget;
 use checkrein::domain::guard::history::Scope;
 use checkrein::domain::spending::SharedBudget;
 use checkrein::domain::tool::{
-    FactRule, MaxTotal, Period, RateLimit, Require, RequiresPrior, SeenIn, Tool,
+    Action, Enforced, FactRule, MaxTotal, MaxValue, Period, RateLimit, Require, RequiresPrior,
+    SeenIn, Tool,
 };
 use checkrein::domain::tool_patch::{Shadow, ToolPatch};
 use checkrein::engine::SavedAgent;
@@ -18,7 +20,7 @@ use super::approvals::TIMEOUT;
 use super::{Choice, Dice, Request};
 use crate::client::{idempotency, usd};
 use crate::invariants::CAREFUL;
-use crate::model::{Agent, Answer};
+use crate::model::{Agent, Answer, MOST_FOR_ONE_APPROVER};
 use crate::observe;
 
 pub const AGENTS: [&str; 2] = ["billing", "support"];
@@ -29,7 +31,7 @@ pub const ASKED_PER_RUN: u64 = 18;
 pub const MOST_POLLS: u64 = 1;
 pub const CHOICES: &[Choice] = &[(4, save), (4, kill_switch), (1, delete), (2, read)];
 
-/// `look` is free, `pay` is counted, `ask` is counted and needs a person, `wrong` is blocked,
+/// `look` is free, `pay` is counted, `ask` is counted and needs one or two people, `wrong` is blocked,
 /// `poll` may not be repeated, and `refund` must follow a `look` at its order. `credit` may not
 /// pass the amount that the newest such `look` gave, and `cite` needs one that its family has seen.
 fn tools(max: u64) -> [Tool; 8] {
@@ -43,7 +45,13 @@ fn tools(max: u64) -> [Tool; 8] {
         tool
     };
     let pay = counted("pay", PAID_PER_ORDER, Some(Period::Hourly), Some("order"));
-    let ask = Tool { requires_approval: true, ..counted("ask", ASKED_PER_RUN, None, None) };
+    let mut ask = Tool { requires_approval: true, ..counted("ask", ASKED_PER_RUN, None, None) };
+    let approvers = ["ana", "bo", "group:finance"].map(String::from).into();
+    ask.policy.max_value = vec![Enforced {
+        rule: MaxValue { field: "amount".into(), limit: json!(MOST_FOR_ONE_APPROVER).into() },
+        on_violation: Some(Action::Escalate),
+        quorum: Quorum { approvers, approvals_needed: Some(2) },
+    }];
     let wrong = Tool::new("wrong".into(), json!({"type": "object", "required": ["x"]}).into());
     let (mut poll, mut refund) = (tool("poll"), tool("refund"));
     poll.policy.max_repeats = Some(MOST_POLLS);

@@ -119,6 +119,7 @@ impl Call {
                 status: ApprovalStatus::Pending,
                 asked_at: now,
                 edit: None,
+                signers: Vec::new(),
                 claimed: false,
                 logged: false,
                 webhooks: [("agent.approval_requested", Webhook::default())].into(),

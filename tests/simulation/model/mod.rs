@@ -128,12 +128,32 @@ pub struct Step {
 pub struct Approval {
     pub status: ApprovalStatus,
     pub asked_at: Millis,
-    /// The ticket of the arguments that it was approved with, if they were edited.
+    /// The ticket of the arguments that it was last edited to.
     pub edit: Option<Ticket>,
+    /// Each name, with the ticket of the request that signed.
+    pub signers: Vec<(String, Ticket)>,
     pub claimed: bool,
     pub logged: bool,
     /// By topic.
     pub webhooks: BTreeMap<&'static str, Webhook>,
+}
+
+/// A larger amount needs two of those who are entitled.
+pub const MOST_FOR_ONE_APPROVER: u64 = 5;
+pub const ENTITLED: [&str; 3] = ["ana", "bo", "kim@acme.com"];
+
+impl Approval {
+    pub fn needs_two(&self, asked: Ticket) -> bool {
+        self.edit.into_iter().chain([asked]).any(|args| amount_of(args) > MOST_FOR_ONE_APPROVER)
+    }
+
+    pub fn has_quorum(&self, asked: Ticket) -> bool {
+        let has_signed = |name: &&str| self.signers.iter().any(|(signer, _)| signer == name);
+        match self.needs_two(asked) {
+            true => ENTITLED.into_iter().filter(has_signed).count() >= 2,
+            false => !self.signers.is_empty(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -257,12 +277,24 @@ impl State {
 
     pub fn stop(&mut self, run: Ticket, status: Status, summary: Option<String>, now: Millis) {
         let this = self.run(run).unwrap();
-        if this.status != Status::Running {
+        let is_at_cap = |status: Status| {
+            status.halt_reason().is_some_and(|it| is_cap(it) || it == HaltReason::UnpricedUsage)
+        };
+        let has_calls = this.approvals.values().any(|it| {
+            matches!(it.status, ApprovalStatus::Pending | ApprovalStatus::Approved)
+                && !it.claimed
+                && !it.logged
+        });
+        let could_call = (this.status == Status::Completed && has_calls)
+            || (is_at_cap(this.status) && (has_calls || this.has_children));
+        if this.status == Status::Running {
+            this.summary = summary;
+        } else if status != Status::Halted(HaltReason::Manual) || !could_call {
             return;
         }
-        (this.status, this.summary) = (status, summary);
-        (this.ended_at, this.updated_at) = (Some(now), now);
-        if status != Status::Completed {
+        this.status = status;
+        (this.ended_at, this.updated_at) = (this.ended_at.or(Some(now)), now);
+        if status != Status::Completed && !is_at_cap(status) {
             for asked in self.pending(run) {
                 self.resolve(run, asked, ApprovalStatus::Expired, now);
             }
@@ -289,8 +321,9 @@ impl State {
         approval.webhooks.insert("agent.approval_resolved", Webhook::default());
         if status != ApprovalStatus::Approved {
             let calls = Counter::calls(&agent, "ask", approval.asked_at);
+            let amount = amount_of(approval.edit.unwrap_or(asked));
             *self.counters.get_mut(&calls).unwrap() -= 1;
-            *self.counters.get_mut(&Counter::Asked(run)).unwrap() -= amount_of(asked);
+            *self.counters.get_mut(&Counter::Asked(run)).unwrap() -= amount;
         }
     }
 }

@@ -76,7 +76,7 @@ pub async fn review(mut hands: Hands) -> Result<()> {
         let (step, approves) = (ticket_of(&approval.args), !hands.mishap(3));
         hands.book().approving.extend(approves.then_some(step));
         let choice = if approves { Choice::Approve { edited_args: None } } else { Choice::Deny };
-        let review = Review { choice, decided_by: None, note: None, first_only: true };
+        let review = Review { first_only: true, ..Review::new(choice) };
         client
             .engine
             .decide_approval(client.may(), approval.run, approval.id, review, None)

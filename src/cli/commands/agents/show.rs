@@ -4,6 +4,7 @@ use super::state;
 use crate::cli::CommandResult;
 use crate::cli::client::Raw;
 use crate::cli::terminal::{self, Table};
+use crate::domain::approval::Quorum;
 
 pub fn agent(agent: Raw) -> CommandResult {
     let text = |name| agent.get(name).text();
@@ -63,9 +64,11 @@ fn rules(heading: &'static str, owners: &[Raw]) -> CommandResult {
             rules.into_iter().map(move |rule| describe(&name, rule))
         });
         let mut lines = facts.chain(rules);
-        let approval = if owner.get("requires_approval").is_true() { "required" } else { "-" };
+        let required = owner.get("requires_approval").is_true().then(|| "required".to_owned());
+        let approval = Vec::from_iter(required.into_iter().chain(quorum(*owner))).join(": ");
+        let approval = if approval.is_empty() { "-".into() } else { approval };
         let action = owner.get("on_violation").text();
-        table.row([subject(*owner), approval.into(), action, lines.next().unwrap_or("-".into())]);
+        table.row([subject(*owner), approval, action, lines.next().unwrap_or("-".into())]);
         lines.for_each(|line| table.row([String::new(), String::new(), String::new(), line]));
     }
     terminal::line("")?;
@@ -80,5 +83,12 @@ fn describe(field: &str, rule: Raw) -> String {
     let id = id.string().map(|id| format!(" {id}")).unwrap_or_default();
     let action = action.string().map(|action| format!(" (or {action})")).unwrap_or_default();
     let that = Vec::from_iter(that.text().lines().map(|line| line.trim().to_owned())).join(" ");
-    format!("require{id}{action}: {that}")
+    let quorum = quorum(rule).map(|quorum| format!(" (approved by {quorum})")).unwrap_or_default();
+    format!("require{id}{action}{quorum}: {that}")
+}
+
+fn quorum(owner: Raw) -> Option<String> {
+    let approvers = owner.get("approvers").items().into_iter().map(Raw::text).collect();
+    let quorum = Quorum { approvers, approvals_needed: owner.get("approvals_needed").count() };
+    (!quorum.is_any_one()).then(|| quorum.to_string())
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::domain::approval::Quorum;
 use crate::domain::guard::history::Scope;
 use crate::domain::guard::{Cause, Violation};
 use crate::domain::tool::Action;
@@ -23,8 +24,7 @@ pub struct Effect {
 
 #[derive(Clone, Debug, Default)]
 pub struct ApprovalConfig {
-    /// Empty lets anyone decide.
-    pub approvers: Vec<String>,
+    pub quorum: Quorum,
     pub timeout: Option<Duration>,
     pub message: Option<String>,
 }
@@ -90,7 +90,7 @@ impl Effect {
     }
 
     pub(super) fn strictness(&self) -> u8 {
-        let names_approvers = self.approval.as_ref().is_some_and(|own| !own.approvers.is_empty());
+        let names_approvers = self.approval.as_ref().is_some_and(|own| !own.quorum.is_any_one());
         match self.action {
             None => u8::from(self.rate_limit.is_some() || self.budget.is_some()),
             Some(Action::Escalate) => 2 + u8::from(names_approvers),

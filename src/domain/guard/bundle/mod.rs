@@ -368,15 +368,16 @@ impl Candidates {
         })
     }
 
-    /// The first that matches. When one may or may not match, the stricter outcome stands.
-    pub(super) fn choose(self, mut answer: impl FnMut(&Query) -> Truth) -> Arc<Effect> {
-        let stricter = |a: Arc<Effect>, b: Arc<Effect>| match b.strictness() > a.strictness() {
-            true => b,
-            false => a,
-        };
+    /// The first that matches. When one may or may not match, the stricter outcome stands, and
+    /// the other joins `rivals` if it escalates, so that its approvers must agree too.
+    pub(super) fn choose(
+        self,
+        answer: &mut impl FnMut(&Query) -> Truth,
+        rivals: &mut Vec<Arc<Effect>>,
+    ) -> Arc<Effect> {
         let (mut certain, mut doubtful) = (self.otherwise, Vec::new());
         for (truth, queries, effect) in self.conditional {
-            match queries.iter().map(&mut answer).fold(truth, Truth::min) {
+            match queries.iter().map(&mut *answer).fold(truth, Truth::min) {
                 Truth::No => {}
                 Truth::Unknown => doubtful.push(effect),
                 Truth::Yes => {
@@ -385,7 +386,12 @@ impl Candidates {
                 }
             }
         }
-        let as_alias = self.as_alias.map(|main| main.choose(answer));
+        let as_alias = self.as_alias.map(|main| main.choose(answer, rivals));
+        let stricter = |a: Arc<Effect>, b: Arc<Effect>| {
+            let (kept, other) = if b.strictness() > a.strictness() { (b, a) } else { (a, b) };
+            rivals.extend(Some(other).filter(|own| own.action == Some(Action::Escalate)));
+            kept
+        };
         doubtful.into_iter().chain(as_alias).fold(certain, stricter)
     }
 }

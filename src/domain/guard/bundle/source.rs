@@ -101,6 +101,7 @@ pub struct Then {
 #[serde(default, deny_unknown_fields)]
 pub struct Approval {
     pub approvers: Key<Vec<String>>,
+    pub approvals_needed: Key<String>,
     pub timeout: Key<String>,
     pub message: Option<String>,
 }

@@ -344,7 +344,7 @@ fn a_effect_carries_its_limits_and_a_reached_budget_changes_an_allow() {
         (ASK, Some("execution_token_budget_exceeded"))
     );
     let approval = spent.approval.clone().unwrap();
-    assert_eq!(approval.approvers, ["mina"]);
+    assert_eq!(approval.quorum.approvers, ["mina"]);
     assert_eq!(approval.timeout, Some(Duration::from_secs(1_200)));
     assert_eq!(
         find(&then.replace("session", "execution"))

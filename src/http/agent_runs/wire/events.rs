@@ -57,6 +57,9 @@ pub fn stream_message(notice: &Notice) -> ByteString {
         Happening::ApprovalRequested(approval) => {
             ("approval.requested", Subject::Approval((&**approval).into()))
         }
+        Happening::ApprovalUpdated(approval) => {
+            ("approval.updated", Subject::Approval((&**approval).into()))
+        }
         Happening::ApprovalResolved(approval) => {
             ("approval.resolved", Subject::Approval((&**approval).into()))
         }

@@ -8,8 +8,8 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::policy::{
-    FactView, FactsView, ON_VIOLATION, POLICY, PolicyView, action_name, facts_schema, read_action,
-    read_facts, read_policy, show_facts,
+    APPROVALS_NEEDED, APPROVERS, FactView, FactsView, ON_VIOLATION, POLICY, PolicyView, QuorumView,
+    action_name, facts_schema, read_action, read_facts, read_names, read_policy, show_facts,
 };
 use crate::domain;
 use crate::domain::guard::{SuppliedSchemas, ToolSchema};
@@ -27,6 +27,8 @@ fields! {
         args_schema: optional(kind::json_schema),
         requires_approval: optional(kind::flag),
         on_violation: ON_VIOLATION,
+        approvers: APPROVERS,
+        approvals_needed: APPROVALS_NEEDED,
         policy: optional(|| kind::titled("PolicyPatch", POLICY.schema())),
         facts: optional(facts_schema),
     };
@@ -65,6 +67,8 @@ pub(super) fn read_patches(tools: Field, limits: Limits) -> Parsed<Option<Vec<To
                 .map(Option::unwrap_or_default),
             on_violation: given.on_violation.change(read_action)?.map(Option::unwrap_or_default),
             facts: given.facts.change(read_facts)?.map(Option::unwrap_or_default),
+            approvers: given.approvers.change(read_names)?.map(Option::unwrap_or_default),
+            approvals_needed: given.approvals_needed.change(Field::count)?,
             clears_policy: policy == Some(None),
             policy: policy.flatten().unwrap_or_default(),
         })
@@ -96,6 +100,8 @@ pub(super) struct ToolView<'a> {
     args_schema: &'a Json,
     requires_approval: bool,
     on_violation: &'static str,
+    #[serde(flatten)]
+    quorum: QuorumView<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<std::collections::HashMap<String, FactView>>)]
     facts: Option<FactsView<'a>>,
@@ -110,6 +116,7 @@ impl<'a> From<&'a Tool> for ToolView<'a> {
             args_schema: &tool.args_schema,
             requires_approval: tool.requires_approval,
             on_violation: action_name(tool.on_violation),
+            quorum: (&tool.quorum).into(),
             facts: show_facts(&tool.facts),
             policy: (&tool.policy).into(),
         }

@@ -4,7 +4,9 @@ use maud::{Markup, html};
 
 use super::runs;
 use crate::domain::access::Decide;
-use crate::domain::approval::{Approval, ApprovalStatus, ClosedReason, Decider, Resolution};
+use crate::domain::approval::{
+    Approval, ApprovalStatus, Approver, ClosedReason, Credential, Decider, Requirement, Resolution,
+};
 use crate::domain::id::ApprovalId;
 use crate::engine::{ApprovalFilter, Window};
 use crate::http::dashboard::approval_path;
@@ -26,7 +28,8 @@ pub async fn show(visit: Visit) -> Shown {
     let approval = engine.approval(caller, run, id, Default::default()).await?;
     let trace = engine.trace(caller, run).await?;
     let steps = Steps::before(&visit, &trace, approval.step_index, STEPS_BEFORE).await?;
-    let key = decider(&approval).map(|by| by.key);
+    let is_key = |by: &&Decider| !matches!(by.credential, Credential::Person { .. });
+    let key = approval.decider().filter(is_key).map(|by| by.key);
     let key_name =
         engine.key_names(caller.may()?, key.into_iter().collect()).await?.into_values().next();
     let pending = ApprovalFilter { status: Some(ApprovalStatus::Pending), ..Default::default() };
@@ -59,8 +62,20 @@ pub async fn show(visit: Visit) -> Shown {
             .review {
                 (call(&approval))
                 aside {
+                    @if approval.is_unclaimed() && trace.run.run.status.is_at_cap() {
+                        p.notice id="at-cap" {
+                            (Icon::Alert)
+                            span {
+                                "Its run has reached a cap. The call can be decided, but starts \
+                                    only once " a href=(runs::path(run)) { "the run" } " is topped up."
+                            }
+                        }
+                    }
+                    (signatures(&approval))
                     @if !approval.is_pending() {
                         (outcome(&approval, key_name.as_deref(), next))
+                    } @else if has_signed(visit, &approval) {
+                        (denial_form(visit, &approval))
                     } @else if visit.may::<Decide>() {
                         (decision_form(visit, &approval))
                     } @else {
@@ -75,10 +90,80 @@ pub async fn show(visit: Visit) -> Shown {
     })
 }
 
-fn decider(approval: &Approval) -> Option<&Decider> {
-    match approval.resolution()? {
-        Resolution::Approved { by, .. } | Resolution::Denied { by } => Some(by),
-        Resolution::Expired(_) => None,
+/// A key that acts for others may go on to state another name.
+fn has_signed(visit: &Visit, approval: &Approval) -> bool {
+    let mut signers = approval.signatures().map(|(_, by)| by);
+    signers.any(|by| by.key == visit.caller.key && by.credential != Credential::Relayed)
+}
+
+/// None, if one of its rules takes anyone.
+fn names_to_state(approval: &Approval) -> Vec<String> {
+    let required = approval.requirements();
+    if required.list.iter().any(|own| own.quorum.approvers.is_empty()) {
+        return Vec::new();
+    }
+    let listed = required.approvers();
+    listed
+        .iter()
+        .filter_map(|entry| Approver::read(entry).name_to_state())
+        .map(String::from)
+        .collect()
+}
+
+/// Nothing, where any one approver will do.
+fn signatures(approval: &Approval) -> Markup {
+    let required = approval.requirements().list;
+    html! {
+        @if required.iter().any(|own| !own.quorum.is_any_one()) {
+            section.card.padded id="signatures" {
+                h2 { "Who must agree" }
+                dl.facts {
+                    @for Requirement { rule, quorum } in &required {
+                        @let given = quorum.needed() - approval.still_needed(quorum);
+                        dt { (text(rule, 80)) }
+                        dd {
+                            (message(&quorum.to_string()))
+                            " (" (given) " of " (quorum.needed()) " given)"
+                        }
+                    }
+                    @for (at, by) in approval.signatures() {
+                        dt { "Signed by" }
+                        dd {
+                            (text(by.label(), 200)) ", " (ago(at))
+                            @if let Some(note) = &by.note { p { (prose(note, 2000)) } }
+                        }
+                    }
+                    @if let Some(who) = approval.waiting_for() {
+                        dt { "Waiting for" } dd { (message(&who)) }
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// A form is not touched by live updates, so this stays that of the arguments first shown.
+fn revision(approval: &Approval) -> Markup {
+    html! { input type="hidden" name="revision" value=(approval.progress.revision) data-json; }
+}
+
+fn denial_form(visit: &Visit, approval: &Approval) -> Markup {
+    let own = approval.signatures().map(|(_, by)| by).find(|by| by.key == visit.caller.key);
+    html! {
+        form.card.padded id="signed" method="dialog" data-keep {
+            h2 { "You have approved" }
+            p { "Until the others have, you can still deny it." }
+            @if let Some(name) = own.and_then(|by| by.name.as_ref()) {
+                input type="hidden" name="decided_by" value=(name);
+            }
+            (revision(approval))
+            (problem())
+            .actions {
+                button.button.danger data-call=(format!("POST /agent-approvals/{}/deny", approval.id)) {
+                    (Icon::Blocked) "Deny"
+                }
+            }
+        }
     }
 }
 
@@ -98,7 +183,17 @@ fn call(approval: &Approval) -> Markup {
                     span { "This call may already have run: the server was restored from a backup." }
                 }
             }
-            @if misleads(&approval.tool_name) || hides_something(approval.args.text()) {
+            @if edited.is_some() && approval.is_pending() {
+                p.notice {
+                    (Icon::Alert)
+                    span {
+                        "An approver has edited this call. If that was after you opened it, "
+                        a href=(approval_path(approval.id)) { "open it again" } " to decide."
+                    }
+                }
+            }
+            @if misleads(&approval.tool_name)
+                || edited.into_iter().chain([&approval.args]).any(|args| hides_something(args.text())) {
                 p.notice.bad {
                     (Icon::Alert)
                     span {
@@ -120,7 +215,9 @@ fn call(approval: &Approval) -> Markup {
 
 fn decision_form(visit: &Visit, approval: &Approval) -> Markup {
     let call = |verb| format!("POST /agent-approvals/{}/{verb}", approval.id);
-    let hint = "The edit must still pass the tool's schema and its blocking rules.";
+    let hint = "The edit must still pass the tool's schema and its blocking rules. It starts the \
+        count of approvals again, with yours as the first.";
+    let names = names_to_state(approval);
     let args = Field {
         name: "args",
         label: "Arguments",
@@ -134,6 +231,7 @@ fn decision_form(visit: &Visit, approval: &Approval) -> Markup {
             // Enter in a field presses a form's first button, and must decide nothing.
             button disabled hidden {}
             h2 { "Your decision" }
+            (revision(approval))
             @if approval.step.is_none() {
                 details.edit data-if-changed data-never-null {
                     summary { "Edit the arguments" }
@@ -148,12 +246,12 @@ fn decision_form(visit: &Visit, approval: &Approval) -> Markup {
                 span { "Decided by" }
                 @if !visit.caller.acts_for_others {
                     input value=(visit.key_name) readonly;
-                } @else if approval.approvers.is_empty() {
+                } @else if names.is_empty() {
                     input name="decided_by" value=(visit.key_name);
                 } @else {
                     select name="decided_by" required {
                         option value="" { "Choose your name" }
-                        @for name in &approval.approvers {
+                        @for name in &names {
                             option value=(name) { (plain(name, 60)) }
                         }
                     }
@@ -197,7 +295,7 @@ fn outcome(approval: &Approval, key_name: Option<&str>, next: Option<ApprovalId>
                         }) }
                     }
                 }
-                @if let Some(by) = decider(approval) {
+                @if let Some(by) = approval.decider() {
                     @if let Some(name) = &by.name { dt { "By" } dd { (text(name, 200)) } }
                     @if let Some(name) = key_name { dt { "With key" } dd { (text(name, 200)) } }
                     @if let Some(note) = &by.note { dt { "Note" } dd { (prose(note, 2000)) } }

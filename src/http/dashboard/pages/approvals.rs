@@ -54,7 +54,19 @@ pub async fn list(visit: Visit) -> Shown {
 fn call(approval: &Approval) -> Markup {
     html! {
         a data-row href=(approval_path(approval.id)) {
-            strong.mono { (text(&approval.tool_name, 80)) } " " (line(approval.args.text(), 160))
+            strong.mono { (text(&approval.tool_name, 80)) } " " (line(approval.current_args().text(), 160))
+        }
+    }
+}
+
+/// Who has signed and who has yet to, unless any one approver will do.
+fn progress(approval: &Approval) -> Markup {
+    let names_anyone = approval.requirements().list.iter().any(|own| !own.quorum.is_any_one());
+    let signed = Vec::from_iter(approval.signatures().map(|(_, by)| by.label())).join(", ");
+    html! {
+        @if let Some(who) = approval.waiting_for().filter(|_| names_anyone) {
+            @if !signed.is_empty() { " · signed by " (text(&signed, 120)) }
+            " · waiting for " (message(&who))
         }
     }
 }
@@ -78,7 +90,7 @@ fn row(visit: &Visit, approval: &Approval) -> Markup {
     html! {
         tr id=(approval.id.to_string()) {
             td.wide { (badge(approval.status().name())) }
-            td.main { (call(approval)) small { (message(&approval.reason)) } }
+            td.main { (call(approval)) small { (message(&approval.reason)) (progress(approval)) } }
             td.wide { (text(&visit.agent_name(approval.agent), 30)) }
             td.when {
                 (ago(approval.created_at))
@@ -97,7 +109,7 @@ pub fn brief_row(visit: &Visit, approval: &Approval) -> Markup {
                 (call(approval))
                 small {
                     (text(&visit.agent_name(approval.agent), 60))
-                    " · " (message(&approval.reason))
+                    " · " (message(&approval.reason)) (progress(approval))
                 }
             }
             td.when { (ago(approval.created_at)) }

@@ -4,6 +4,7 @@ use maud::{Markup, html};
 
 use super::json::{elements, field, members, string_field};
 use super::text::{message, text};
+use crate::domain::approval::Quorum;
 use crate::domain::json::{shorten, string_lossy};
 
 const RULES_SHOWN: usize = 16;
@@ -34,17 +35,29 @@ pub fn rules(tool: &str) -> Markup {
             @if field(tool, "requires_approval") == Some("true") {
                 li.warn { "Always needs approval" }
             }
+            @if let Some(quorum) = quorum(tool) { li { strong { "Approved by" } " " (message(&quorum)) } }
             @for (name, rule) in all.iter().take(RULES_SHOWN) {
                 @let action = [rule, tool].iter().find_map(|own| string_field(own, "on_violation"));
                 @let escalates = action.as_deref() == Some("escalate");
                 li.warn[escalates].bad[!escalates] title=(name) {
                     strong { @if escalates { "Escalate" } @else { "Block" } }
                     " " (message(&violation(name, rule)))
+                    @if let Some(quorum) = quorum(rule) { ", to " (message(&quorum)) }
                 }
             }
             @if hidden > 0 { li { (hidden) " more" } }
         }
     }
+}
+
+/// The `approvers` and `approvals_needed` that a tool or a rule sets for itself.
+fn quorum(owner: &str) -> Option<String> {
+    let approvers = elements(field(owner, "approvers").unwrap_or("[]")).into_iter();
+    let quorum = Quorum {
+        approvers: approvers.filter_map(string_lossy).map(String::from).collect(),
+        approvals_needed: field(owner, "approvals_needed").and_then(|count| count.parse().ok()),
+    };
+    (!quorum.is_any_one()).then(|| quorum.to_string())
 }
 
 /// Completes "Block …".

@@ -14,6 +14,7 @@ use crate::domain::guard::{CallKind, Proposal, RuleSet, ToolCall, Uncounted};
 use crate::domain::json::{Json, shorten};
 use crate::domain::step::Decision;
 use crate::domain::time::Timestamp;
+use crate::domain::tool::Action;
 
 /// Every case may repeat one rule's reason, which can be as long as the bundle.
 const REASON_CHARS: usize = 500;
@@ -36,6 +37,9 @@ struct CaseResult {
     rule_id: Arc<str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<String>,
+    /// Who must agree to a call that needs approval, as its rule has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    waits_for: Option<String>,
     pass: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     failure: Option<String>,
@@ -163,7 +167,18 @@ impl CaseResult {
             _ => None,
         };
         let reason = reason.as_ref().map(|reason| shorten(reason, REASON_CHARS).into_owned());
-        Self { case, decision, rule_id: rule_id.clone(), reason, pass: failure.is_none(), failure }
+        let quorum = effect.approval.as_ref().map(|own| &own.quorum);
+        let quorum = quorum.filter(|own| action == Some(Action::Escalate) && !own.is_any_one());
+        let waits_for = quorum.map(ToString::to_string);
+        Self {
+            case,
+            decision,
+            rule_id: rule_id.clone(),
+            reason,
+            waits_for,
+            pass: failure.is_none(),
+            failure,
+        }
     }
 }
 

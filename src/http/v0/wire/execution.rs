@@ -5,7 +5,7 @@ use utoipa::ToSchema;
 
 use super::{empty, refuse_unless_empty};
 use crate::domain::access::principal;
-use crate::domain::approval::{Approval, ClosedReason, Resolution};
+use crate::domain::approval::{Approval, ClosedReason, Decider, Resolution};
 use crate::domain::execution::{Conclusion, ExecutionStatus, NewExecution, Origin, StepId};
 use crate::domain::id::{ApprovalId, RunId};
 use crate::domain::json::{Json, string_lossy};
@@ -157,7 +157,14 @@ pub struct ApprovalView<'a> {
     #[serde(flatten)]
     resolution: ResolutionView<'a>,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
-    approvers: &'a [String],
+    approvers: Vec<String>,
+    /// With `approvals` and `waiting_for`, only where one approval may not be enough.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    approvals_needed: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    approvals: Option<Vec<SignatureView<'a>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    waiting_for: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     message: Option<&'a str>,
     /// It was open in a backup that has been restored, so its step may have run since.
@@ -167,6 +174,13 @@ pub struct ApprovalView<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     decided_at: Option<Timestamp>,
     created_at: Timestamp,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = V0Signature)]
+struct SignatureView<'a> {
+    by: &'a str,
+    at: Timestamp,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -201,12 +215,18 @@ impl<'a> From<Option<&'a Resolution>> for ResolutionView<'a> {
 
 impl<'a> From<&'a Approval> for ApprovalView<'a> {
     fn from(approval: &'a Approval) -> Self {
+        let (required, needed) = (approval.requirements(), approval.approvals_needed());
+        let signature = |(at, by): (_, &'a Decider)| SignatureView { by: by.label(), at };
+        let takes_several = needed > 1 || required.list.len() > 1;
         Self {
             id: approval.id,
             step_id: approval.step,
             execution_id: approval.run,
             resolution: approval.resolution().into(),
-            approvers: &approval.approvers,
+            approvers: required.approvers(),
+            approvals_needed: takes_several.then_some(needed),
+            approvals: takes_several.then(|| approval.signatures().map(signature).collect()),
+            waiting_for: approval.waiting_for().filter(|_| takes_several),
             message: approval.message.as_deref(),
             may_have_run: approval.progress.may_have_run.then_some(true),
             timeout_at: approval.expires_at,

@@ -101,8 +101,10 @@ impl Report<'_> {
     }
 
     fn to_json(&self) -> Object {
-        let answer = |Answer { decision, rule }: &Answer| {
-            Object::new().text("decision", decision.name()).text_if("rule", rule.as_ref())
+        let answer = |Answer { decision, rule, quorums }: &Answer| {
+            let quorums = (!quorums.is_empty()).then(|| serde_json::json!(quorums));
+            let answer = Object::new().text("decision", decision.name());
+            answer.text_if("rule", rule.as_ref()).json_if("requirements", quorums)
         };
         let failures = self.failures.iter().map(|(test, mismatch)| {
             let compared = mismatch.compared.iter().map(|(expression, value)| {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::domain::approval::Quorum;
 use crate::domain::guard::ToolCall;
 use crate::domain::run::NewRun;
 use crate::domain::step::{Decision, Report, StepKind};
@@ -17,7 +18,10 @@ const KEY: Unnamed = optional(kind::json);
 
 fields! {
     const AGENT: AgentFields = { tests: KEY }.loosely();
-    const TEST: TestFields = { name: KEY, run: KEY, before: KEY, call: KEY, expect: KEY, rule: KEY };
+    const TEST: TestFields = {
+        name: KEY, run: KEY, before: KEY, call: KEY, expect: KEY, rule: KEY,
+        approvers: KEY, approvals_needed: KEY,
+    };
     const CALL: CallFields = { tool: KEY, args: KEY, context: KEY, time: KEY };
     const EARLIER: EarlierFields = {
         tool: KEY, args: KEY, context: KEY, time: KEY,
@@ -61,12 +65,16 @@ pub(super) enum Event {
 pub(super) struct Answer {
     pub decision: Decision,
     pub rule: Option<String>,
+    /// Of an escalation: what its approval requires. An expected one is among those.
+    pub quorums: Vec<Quorum>,
 }
 
 impl fmt::Display for Answer {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(self.decision.name())?;
-        self.rule.iter().try_for_each(|rule| write!(out, " by `{rule}`"))
+        self.rule.iter().try_for_each(|rule| write!(out, " by `{rule}`"))?;
+        let quorums = Vec::from_iter(self.quorums.iter().map(Quorum::to_string)).join(", and ");
+        if quorums.is_empty() { Ok(()) } else { write!(out, ", waiting for {quorums}") }
     }
 }
 
@@ -94,7 +102,17 @@ fn read_test(given: TestFields<Field>) -> Parsed<Test> {
 
     let read = |call: CallFields<Field>| Ok((call.time.time()?, read_call(call)?));
     let (time, call) = given.call.required(|call| call.object(&CALL, read))?;
-    let expected = read_answer(given.expect.required(read_decision)?, given.rule)?;
+    let mut expected = read_answer(given.expect.required(read_decision)?, given.rule)?;
+    let mut of_quorum = [given.approvers, given.approvals_needed].into_iter();
+    if let Some(field) = of_quorum.find(|field| field.raw().is_some()) {
+        if expected.decision != Decision::Escalate {
+            return Err(field.invalid("needs `expect: escalate`"));
+        }
+        let names =
+            given.approvers.expect("a list of names", |list| serde_json::from_str(list).ok())?;
+        let approvals_needed = given.approvals_needed.count()?;
+        expected.quorums.push(Quorum { approvers: names.unwrap_or_default(), approvals_needed });
+    }
     let last = Entry { at: "call".into(), time, event: Event::Call { call, expected, step: None } };
 
     let entries = Vec::from_iter([start].into_iter().chain(earlier).chain([last]));
@@ -169,7 +187,7 @@ fn read_answer(decision: Decision, rule: Field) -> Parsed<Answer> {
         Some(_) if decision == Decision::Allow => {
             Err(rule.invalid("needs `expect: block` or `expect: escalate`"))
         }
-        rule => Ok(Answer { decision, rule }),
+        rule => Ok(Answer { decision, rule, quorums: Vec::new() }),
     }
 }
 

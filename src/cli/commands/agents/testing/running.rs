@@ -1,5 +1,6 @@
 //! Running one test on an engine of its own, so that it is judged exactly as live calls are.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,8 +12,9 @@ use crate::cli::Failure;
 use crate::cli::commands::agents::file::Wanted;
 use crate::domain::access::{Caller, new_secret};
 use crate::domain::agent::Edit;
+use crate::domain::approval::{Approval, Approver, Credential, Decider, Quorum};
 use crate::domain::guard::ToolCall;
-use crate::domain::id::{ApprovalId, Id, RunId};
+use crate::domain::id::{ApprovalId, Id, Ordinals, RunId};
 use crate::domain::run::{Choice, NewRun, Review};
 use crate::domain::step::Report;
 use crate::domain::time::Timestamp;
@@ -117,16 +119,24 @@ impl Player<'_> {
         let violation = verdict.stop.as_ref().map(|stop| &stop.objection);
         let rule = violation.map(|violation| violation.cause.name().to_owned());
         let decision = verdict.decision();
-        if decision != expected.decision || (expected.rule.is_some() && rule != expected.rule) {
+        let approval = verdict.stop.as_ref().and_then(|stop| stop.approval);
+        let mut quorums = Vec::new();
+        if let Some(id) = approval.filter(|_| !expected.quorums.is_empty()) {
+            let required = self.approval(id).await?.requirements().list;
+            quorums.extend(required.into_iter().map(|own| own.quorum));
+        }
+        if decision != expected.decision
+            || (expected.rule.is_some() && rule != expected.rule)
+            || !expected.quorums.iter().all(|own| quorums.iter().any(|found| is_same(own, found)))
+        {
             return Ok(Some(Mismatch {
-                actual: Some(Answer { decision, rule }),
+                actual: Some(Answer { decision, rule, quorums }),
                 reason: violation.map(|violation| violation.reason.clone()),
                 compared: violation.map(|violation| violation.compared.clone()).unwrap_or_default(),
                 ..Mismatch::default()
             }));
         }
         if let Some(step) = step {
-            let approval = verdict.stop.and_then(|stop| stop.approval);
             if let Some(id) = approval {
                 self.approve_and_claim(id).await?;
             }
@@ -135,20 +145,51 @@ impl Player<'_> {
         Ok(None)
     }
 
+    async fn approval(&self, id: ApprovalId) -> engine::Result<Arc<Approval>> {
+        self.engine.approval(self.caller.may()?, self.run, id, Duration::ZERO).await
+    }
+
+    /// Plays each of the people who must agree.
     async fn approve_and_claim(&self, id: ApprovalId) -> engine::Result<()> {
         let Self { engine, caller, run, .. } = *self;
-        let approval = engine.approval(caller.may()?, run, id, Duration::ZERO).await?;
-        let review = Review {
-            choice: Choice::Approve { edited_args: None },
-            decided_by: approval.approvers.first().cloned(),
-            note: None,
-            first_only: false,
-        };
-        engine.decide_approval(caller.may()?, run, id, review, None).await?;
+        let mut approval = self.approval(id).await?;
+        while let Some(by) = next_approver(&approval) {
+            let review = Review::new(Choice::Approve { edited_args: None });
+            let reviewed = engine.decide_approval_as(caller.may()?, by, run, id, review, None);
+            approval = reviewed.await?.approval;
+        }
         engine.claim(caller.may()?, run, id, None).await.map(drop)
     }
 
     async fn log(&self, step: Report) -> engine::Result<()> {
         self.engine.log_step(self.caller.may()?, self.run, step, None).await.map(drop)
     }
+}
+
+fn is_same(a: &Quorum, b: &Quorum) -> bool {
+    let names = |own: &Quorum| BTreeSet::from_iter(own.approvers.clone());
+    a.needed() == b.needed() && names(a) == names(b)
+}
+
+/// Someone who has not signed, and whose signature is still needed.
+fn next_approver(approval: &Approval) -> Option<Decider> {
+    let required = approval.requirements();
+    let quorum = &approval.first_unmet(&required)?.quorum;
+    let stranger = format!("approver{}@example.com", approval.signatures().count());
+    let play = |approver| {
+        let (name, credential) = match approver {
+            Approver::Group(group) => {
+                let groups = vec![group.to_owned()];
+                (&*stranger, Credential::Person { address: None, unverified_address: None, groups })
+            }
+            Approver::KeyName(name) | Approver::KeyId(name) | Approver::Address(name) => {
+                (name, Credential::Relayed)
+            }
+        };
+        let key = Ordinals::default().mint(Timestamp::default());
+        Decider { key, name: Some(name.into()), note: None, key_name: None, credential }
+    };
+    let listed = quorum.approvers.iter().map(|entry| Approver::read(entry));
+    let is_new = |by: &Decider| approval.signatures().all(|(_, earlier)| !by.may_be(earlier));
+    listed.chain([Approver::Address(&stranger)]).map(play).find(is_new)
 }

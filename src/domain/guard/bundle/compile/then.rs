@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Compiled, choice, duration, must_be, positive_duration, scope, unsupported};
+use crate::domain::approval::Quorum;
 use crate::domain::guard::bundle::yaml::{Key, Spanned, fault};
 use crate::domain::guard::bundle::{ApprovalConfig, Effect, RateLimit, TokenBudget, source};
 use crate::domain::guard::history::Scope;
@@ -32,12 +33,17 @@ pub fn effect(id: &str, hash: &Arc<str>, rule: &Spanned<source::Rule>) -> Compil
 }
 
 fn approval(config: &source::Approval) -> Compiled<ApprovalConfig> {
-    let approvers = config.approvers.read("approvers", |names| {
-        let has_blank = names.iter().any(|name| name.trim().is_empty());
-        if has_blank { Err("must not hold an empty name") } else { Ok(names.clone()) }
-    })?;
+    let mut quorum = Quorum::default();
+    if let Some(given) = &config.approvers.0 {
+        quorum.approvers.clone_from(&given.value);
+        quorum.check().map_err(|why| fault(given, why))?;
+    }
+    if let Some(given) = &config.approvals_needed.0 {
+        quorum.approvals_needed = count(&config.approvals_needed, "approvals_needed")?;
+        quorum.check().map_err(|why| fault(given, why))?;
+    }
     Ok(ApprovalConfig {
-        approvers: approvers.unwrap_or_default(),
+        quorum,
         timeout: unless_zero(&config.timeout, "timeout")?,
         message: config.message.clone().filter(|message| !message.is_empty()),
     })

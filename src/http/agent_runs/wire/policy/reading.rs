@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::quorum::{APPROVALS_NEEDED, APPROVERS, read_quorum};
 use super::{action_name, per_name, span_name};
 use crate::domain::guard::history::Scope;
 use crate::domain::json::{Json, JsonStr, string_lossy};
@@ -46,12 +47,16 @@ fields! {
     };
     const REQUIRE: RequireFields = {
         on_violation: ON_VIOLATION,
+        approvers: APPROVERS,
+        approvals_needed: APPROVALS_NEEDED,
         id: optional(kind::name),
         that: required(|| kind::described(kind::filled_text(), "A condition in CEL.")),
         reason: optional(kind::text),
     };
     const SEEN_IN: SeenInFields = {
         on_violation: ON_VIOLATION,
+        approvers: APPROVERS,
+        approvals_needed: APPROVALS_NEEDED,
         field: FIELD,
         tools: optional(TOOLS),
         scope: SCOPE,
@@ -59,38 +64,52 @@ fields! {
     };
     const BLOCKED_CONTENT: BlockedContentFields = {
         on_violation: ON_VIOLATION,
+        approvers: APPROVERS,
+        approvals_needed: APPROVALS_NEEDED,
         kinds: required(|| kind::list(kind::one_of(&ContentKind::ALL, ContentKind::name))),
         field: optional(field_path),
     };
     const MAX_VALUE: MaxValueFields = {
         on_violation: ON_VIOLATION,
+        approvers: APPROVERS,
+        approvals_needed: APPROVALS_NEEDED,
         field: FIELD,
         limit: required(kind::number),
     };
     const VALUE_LIST: ValueListFields = {
         on_violation: ON_VIOLATION,
+        approvers: APPROVERS,
+        approvals_needed: APPROVALS_NEEDED,
         field: FIELD,
         values: required(|| kind::list(kind::json())),
     };
     const PATTERNS: PatternsFields = {
         on_violation: ON_VIOLATION,
+        approvers: APPROVERS,
+        approvals_needed: APPROVALS_NEEDED,
         field: FIELD,
         patterns: required(|| kind::list_up_to(MOST_RULES, kind::described(kind::text(), "RE2."))),
     };
     const ACTIVE_HOURS: ActiveHoursFields = {
         on_violation: ON_VIOLATION,
+        approvers: APPROVERS,
+        approvals_needed: APPROVALS_NEEDED,
         start: required(time_of_day),
         end: required(time_of_day),
         days: optional(|| kind::list(kind::between(0, 6))),
     };
     const RATE_LIMIT: RateLimitFields = {
         on_violation: ON_VIOLATION,
+        approvers: APPROVERS,
+        approvals_needed: APPROVALS_NEEDED,
         max: required(kind::count),
         period: required(|| kind::one_of(&Period::ALL, Period::name)),
         per: PER,
     };
     const MAX_TOTAL: MaxTotalFields = {
         on_violation: ON_VIOLATION,
+        approvers: APPROVERS,
+        approvals_needed: APPROVALS_NEEDED,
         field: FIELD,
         limit: required(kind::number),
         period: required(|| kind::one_of(&SPANS, span_name)),
@@ -99,8 +118,21 @@ fields! {
     };
     const REQUIRES_PRIOR: RequiresPriorFields = {
         on_violation: ON_VIOLATION,
+        approvers: APPROVERS,
+        approvals_needed: APPROVALS_NEEDED,
         tool: required(kind::name),
         same: optional(|| kind::list_up_to(MOST_RULES, field_path())),
+    };
+}
+
+/// A rule, with the fields that every kind of rule has.
+macro_rules! enforced {
+    ($given:ident, $rule:expr) => {
+        Ok(Enforced {
+            rule: $rule,
+            on_violation: read_action($given.on_violation)?,
+            quorum: read_quorum($given.approvers, $given.approvals_needed)?,
+        })
     };
 }
 
@@ -137,20 +169,20 @@ pub fn read_policy(given: PolicyFields<Field>) -> Parsed<PolicyPatch> {
         max_value: rules(given.max_value, &MAX_VALUE, |rule| {
             let field = rule.field.required(Field::text)?;
             let limit = rule.limit.required(Field::number)?;
-            enforced(rule.on_violation, MaxValue { field, limit })
+            enforced!(rule, MaxValue { field, limit })
         })?,
         allowed_values: rules(given.allowed_values, &VALUE_LIST, read_value_list)?,
         blocked_values: rules(given.blocked_values, &VALUE_LIST, read_value_list)?,
         blocked_patterns: rules(given.blocked_patterns, &PATTERNS, |rule| {
             let field = rule.field.required(Field::text)?;
             let patterns = rule.patterns.required(texts)?;
-            enforced(rule.on_violation, Patterns { field, patterns })
+            enforced!(rule, Patterns { field, patterns })
         })?,
         active_hours: rules(given.active_hours, &ACTIVE_HOURS, read_active_hours)?,
         rate_limit: rules(given.rate_limit, &RATE_LIMIT, |rule| {
             let period = rule.period.required(|given| given.one_of(&Period::ALL, Period::name))?;
             let max = rule.max.required(Field::count)?;
-            enforced(rule.on_violation, RateLimit { max, period, per_subject: read_per(rule.per)? })
+            enforced!(rule, RateLimit { max, period, per_subject: read_per(rule.per)? })
         })?,
         max_total: rules(given.max_total, &MAX_TOTAL, |rule| {
             let total = MaxTotal {
@@ -160,17 +192,17 @@ pub fn read_policy(given: PolicyFields<Field>) -> Parsed<PolicyPatch> {
                 by: rule.by.text()?,
                 per_subject: read_per(rule.per)?,
             };
-            enforced(rule.on_violation, total)
+            enforced!(rule, total)
         })?,
         max_repeats: given.max_repeats.change(read_repeats)?,
         requires_prior: rules(given.requires_prior, &REQUIRES_PRIOR, |rule| {
             let tool = rule.tool.required(Field::name)?;
             let same = texts(rule.same)?.unwrap_or_default();
-            enforced(rule.on_violation, RequiresPrior { tool, same })
+            enforced!(rule, RequiresPrior { tool, same })
         })?,
         require: rules(given.require, &REQUIRE, |rule| {
             let (id, that) = (rule.id.name()?, rule.that.required(Field::text)?);
-            enforced(rule.on_violation, Require { id, that, reason: rule.reason.text()? })
+            enforced!(rule, Require { id, that, reason: rule.reason.text()? })
         })?,
         seen_in: rules(given.seen_in, &SEEN_IN, |rule| {
             let seen = SeenIn {
@@ -179,7 +211,7 @@ pub fn read_policy(given: PolicyFields<Field>) -> Parsed<PolicyPatch> {
                 scope: read_scope(rule.scope)?,
                 user: rule.user.flag()?.unwrap_or_default(),
             };
-            enforced(rule.on_violation, seen)
+            enforced!(rule, seen)
         })?,
         blocked_content: rules(given.blocked_content, &BLOCKED_CONTENT, |rule| {
             let kind =
@@ -188,7 +220,7 @@ pub fn read_policy(given: PolicyFields<Field>) -> Parsed<PolicyPatch> {
             let known = || rule.kinds.invalid("must list `card_number`, `secret` or both");
             let content =
                 BlockedContent { kinds: kinds.ok_or_else(known)?, field: rule.field.text()? };
-            enforced(rule.on_violation, content)
+            enforced!(rule, content)
         })?,
         safe_result: given.safe_result.change(Field::json)?,
     })
@@ -205,10 +237,6 @@ fn rules<F: Fields, Rule>(
         false => Ok(key.object(shape, read)?.map(|rule| vec![rule])),
     });
     Ok(all?.map(Option::unwrap_or_default))
-}
-
-fn enforced<Rule>(on_violation: Field, rule: Rule) -> Parsed<Enforced<Rule>> {
-    Ok(Enforced { on_violation: read_action(on_violation)?, rule })
 }
 
 fn read_per(field: Field) -> Parsed<bool> {
@@ -240,7 +268,7 @@ fn texts(field: Field) -> Parsed<Option<Vec<String>>> {
 fn read_value_list(rule: ValueListFields<Field>) -> Parsed<Enforced<ValueList>> {
     let values = rule.values.required(|values| values.list(usize::MAX))?;
     let values = values.into_iter().map(Json::from).collect();
-    enforced(rule.on_violation, ValueList { field: rule.field.required(Field::text)?, values })
+    enforced!(rule, ValueList { field: rule.field.required(Field::text)?, values })
 }
 
 fn read_active_hours(rule: ActiveHoursFields<Field>) -> Parsed<Enforced<ActiveHours>> {
@@ -258,5 +286,5 @@ fn read_active_hours(rule: ActiveHoursFields<Field>) -> Parsed<Enforced<ActiveHo
         serde_json::from_str::<Vec<u8>>(text).ok()
     })?;
     let (start, end) = (rule.start.required(minutes)?, rule.end.required(minutes)?);
-    enforced(rule.on_violation, ActiveHours { start, end, days })
+    enforced!(rule, ActiveHours { start, end, days })
 }

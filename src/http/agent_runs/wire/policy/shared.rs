@@ -7,6 +7,7 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::facts::{FactView, FactsView, facts_schema, read_facts, show_facts};
+use super::quorum::{APPROVALS_NEEDED, APPROVERS, QuorumView, read_quorum};
 use super::reading::{
     MOST_RULES, ON_VIOLATION, POLICY, TOOLS, read_action, read_names, read_policy,
 };
@@ -21,6 +22,8 @@ fields! {
         policy: optional(|| kind::titled("PolicyPatch", POLICY.schema())),
         facts: optional(facts_schema),
         on_violation: ON_VIOLATION,
+        approvers: APPROVERS,
+        approvals_needed: APPROVALS_NEEDED,
     };
 }
 
@@ -36,6 +39,7 @@ pub fn read_policies(policies: Field) -> Parsed<Option<Arc<[SharedPolicy]>>> {
             policy: policy.applied_to(Policy::default()),
             facts: read_facts(given.facts)?.unwrap_or_default(),
             on_violation: read_action(given.on_violation)?.unwrap_or_default(),
+            quorum: read_quorum(given.approvers, given.approvals_needed)?,
         })
     });
     Ok(policies?.map(Arc::from))
@@ -45,6 +49,8 @@ pub fn read_policies(policies: Field) -> Parsed<Option<Arc<[SharedPolicy]>>> {
 pub struct SharedPolicyView<'a> {
     tools: &'a [String],
     on_violation: &'static str,
+    #[serde(flatten)]
+    quorum: QuorumView<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<std::collections::HashMap<String, FactView>>)]
     facts: Option<FactsView<'a>>,
@@ -55,6 +61,7 @@ pub fn show_policies(policies: &[SharedPolicy]) -> Vec<SharedPolicyView<'_>> {
     let views = policies.iter().map(|own| SharedPolicyView {
         tools: &own.tools,
         on_violation: action_name(own.on_violation),
+        quorum: (&own.quorum).into(),
         facts: show_facts(&own.facts),
         policy: (&own.policy).into(),
     });

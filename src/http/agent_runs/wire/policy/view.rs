@@ -3,7 +3,7 @@
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{action_name, per_name, span_name};
+use super::{QuorumView, action_name, per_name, span_name};
 use crate::domain::json::Json;
 use crate::domain::time::clock_time;
 use crate::domain::tool::{
@@ -56,6 +56,8 @@ struct RuleView<'a> {
     terms: TermsView<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     on_violation: Option<&'static str>,
+    #[serde(flatten)]
+    quorum: QuorumView<'a>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -124,9 +126,10 @@ fn show<'a, Rule>(
     rules: &'a [Enforced<Rule>],
     terms: impl Fn(&'a Rule) -> TermsView<'a>,
 ) -> Option<RulesView<'a>> {
-    let view = |Enforced { rule, on_violation }: &'a _| RuleView {
+    let view = |Enforced { rule, on_violation, quorum }: &'a _| RuleView {
         terms: terms(rule),
         on_violation: on_violation.map(action_name),
+        quorum: quorum.into(),
     };
     match rules {
         [] => None,
