@@ -12,7 +12,7 @@ pub(super) fn field<'a>(object: Node<'a>, name: &str) -> Result<Option<Node<'a>>
     let mut found = None;
     for (key, value) in object.members() {
         let key = key.name();
-        if key != name && !letters(&key).eq(letters(name)) {
+        if key != name && !has_same_letters(&key, name) {
             continue;
         }
         if found.replace(value).is_some() {
@@ -24,6 +24,12 @@ pub(super) fn field<'a>(object: Node<'a>, name: &str) -> Result<Option<Node<'a>>
         }
     }
     Ok(found.filter(|value| value.kind() != Kind::Null))
+}
+
+fn has_same_letters(key: &str, name: &str) -> bool {
+    // The first letter tells most names apart.
+    let first = |text: &str| text.bytes().next().filter(u8::is_ascii_lowercase);
+    (first(key).is_none() || first(key) == first(name)) && letters(key).eq(letters(name))
 }
 
 /// Go's decoder also takes the long s and the Kelvin sign for letters.

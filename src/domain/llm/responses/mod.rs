@@ -161,8 +161,11 @@ fn read_item(item: Node<'_>, request: &mut Request) -> Result<(), Failure> {
             request.include_stored("input", &id);
             request.conversation.add_answer_id(&id);
         }
-        "image_generation_call" if field(item, "result")?.is_none() => {
-            request.include_stored("input", &id)
+        // The provider looks up what its own tools found, too.
+        "web_search_call" | "file_search_call" | "code_interpreter_call" | "image_generation_call"
+            if request.is_stored =>
+        {
+            request.include_stored("input", &id);
         }
         _ if is_result => {
             let call = Some(text(item, "call_id")?).filter(|call| !call.is_empty()).unwrap_or(id);

@@ -208,6 +208,7 @@ fn stored_things_are_named_and_have_no_bound() {
         (RESPONSES, json!({"conversation": {"id": "x"}}), "conversation"),
         (RESPONSES, json!({"prompt": {"id": "x"}}), "prompt"),
         (RESPONSES, json!({"input": [{"id": "x"}]}), "input"),
+        (RESPONSES, json!({"input": [{"type": "web_search_call", "id": "x"}]}), "input"),
         (RESPONSES, json!({"input": [{"type": "reasoning", "id": "x"}]}), "input"),
         (
             RESPONSES,
