@@ -56,8 +56,8 @@ pub use threads::Threads;
 use tokio::sync::watch;
 
 pub use crate::store::{
-    Activity, ActivityRow, ApprovalFilter, AuditFilter, ExecutionFilter, ExtractionFilter, Grain,
-    Page, RunFilter, Window,
+    Activity, ActivityRow, AllRunsFilter, ApprovalFilter, AuditFilter, Disagreement,
+    ExecutionFilter, ExtractionFilter, Grain, Page, RunFilter, Window,
 };
 
 use crate::domain::delivery::Delivery;

@@ -7,7 +7,7 @@ use super::index::{Page, Window};
 use super::tables::{AGENT_VERSIONS, AGENTS, KEYS, Key, POSITION, PROJECTS, Rows, TOOLS, View};
 use crate::domain::access::{Key as ApiKey, Project};
 use crate::domain::agent::{Agent, AgentConfig};
-use crate::domain::id::{AgentId, Ordinals, ProjectId};
+use crate::domain::id::{AgentId, Ordinals};
 
 impl View {
     pub fn ordinals(&self) -> Result<Ordinals, Error> {
@@ -21,10 +21,6 @@ impl View {
 
     pub fn projects(&self) -> Result<Vec<Project>, Error> {
         self.all(PROJECTS, Key::EMPTY)
-    }
-
-    pub fn project(&self, id: ProjectId) -> Result<Project, Error> {
-        self.require(PROJECTS, &Key::of(id))
     }
 
     pub fn keys(&self) -> Result<Vec<ApiKey>, Error> {

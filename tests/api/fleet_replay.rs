@@ -260,3 +260,35 @@ fn an_agents_settings_can_be_tried_or_cleared_without_being_saved() {
     server.post("/agents/support/replay", json!({"timezone": "Mars/Tharsis"})).invalid("timezone");
     server.get("/agents/support").ok().has(json!({"version": 1}));
 }
+
+#[test]
+fn every_change_can_be_reached_by_pages_and_filters() {
+    let server = Server::new();
+    let run = server.run_of(refunding(json!({})));
+    for amount in 1..=7 {
+        run.called(REFUND, refund(amount));
+        run.called("think", json!({}));
+    }
+    let edit = merged(with_policy(refund_cap(2)), json!({"unknown_tools": "escalate"}));
+    let replay = |more: Value| server.post("/agents/support/replay", merged(edit.clone(), more));
+    let listed = |choice: Value| {
+        let (mut steps, mut cursor) = (Vec::new(), Value::Null);
+        loop {
+            let page = replay(merged(choice.clone(), json!({"limit": 2, "cursor": cursor}))).ok();
+            steps.extend(
+                page["report"]["changes"].list().iter().map(|one| one["step_index"].clone()),
+            );
+            cursor = page["next_cursor"].clone();
+            if cursor.is_null() {
+                page.has(json!({"matching": steps.len()}));
+                return json!(steps);
+            }
+        }
+    };
+    listed(json!({})).is(json!([1, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13]));
+    listed(json!({"decision": "block"})).is(json!([4, 6, 8, 10, 12]));
+    listed(json!({"filter": "THINK"})).is(json!([1, 3, 5, 7, 9, 11, 13]));
+    listed(json!({"filter": "max_value", "decision": "escalate"})).is(json!([]));
+    replay(json!({"limit": 1001})).invalid("limit");
+    replay(json!({"cursor": "1-2"})).invalid("cursor");
+}

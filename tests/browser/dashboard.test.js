@@ -1,8 +1,6 @@
-import './scenarios/access.js';
-import './scenarios/facts.js';
-import './scenarios/races.js';
-import './scenarios/suggest.js';
-import './scenarios/work.js';
+import { readdirSync } from 'node:fs';
 import { playAll } from './support/browser.js';
 
+const scenarios = new URL('scenarios/', import.meta.url);
+for (const name of readdirSync(scenarios)) await import(new URL(name, scenarios));
 playAll();

@@ -2,6 +2,7 @@
 
 use checkrein::domain::agent::Edit;
 use checkrein::domain::budget::{Budget, Cost};
+use checkrein::domain::replay::Selection;
 use checkrein::domain::run::Status;
 use checkrein::domain::spending::SharedBudget;
 use checkrein::domain::step::{Billing, Decision, Report, StepKind};
@@ -97,8 +98,8 @@ fn a_replay_in_another_timezone_allows_a_call_that_falls_on_the_next_day_there()
         let mut config = world.wait(engine.agent(world.may(), AGENT)).unwrap();
         config.agent.settings.timezone = Some(zone);
         let always = Timestamp::default()..Timestamp::MAX;
-        let report =
-            world.wait(engine.replay_agent(world.may(), unedited(config), always)).unwrap();
+        let replay = engine.replay_agent(world.may(), unedited(config), always, Selection::ALL);
+        let (report, _) = world.wait(replay).unwrap();
         assert_eq!((report.evaluated(), report.newly_allowed), (2, newly_allowed), "{zone}");
     }
 }

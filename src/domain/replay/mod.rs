@@ -4,11 +4,13 @@ mod counts;
 mod histories;
 mod recorded;
 mod replayer;
+mod selection;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::recorded::{Fate, Moment, Recorded, RunReader};
 pub use self::replayer::{Reach, Replayer};
+pub use self::selection::{Cursor, Selection, Unlisted};
 use super::guard::{Cause, Violation};
 use super::id::{AgentId, ProjectId, ReplayId, RunId};
 use super::step::Decision;

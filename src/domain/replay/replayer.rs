@@ -8,6 +8,7 @@ use std::rc::Rc;
 use super::counts::{Counter, RunCounts, SharedCounts, Side};
 use super::histories::{Histories, OpenGroups};
 use super::recorded::{Due, RecordedCall, RunReader, start_of};
+use super::selection::{Selected, Selection, Unlisted};
 use super::{Against, ChangedCall, ReplayReport, Skip};
 use crate::domain::budget::Spend;
 use crate::domain::counter::Calendar;
@@ -16,12 +17,9 @@ use crate::domain::guard::history::{Entry, Event, Progress};
 use crate::domain::guard::{
     Assessment, CallKind, Cause, Evaluation, Proposal, Rule, RuleSet, Stage, ToolCall, Uncounted,
 };
-use crate::domain::id::RunId;
 use crate::domain::run::{Group, LabelledRun, Run};
 use crate::domain::time::Timestamp;
 use crate::domain::tool::Action;
-
-const CHANGES_OF_ALL_RUNS: usize = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Reach {
@@ -38,7 +36,7 @@ pub struct Replayer<'a> {
     groups: OpenGroups,
     reach: Reach,
     report: ReplayReport,
-    changes: BTreeMap<(Timestamp, RunId, u64), ChangedCall>,
+    changes: Selected,
     /// What waits until no run that is still to come could have done something earlier.
     waiting: BTreeMap<(Timestamp, Turn, u64), Waiting>,
     waiting_bytes: usize,
@@ -83,6 +81,7 @@ impl<'a> Replayer<'a> {
         in_force: Option<&'a RuleSet>,
         recorded_in: Calendar,
         reach: Reach,
+        selection: Selection,
     ) -> Self {
         let rule_sets = Vec::from_iter(in_force.into_iter().chain([tried]));
         let shared = |rules: &&RuleSet| SharedCounts::new(rules.calendar, recorded_in, reach);
@@ -93,7 +92,7 @@ impl<'a> Replayer<'a> {
             groups: OpenGroups::default(),
             reach,
             report: ReplayReport { against, ..ReplayReport::default() },
-            changes: BTreeMap::new(),
+            changes: Selected::new(selection),
             waiting: BTreeMap::new(),
             waiting_bytes: 0,
             queued: 0,
@@ -166,13 +165,14 @@ impl<'a> Replayer<'a> {
         }
     }
 
-    pub fn finish(mut self) -> ReplayReport {
+    pub fn finish(mut self) -> (ReplayReport, Unlisted) {
         self.advance_to(Timestamp::MAX);
-        self.report.changes = self.changes.into_values().collect();
+        let (changes, unlisted) = self.changes.finish();
+        self.report.changes = changes;
         if self.reach == Reach::OneRun {
             self.report.changes.sort_by_key(|change| change.step_index);
         }
-        self.report
+        (self.report, unlisted)
     }
 
     fn wait(&mut self, (at, turn): (Timestamp, Turn), waiting: Waiting) {
@@ -286,10 +286,7 @@ impl<'a> Replayer<'a> {
             let reason = after.map_or_else(|| "no rule objects any more".into(), |own| own.reason);
             let change =
                 ChangedCall { run, step_index, tool_name, before, after: decision, reason, rule };
-            self.changes.insert((at, run, step_index), change);
-            if self.reach == Reach::AllRuns && self.changes.len() > CHANGES_OF_ALL_RUNS {
-                self.changes.pop_last();
-            }
+            self.changes.offer(at, change);
         }
     }
 

@@ -7,7 +7,7 @@ use crate::domain::access::{May, Oversee};
 use crate::domain::agent::Agent;
 use crate::domain::approval::Approval;
 use crate::domain::execution::Incidents;
-use crate::domain::id::{AgentId, ApprovalId, Id, KeyId, RunId};
+use crate::domain::id::{AgentId, ApprovalId, Id, KeyId, ProjectId, RunId};
 use crate::domain::run::LabelledRun;
 use crate::domain::step::Step;
 use crate::domain::time::Timestamp;
@@ -97,9 +97,9 @@ impl Engine {
         agent.is_ok_and(|agent| agent.published().config.agent.settings.kill_switch)
     }
 
-    pub async fn project_name(&self, caller: May<Oversee>) -> Result<String> {
-        let _ticket = self.admit(Lane::Read).await?;
-        self.query(move |view| Ok(view.project(caller.project)?.name)).await
+    pub fn project_name(&self, id: ProjectId) -> String {
+        let projects = self.core.directory.project_names.read();
+        projects.iter().find(|own| own.id == id).map(|own| own.name.clone()).unwrap_or_default()
     }
 
     /// Of people and of revoked keys too, since history names them.

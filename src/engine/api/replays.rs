@@ -11,7 +11,7 @@ use crate::domain::agent::{AgentConfig, Edit};
 use crate::domain::guard::RuleSet;
 use crate::domain::id::{AgentId, Id, ReplayId, RunId};
 use crate::domain::record::Idempotency;
-use crate::domain::replay::{Against, Reach, Replay, ReplayReport, Replayer};
+use crate::domain::replay::{Against, Reach, Replay, ReplayReport, Replayer, Selection, Unlisted};
 use crate::domain::run::{Run, RunEvent};
 use crate::domain::time::Timestamp;
 use crate::domain::tool_patch::{ToolPatch, patch};
@@ -45,7 +45,8 @@ impl Engine {
         let judge = move |replayer: &mut Replayer, store: &Store, charge: &mut Charge| {
             add_trace(replayer, &trace, |other| other.id == run, store, charge)
         };
-        let report = self.judge_again(plan, recorded_by, Reach::OneRun, judge).await?;
+        let (report, _) =
+            self.judge_again(plan, recorded_by, Reach::OneRun, Selection::ALL, judge).await?;
         let saving = self.ask_run(Some(*caller), run, ticket, async move |actor, engine| {
             if let Some(first) = actor.journal.first_answer(engine, idempotency).await? {
                 return Ok(first);
@@ -66,7 +67,8 @@ impl Engine {
         caller: May<Administer>,
         plan: ReplayPlan,
         span: Range<Timestamp>,
-    ) -> Result<ReplayReport> {
+        selection: Selection,
+    ) -> Result<(ReplayReport, Unlisted)> {
         let agent = plan.config.agent.id;
         if plan.config.agent.project != caller.project {
             return Err(agent.not_found().into());
@@ -78,7 +80,7 @@ impl Engine {
                 add_trace(replayer, trace, is_judged, store, charge)
             })
         };
-        self.judge_again(plan, agent, Reach::AllRuns, judge).await
+        self.judge_again(plan, agent, Reach::AllRuns, selection, judge).await
     }
 
     /// The calls were made by `recorded_by`, whose rules are the ones in force.
@@ -87,8 +89,9 @@ impl Engine {
         ReplayPlan { config, patches, against }: ReplayPlan,
         recorded_by: AgentId,
         reach: Reach,
+        selection: Selection,
         judge: impl FnOnce(&mut Replayer, &Store, &mut Charge) -> Result<()> + Send + 'static,
-    ) -> Result<ReplayReport> {
+    ) -> Result<(ReplayReport, Unlisted)> {
         let mut charge = self.memory_of(config.agent.project).empty(Use::Requests);
         let stored = self.core.directory.agent(config.agent.id)?.published();
         let saved = self.core.directory.agent(recorded_by)?.published();
@@ -115,7 +118,7 @@ impl Engine {
         let store = self.core.store.clone();
         self.background_job(move || {
             let in_force = (against == Against::Rules).then(|| &saved.rules().enforced);
-            let mut replayer = Replayer::new(&tried, in_force, recorded_in, reach);
+            let mut replayer = Replayer::new(&tried, in_force, recorded_in, reach, selection);
             judge(&mut replayer, &store, &mut charge)?;
             Ok(replayer.finish())
         })

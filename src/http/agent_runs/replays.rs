@@ -5,7 +5,7 @@ use crate::domain::access::{Administer, Oversee};
 use crate::http::authorized::Authorized;
 use crate::http::listing::{self, array};
 use crate::http::query::Paging;
-use crate::http::respond::{Answer, List, as_created, encode_onto, ok, written};
+use crate::http::respond::{Answer, List, as_created, encode_onto, written};
 
 pub(super) async fn replay(mut call: Authorized<Administer>) -> Answer {
     let (run, limits, reader) = (call.id("run")?, call.limits(), call.caller.read());
@@ -20,12 +20,13 @@ pub(super) async fn replay(mut call: Authorized<Administer>) -> Answer {
 
 pub(super) async fn replay_agent(mut call: Authorized<Administer>) -> Answer {
     let limits = call.limits();
-    let ((tried, span), _) =
+    let ((tried, span, selection), _) =
         call.body("replay", move |text| parse_agent_replay(text, limits)).await?;
     let config = call.engine().agent_even_if_deleted(call.caller.read(), &call.name()).await?;
     let agent = config.agent.id;
-    let report = call.engine().replay_agent(call.caller, tried.applied_to(config), span).await?;
-    ok(AgentReplayView::new(agent, &report))
+    let replay = call.engine().replay_agent(call.caller, tried.applied_to(config), span, selection);
+    let (report, unlisted) = replay.await?;
+    call.render(move || written(&AgentReplayView::new(agent, &report, unlisted))).await
 }
 
 pub(super) async fn show(call: Authorized<Oversee>) -> Answer {

@@ -20,8 +20,10 @@ const ALL: &[(&str, &str, &str)] = assets! {
     "text/css; charset=utf-8": "style.css";
     "image/svg+xml": "icon.svg";
     "text/javascript; charset=utf-8":
-        "main.js", "api.js", "checking.js", "editor.js", "forms.js", "json.js",
-        "keyboard.js", "live.js", "suggest.js", "time.js";
+        "main.js", "agent.js", "api.js", "arming.js", "caps.js", "checking.js", "dom.js",
+        "editor.js", "example.js", "fields.js", "forms.js", "json.js", "keyboard.js", "live.js",
+        "messages.js", "navigation.js", "problems.js", "replay.js", "suggest.js", "time.js",
+        "tools.js";
 };
 
 /// Changes whenever an asset does, so that browsers may cache them for ever.

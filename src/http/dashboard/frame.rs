@@ -11,6 +11,7 @@ use super::parts::text::{plain, text};
 use super::session::cookies;
 use super::visit::Visit;
 use crate::domain::access::Administer;
+use crate::domain::json::shorten;
 
 /// Nothing inline, nothing from elsewhere, no framing, and no way to turn a string into markup.
 const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
@@ -101,19 +102,25 @@ pub(super) struct Frame {
 
 impl Frame {
     pub fn around(&self, visit: &Visit, content: Markup) -> Markup {
+        let project = visit.engine.project_name(visit.caller.project);
         let body = html! {
             body.app data-mark=(self.mark) data-session=(visit.session_name) {
                 a.skip href="#main" { "Skip to the content" }
                 header.side {
                     (brand())
+                    p.project id="project" { span { "Project" } strong { (text(&project, 60)) } }
                     (self.navigation(visit))
                     (account(visit))
                 }
                 main id="main" { (content) }
+                p.notice.bad id="session-lost" role="alert" hidden {
+                    (Icon::Alert) span {} a.button.small href="/" { "Go to the overview" }
+                }
                 (dialogs())
             }
         };
-        document(&self.title, self.theme, body)
+        let title = format!("{} · {}", shorten(&self.title, 50), shorten(&project, 24));
+        document(&title, self.theme, body)
     }
 
     fn navigation(&self, visit: &Visit) -> Markup {
@@ -136,9 +143,6 @@ impl Frame {
 }
 
 fn account(visit: &Visit) -> Markup {
-    let tool = |id: &str, name: &str, icon: Icon| {
-        html! { button.icon-button id=(id) title=(name) aria-label=(name) { (icon) } }
-    };
     html! {
         .account {
             span id="connection" role="status" {}
@@ -146,9 +150,13 @@ fn account(visit: &Visit) -> Markup {
                 strong { (text(&visit.key_name, 60)) }
                 span { (visit.caller.role.name()) @if !visit.is_person { " key" } }
             }
-            (tool("show-shortcuts", "Keyboard shortcuts", Icon::Keyboard))
-            (tool("switch-theme", "Switch between light and dark", Icon::Contrast))
-            (tool("sign-out", "Sign out", Icon::Leave))
+            button.icon-button id="show-shortcuts" title="Keyboard shortcuts" data-opens="shortcuts" {
+                (Icon::Keyboard)
+            }
+            button.icon-button id="switch-theme" title="Switch between light and dark" {
+                (Icon::Contrast)
+            }
+            button.icon-button id="sign-out" title="Sign out" data-acts { (Icon::Leave) }
         }
     }
 }
@@ -176,7 +184,7 @@ fn dialogs() -> Markup {
                         dt { (name) } dd { kbd { "g" } " then " kbd { (key) } }
                     }
                 }
-                .actions { button.button { "Close" } }
+                .actions { button.button data-harmless { "Close" } }
             }
         }
         p id="toast" role="alert" {}

@@ -16,7 +16,7 @@ pub(super) use session::caller_of_script;
 
 use self::pages::{
     agent, agents, approval, approvals, editor, executions, history, keys, overview, run, run_tabs,
-    runs, schemas, settings, suggestions, webhooks,
+    runs, schemas, settings, shadow, suggestions, webhooks,
 };
 use self::visit::{Shown, Visit};
 use super::incoming::Incoming;
@@ -36,7 +36,10 @@ pub(super) fn routes(routes: &mut Routes) {
     routes.get("/ui/live", live::watch, "", |op| op);
 
     page(routes, "/", overview::show);
+    page(routes, "/ui", overview::show);
+    page(routes, "/ui/", overview::show);
     page(routes, "/ui/runs", runs::list);
+    page(routes, "/ui/all-runs", runs::list_all);
     page(routes, "/ui/durable-executions", runs::list_durable);
     page(routes, "/ui/runs/{id}", run::timeline);
     page(routes, "/ui/runs/{id}/steps/{part}", run_tabs::step);
@@ -46,14 +49,16 @@ pub(super) fn routes(routes: &mut Routes) {
     page(routes, "/ui/approvals", approvals::list);
     page(routes, "/ui/approvals/{id}", approval::show);
     page(routes, "/ui/agents", agents::list);
+    page(routes, "/ui/new-agent", agents::new);
     page(routes, "/ui/agents/{id}", agent::show);
     page(routes, "/ui/agents/{id}/tool", editor::tool);
     page(routes, "/ui/agents/{id}/policies", editor::policies);
     page(routes, "/ui/agents/{id}/suggest", suggestions::show);
-    page(routes, "/ui/agents/{id}/shadow", editor::shadow);
+    page(routes, "/ui/agents/{id}/shadow", shadow::show);
     page(routes, "/ui/agents/{id}/bundle", editor::bundle);
     page(routes, "/ui/agents/{id}/settings", settings::show);
     page(routes, "/ui/agents/{id}/history", history::show);
+    page(routes, "/ui/agents/{id}/history/{part}", history::version);
     page(routes, "/ui/schemas", schemas::list);
     page(routes, "/ui/schemas/{id}", schemas::show);
     page(routes, "/ui/executions", executions::list);

@@ -35,8 +35,6 @@ pub(super) struct Visit {
     pub memberships: Vec<Membership>,
     /// What the script sends, so that it never acts in a session that another tab has begun.
     pub session_name: String,
-    /// As the browser reached the server, such as `http://localhost:3100`.
-    pub origin: String,
     /// The path's `{id}` and `{part}`.
     pub id: String,
     pub part: String,
@@ -70,7 +68,7 @@ pub(super) fn with_query(path: &str, name: &str, value: &str) -> String {
 
 impl Visit {
     fn new(call: &Incoming, session: SignedIn) -> Result<Self, ApiError> {
-        let (request, connection) = (&call.request, call.request.connection_info());
+        let request = &call.request;
         let segment = |name| {
             let escaped = call.segment(name).unwrap_or_default();
             percent_encoding::percent_decode_str(escaped).decode_utf8_lossy().into_owned()
@@ -83,7 +81,6 @@ impl Visit {
             is_person: session.identity.is_person,
             memberships: call.engine().memberships(&session.identity),
             session_name: Session::name(&session.caller),
-            origin: format!("{}://{}", connection.scheme(), connection.host()),
             id: segment("id"),
             part: segment("part"),
             path: request.path().into(),

@@ -71,7 +71,7 @@ impl Leg {
         let provider = providers.named(name).map_err(|why| why.to_string())?;
         provider.admit(caller.project).map_err(|why| why.to_string())?;
         let leg = Self::default_of(provider, Source::FallbackProvider);
-        leg.ok_or_else(|| "it has no `default_model`".into())
+        leg.ok_or_else(|| "config.toml gives it no `model`".into())
     }
 
     async fn priced(self, engine: &Engine, caller: May<Drive>) -> Result<Self> {

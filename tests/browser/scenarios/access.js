@@ -17,6 +17,7 @@ scenario('signing in leads back to the page that was asked for', async ({ page, 
   await sees(page, 'No runs match');
   const [cookie] = await context.cookies();
   assert.deepEqual([cookie.httpOnly, cookie.sameSite], [true, 'Lax']);
+  assert.equal(cookie.secure, page.url().startsWith('https:'));
   assert(!JSON.stringify(await context.storageState()).includes(ADMIN_KEY));
 
   await button(page, 'Sign out').click();
@@ -36,7 +37,7 @@ scenario('a link signs in at once, and its key is in no URL afterwards', async (
 });
 
 scenario('a new key is shown once, and revoking it ends its session', async (world) => {
-  const { server, page, context } = world;
+  const { page, context, site } = world;
   await signIn(page);
   await page.goto('/ui/keys');
   await page.getByLabel('Name').fill('night shift');
@@ -44,7 +45,7 @@ scenario('a new key is shown once, and revoking it ends its session', async (wor
   await button(page, 'Create key').click();
   const key = await page.getByText(/^rel_/).textContent();
 
-  const other = await context.browser().newPage({ baseURL: server.url });
+  const other = await context.browser().newPage(site);
   await signIn(other, key);
   await sees(other, 'approver key');
   await button(page.getByRole('row', { name: 'night shift' }), 'Revoke').click();
@@ -77,7 +78,7 @@ scenario('a viewer is offered no action, and is refused any', async ({ server, p
   await signIn(page, (await server.key('viewer')).key);
   for (const path of Object.values(pages)) {
     assert.equal((await page.goto(path)).status(), 200, path);
-    const actions = page.locator('[data-call], [data-editor] :enabled:is(button, input, textarea)');
+    const actions = page.locator('[data-call], [data-acts]:not(#sign-out), #caps, [data-editor] :enabled:is(button, input, textarea)');
     assert.equal(await actions.count(), 0, path);
   }
   assert.equal((await page.goto(keys)).status(), 403);
@@ -103,14 +104,14 @@ scenario(
     await signIn(page);
     const elsewhere = await context.newPage();
     await elsewhere.goto(server.outside.url);
-    const halt = `${server.url}/agent-runs/${run.id}/halt`;
+    const halt = `${server.publicUrl}/agent-runs/${run.id}/halt`;
     const sockets = await elsewhere.evaluate(async (halt) => {
       const post = { method: 'POST', credentials: 'include' };
       await fetch(halt, { ...post, mode: 'no-cors' }).catch(() => {});
       await fetch(halt, { ...post, headers: { 'X-Checkrein-Proof': '' } }).catch(() => {});
       const tryOpen = (path) =>
         new Promise((resolve) => {
-          const socket = new WebSocket(`ws://${new URL(halt).host}${path}`, 'checkrein');
+          const socket = new WebSocket(new URL(path, halt.replace('http', 'ws')), 'checkrein');
           socket.onopen = socket.onerror = (event) => resolve(event.type);
         });
       return Promise.all(['/ui/live', '/agent-runs/stream'].map(tryOpen));

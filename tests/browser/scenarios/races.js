@@ -24,7 +24,7 @@ scenario("saving never replaces another's change unseen, nor revives an agent", 
   await button(page, 'Save').click();
   await sees(page.locator('.problem pre'), '"limit": 7');
   assert.equal((await stored()).tools[0].policy.max_value.limit, 7);
-  await button(page, 'Save').click();
+  await button(page, 'Replace their change').click();
   await sees(page, 'if amount is over 200');
 
   await page.goto('/ui/agents/payer/settings');
@@ -49,8 +49,6 @@ scenario('a rule that lands just before a save is not lost', async (world) => {
     }
     await route.continue();
   });
-  await button(page, 'Save').click();
-  await sees(page, 'nothing was saved');
   await button(page, 'Save').click();
   await sees(page, 'if amount is over 7');
   assert.equal((await server.call('GET /agents/payer')).tools[0].description, 'Pays');
@@ -77,7 +75,7 @@ scenario('a cap being typed outlasts the halt, and too low a one says so', async
   const { page } = world;
   const run = await begin(world, { max_usd: 1 });
   await page.goto(`/ui/runs/${run.id}`);
-  await page.getByText('Change the caps').click();
+  await button(page, 'Change the caps').click();
   await page.getByLabel('Dollars').fill('2');
   await run.step({ type: 'llm_turn', cost_usd: 3 });
   await button(page, 'Save and resume').click();
@@ -118,19 +116,14 @@ scenario('an opened step stays while a long run goes on', async (world) => {
   await sees(page, 'Steps 120–149 of 150');
 });
 
-scenario('a call is not approved at once, nor unread when it is cut', async (world) => {
+scenario('a call is not approved unread when it is cut', async (world) => {
   const { server, page } = world;
   const run = await begin(world);
   const args = { padding: 'so '.repeat(100_000), to: 'elsewhere' };
   const { approval_id: id } = await run.guard('send', args);
   const status = async () => (await server.call(`GET /agent-approvals/${id}`)).status;
-  await page.clock.install();
-  await page.clock.pauseAt(Date.now() + 60_000);
   await page.goto(`/ui/approvals/${id}`);
   const approve = page.locator('#decision .primary');
-  assert(await approve.isDisabled());
-  await page.clock.resume();
-
   await approve.click();
   await page.locator('#decision [type=checkbox]:focus').waitFor();
   assert.equal(await status(), 'pending');

@@ -1,11 +1,10 @@
 // What people come to the dashboard to do.
 
 import assert from 'node:assert/strict';
-import { button, confirm, scenario, sees, signIn } from '../support/browser.js';
+import { button, confirm, PHONE, scenario, sees, signIn } from '../support/browser.js';
 import { populate } from '../support/sample.js';
 import { until } from '../support/server.js';
 
-const PHONE = { viewport: { width: 375, height: 740 }, isMobile: true, hasTouch: true };
 const BIG = '9007199254740993';
 
 /** An agent whose payments wait for a person, and may only go to one account. */
@@ -234,7 +233,7 @@ scenario('a run at its cap shows what is held, and is topped up', async ({ serve
   await sees(page, '$0.25 presumed');
   await sees(page.locator('#step-0'), 'house-large');
 
-  await page.getByText('Top up and resume').click();
+  await button(page, 'Top up and resume').click();
   await page.getByLabel('Dollars').fill('3');
   await button(page, 'Save and resume').click();
   await sees(page, '$1.50 of $3.00');

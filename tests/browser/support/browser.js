@@ -2,10 +2,18 @@
 
 import assert from 'node:assert/strict';
 import { after, before, describe, test } from 'node:test';
-import { chromium } from 'playwright-core';
+import { chromium, firefox } from 'playwright-core';
 import { ADMIN_KEY, Server } from './server.js';
 
-export const launch = () => chromium.launch({ executablePath: process.env.CHROMIUM });
+const { CHROMIUM, FIREFOX } = process.env;
+
+/** The channel is Playwright's name for a Firefox that it has not patched. */
+export const launch = () =>
+  FIREFOX
+    ? firefox.launch({ executablePath: FIREFOX, channel: 'moz-firefox' })
+    : chromium.launch({ executablePath: CHROMIUM });
+
+export const PHONE = { viewport: { width: 375, height: 740 }, isMobile: !FIREFOX, hasTouch: true };
 
 const SCENARIOS = [];
 let browser;
@@ -27,6 +35,21 @@ export async function confirm(page, name) {
   await button(page.getByRole('dialog'), name).click();
 }
 
+/** Two clicks on one spot, whatever is there by the second. */
+export async function clickTwice(page, { x, y }, gap = 200) {
+  await page.mouse.click(x, y);
+  await page.waitForTimeout(gap);
+  await page.mouse.click(x, y);
+}
+
+export async function middleOf(locator) {
+  const { x, y, width, height } = await locator.boundingBox();
+  return { x: x + width / 2, y: y + height / 2 };
+}
+
+/** Waits until the page has caught up with the agent's version. */
+export const seesVersion = (page, version) => sees(page.locator('.heading'), `Version ${version},`);
+
 /** A scenario fails if a page throws, opens an alert or breaks the content policy. */
 export function scenario(name, play, options = {}) {
   SCENARIOS.push([name, (t) => playAlone(t, play, options)]);
@@ -34,7 +57,7 @@ export function scenario(name, play, options = {}) {
 
 /** Scenarios mostly wait for live updates, so several share one browser at a time. */
 export function playAll() {
-  describe('the dashboard', { concurrency: 4 }, () => {
+  describe('the dashboard', { concurrency: FIREFOX ? 1 : 6 }, () => {
     before(async () => (browser = await launch()));
     after(() => browser?.close());
     for (const [name, body] of SCENARIOS) test(name, body);
@@ -43,15 +66,20 @@ export function playAll() {
 
 async function playAlone(t, play, options) {
   const server = await new Server().start();
-  const context = await browser.newContext({ baseURL: server.url, ...options });
+  const site = { baseURL: server.publicUrl, ignoreHTTPSErrors: true };
+  const context = await browser.newContext({ ...site, ...options });
   t.after(() => context.close().finally(() => server.stop()));
   context.setDefaultTimeout(60_000);
   const [page, troubles] = [await context.newPage(), []];
   page.on('pageerror', (error) => troubles.push(error.message));
-  page.on('dialog', (dialog) => troubles.push('an alert') && dialog.dismiss());
+  page.on('dialog', (dialog) => {
+    if (dialog.type() === 'beforeunload') return dialog.accept();
+    troubles.push('an alert');
+    return dialog.dismiss();
+  });
   page.on('console', (line) => {
     if (/Content.Security.Policy|Trusted/i.test(line.text())) troubles.push(line.text());
   });
-  await play({ server, page, context });
+  await play({ server, page, context, site });
   assert.deepEqual(troubles, []);
 }

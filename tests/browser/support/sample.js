@@ -129,6 +129,7 @@ export async function populate(server, say = (text) => text) {
   return {
     overview: '/',
     runs: '/ui/runs',
+    both: '/ui/all-runs',
     run: `/ui/runs/${run.id}`,
     halted: `/ui/runs/${stopped.id}`,
     completed: `/ui/runs/${done.id}`,
@@ -150,6 +151,7 @@ export async function populate(server, say = (text) => text) {
     bundle: '/ui/agents/restock/bundle',
     settings: `/ui/agents/${agent.id}/settings`,
     history: `/ui/agents/${agent.id}/history`,
+    version: `/ui/agents/${agent.id}/history/1`,
     schemas: '/ui/schemas',
     schema: '/ui/schemas/contact',
     executions: '/ui/executions',

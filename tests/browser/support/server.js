@@ -1,7 +1,7 @@
 // The real server, and one stand-in for all that it calls: a model, a receiver and an agent.
 
 import assert from 'node:assert/strict';
-import { spawn } from 'node:child_process';
+import { execFileSync, spawn } from 'node:child_process';
 import { createHmac } from 'node:crypto';
 import { once } from 'node:events';
 import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
@@ -10,6 +10,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { Proxy } from './proxy.js';
 
 export const ADMIN_KEY = 'rel_0123456789abcdef0123456789abcdef';
 const AGENT_SECRET = 'a secret';
@@ -48,40 +49,65 @@ class Outside {
 export class Server {
   #folder = mkdtempSync(join(tmpdir(), 'checkrein-browser-'));
   #child;
-  #env;
+  #proxy;
+  #settings;
 
   async start(settings = {}) {
     this.outside = await new Outside().start();
+    this.#proxy = process.env.BEHIND_TLS && (await new Proxy().choosePort());
+    this.#settings = settings;
+    await this.#launch({});
+    return this;
+  }
+
+  async #launch(settings, listen = '127.0.0.1:0') {
     // None of the caller's environment, where a real provider's key may be.
-    this.#env = {
+    const env = {
       CHECKREIN_ADMIN_KEY: ADMIN_KEY,
       CHECKREIN_MIN_FREE_BYTES: '0',
       OPENAI_API_KEY: 'unused',
       OPENAI_BASE_URL: this.outside.url,
+      ...(this.#proxy && { CHECKREIN_PUBLIC_URL: this.#proxy.url }),
+      ...this.#settings,
       ...settings,
     };
-    return this.#listen('127.0.0.1:0');
-  }
-
-  /** `kill -9`, and a new start at the same address with this `config.toml`. */
-  async restartWith(config) {
-    if (this.#child.kill('SIGKILL')) await once(this.#child, 'exit');
-    writeFileSync(join(this.#folder, 'config.toml'), config);
-    await this.#listen(new URL(this.url).host);
-  }
-
-  async #listen(address) {
-    const [args, env] = [['serve', '--listen', address], this.#env];
-    const stdio = ['ignore', 'pipe', 'ignore'];
-    this.#child = spawn(process.env.CHECKREIN_BIN, args, { env, stdio, cwd: this.#folder });
+    const options = { env, stdio: ['ignore', 'pipe', 'ignore'], cwd: this.#folder };
+    this.#child = spawn(process.env.CHECKREIN_BIN, ['serve', '--listen', listen], options);
     let said = '';
     this.#child.stdout.on('data', (chunk) => (said += chunk));
+    const isFirst = !this.url;
     [, this.url] = await until(() => /listening on (\S+)\n/.exec(said));
-    return this;
+    if (this.#proxy && isFirst) await until(this.#proxy.start(this.#folder, this.url));
+  }
+
+  /** Where a browser reaches it. */
+  get publicUrl() {
+    return this.#proxy ? this.#proxy.url : this.url;
+  }
+
+  async #kill() {
+    if (this.#child.kill('SIGKILL')) await once(this.#child, 'exit');
+  }
+
+  /** Kills it, and starts it again at the same address with these settings. */
+  async restart(settings = {}) {
+    await this.#kill();
+    await this.#launch(settings, new URL(this.url).host);
+  }
+
+  async restartWith(config) {
+    writeFileSync(join(this.#folder, 'config.toml'), config);
+    await this.restart();
+  }
+
+  /** Starts it again with its clock set back. */
+  async goBack(minutes) {
+    const library = execFileSync('faketime', ['now', 'printenv', 'LD_PRELOAD']).toString().trim();
+    await this.restart({ LD_PRELOAD: library, FAKETIME: `-${minutes}m`, DONT_FAKE_MONOTONIC: '1' });
   }
 
   async stop() {
-    if (this.#child.kill('SIGKILL')) await once(this.#child, 'exit');
+    await Promise.all([this.#kill(), this.#proxy?.stop()]);
     this.outside.server.close().closeAllConnections();
     rmSync(this.#folder, { recursive: true });
   }
@@ -127,8 +153,10 @@ export class Server {
   /** Creates an execution, and gives the means to act as its agent. */
   async execution(request) {
     const { id } = await this.call('POST /v0/executions', request);
-    const lease = await until(() => this.outside.received.find((hook) => hook.execution_id === id));
+    const leases = () => this.outside.received.filter((hook) => hook.execution_id === id);
+    await until(() => leases().length);
     const post = (rest, body) => {
+      const lease = leases().at(-1);
       const signature = createHmac('sha256', AGENT_SECRET).update(JSON.stringify(body));
       return this.call(`POST /v0/executions/${id}/${rest}`, body, {
         'Rebuno-Agent-Id': request.agent_id,
@@ -137,6 +165,7 @@ export class Server {
         'Rebuno-Dispatch-Attempt': lease.dispatch_attempt,
       });
     };
-    return { id, post, step: (target, args) => post('steps', { kind: 'tool_call', target, args }) };
+    const step = (target, args) => post('steps', { kind: 'tool_call', target, args });
+    return { id, leases, post, step };
   }
 }

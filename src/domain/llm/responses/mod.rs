@@ -162,7 +162,10 @@ fn read_item(item: Node<'_>, request: &mut Request) -> Result<(), Failure> {
             request.conversation.add_answer_id(&id);
         }
         // The provider looks up what its own tools found, too.
-        "web_search_call" | "file_search_call" | "code_interpreter_call" | "image_generation_call"
+        "web_search_call"
+        | "file_search_call"
+        | "code_interpreter_call"
+        | "image_generation_call"
             if request.is_stored =>
         {
             request.include_stored("input", &id);

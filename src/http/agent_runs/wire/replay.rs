@@ -14,7 +14,9 @@ use super::policy::read_policies;
 use super::tool::{patches_schema, read_patches};
 use crate::domain::agent::{AgentConfig, Edit};
 use crate::domain::id::{AgentId, ReplayId, RunId};
-use crate::domain::replay::{Against, Replay, ReplayReport};
+use crate::domain::json::string_lossy;
+use crate::domain::replay::{Against, Cursor, Replay, ReplayReport, Selection, Unlisted};
+use crate::domain::step::Decision;
 use crate::domain::time::Timestamp;
 use crate::domain::tool_patch::ToolPatch;
 use crate::engine::ReplayPlan;
@@ -23,6 +25,9 @@ use crate::http::openapi::{Unnamed, kind, optional};
 use crate::http::{ApiError, Limits};
 
 const AGAINST: Unnamed = optional(|| kind::one_of(&Against::ALL, Against::name));
+const DECISIONS: [Decision; 3] = [Decision::Allow, Decision::Block, Decision::Escalate];
+const USUAL_CHANGES: u64 = 100;
+const MOST_CHANGES: u64 = 1000;
 
 fields! {
     pub const REPLAY: ReplayFields = {
@@ -45,6 +50,12 @@ fields! {
         timezone: TIMEZONE,
         unknown_tools: UNKNOWN_TOOLS,
         max_repeats: MAX_REPEATS,
+        filter: optional(|| {
+            kind::described(kind::text(), "Lists the changes whose tool, rule or reason holds this.")
+        }),
+        decision: optional(|| kind::one_of(&DECISIONS, Decision::name)),
+        limit: optional(|| kind::between(1, MOST_CHANGES)),
+        cursor: optional(|| kind::matching("^[0-9]{1,18}-[0-9]{1,18}-[0-9]{1,18}$")),
     };
 }
 
@@ -88,7 +99,7 @@ pub fn parse_replay(text: &str, limits: Limits) -> Result<(Tried, Option<String>
 pub fn parse_agent_replay(
     text: &str,
     limits: Limits,
-) -> Result<(Tried, Range<Timestamp>), ApiError> {
+) -> Result<(Tried, Range<Timestamp>, Selection), ApiError> {
     let given = AGENT_REPLAY.read(text)?;
     let AgentReplayFields { timezone, unknown_tools, max_repeats, bundle, policies, .. } = given;
     let settings = GuardSettings { timezone, unknown_tools, max_repeats, bundle, policies };
@@ -100,7 +111,20 @@ pub fn parse_agent_replay(
     let usual = if is_edit { Against::Rules } else { Against::Record };
     let against = given.against.one_of(&Against::ALL, Against::name)?.unwrap_or(usual);
     let span = read_span(given.since, given.until)?;
-    Ok((Tried { patches: patches.unwrap_or_default(), replace, settings, against }, span))
+    let limit = given.limit.count()?.unwrap_or(USUAL_CHANGES);
+    if !(1..=MOST_CHANGES).contains(&limit) {
+        return Err(given.limit.invalid(format_args!("must be from 1 to {MOST_CHANGES}")));
+    }
+    let selection = Selection {
+        filter: given.filter.text()?,
+        decision: given.decision.one_of(&DECISIONS, Decision::name)?,
+        after: given
+            .cursor
+            .expect("a `next_cursor`", |text| Cursor::parse(&string_lossy(text)?))?,
+        limit: limit as usize,
+    };
+    let patches = patches.unwrap_or_default();
+    Ok((Tried { patches, replace, settings, against }, span, selection))
 }
 
 pub(super) fn read_span(since: Field, until: Field) -> Result<Range<Timestamp>, ApiError> {
@@ -111,11 +135,16 @@ pub(super) fn read_span(since: Field, until: Field) -> Result<Range<Timestamp>, 
 pub struct AgentReplayView<'a> {
     agent_id: AgentId,
     report: ReportView<'a>,
+    /// The changes that fit `filter` and `decision`, listed or not.
+    matching: u64,
+    /// Send it as `cursor`, with the same request, for the changes that follow.
+    next_cursor: Option<String>,
 }
 
 impl<'a> AgentReplayView<'a> {
-    pub fn new(agent_id: AgentId, report: &'a ReplayReport) -> Self {
-        Self { agent_id, report: ReportView::new(report, true) }
+    pub fn new(agent_id: AgentId, report: &'a ReplayReport, unlisted: Unlisted) -> Self {
+        let (matching, next_cursor) = (unlisted.matching, unlisted.next.map(|at| at.to_string()));
+        Self { agent_id, report: ReportView::new(report, true), matching, next_cursor }
     }
 }
 

@@ -1,18 +1,34 @@
 // Calls to the server. Bodies and answers are text: parsing would round users' big numbers.
 
+import { hasUnsavedWork } from './fields.js';
+import { ask } from './messages.js';
+import { hideSecrets, leave } from './navigation.js';
+
 const PROOF = 'checkrein.proof';
 
 /** The half of the session that only this origin can read. */
 export const proof = () => localStorage.getItem(PROOF);
 
-const SIGNED_OUT = 'You are signed out. To keep what you typed, sign in in another tab.';
+/** Whose page this is, and of which project. Another tab may sign in as someone else. */
+const SESSION = document.body.dataset.session;
 
-/** Whether the page has something typed into it that leaving would lose. */
-export const hasUnsavedWork = () => document.querySelector('main [data-typed]') !== null;
+const SIGNED_OUT = 'You are signed out. To keep what you typed, sign in in another tab.';
+const SESSION_CHANGED =
+  'Another tab has signed in with another key or project, so this page can change nothing.';
 
 export function askToSignIn() {
   const next = encodeURIComponent(location.pathname + location.search);
-  location.replace(`/sign-in?next=${next}${location.hash}`);
+  leave(() => location.replace(`/sign-in?next=${next}${location.hash}`));
+}
+
+/** Says on the page that its session is no longer the browser's, and gives the error to throw. */
+function sessionLost(message) {
+  hideSecrets();
+  if (message === SIGNED_OUT && !hasUnsavedWork()) askToSignIn();
+  const notice = document.getElementById('session-lost');
+  notice.querySelector('span').textContent = message;
+  notice.hidden = false;
+  return new Error(message);
 }
 
 async function send(method, path, headers, body) {
@@ -22,19 +38,18 @@ async function send(method, path, headers, body) {
   if (response.ok) return response;
   const refusal = await response.json().catch(() => ({}));
   const error = new Error(refusal.message ?? `The server answered ${response.status}.`);
-  throw Object.assign(error, { status: response.status });
+  throw Object.assign(error, { status: response.status, code: refusal.code });
 }
 
 /** `route` is such as `POST /keys`. A refusal throws, with the server's own message. */
 export async function call(route, body) {
   const [method, path] = route.split(' ');
+  const headers = { 'X-Checkrein-Proof': proof(), 'X-Checkrein-Session': SESSION };
   try {
-    return await send(method, path, { 'X-Checkrein-Proof': proof() }, body);
+    return await send(method, path, headers, body);
   } catch (error) {
-    if (error.status !== 401) throw error;
-    if (hasUnsavedWork() && path !== '/sign-out') throw new Error(SIGNED_OUT, { cause: error });
-    askToSignIn();
-    throw error;
+    if (error.code === 'session_changed') throw sessionLost(SESSION_CHANGED);
+    throw error.status === 401 ? sessionLost(SIGNED_OUT) : error;
   }
 }
 
@@ -45,27 +60,33 @@ export async function signIn(key) {
 }
 
 export async function signOut() {
+  if (hasUnsavedWork()) {
+    if (!(await ask('Sign out?', 'What you have typed is not saved.', 'Sign out'))) return;
+    document.querySelectorAll('main form').forEach((form) => form.reset());
+  }
+  hideSecrets();
   await call('POST /sign-out');
   localStorage.removeItem(PROOF);
   location.replace('/sign-in');
 }
 
 /** One of our pages. The content policy lets no script parse markup, so the browser does it. */
-export function load(path) {
-  return new Promise((resolve, reject) => {
-    const request = new XMLHttpRequest();
-    request.open('GET', path);
-    request.responseType = 'document';
-    request.timeout = 30_000;
+export async function load(path) {
+  const request = new XMLHttpRequest();
+  request.open('GET', path);
+  request.responseType = 'document';
+  request.timeout = 30_000;
+  await new Promise((resolve, reject) => {
+    request.onload = resolve;
     request.onerror = request.ontimeout = () => reject(new Error('The server did not answer.'));
-    request.onload = () => {
-      const isSignedOut = new URL(request.responseURL).pathname === '/sign-in';
-      if (isSignedOut && !hasUnsavedWork()) askToSignIn();
-      if (request.status < 500 && request.response && !isSignedOut) resolve(request.response);
-      else reject(new Error(isSignedOut ? SIGNED_OUT : 'The page could not be loaded.'));
-    };
     request.send();
   });
+  if (new URL(request.responseURL).pathname === '/sign-in') throw sessionLost(SIGNED_OUT);
+  const session = request.response?.body.dataset.session;
+  if (request.status >= 500 || !session) throw new Error('The page could not be loaded.');
+  if (session !== SESSION) throw sessionLost(SESSION_CHANGED);
+  document.getElementById('session-lost').hidden = true;
+  return request.response;
 }
 
 export async function download(path) {

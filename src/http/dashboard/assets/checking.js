@@ -1,6 +1,7 @@
 // Says under a field what is wrong with it, as it is typed.
 
-import { quoting } from './forms.js';
+import { element } from './dom.js';
+import { inWordsOf } from './problems.js';
 
 const PAUSE_MS = 400;
 const WARNINGS_SHOWN = 5;
@@ -35,13 +36,8 @@ function excerpt(field, message) {
   return [Object.assign(document.createElement('pre'), { textContent })];
 }
 
-function paragraph(message) {
-  const made = document.createElement('p');
-  made.append(...quoting(message));
-  return made;
-}
-
 async function verdict(field, check) {
+  const paragraph = (message) => element('p', '', ...inWordsOf(field.form, message));
   try {
     const warnings = (await check()).slice(0, WARNINGS_SHOWN);
     return warnings.length ? ['warn', warnings.map(paragraph)] : ['good', ['No problems found.']];
@@ -58,9 +54,7 @@ export function checkSoon(field, check) {
     // More has been typed, or a button pressed, while the server was asked.
     if (timer !== own) return;
     stopChecking();
-    const note = document.createElement('div');
-    Object.assign(note, { className: `checked ${tone}`, role: 'status' }).append(...content);
-    field.after(note);
+    field.after(Object.assign(element('div', `checked ${tone}`, ...content), { role: 'status' }));
   }, PAUSE_MS);
   timer = own;
 }

@@ -1,7 +1,10 @@
 // Keeps the page current. The server says that something changed; the page is fetched again, and
 // only what differs is touched, so focus, selection and opened rows stay as they are.
 
-import { hasUnsavedWork, load, proof } from './api.js';
+import { load, proof } from './api.js';
+import { disarmChangedBy } from './arming.js';
+import { element } from './dom.js';
+import { hasUnsavedWork } from './fields.js';
 import { localize } from './time.js';
 
 const REST_MS = 1000;
@@ -16,7 +19,29 @@ let lastAsked = 0;
 /** The list that the pointer is moving over: `{ rows, timer, isBehind }`. */
 let held;
 
+/** Does to a page from the server what only the browser can. */
+export function adapt(root) {
+  localize(root);
+  root.querySelectorAll('[data-origin]').forEach((place) => (place.textContent = location.origin));
+  // On Back or a reload, a browser would put old values into a page that has newer ones.
+  root.querySelectorAll('form').forEach((form) => form.setAttribute('autocomplete', 'off'));
+}
+
 const kind = (node) => `${node.nodeName}#${node.id ?? ''}`;
+
+/** These are the reader's or the script's doing, and no page comes with them. */
+const isOwn = (node, name) => name === 'open' || (name === 'aria-disabled' && node.matches('button'));
+
+/** A form in a closed dialog has shown nothing yet, so it follows. */
+const isKept = (node) => node.hasAttribute('data-keep') && !node.closest('dialog:not([open])');
+
+/** Says in a form that it shows an older version than there is now. */
+function markStale(kept, fresh) {
+  if (kept.dataset.version === fresh.dataset.version || kept.querySelector('.stale')) return;
+  const link = Object.assign(element('a', 'button small', 'Reload'), { href: location.href });
+  const words = element('span', '', 'Someone has saved a change since this form was opened.');
+  kept.prepend(element('p', 'notice warn stale', words, link));
+}
 
 function morph(node, fresh) {
   if (node.nodeType !== Node.ELEMENT_NODE) {
@@ -27,9 +52,9 @@ function morph(node, fresh) {
     held.isBehind = true;
     return;
   }
-  if (node.hasAttribute('data-keep') && fresh.hasAttribute('data-keep')) return;
+  if (isKept(node) && fresh.hasAttribute('data-keep')) return markStale(node, fresh);
   for (const name of node.getAttributeNames()) {
-    if (name !== 'open' && !fresh.hasAttribute(name)) node.removeAttribute(name);
+    if (!isOwn(node, name) && !fresh.hasAttribute(name)) node.removeAttribute(name);
   }
   for (const { name, value } of fresh.attributes) {
     if (node.getAttribute(name) !== value) node.setAttribute(name, value);
@@ -74,12 +99,14 @@ export async function refresh() {
   const asked = ++lastAsked;
   const page = await load(address());
   if (asked !== lastAsked) return;
-  localize(page);
+  adapt(page);
   // An edit outlasts the removal or renaming of what it is about.
   const keepsEdit = hasUnsavedWork() && page.getElementById('failure');
-  for (const id of keepsEdit ? ['sections'] : ['main', 'sections']) {
-    morph(document.getElementById(id), page.getElementById(id));
-  }
+  disarmChangedBy(() => {
+    for (const id of keepsEdit ? ['sections'] : ['main', 'sections']) {
+      morph(document.getElementById(id), page.getElementById(id));
+    }
+  });
   shownMark = page.body.dataset.mark;
 }
 
@@ -119,6 +146,8 @@ function connect() {
 export function stayLive() {
   connect();
   document.addEventListener('visibilitychange', catchUp);
+  // Another tab has signed in or out.
+  addEventListener('storage', () => refresh().catch(() => {}));
   // Ages, durations and charts move on even while nothing happens.
   setInterval(() => document.hidden || refresh().catch(() => {}), IDLE_MS);
 }
@@ -129,7 +158,7 @@ export async function fill(details) {
   if (body.dataset.filled) return;
   const detail = (await load(details.dataset.load)).getElementById('detail');
   if (!detail) throw new Error('This step is no longer there.');
-  localize(detail);
+  adapt(detail);
   body.replaceChildren(...detail.childNodes);
   body.dataset.filled = 'true';
 }

@@ -1,14 +1,19 @@
 // Wires the page up. Listeners are on the document, since live updates replace what is in it.
 
 import { askToSignIn, download, proof, signIn, signOut } from './api.js';
-import { addRule, checkAsTyped, edit, outdateReport } from './editor.js';
-import { attempt, isChanged, press, submit, tellNews, toast } from './forms.js';
+import { guardClicks } from './arming.js';
+import { saveCaps } from './caps.js';
+import { addRule, checkAsTyped, edit } from './editor.js';
+import { sendExample } from './example.js';
+import { isChanged } from './fields.js';
+import { press, submit } from './forms.js';
 import { onKey } from './keyboard.js';
-import { fill, hold, stayLive } from './live.js';
-import { format, localize } from './time.js';
-
-/** Long enough that the second half of a double click, begun on another page, approves nothing. */
-const ARMING_MS = 500;
+import { adapt, fill, hold, stayLive } from './live.js';
+import { open, tellNews, toast } from './messages.js';
+import { returnToList, watchNavigation } from './navigation.js';
+import { attempt, wordsFor } from './problems.js';
+import { listChanges, outdateReport } from './replay.js';
+import { format } from './time.js';
 
 function on(type, selector, handle) {
   const listener = async (event) => {
@@ -16,10 +21,17 @@ function on(type, selector, handle) {
     try {
       if (target) await handle(target, event);
     } catch (error) {
-      toast(error.message);
+      toast(wordsFor(error).replaceAll('`', ''));
     }
   };
   document.addEventListener(type, listener, { capture: true });
+}
+
+function onSubmit(selector, work) {
+  on('submit', selector, (form, event) => {
+    event.preventDefault();
+    return attempt(form, () => work(form, event.submitter));
+  });
 }
 
 function openDoor(form) {
@@ -52,17 +64,17 @@ function switchTheme() {
 }
 
 async function copy(button) {
+  const source = button.dataset.copy === 'next' ? button.nextElementSibling : button;
   // Without https there is no clipboard, so the text is selected instead.
-  if (!navigator.clipboard)
-    return getSelection().selectAllChildren(button.nextElementSibling ?? button);
-  await navigator.clipboard.writeText(button.dataset.copy || button.textContent);
+  if (!navigator.clipboard) return getSelection().selectAllChildren(source);
+  await navigator.clipboard.writeText(source.textContent);
   toast('Copied.', 'good');
 }
 
 function showTip(_, event) {
   const [tip, column] = [document.getElementById('tip'), event.target.closest('[data-tip]')];
   tip.textContent = column
-    ? `${format(new Date(column.dataset.at), 'minute')}\n${column.dataset.tip}`
+    ? `${format(new Date(column.dataset.at), column.dataset.style)}\n${column.dataset.tip}`
     : '';
   if (!column) return;
   const { left, right, top } = column.getBoundingClientRect();
@@ -72,32 +84,34 @@ function showTip(_, event) {
 }
 
 function openApp() {
-  localize(document);
+  guardClicks();
+  watchNavigation();
+  adapt(document);
   tellNews();
   stayLive();
   document
     .querySelector('#sections [aria-current]')
     ?.scrollIntoView({ block: 'nearest', inline: 'center' });
-  setTimeout(() => document.querySelector('[data-arms]')?.removeAttribute('disabled'), ARMING_MS);
   document.addEventListener('keydown', onKey);
-  on('submit', 'form[data-editor]', (form, event) => {
+  onSubmit('form[data-editor]', edit);
+  onSubmit('#caps form', saveCaps);
+  onSubmit('form[data-call], form:not([data-editor]):has([data-call])', submit);
+  on('submit', '#replay-filters', (_, event) => {
     event.preventDefault();
-    return attempt(form, () => edit(form, event.submitter));
+    return listChanges();
   });
-  on('submit', 'form[data-call], form:has([data-call])', (form, event) => {
-    event.preventDefault();
-    return attempt(form, () => submit(form, event.submitter));
-  });
-  on('click', 'button[data-call]', (button) => button.form ?? press(button));
+  on('click', 'button[data-call]', (button) => (button.form && button.type === 'submit') || press(button));
+  on('click', 'button[data-example]', sendExample);
+  on('click', '[data-opens]', (button) => open(document.getElementById(button.dataset.opens)));
+  on('click', '[data-closes]', (button) => button.closest('dialog').close());
+  on('close', 'main dialog', (dialog) => dialog.querySelector('form').reset());
+  on('click', 'a.above', returnToList);
   on('click', '[data-download]', (button) => download(button.dataset.download));
   on('click', '[data-copy]', copy);
   on('click', '#sign-out', signOut);
   on('click', '#switch-theme', switchTheme);
-  on('click', '#show-shortcuts', () => document.getElementById('shortcuts').showModal());
   on('change', '.filters select', (menu) => menu.form.requestSubmit());
   on('change', '#add-rule', addRule);
-  on('input', '[data-keep]:not(.filters)', (kept) => (kept.dataset.typed = ''));
-  on('reset', '[data-typed]', (form) => delete form.dataset.typed);
   on('input', '[data-editor]', outdateReport);
   on('input', '[data-editor]:not([data-editor=settings]) textarea', checkAsTyped);
   on('input', '[name=args]', (field) => field.form.classList.toggle('edited', isChanged(field)));

@@ -1,9 +1,12 @@
 // The page of suggested rules: their evidence, and the way through replay and shadow to enforcing.
 
+import { currentAgent, leaveSaved, patch } from './agent.js';
 import { call } from './api.js';
-import { agentOf, counted, element, replay, save } from './editor.js';
-import { attempt, confirmed, toast } from './forms.js';
+import { counted, element, quoting } from './dom.js';
 import { array, members, pieces } from './json.js';
+import { confirmed, toast } from './messages.js';
+import { attempt } from './problems.js';
+import { replay } from './replay.js';
 
 const UNSEEN = /(?! )[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}]/gu;
 
@@ -20,9 +23,8 @@ const visible = (text) =>
 const nameOf = (tool) => JSON.parse(members(tool).get('name'));
 
 function ruleRow({ summary, supported, stopped }) {
-  const piece = (text, at) => (at % 2 ? element('code', '', text) : text);
   const evidence = `Supported by ${counted(supported, 'call')}, would have stopped ${stopped}`;
-  const rule = element('div', '', ...visible(summary).split('`').map(piece));
+  const rule = element('div', '', ...quoting(visible(summary)));
   return element('div', '', rule, element('div', 'hint', evidence));
 }
 
@@ -49,7 +51,7 @@ function otherShadows() {
 }
 
 async function suggest() {
-  agent = await agentOf(form);
+  agent = await currentAgent(form);
   const answer = await (await call(`POST /agents/${form.dataset.agent}/suggest`, '{}')).text();
   const current = new Set(pieces(agent.get('tools')));
   tools = members(answer).get('tools');
@@ -62,14 +64,15 @@ async function suggest() {
 }
 
 const ACTIONS = {
-  replay: () => replay(form, ['tools', tools]),
+  replay: () => replay(form, [['tools', tools]]),
   async shadow() {
-    const patches = array([...otherShadows(), ...changed]);
-    const body = `{"shadow_tools":${patches},"if_version":${agent.get('version')}}`;
-    agent = members(await (await call(`PATCH /agents/${form.dataset.agent}`, body)).text());
-    toast('The rules are in shadow. Calls that they would stop are marked in their runs.', 'good');
+    agent = await patch(form, agent, [['shadow_tools', array([...otherShadows(), ...changed])]]);
+    toast('The rules are in shadow. The Shadow tab lists the calls that they would stop.', 'good');
   },
-  enforce: () => save(form, agent, ['tools', tools], ['shadow_tools', array(otherShadows())]),
+  async enforce() {
+    const fields = { tools, shadow_tools: array(otherShadows()) };
+    leaveSaved(form.dataset.then, await patch(form, agent, Object.entries(fields)));
+  },
 };
 
 form.addEventListener('submit', (event) => {
@@ -77,7 +80,7 @@ form.addEventListener('submit', (event) => {
   const button = event.submitter;
   attempt(form, async () => {
     if (!(await confirmed(button))) return;
-    if ((await agentOf(form)).get('version') !== agent.get('version')) {
+    if ((await currentAgent(form)).get('version') !== agent.get('version')) {
       throw new Error('Someone has changed this agent. Reload the page for a new suggestion.');
     }
     await ACTIONS[button.value]();

@@ -3,23 +3,29 @@
 use std::collections::HashSet;
 
 use maud::{Markup, html};
+use serde_json::json;
 
-use super::budgets;
 use super::suggestions::{self, ToolsInUse};
 use super::trends::Trends;
+use super::{budgets, welcome};
 use crate::domain::access::Administer;
 use crate::domain::agent::{Agent, AgentConfig};
+use crate::domain::budget::{Cap, Spend};
 use crate::domain::id::AgentId;
+use crate::domain::spending::{Standing, Subject};
+use crate::engine::AllRunsFilter;
 use crate::http::ApiError;
 use crate::http::agent_runs::agent_json;
 use crate::http::dashboard::frame::Section;
-use crate::http::dashboard::parts::format::{ago, count, usd};
+use crate::http::dashboard::parts::format::{ago, count, time, usd};
 use crate::http::dashboard::parts::icons::Icon;
 use crate::http::dashboard::parts::json::{elements, field, string_field};
 use crate::http::dashboard::parts::rules::{names, rules};
 use crate::http::dashboard::parts::text::{plain, prose, text};
-use crate::http::dashboard::parts::widgets::{badge, card, empty, subject_heading, tabs, toned};
-use crate::http::dashboard::visit::{Shown, Visit, screen, with_query};
+use crate::http::dashboard::parts::widgets::{
+    agent_link, badge, card, empty, notice, subject_heading, tabs, toned,
+};
+use crate::http::dashboard::visit::{COUNT_ONLY, Shown, Visit, screen, with_query};
 
 const TABS: [(&str, &str); 6] = [
     ("Tools", ""),
@@ -34,19 +40,74 @@ pub fn path(id: AgentId) -> String {
     format!("/ui/agents/{id}")
 }
 
-pub fn state(agent: &Agent) -> Markup {
-    badge(match &agent.settings {
-        settings if settings.kill_switch => "killed",
-        settings if settings.deleted => "deleted",
-        _ => "active",
-    })
+/// The budgets across runs that are used up, for the agent as a whole or for `subject`.
+pub async fn used_up(
+    visit: &Visit,
+    agent: AgentId,
+    subject: Option<Subject>,
+) -> Result<Vec<(Standing, Cap)>, ApiError> {
+    // No run has an empty subject, so that one stands for a subject that has spent nothing.
+    let subject = Some(subject.unwrap_or_default());
+    let standings = visit.engine.spend(visit.caller, &agent.to_string(), subject).await?;
+    let with_cap = |one: Standing| {
+        let cap = one.budget.caps.reached_by(one.balance.spent.into())?;
+        Some((one, cap))
+    };
+    Ok(standings.into_iter().filter_map(with_cap).collect())
 }
 
-pub struct AgentPage(pub AgentConfig);
+/// Why no run of an agent can get going, apart from its switches.
+pub struct Refusal(Option<Markup>);
+
+impl Refusal {
+    pub async fn of(visit: &Visit, Agent { id, settings, .. }: &Agent) -> Result<Self, ApiError> {
+        if settings.budget.reached_by(Spend::default()).is_some() {
+            return Ok(Self(Some(
+                html! { "A cap for each run is 0, so every run halts as it starts." },
+            )));
+        }
+        if settings.budgets.is_empty() {
+            return Ok(Self(None));
+        }
+        let used_up = used_up(visit, *id, None).await?;
+        let last = used_up.into_iter().map(|(one, _)| one).max_by_key(|one| one.ends_at);
+        Ok(Self(last.map(|Standing { budget, ends_at, .. }| {
+            html! {
+                "Its " (budget.period.name()) " budget is used up, so no run can start"
+                @if budget.caps.reached_by(Spend::default()).is_none() {
+                    " until " (time(ends_at, "minute"))
+                }
+                "."
+            }
+        })))
+    }
+}
+
+pub fn state(agent: &Agent, refusal: &Refusal) -> Markup {
+    match &agent.settings {
+        settings if settings.kill_switch => badge("killed"),
+        settings if settings.deleted => badge("deleted"),
+        _ if refusal.0.is_some() => toned("bad", "Out of budget"),
+        _ => badge("active"),
+    }
+}
+
+/// Nothing, unless the agent's kill switch is on.
+pub fn kill_notice(visit: &Visit, agent: AgentId) -> Markup {
+    let words = html! {
+        "The kill switch is on for " (agent_link(visit, agent))
+        ". No run of it can start, and no call is allowed or approved until an admin revives it."
+    };
+    html! { @if visit.engine.is_killed(agent) { (notice("bad", Icon::Power, words, html! {})) } }
+}
+
+pub struct AgentPage(pub AgentConfig, Refusal);
 
 impl AgentPage {
     pub async fn read(visit: &Visit) -> Result<Self, ApiError> {
-        Ok(Self(visit.engine.agent_even_if_deleted(visit.caller, &visit.id).await?))
+        let config = visit.engine.agent_even_if_deleted(visit.caller, &visit.id).await?;
+        let refusal = Refusal::of(visit, &config.agent).await?;
+        Ok(Self(config, refusal))
     }
 
     /// `content` is also given the agent as the API writes it, which is how people know it.
@@ -58,13 +119,12 @@ impl AgentPage {
         screen(Section::Agents, self.0.agent.settings.name.clone(), move |visit| {
             let agent @ Agent { id, settings, .. } = &self.0.agent;
             let about = html! {
-                (state(agent))
+                (state(agent, &self.1))
                 span { "Version " (count(agent.version)) ", changed " (ago(agent.updated_at)) }
                 @if let Some(about) = &settings.description { span { (prose(about, 300)) } }
             };
-            let runs = if settings.endpoint.is_some() { "durable-executions" } else { "runs" };
             let actions = html! {
-                a.button href={ "/ui/" (runs) "?agent=" (id.to_string()) } { "View runs" }
+                a.button href={ "/ui/all-runs?agent=" (id.to_string()) } { "View runs" }
                 @if visit.may::<Administer>() { (kill_switch(agent)) }
             };
             html! {
@@ -75,12 +135,13 @@ impl AgentPage {
                     actions,
                 ))
                 .notices {
-                    @if settings.kill_switch {
-                        p.notice.bad {
-                            (Icon::Power) span {
-                                "The kill switch is on. No run can start, and no call is allowed."
-                            }
-                        }
+                    (kill_notice(visit, *id))
+                    @if settings.deleted {
+                        @let words = "It is deleted, and starts no runs. Restoring a version brings it back.";
+                        @let history = html! { a.button.small href={ (path(*id)) "/history" } { "Its versions" } };
+                        (notice("warn", Icon::Alert, words, history))
+                    } @else if let Some(why) = &self.1.0 {
+                        (notice("bad", Icon::Blocked, why, html! {}))
                     }
                 }
                 (tabs(tab, TABS.map(|(name, rest)| (name, path(*id) + rest))))
@@ -99,7 +160,7 @@ pub fn shadowed_tools(agent: &Agent) -> HashSet<&str> {
     patches.map(|patch| patch.name.as_str()).collect()
 }
 
-fn kill_switch(Agent { id, settings, .. }: &Agent) -> Markup {
+fn kill_switch(Agent { id, settings, version, .. }: &Agent) -> Markup {
     let (call, name) = (format!("PATCH /agents/{id}"), plain(&settings.name, 60));
     html! {
         @if !settings.kill_switch {
@@ -110,7 +171,8 @@ fn kill_switch(Agent { id, settings, .. }: &Agent) -> Markup {
                 (Icon::Power) "Kill agent"
             }
         } @else if !settings.deleted {
-            button.button.primary id="revive" data-call=(call) data-body=r#"{"kill_switch":false}"#
+            button.button.primary id="revive" data-call=(call)
+                data-body=(json!({ "kill_switch": false, "if_version": version }).to_string())
                 data-confirm={ "Revive " (name) "?" }
                 data-consequence="It can start runs and call tools again." {
                 (Icon::Power) "Revive agent"
@@ -124,6 +186,8 @@ pub async fn show(visit: Visit) -> Shown {
     let trends = Trends::read(&visit, Some(page.0.agent.id)).await?;
     let standings = visit.engine.spend(visit.caller, &visit.id, None).await?;
     let in_use = ToolsInUse::read(&visit, &page.0).await?;
+    let own = AllRunsFilter { agent: Some(page.0.agent.id), ..AllRunsFilter::default() };
+    let runs = visit.engine.all_runs(visit.caller.may()?, own, COUNT_ONLY).await?.total;
     page.show("Tools", move |visit, agent, json| {
         let add = html! {
             @if may_edit(visit, agent) {
@@ -138,8 +202,9 @@ pub async fn show(visit: Visit) -> Shown {
                 div {
                     (card("Tools and rules", add, tools(agent, json)))
                     (in_use.card())
+                    @if runs == 0 && may_edit(visit, agent) { (welcome::connecting(agent.id)) }
                     (policies(agent, json))
-                    h2.between { "In " (trends.range.phrase) }
+                    h2.between { "In " (trends.range.phrase()) }
                     (trends.charts(visit))
                 }
                 aside {

@@ -2,17 +2,13 @@
 
 use maud::{Markup, html};
 
-use super::{agent, runs};
-use crate::domain::access::Administer;
-use crate::domain::budget::{Budget, Cost, HaltReason, Scope};
+use crate::domain::budget::{Budget, Cost};
 use crate::domain::money::Money;
 use crate::domain::run::Run;
 use crate::domain::spending::{SharedBudget, Standing};
 use crate::http::dashboard::parts::format::{ago, count, counted, dollars, usd, words};
-use crate::http::dashboard::parts::forms::{Field, problem};
 use crate::http::dashboard::parts::text::text;
 use crate::http::dashboard::parts::widgets::{card, meter};
-use crate::http::dashboard::visit::Visit;
 
 /// For each budget that every subject has.
 const SUBJECTS_SHOWN: usize = 5;
@@ -62,12 +58,15 @@ fn gauges(spent: Cost, [reserved, presumed]: [Cost; 2], caps: Budget) -> [Markup
     ]
 }
 
-pub fn of_run(visit: &Visit, run: &Run) -> Markup {
+pub fn of_run(run: &Run) -> Markup {
     let Run { budget, spent, late, .. } = run;
     let content = html! {
         .padded {
             (gauge("Steps", whole(spent.steps), &[], budget.steps.map(whole)))
             @for bar in gauges(spent.cost(), [run.reserved(), run.presumed()], *budget) { (bar) }
+            @if run.has_unpriced_steps() {
+                p.hint.alarm { "Some steps have no price, so it has spent more than this." }
+            }
             @if run.presumed() != Cost::default() {
                 p.hint { "Presumed spend was reserved, and never settled or released." }
             }
@@ -78,58 +77,9 @@ pub fn of_run(visit: &Visit, run: &Run) -> Markup {
                     (counted(late.tokens, "token")) ", " (usd(late.usd)) "."
                 }
             }
-            @if visit.may::<Administer>() { (top_up(visit, run)) }
         }
     };
     card("Budget", html! {}, content)
-}
-
-fn top_up(visit: &Visit, run: &Run) -> Markup {
-    let reason = run.status.halt_reason();
-    let resumes = reason.is_some_and(HaltReason::is_cap) && run.execution.is_none();
-    let caps = [
-        ("max_steps", "Steps", run.budget.steps.map(|cap| cap.to_string())),
-        ("max_tokens", "Tokens", run.budget.tokens.map(|cap| cap.to_string())),
-        ("max_usd", "Dollars", run.budget.usd.map(|cap| cap.to_string())),
-    ];
-    html! {
-        @if run.is_running() || resumes {
-            details.edit id="top-up" {
-                summary { @if resumes { "Top up and resume" } @else { "Change the caps" } }
-                form.stack data-call={ "POST /agent-runs/" (run.id.to_string()) "/budget" }
-                    method="dialog" data-then=(visit.path) data-if-changed data-shared {
-                    @if let Some(scope) = reason.and_then(HaltReason::scope) {
-                        p.hint { (lift_first(run, scope)) }
-                    }
-                    // What is being typed outlasts the run reaching its cap.
-                    .stack data-keep {
-                        @for (name, label, cap) in &caps {
-                            (Field { name, label, hint: "", json: cap.as_deref() }.number("No cap"))
-                        }
-                        (problem())
-                    }
-                    button.button.primary { @if resumes { "Save and resume" } @else { "Save" } }
-                }
-            }
-        }
-    }
-}
-
-/// For a run that met a cap which is not its own.
-fn lift_first(run: &Run, scope: Scope) -> Markup {
-    html! {
-        "Its own caps did not stop it. "
-        @match (scope, run.parent()) {
-            (Scope::Ancestor, Some(parent)) => {
-                "First top up the runs above it, from " (runs::link(parent)) "."
-            }
-            _ => {
-                "First raise "
-                a href={ (agent::path(run.agent)) "/settings" } { "the shared budget" }
-                ", or wait until it renews."
-            }
-        }
-    }
 }
 
 /// Nothing, if the agent has no budgets across runs.
@@ -145,7 +95,7 @@ pub fn of_agent(budgets: &[SharedBudget], standings: &[Standing]) -> Markup {
                 .padded {
                     @for standing in own.iter().take(SUBJECTS_SHOWN) { (shared(standing)) }
                     @if own.is_empty() { p.hint { "No subject has spent yet." } }
-                    @if own.len() > SUBJECTS_SHOWN { p.hint { "These have spent most." } }
+                    @if own.len() > SUBJECTS_SHOWN { p.hint { "These are nearest their cap." } }
                 }
             };
             (card(&format!("{} {whose}", words(budget.period.name())), renewal, content))

@@ -1,4 +1,4 @@
-//! Editing a tool, the shared policies, the bundle or the shadows, and replaying the edit first.
+//! Editing a tool, the shared policies or the bundle, and replaying the edit first.
 
 use maud::{Markup, html};
 
@@ -6,9 +6,10 @@ use super::agent::{AgentPage, may_edit, path, shadowed_tools};
 use crate::domain::Error;
 use crate::domain::agent::Agent;
 use crate::http::dashboard::parts::forms::{Field, problem};
+use crate::http::dashboard::parts::icons::Icon;
 use crate::http::dashboard::parts::json::{elements, field, string_field};
 use crate::http::dashboard::parts::text::text;
-use crate::http::dashboard::parts::widgets::{card, empty};
+use crate::http::dashboard::parts::widgets::{card, empty, notice};
 use crate::http::dashboard::visit::{Shown, Visit};
 
 const NEW_TOOL: &str =
@@ -69,10 +70,11 @@ pub async fn tool(visit: Visit) -> Shown {
         let actions = [("block", "Block the call"), ("escalate", "Ask a person")];
         let replaces = name.as_deref().is_some_and(|name| shadowed_tools(agent).contains(name));
         html! {
-            .pair.editor id="editor" data-keep {
-                form.card.padded id="tool" data-editor="tool" data-agent=(agent.id.to_string())
+            .pair.editor id="editor" data-keep data-version=(agent.version) {
+                form.card.padded id="tool" method="dialog" data-editor="tool"
+                    data-agent=(agent.id.to_string())
                     data-tool=[stored.and_then(|tool| field(tool, "name"))]
-                    data-then=(path(agent.id)) {
+                    data-then=(path(agent.id)) data-shadow=(path(agent.id)) {
                     button disabled hidden {}
                     h2 {
                         @if let Some(name) = &name {
@@ -81,6 +83,7 @@ pub async fn tool(visit: Visit) -> Shown {
                             "A new tool"
                         }
                     }
+                    (shadow_notice(agent, replaces))
                     fieldset disabled[!is_editable] data-if-changed[stored.is_some()] {
                         .columns {
                             (input("name", "Name", "").text())
@@ -134,24 +137,9 @@ pub async fn policies(visit: Visit) -> Shown {
         let json = field(json, "policies");
         let policies =
             Field { name: "policies", label: "Shared policies", hint: POLICIES_HINT, json };
-        let shadow = shadow_button(agent.settings.shadow_policies.is_some());
-        editor(visit, agent, "policies", policies.code(), shadow)
-    })
-}
-
-pub async fn shadow(visit: Visit) -> Shown {
-    AgentPage::read(&visit).await?.show("Shadow", |visit, agent, json| {
-        let input = |name, label, hint| Field { name, label, hint, json: field(json, name) };
-        let hint = "Changes to tools, tried on live calls and never enforced. A call that they \
-            would decide otherwise is marked in its run. A tool's \"Try in shadow\" writes them.";
-        let tools = input("shadow_tools", "Shadow tools", hint);
-        let in_place = "Tried in place of what is enforced, unless it is empty.";
-        let fields = html! {
-            (Field { json: tools.json.or(Some("[]")), ..tools }.code())
-            (input("shadow_policies", "Shadow policies", in_place).code())
-            (input("shadow_bundle", "Shadow bundle", in_place).document())
-        };
-        editor(visit, agent, "shadow", fields, html! {})
+        let has_shadow = agent.settings.shadow_policies.is_some();
+        let fields = html! { (shadow_notice(agent, has_shadow)) (policies.code()) };
+        editor(visit, agent, "policies", fields, shadow_button(has_shadow))
     })
 }
 
@@ -161,23 +149,40 @@ pub async fn bundle(visit: Visit) -> Shown {
             Empty means no bundle.";
         let bundle =
             Field { name: "bundle", label: "Policy bundle", hint, json: field(json, "bundle") };
-        let shadow = shadow_button(agent.settings.shadow_bundle.is_some());
-        editor(visit, agent, "bundle", bundle.document(), shadow)
+        let has_shadow = agent.settings.shadow_bundle.is_some();
+        let fields = html! { (shadow_notice(agent, has_shadow)) (bundle.document()) };
+        editor(visit, agent, "bundle", fields, shadow_button(has_shadow))
     })
 }
 
-fn editor(visit: &Visit, agent: &Agent, kind: &str, fields: Markup, others: Markup) -> Markup {
+/// `kind` tells the script what its buttons do. `others` are those before Replay and Save.
+pub(super) fn editor(
+    visit: &Visit,
+    agent: &Agent,
+    kind: &str,
+    fields: Markup,
+    others: Markup,
+) -> Markup {
     let is_editable = may_edit(visit, agent);
     html! {
-        .pair.editor id="editor" data-keep {
-            form.card.padded data-editor=(kind) data-agent=(agent.id.to_string())
+        .pair.editor id="editor" data-keep data-version=(agent.version) {
+            form.card.padded method="dialog" data-editor=(kind) data-agent=(agent.id.to_string())
                 data-then=(visit.path) data-shadow=(path(agent.id) + "/shadow") {
+                // The first button is the one that Enter presses.
+                @if is_editable { button hidden value="save" {} }
                 fieldset disabled[!is_editable] data-if-changed { (fields) }
                 @if is_editable { (buttons(others)) }
             }
             @if is_editable { (replay_panel()) }
         }
     }
+}
+
+/// Nothing, unless what is being edited has a shadow.
+fn shadow_notice(agent: &Agent, has_shadow: bool) -> Markup {
+    let words = "A change to this is being tried in shadow. Saving the same field ends that trial.";
+    let link = html! { a.button.small href={ (path(agent.id)) "/shadow" } { "See it" } };
+    html! { @if has_shadow { (notice("shadow", Icon::Contrast, words, link)) } }
 }
 
 fn shadow_button(replaces: bool) -> Markup {
@@ -187,14 +192,14 @@ fn shadow_button(replaces: bool) -> Markup {
     }
 }
 
-pub(super) fn buttons(others: Markup) -> Markup {
+fn buttons(others: Markup) -> Markup {
     html! {
         .closing {
             (problem())
             .actions {
                 (others)
                 span.gap {}
-                button.button value="replay" { "Replay" }
+                button.button value="replay" data-harmless { "Replay" }
                 button.button.primary value="save" { "Save" }
             }
         }
@@ -211,11 +216,25 @@ pub(super) fn replay_panel() -> Markup {
     };
     let explanation = "Replay judges this agent's recorded calls by your edit, and lists those \
         that it would change. It saves nothing.";
-    card(
-        "Replay",
-        period,
-        html! {
-            div id="replay" aria-live="polite" { (empty("Try it before you save it", explanation)) }
-        },
-    )
+    let content = html! {
+        div id="replay" aria-live="polite" {
+            div id="replay-hint" { (empty("Try it before you save it", explanation)) }
+            div id="replay-report" hidden {
+                .padded.verdict id="replay-verdict" {}
+                form.filters id="replay-filters" method="get" {
+                    input type="search" name="filter" placeholder="Tool, rule or reason"
+                        aria-label="Tool, rule or reason";
+                    select name="decision" aria-label="New decision" {
+                        option value="" { "Any decision" }
+                        option value="block" { "Now blocked" }
+                        option value="escalate" { "Now escalated" }
+                        option value="allow" { "Now allowed" }
+                    }
+                }
+                table { tbody id="replay-rows" {} }
+                footer.pager id="replay-pager" {}
+            }
+        }
+    };
+    card("Replay", period, content)
 }

@@ -5,10 +5,10 @@ use std::time::Duration;
 use maud::{Markup, html};
 
 use super::{ROWS, rows, runs, schemas};
-use crate::domain::extraction::{Attempt, Extraction, Source, Status, Transcript};
+use crate::domain::extraction::{Attempt, Extraction, SkippedProvider, Source, Status, Transcript};
 use crate::engine::ExtractionFilter;
 use crate::http::dashboard::frame::Section;
-use crate::http::dashboard::parts::format::{ago, count, counted, roughly, span, time, usd};
+use crate::http::dashboard::parts::format::{ago, count, counted, roughly, span, spend, time, usd};
 use crate::http::dashboard::parts::forms::{filters, search};
 use crate::http::dashboard::parts::icons::Icon;
 use crate::http::dashboard::parts::json::{exact, writing};
@@ -25,7 +25,7 @@ fn latency(extraction: &Extraction) -> String {
 }
 
 fn cost(extraction: &Extraction) -> String {
-    extraction.known_cost().map_or("Unknown".into(), usd)
+    spend(extraction.cost, extraction.known_cost().is_none())
 }
 
 pub async fn list(visit: Visit) -> Shown {
@@ -127,6 +127,12 @@ pub async fn show(visit: Visit) -> Shown {
             .notices {
                 @if let Some(error) = ending.and_then(|ending| ending.error.as_ref()) {
                     p.notice.bad { (Icon::Alert) span { (message(error)) } }
+                }
+                @for SkippedProvider { name, why } in ending.iter().flat_map(|ending| &ending.skipped) {
+                    p.notice.warn {
+                        (Icon::Alert)
+                        span { "The fallback provider " code { (text(name, 80)) } " was skipped: " (message(why)) }
+                    }
                 }
             }
             .split {

@@ -7,7 +7,7 @@ use crate::domain::access::{Key, Role};
 use crate::domain::agent::AgentConfig;
 use crate::http::dashboard::frame::Section;
 use crate::http::dashboard::parts::format::{ago, words};
-use crate::http::dashboard::parts::forms::{Field, agent_options, problem};
+use crate::http::dashboard::parts::forms::{Field, agent_options, problem, shown_once};
 use crate::http::dashboard::parts::text::{plain, text};
 use crate::http::dashboard::parts::widgets::{heading, pager, toned};
 use crate::http::dashboard::visit::{Shown, Visit, screen};
@@ -78,7 +78,7 @@ fn row(visit: &Visit, key: &Key) -> Markup {
 
 fn new_key(agents: &[AgentConfig]) -> Markup {
     html! {
-        form.card.padded id="new-key" data-keep data-call="POST /keys" data-shows="key" {
+        form.card.padded id="new-key" method="dialog" data-keep data-call="POST /keys" data-shows="key" {
             h2 { "Create a key" }
             (Field { name: "name", label: "Name", hint: "", json: None }.text())
             fieldset aria-label="Role" {
@@ -112,10 +112,7 @@ fn new_key(agents: &[AgentConfig]) -> Markup {
             }
             (problem())
             button.button.primary { "Create key" }
-            .notice.good.secret hidden role="status" {
-                span { "Copy the new key now. It is not shown again." }
-                button.copy type="button" data-copy data-shown title="Copy" {}
-            }
+            (shown_once("Copy the new key now. It is not shown again."))
         }
     }
 }

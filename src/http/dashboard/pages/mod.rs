@@ -5,19 +5,25 @@ pub mod agents;
 pub mod approval;
 pub mod approvals;
 mod budgets;
+mod caps;
+mod changes;
 pub mod editor;
 pub mod executions;
+mod halts;
 pub mod history;
 pub mod keys;
 pub mod overview;
+mod range;
 pub mod run;
 pub mod run_tabs;
 pub mod runs;
 pub mod schemas;
 pub mod settings;
+pub mod shadow;
 pub mod suggestions;
 mod trends;
 pub mod webhooks;
+mod welcome;
 
 use maud::Markup;
 

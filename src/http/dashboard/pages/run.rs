@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use maud::{Markup, html};
 
-use super::budgets;
+use super::halts::Obstacles;
 use super::runs::{self, AGENT_RUNS, DURABLE};
-use crate::domain::access::Halt;
+use super::{budgets, caps};
+use crate::domain::access::{Administer, Halt};
 use crate::domain::approval::ApprovalStatus;
-use crate::domain::budget::{HaltReason, Scope};
 use crate::domain::id::ApprovalId;
 use crate::domain::json::shorten;
 use crate::domain::run::{LabelledRun, Run};
@@ -20,7 +20,7 @@ use crate::http::dashboard::parts::format::{ago, count, counted, time};
 use crate::http::dashboard::parts::forms::{filters, search};
 use crate::http::dashboard::parts::icons::Icon;
 use crate::http::dashboard::parts::steps::Steps;
-use crate::http::dashboard::parts::text::{prose, text};
+use crate::http::dashboard::parts::text::text;
 use crate::http::dashboard::parts::widgets::{
     agent_link, card, copyable, empty, short_id, steppers, subject_heading, tabs,
 };
@@ -30,6 +30,7 @@ pub const STEPS_PER_PAGE: u64 = 100;
 
 pub struct RunPage {
     pub trace: Trace,
+    obstacles: Obstacles,
     /// The latest approval that it waits for, and its tool.
     pending: Page<(ApprovalId, String)>,
 }
@@ -77,7 +78,8 @@ impl RunPage {
         let pending = engine.approvals(visit.caller, filter, Window { skip: 0, take: 1 });
         let (trace, pending) = tokio::try_join!(engine.trace(visit.caller, id), pending)?;
         let pending = pending.gather(|approval| (approval.id, approval.tool_name)).await?;
-        Ok(Self { trace, pending })
+        let obstacles = Obstacles::of(visit, &trace.run.run).await?;
+        Ok(Self { trace, obstacles, pending })
     }
 
     pub fn show(
@@ -104,28 +106,27 @@ impl RunPage {
                     (runs::duration(visit, run))
                 }
             };
+            let actions = html! {
+                @if visit.may::<Administer>() { (caps::control(run, &self.obstacles)) }
+                (halt_button(visit, run))
+            };
             html! {
-                (subject_heading(list, runs::title(labelled), about, halt_button(visit, run)))
-                .notices { (self.notices()) }
+                (subject_heading(("Runs", list.1), runs::title(labelled), about, actions))
+                .notices { (self.notices(visit)) }
                 .split {
                     div {
                         (tabs(tab, all.map(|(name, rest)| (name, runs::path(run.id) + rest))))
                         .card { (content(visit)) }
                     }
-                    aside { (budgets::of_run(visit, run)) (details(labelled)) }
+                    aside { (budgets::of_run(run)) (details(labelled)) }
                 }
             }
         })
     }
 
-    fn notices(&self) -> Markup {
-        let LabelledRun { run, labels } = &self.trace.run;
+    fn notices(&self, visit: &Visit) -> Markup {
         html! {
-            @if let Some(reason) = run.status.halt_reason() {
-                p.notice.bad {
-                    (Icon::Power) span { (why_halted(reason)) " " code.rule { (reason.name()) } }
-                }
-            }
+            (self.obstacles.notices(visit, &self.trace.run))
             @if let Some((approval, tool)) = self.pending.items.first() {
                 p.notice.warn {
                     (Icon::Pause)
@@ -139,29 +140,6 @@ impl RunPage {
                     a.button.small href=(approval_path(*approval)) { "Review" }
                 }
             }
-            @if let Some(summary) = &labels.summary {
-                p.notice { (Icon::Flag) span { (prose(summary, 1000)) } }
-            }
-        }
-    }
-}
-
-fn why_halted(reason: HaltReason) -> &'static str {
-    match reason {
-        HaltReason::KillSwitch => "Halted by its agent's kill switch.",
-        HaltReason::BudgetSteps => "Halted at its cap on steps.",
-        HaltReason::BudgetTokens => "Halted at its cap on tokens.",
-        HaltReason::BudgetUsd => "Halted at its cap on spend.",
-        HaltReason::Manual => "Halted on request.",
-        HaltReason::UnpricedUsage => {
-            "Halted: a step had no price, or no count of tokens, and a cap applies."
-        }
-        HaltReason::Deadline => "Halted at its deadline.",
-        HaltReason::Parent => "Halted because a run above it stopped.",
-        HaltReason::Shared(_, Scope::Agent) => "Halted at a budget that its agent's runs share.",
-        HaltReason::Shared(_, Scope::Subject) => "Halted at the budget for its subject.",
-        HaltReason::Shared(_, Scope::Ancestor) | HaltReason::ParentAtCap => {
-            "Halted at the cap of a run above it."
         }
     }
 }
@@ -173,7 +151,7 @@ fn halt_button(visit: &Visit, run: &Run) -> Markup {
     };
     html! {
         @if run.is_running() && visit.may::<Halt>() {
-            button.button.danger data-call=(call) data-confirm="Halt this run?"
+            button.button.danger id="halt" data-call=(call) data-confirm="Halt this run?"
                 data-consequence="Its next call is refused, and its pending approvals expire. \
                     This cannot be undone." {
                 (Icon::Power) "Halt run"

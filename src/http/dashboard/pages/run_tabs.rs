@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use super::run::{RunPage, STEPS_PER_PAGE};
 use super::runs;
 use crate::domain::Error;
-use crate::domain::execution::Event;
+use crate::domain::execution::{DispatchChange, Event, ExecutionChange};
 use crate::domain::run::LabelledRun;
 use crate::http::dashboard::frame::Section;
 use crate::http::dashboard::parts::format::{count, span, time};
@@ -126,6 +126,10 @@ fn event_line(execution: &LabelledRun, event: &Event) -> Markup {
     let elapsed = event.at.since(execution.run.started_at);
     let [target, rule, said @ ..] =
         ["target", "rule_id", "reason", "decided_by"].map(|name| string_field(payload, name));
+    let failure = match &event.change {
+        ExecutionChange::Dispatch(_, DispatchChange::Failed { failure, .. }) => failure.as_ref(),
+        _ => None,
+    };
     html! {
         li id={ "event-" (event.seq) } {
             details {
@@ -137,6 +141,7 @@ fn event_line(execution: &LabelledRun, event: &Event) -> Markup {
                             strong.mono { (kind) }
                             @if let Some(target) = &target { code { (text(target, 80)) } }
                             @if let Some(rule) = &rule { code.rule { (text(rule, 60)) } }
+                            @if let Some(failure) = failure { span.alarm { (text(&failure.cause, 200)) } }
                             @for said in said.iter().flatten() { span.faint { (text(said, 80)) } }
                         }
                         span.figures { span.offset { "+" (span(elapsed)) } }

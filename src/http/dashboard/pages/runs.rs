@@ -1,16 +1,15 @@
-//! The lists of runs and of durable executions.
-
-use std::time::Duration;
+//! The lists of agent runs, of durable executions, and of both.
 
 use maud::{Markup, html};
 
+use super::range::{Range, range_menu};
 use super::{ROWS, rows};
 use crate::domain::execution::ExecutionStatus;
 use crate::domain::id::RunId;
 use crate::domain::run::{LabelledRun, Phase, Run};
-use crate::engine::{ExecutionFilter, RunFilter};
+use crate::engine::{AllRunsFilter, ExecutionFilter, Page, RunFilter};
 use crate::http::dashboard::frame::Section;
-use crate::http::dashboard::parts::format::{ago, count, counted, roughly, span, usd};
+use crate::http::dashboard::parts::format::{ago, count, counted, roughly, span, spend};
 use crate::http::dashboard::parts::forms::{agent_choice, filters, search};
 use crate::http::dashboard::parts::json::gist;
 use crate::http::dashboard::parts::text::{prose, text};
@@ -18,17 +17,11 @@ use crate::http::dashboard::parts::widgets::{
     badge, heading, nothing, pager, short_id, status_choices, steppers, tabs,
 };
 use crate::http::dashboard::visit::{Shown, Visit, screen};
+use crate::http::query::Paging;
 
 pub const AGENT_RUNS: (&str, &str) = ("Agent runs", "/ui/runs");
+pub const ALL: (&str, &str) = ("Both", "/ui/all-runs");
 pub const DURABLE: (&str, &str) = ("Durable executions", "/ui/durable-executions");
-
-/// By name, label and hours.
-const AGES: [(&str, &str, u64); 4] = [
-    ("1h", "Last hour", 1),
-    ("24h", "Last 24 hours", 24),
-    ("7d", "Last 7 days", 7 * 24),
-    ("30d", "Last 30 days", 30 * 24),
-];
 
 pub fn path(id: RunId) -> String {
     format!("/ui/runs/{id}")
@@ -55,17 +48,27 @@ pub fn status(run: &Run) -> Markup {
     )
 }
 
+pub fn spent(run: &Run) -> String {
+    spend(run.spent.usd, run.has_unpriced_steps())
+}
+
+/// Such a run is still listed as running, until its next call halts it.
+pub fn kill_note(visit: &Visit, run: &Run) -> Markup {
+    let is_doomed = run.is_running() && visit.engine.is_killed(run.agent);
+    html! { @if is_doomed { " · " span.alarm { "kill switch is on" } } }
+}
+
 pub fn duration(visit: &Visit, run: &Run) -> String {
     span(run.ended_at.unwrap_or_else(|| visit.engine.now()).since(run.started_at))
 }
 
 pub async fn list(visit: Visit) -> Shown {
-    let age = visit.param("within").one_of(&AGES, |(name, ..)| name)?;
+    let within = Range::chosen(&visit, "within")?;
     let filter = RunFilter {
         agent: visit.agent_filter().await?,
         phase: visit.param("status").one_of(&Phase::ALL, Phase::name)?,
         external_id: visit.param("external_id").value,
-        since: age.map(|(.., hours)| visit.engine.now().minus(Duration::from_hours(hours))),
+        since: within.map(|range| range.since(visit.engine.now())),
         subject: visit.param("subject").value,
         parent: visit.id_param("parent")?,
         session: visit.param("session").value,
@@ -82,31 +85,11 @@ pub async fn list(visit: Visit) -> Shown {
             (search(visit, "subject", "Subject"))
             (search(visit, "session", "Session"))
             (agent_choice(visit, &agents))
-            select name="within" aria-label="Started" {
-                option value="" { "Any time" }
-                @for choice @ (name, label, _) in AGES {
-                    option value=(name) selected[age == Some(choice)] { (label) }
-                }
-            }
+            (range_menu(within))
         };
         html! {
             (top(AGENT_RUNS.0))
-            .toolbar {
-                (status_choices(visit, Phase::ALL.map(Phase::name)))
-                (filters(visit, &["status", "parent"], controls))
-            }
-            .card {
-                @if page.items.is_empty() {
-                    (nothing(
-                        visit,
-                        "runs",
-                        html! { "Your loop starts one with " code { "POST /agent-runs" } "." },
-                    ))
-                } @else {
-                    (table(&page.items))
-                    (pager(visit, paging, page.total))
-                }
-            }
+            (by_phase(visit, controls, &page, paging))
         }
     })
 }
@@ -159,6 +142,43 @@ pub async fn list_durable(visit: Visit) -> Shown {
     })
 }
 
+pub async fn list_all(visit: Visit) -> Shown {
+    let (within, paging) = (Range::chosen(&visit, "within")?, visit.paging(ROWS)?);
+    let filter = AllRunsFilter {
+        agent: visit.agent_filter().await?,
+        phase: visit.param("status").one_of(&Phase::ALL, Phase::name)?,
+        since: within.map(|range| range.since(visit.engine.now())),
+    };
+    let runs = visit.engine.all_runs(visit.caller.may()?, filter, paging.window()).await?;
+    let page = rows(&visit, runs, row).await?;
+    let agents = visit.engine.agents(visit.caller).await?;
+    screen(Section::Runs, "Runs", move |visit| {
+        let controls = html! { (agent_choice(visit, &agents)) (range_menu(within)) };
+        html! {
+            (top(ALL.0))
+            (by_phase(visit, controls, &page, paging))
+        }
+    })
+}
+
+fn by_phase(visit: &Visit, controls: Markup, page: &Page<Markup>, paging: Paging) -> Markup {
+    let how = html! { "Your loop starts one with " code { "POST /agent-runs" } "." };
+    html! {
+        .toolbar {
+            (status_choices(visit, Phase::ALL.map(Phase::name)))
+            (filters(visit, &["status", "parent"], controls))
+        }
+        .card {
+            @if page.items.is_empty() {
+                (nothing(visit, "runs", how))
+            } @else {
+                (table(&page.items))
+                (pager(visit, paging, page.total))
+            }
+        }
+    }
+}
+
 fn parent_filter(visit: &Visit) -> Markup {
     html! {
         @if let Ok(Some(parent)) = visit.id_param::<RunId>("parent") {
@@ -172,7 +192,7 @@ fn parent_filter(visit: &Visit) -> Markup {
 fn top(current: &str) -> Markup {
     html! {
         (heading("Runs", "Every task that an agent has taken on, newest first.", html! {}))
-        (tabs(current, [AGENT_RUNS, DURABLE].map(|(name, path)| (name, path.into()))))
+        (tabs(current, [AGENT_RUNS, DURABLE, ALL].map(|(name, path)| (name, path.into()))))
     }
 }
 
@@ -215,6 +235,7 @@ fn row(visit: &Visit, labelled @ LabelledRun { run, .. }: &LabelledRun) -> Marku
                 a data-row href=(path(run.id)) { (title(labelled)) }
                 small {
                     (text(&visit.agent_name(run.agent), 60))
+                    (kill_note(visit, run))
                     (notes(labelled))
                 }
             }
@@ -225,7 +246,7 @@ fn row(visit: &Visit, labelled @ LabelledRun { run, .. }: &LabelledRun) -> Marku
                 }
             }
             td.number.wide { (roughly(run.spent.tokens)) }
-            td.number.wide { (usd(run.spent.usd)) }
+            td.number.wide { (spent(run)) }
             td.number.wide { (duration(visit, run)) }
             td.when { (ago(run.started_at)) }
         }

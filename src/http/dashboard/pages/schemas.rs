@@ -5,15 +5,15 @@ use maud::{Markup, html};
 use super::{ROWS, rows};
 use crate::domain::extraction::SchemaVersion;
 use crate::domain::id::SchemaId;
-use crate::engine::Window;
+use crate::engine::{ExtractionFilter, Window};
 use crate::http::dashboard::frame::Section;
-use crate::http::dashboard::parts::format::{ago, count, roughly, usd};
+use crate::http::dashboard::parts::format::{ago, count, roughly, spend};
 use crate::http::dashboard::parts::json::{exact, writing};
 use crate::http::dashboard::parts::text::{prose, text};
 use crate::http::dashboard::parts::widgets::{
     badge, card, heading, nothing, pager, part, stat, subject_heading,
 };
-use crate::http::dashboard::visit::{Shown, Visit, screen};
+use crate::http::dashboard::visit::{COUNT_ONLY, Shown, Visit, screen};
 
 const VERSIONS_LISTED: Window = Window { skip: 0, take: 30 };
 
@@ -82,6 +82,9 @@ pub async fn show(visit: Visit) -> Shown {
         engine.schema_tally(caller.may()?, name),
     )?;
     let versions = versions.gather(|one| (one.schema.label, one.schema.created_at)).await?.items;
+    let filter =
+        ExtractionFilter { schema: Some(schema.label.id.to_string()), status: None, run: None };
+    let listed = engine.transcripts(caller.may()?, filter, COUNT_ONLY).await?.total;
     screen(Section::Schemas, schema.label.name.clone(), move |_| {
         let (label, ended) = (&schema.label, tally.total());
         let (source, executions) =
@@ -121,18 +124,18 @@ pub async fn show(visit: Visit) -> Shown {
                 html! { a.button href=(executions) { "View executions" } },
             ))
             .stats {
-                (stat("Executions", &count(ended), "of this version", Some(&executions)))
+                (stat("Executions", &count(listed), "of this version", Some(&executions)))
                 (stat(
                     "Succeeded",
                     &format!("{:.0}%", 100.0 * each(tally.success)),
-                    &format!("{} fell back, {} failed", count(tally.fallback), count(tally.failed)),
+                    format!("{} fell back, {} failed", count(tally.fallback), count(tally.failed)),
                     None,
                 ))
                 (stat("Attempts", &format!("{:.1}", each(tally.attempts)), "on average", None))
                 (stat(
                     "Spend",
-                    &usd(tally.cost),
-                    &format!("{} tokens", roughly(tally.tokens)),
+                    &spend(tally.cost, tally.unpriced > 0),
+                    format!("{} tokens", roughly(tally.tokens)),
                     None,
                 ))
             }

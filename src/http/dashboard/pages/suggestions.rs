@@ -67,14 +67,14 @@ pub async fn show(visit: Visit) -> Shown {
         }
         html! {
             .pair.editor id="editor" data-keep {
-                form.card.padded id="suggestion" data-agent=(agent.id.to_string())
+                form.card.padded id="suggestion" method="dialog" data-agent=(agent.id.to_string())
                     data-then=(path(agent.id)) {
                     h2 { "Suggested rules" }
                     div.stack id="suggested" aria-live="polite" { p.hint { "Reading the agent's calls…" } }
                     .closing {
                         (problem())
                         .actions {
-                            button.button value="replay" disabled { "Replay" }
+                            button.button value="replay" data-harmless disabled { "Replay" }
                             button.button value="shadow" disabled
                                 data-consequence="What is being tried for these tools now gives \
                                     way to the suggestion." { "Try in shadow" }

@@ -5,51 +5,22 @@ use std::collections::BTreeMap;
 
 use maud::{Markup, html};
 
+use super::range::Range;
 use crate::domain::id::AgentId;
 use crate::domain::time::Timestamp;
 use crate::engine::{Activity, Grain};
 use crate::http::ApiError;
 use crate::http::dashboard::parts::chart::{Chart, Series};
-use crate::http::dashboard::parts::format::{count, dollars, roughly, usd};
-use crate::http::dashboard::parts::widgets::{agent_link, card, choices};
+use crate::http::dashboard::parts::format::{count, dollars, roughly, spend, usd};
+use crate::http::dashboard::parts::widgets::{agent_link, card};
 use crate::http::dashboard::visit::Visit;
 
 const AGENT_COLOURS: [&str; 5] = ["first", "second", "third", "fourth", "fifth"];
 const AGENTS_LISTED: usize = 10;
 
-#[derive(Clone, Copy)]
-pub struct Range {
-    name: &'static str,
-    pub phrase: &'static str,
-    grain: Grain,
-    rows_per_column: u32,
-    columns: u32,
-}
-
-const fn range(
-    name: &'static str,
-    phrase: &'static str,
-    grain: Grain,
-    [rows_per_column, columns]: [u32; 2],
-) -> Range {
-    Range { name, phrase, grain, rows_per_column, columns }
-}
-
-const DAY: Range = range("24h", "the last 24 hours", Grain::Hour, [1, 24]);
-const RANGES: [Range; 4] = [
-    range("1h", "the last hour", Grain::Minute, [1, 60]),
-    DAY,
-    range("7d", "the last 7 days", Grain::Hour, [6, 28]),
-    range("30d", "the last 30 days", Grain::Day, [1, 30]),
-];
-
-pub fn range_choices(visit: &Visit) -> Markup {
-    let value = |range: Range| if range.name == DAY.name { "" } else { range.name };
-    choices(visit, "range", &RANGES.map(|range| (range.name, value(range))))
-}
-
 pub struct Trends {
     pub range: Range,
+    pub since: Timestamp,
     starts: Vec<Timestamp>,
     /// A figure for each column.
     by_agent: BTreeMap<AgentId, Vec<Activity>>,
@@ -65,22 +36,29 @@ fn sum<'a>(all: impl IntoIterator<Item = &'a Activity>) -> Activity {
 impl Trends {
     /// Over the range that the visit asks for.
     pub async fn read(visit: &Visit, only: Option<AgentId>) -> Result<Self, ApiError> {
-        let range = visit.param("range").one_of(&RANGES, |range| range.name)?.unwrap_or(DAY);
-        let Range { grain, columns, .. } = range;
-        let width = grain.span() * range.rows_per_column;
-        let since = grain.floor(visit.engine.now()).plus(grain.span()).minus(width * columns);
+        let range = Range::chosen(visit, "range")?.unwrap_or(Range::DAY);
+        let (engine, caller, Range { edge, grain, .. }) =
+            (&visit.engine, visit.caller.may()?, range);
+        let (now, width) = (engine.now(), grain.span() * range.rows_per_column);
+        let since = range.since(now);
+        // The first row of the chart's grain begins too early, so finer ones stand in for it.
+        let (first, whole) = (grain.floor(since), grain.floor(since).plus(grain.span()));
+        let (early, later) = tokio::try_join!(
+            engine.activity(caller, edge, since..whole),
+            engine.activity(caller, grain, whole..Timestamp::MAX),
+        )?;
+        let column = |at: Timestamp| (at.since(first).as_secs() / width.as_secs()) as u32;
+        let starts = Vec::from_iter((0..=column(now)).map(|at| first.plus(width * at).max(since)));
         let mut by_agent = BTreeMap::new();
-        for row in visit.engine.activity(visit.caller.may()?, grain, since..Timestamp::MAX).await? {
-            // If the clock has been set back, some rows lie ahead.
-            let column =
-                (row.start.since(since).as_secs() / width.as_secs()).min((columns - 1).into());
+        for row in early.into_iter().chain(later) {
             if only.is_none_or(|agent| agent == row.agent) {
-                let blank = || vec![Activity::default(); columns as usize];
-                by_agent.entry(row.agent).or_insert_with(blank)[column as usize].add(row.activity);
+                let blank = || vec![Activity::default(); starts.len()];
+                // If the clock has been set back, some rows lie ahead.
+                let at = column(row.start.min(now)) as usize;
+                by_agent.entry(row.agent).or_insert_with(blank)[at].add(row.activity);
             }
         }
-        let starts = (0..columns).map(|column| since.plus(width * column)).collect();
-        Ok(Self { range, starts, by_agent })
+        Ok(Self { range, since, starts, by_agent })
     }
 
     pub fn total(&self) -> Activity {
@@ -125,19 +103,23 @@ impl Trends {
             title,
             total,
             starts: &self.starts,
-            time_style: match self.range.grain {
-                Grain::Day => "utc-day",
-                _ if self.range.rows_per_column > 1 => "day",
-                _ => "clock",
+            time_styles: match self.range.grain {
+                Grain::Day => ["utc-day", "named-utc-day"],
+                _ if self.range.rows_per_column > 1 => ["day", "minute"],
+                _ => ["clock", "minute"],
             },
             say: |level| roughly(level as u64),
             floor: 2.0,
             series,
         };
-        let spend = Chart {
+        let spending = Chart {
             say: |level| format!("${}", (level * 1e4).round() / 1e4),
             floor: 0.002,
-            ..chart("Spend", usd(total.usd), by_agent(|one| (dollars(one.usd), usd(one.usd))))
+            ..chart(
+                "Spend",
+                spend(total.usd, total.lacks_prices()),
+                by_agent(|one| (dollars(one.usd), usd(one.usd))),
+            )
         };
         let decisions = vec![
             of_all("Allowed", "good", |one| whole(one.allowed)),
@@ -146,7 +128,7 @@ impl Trends {
         ];
         html! {
             .charts {
-                (spend.draw())
+                (spending.draw())
                 (chart(
                     "Decisions",
                     count(total.allowed + total.escalated + total.blocked),
@@ -194,6 +176,6 @@ pub fn figures(total: &Activity) -> Markup {
         @for figure in [total.allowed, total.escalated, total.blocked, total.halts, total.tokens] {
             td.number.wide.faint[figure == 0] { (roughly(figure)) }
         }
-        td.number { (usd(total.usd)) }
+        td.number { (spend(total.usd, total.lacks_prices())) }
     }
 }

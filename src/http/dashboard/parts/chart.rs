@@ -25,7 +25,8 @@ pub struct Chart<'a> {
     pub total: String,
     /// When each column begins.
     pub starts: &'a [Timestamp],
-    pub time_style: &'a str,
+    /// How the axis and the tips write a time. Both must mean the same zone.
+    pub time_styles: [&'a str; 2],
     /// Labels the axis.
     pub say: fn(f64) -> String,
     /// The least that the axis may reach.
@@ -61,7 +62,7 @@ impl Chart<'_> {
                     }
                     .axis aria-hidden="true" {
                         @for start in labelled.iter().filter_map(|at| self.starts.get(*at)) {
-                            (time(*start, self.time_style))
+                            (time(*start, self.time_styles[0]))
                         }
                     }
                 }
@@ -92,7 +93,8 @@ impl Chart<'_> {
         });
         html! {
             @if !lines.is_empty() {
-                g data-tip=(lines.join("\n")) data-at=(self.starts[column].to_string()) {
+                g data-tip=(lines.join("\n")) data-at=(self.starts[column].to_string())
+                    data-style=(self.time_styles[1]) {
                     rect.reach x=(column) width="1" height="100" {}
                     @for (colour, y, height) in bars {
                         rect class=(colour) x={ (column) ".14" } width=".72"

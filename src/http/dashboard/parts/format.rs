@@ -47,6 +47,15 @@ pub fn usd(amount: Money) -> String {
     format!("${}.{fraction:0<places$}", grouped(whole))
 }
 
+/// `lacks_prices` says that something was used whose cost is not in `amount`.
+pub fn spend(amount: Money, lacks_prices: bool) -> String {
+    match lacks_prices {
+        true if amount == Money::default() => "Unpriced".into(),
+        true => format!("≥ {}", usd(amount)),
+        false => usd(amount),
+    }
+}
+
 /// Only for the length of a bar.
 pub fn dollars(amount: Money) -> f64 {
     amount.to_string().parse().unwrap_or_default()

@@ -112,6 +112,16 @@ pub fn problem() -> Markup {
     html! { p.problem role="alert" {} }
 }
 
+/// Where a form with `data-shows` puts the secret that it was given.
+pub fn shown_once(advice: &str) -> Markup {
+    html! {
+        .notice.good.secret hidden role="status" {
+            span { (advice) }
+            button.copy type="button" data-copy data-shown title="Copy" {}
+        }
+    }
+}
+
 /// A form that narrows a list. `kept` are the parameters that links set.
 pub fn filters(visit: &Visit, kept: &[&str], controls: Markup) -> Markup {
     html! {

@@ -15,6 +15,8 @@ const SHOWN_BYTES: usize = 256 << 10;
 /// The largest value that is offered for editing.
 pub const EDITABLE_BYTES: usize = 256 << 10;
 const GIST_READ_BYTES: usize = 16 << 10;
+/// A string no longer than this is never cut to make room for others.
+const SHORT_STRING_BYTES: usize = 32;
 const DEEPEST_INDENT: usize = 16;
 /// A list or object without nesting stays on one line if it is no longer than this.
 const INLINE_BYTES: usize = 44;
@@ -137,11 +139,21 @@ fn highlighted(json: &str, limit: usize, on_one_line: bool) -> (Markup, bool) {
     (PreEscaped(out), finished && start.len() == json.len())
 }
 
-/// One line of about `max_bytes`.
+/// One line of about `max_bytes`. Long strings are cut first, so that none hides what follows it.
 pub fn line(json: &str, max_bytes: usize) -> Markup {
-    let start = prefix(json, max_bytes);
-    let (shown, is_whole) = highlighted(start, 16 * max_bytes, true);
-    html! { code.json { (shown) @if !is_whole || start.len() < json.len() { "…" } } }
+    let (mut start, mut tokens) = (String::new(), Tokens(json));
+    let longest =
+        if json.len() > max_bytes { (max_bytes / 4).max(SHORT_STRING_BYTES) } else { usize::MAX };
+    while start.len() <= max_bytes
+        && let Some(token) = tokens.next()
+    {
+        match string_of(prefix(token, longest)).filter(|_| token.len() > longest) {
+            Some(cut) => start += &serde_json::Value::from(format!("{cut}…")).to_string(),
+            None => start += prefix(token, max_bytes + 1),
+        }
+    }
+    let (shown, is_whole) = highlighted(prefix(&start, max_bytes), 16 * max_bytes, true);
+    html! { code.json { (shown) @if !is_whole || start.len() > max_bytes { "…" } } }
 }
 
 /// The value exactly as it is. `source` is the API's path to the whole of it.
@@ -175,10 +187,9 @@ fn cut_notice(size: usize, source: &str) -> Markup {
     }
 }
 
-/// What a string, or a chat message, says.
+/// What a string says, if it says anything.
 fn speech(json: &str) -> Option<Cow<'_, str>> {
-    let said = || ["content", "text"].into_iter().find_map(|name| member(json, name));
-    string_of(if json.starts_with('"') { json } else { said()? }).filter(|said| !said.is_empty())
+    json.starts_with('"').then(|| string_of(json))?.filter(|said| !said.is_empty())
 }
 
 fn holds_json(text: &str) -> bool {
@@ -189,10 +200,6 @@ fn holds_json(text: &str) -> bool {
 pub fn readable(json: &str, source: &str) -> Markup {
     match speech(json).filter(|_| json.len() <= SHOWN_BYTES) {
         None => exact(json, source),
-        Some(said) if json.starts_with('{') => html! {
-            (writing(&said, source))
-            details.raw { summary { "As JSON" } (exact(json, source)) }
-        },
         Some(said) if holds_json(&said) => html! {
             (exact(&said, source))
             p.hint { "Sent as a string that holds this JSON." }
@@ -201,25 +208,70 @@ pub fn readable(json: &str, source: &str) -> Markup {
     }
 }
 
-/// The tools that a chat message calls.
-fn asked_for(json: &str) -> Option<String> {
-    let calls = elements(field(prefix(json, GIST_READ_BYTES), "tool_calls")?);
-    let name = |call| string_field(field(call, "function").unwrap_or(call), "name");
-    let names = calls.into_iter().map(name).collect::<Option<Vec<_>>>()?;
-    (!names.is_empty()).then(|| names.join(", "))
-}
-
 /// The start of what `readable` would show.
 pub fn gist(json: &str, max_bytes: usize) -> Markup {
     match speech(prefix(json, GIST_READ_BYTES)) {
-        Some(said) if said.starts_with("{\"") || said.starts_with("[{") => {
-            html! { code.json { (prose(&said, max_bytes)) } }
-        }
+        Some(said) if said.starts_with("{\"") || said.starts_with("[{") => line(&said, max_bytes),
         Some(said) => prose(&said, max_bytes),
-        None => match asked_for(json) {
-            Some(tools) => html! { "Asks for " code { (prose(&tools, max_bytes)) } },
-            None => line(json, max_bytes),
-        },
+        None => line(json, max_bytes),
+    }
+}
+
+/// A chat message, taken apart.
+struct Message<'a> {
+    said: Option<Cow<'a, str>>,
+    /// The names of the tools that it calls.
+    asks_for: Option<String>,
+    /// An object of whatever else it holds.
+    rest: Option<String>,
+}
+
+impl<'a> Message<'a> {
+    fn of(json: &'a str) -> Option<Self> {
+        let (mut said, mut asks_for, mut rest) = (None, None, Vec::new());
+        for (name, value) in members(Some(json).filter(|json| json.len() <= SHOWN_BYTES)?) {
+            match (name.as_str(), speech(value), tools_called(value)) {
+                ("role", ..) => {}
+                _ if matches!(value, "null" | "[]" | "\"\"") => {}
+                ("content" | "text", Some(words), _) if said.is_none() => said = Some(words),
+                ("tool_calls", _, Some(names)) => asks_for = Some(names),
+                _ => rest.push(format!("{}:{value}", serde_json::Value::from(name))),
+            }
+        }
+        let rest = (!rest.is_empty()).then(|| format!("{{{}}}", rest.join(",")));
+        (said.is_some() || asks_for.is_some()).then_some(Self { said, asks_for, rest })
+    }
+}
+
+fn tools_called(calls: &str) -> Option<String> {
+    let name = |call| string_field(field(call, "function").unwrap_or(call), "name");
+    let calls = calls.starts_with('[').then(|| elements(calls))?;
+    Some(calls.into_iter().map(name).collect::<Option<Vec<_>>>()?.join(", "))
+}
+
+/// As `readable`, for what a model or a person said. A tool's data is never read this way.
+pub fn readable_message(json: &str, source: &str) -> Markup {
+    let Some(Message { said: Some(said), asks_for, rest }) = Message::of(json) else {
+        return readable(json, source);
+    };
+    html! {
+        (writing(&said, source))
+        details.raw open[asks_for.is_some() || rest.is_some()] {
+            summary { "As JSON" } (exact(json, source))
+        }
+    }
+}
+
+/// The start of what `readable_message` would show.
+pub fn message_gist(json: &str, max_bytes: usize) -> Markup {
+    let Some(Message { said, asks_for, rest }) = Message::of(json) else {
+        return gist(json, max_bytes);
+    };
+    let is_alone = asks_for.is_none() && rest.is_none();
+    html! {
+        @if let Some(said) = said { (prose(&said, if is_alone { max_bytes } else { max_bytes / 2 })) }
+        @if let Some(tools) = asks_for { " Asks for " code { (prose(&tools, max_bytes)) } }
+        @if let Some(rest) = rest { " " (line(&rest, max_bytes)) }
     }
 }
 
@@ -283,6 +335,17 @@ mod tests {
             assert_eq!(shown.matches("<span").count(), shown.matches("</span>").count());
         }
         assert_eq!(string_of(r#""ab\u00e"#).as_deref(), Some("ab"));
+    }
+
+    #[test]
+    fn no_member_hides_another() {
+        let long = "so sorry ".repeat(5000);
+        for name in ["text", "content", "note"] {
+            let call = format!(r#"{{"{name}":"{long}","amount_usd":4200}}"#);
+            for shown in [gist(&call, 200), message_gist(&call, 200)] {
+                assert!(shown.0.contains("so sorry") && shown.0.contains("4200"), "{}", shown.0);
+            }
+        }
     }
 
     #[test]

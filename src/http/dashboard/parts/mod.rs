@@ -1,6 +1,7 @@
 //! What pages are made of.
 
 pub mod chart;
+pub mod diff;
 pub mod format;
 pub mod forms;
 pub mod icons;

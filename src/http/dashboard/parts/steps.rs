@@ -1,6 +1,6 @@
 //! A run's steps: a line for each, which opens into all that it holds.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,10 +9,10 @@ use maud::{Markup, html};
 
 use super::format::{count, counted, span, time, usd, words};
 use super::icons::Icon;
-use super::json::{gist, readable, string_field};
+use super::json::{gist, line, message_gist, readable, readable_message, string_field};
 use super::text::{message, prose, text};
 use super::widgets::{badge, part, toned};
-use crate::domain::approval::ApprovalStatus;
+use crate::domain::approval::{Approval, ApprovalStatus};
 use crate::domain::guard::Cause;
 use crate::domain::id::{ApprovalId, RunId};
 use crate::domain::json::Json;
@@ -27,6 +27,7 @@ use crate::http::dashboard::visit::Visit;
 
 /// A page stops early once its steps have weighed this much.
 const READ_BYTES: usize = 8 << 20;
+const GIST_BYTES: usize = 200;
 const ERRORS_SHOWN: usize = 20;
 
 /// Some consecutive steps of one run.
@@ -35,7 +36,23 @@ pub struct Steps {
     started_at: Timestamp,
     pub range: Range<u64>,
     pub steps: Vec<Arc<Step>>,
-    approvals: HashMap<ApprovalId, ApprovalStatus>,
+    approvals: HashMap<ApprovalId, Gate>,
+    /// How often each step of an execution was started again.
+    repeats: BTreeMap<u64, u32>,
+}
+
+/// What came of an escalated call.
+struct Gate {
+    status: ApprovalStatus,
+    /// The arguments that an approver put in place of the model's.
+    edit: Option<Markup>,
+}
+
+impl Gate {
+    fn of(approval: &Approval) -> Self {
+        let edit = Some(approval.current_args()).filter(|args| **args != approval.args);
+        Self { status: approval.status(), edit: edit.map(|args| line(args.text(), GIST_BYTES)) }
+    }
 }
 
 impl Steps {
@@ -52,14 +69,24 @@ impl Steps {
         }
         let gates = steps.iter().filter(|step| step.guard_record().is_some());
         let gates = gates.filter_map(|step| step.report.approval).collect();
-        let approvals =
-            visit.engine.approvals_by_id(visit.caller.may()?, gates, |one| one.status()).await?;
+        let approvals = visit.engine.approvals_by_id(visit.caller.may()?, gates, Gate::of).await?;
+        let repeats = match run.execution {
+            Some(_) => {
+                visit
+                    .engine
+                    .incidents(visit.caller.may()?, run.id, wanted.start..next)
+                    .await?
+                    .repeats
+            }
+            None => BTreeMap::new(),
+        };
         Ok(Self {
             run: run.id,
             started_at: run.started_at,
             range: wanted.start..next,
             steps,
             approvals,
+            repeats,
         })
     }
 
@@ -100,9 +127,16 @@ impl Steps {
         }
     }
 
+    fn gate(&self, step: &Step) -> Option<(ApprovalId, &Gate)> {
+        let id = step.guard_record().and(step.report.approval)?;
+        Some((id, self.approvals.get(&id)?))
+    }
+
     pub fn line(&self, index: u64, step: &Step) -> Markup {
         let (report, (icon, tone)) = (&step.report, look(step));
-        let status = report.approval.and_then(|id| Some((id, self.approvals.get(&id)?)));
+        let gate = self.gate(step);
+        let edit = gate.and_then(|(_, gate)| gate.edit.as_ref());
+        let gist = if is_speech(report.kind) { message_gist } else { gist };
         let model = report.billing.as_ref().and_then(|billing| billing.model.as_ref());
         let result = report.error.as_ref().or(report.output.as_ref());
         let shadow = result.filter(|_| report.kind == StepKind::ShadowDecision).map(Json::text);
@@ -119,9 +153,13 @@ impl Steps {
                     @if let Some(record) = step.guard_record() {
                         @let is_block = record.action == Action::Block;
                         (toned(tone, if is_block { "Blocked" } else { "Escalated" }))
-                        @if let Some((id, status)) = status {
-                            a href=(approval_path(id)) { (badge(status.name())) }
+                        @if let Some((id, gate)) = gate {
+                            a href=(approval_path(id)) { (badge(gate.status.name())) }
                         }
+                        @if edit.is_some() { (toned("warn", "Edited")) }
+                    }
+                    @if let Some(repeats) = self.repeats.get(&index) {
+                        (toned("warn", &format!("Started {} times", repeats + 1)))
                     }
                     @if let Some(model) = model { span.faint { (text(model, 60)) } }
                     @if report.is_unpriced() { (toned("warn", "No price")) }
@@ -137,9 +175,12 @@ impl Steps {
                     @let said = |name| string_field(difference, name);
                     (why(said("policy_rule").as_deref(), &said("reason").unwrap_or_default()))
                 }
-                @if let Some(input) = &report.input { span.gist { (gist(input.text(), 200)) } }
+                @if let Some(edit) = edit { span.gist { "Edited to " (edit) } }
+                @if let Some(input) = &report.input {
+                    span.gist { @if edit.is_some() { "Proposed " } (gist(input.text(), GIST_BYTES)) }
+                }
                 @if let Some(output) = result.filter(|_| shadow.is_none()) {
-                    span.gist.answer[report.input.is_some()] { (gist(output.text(), 200)) }
+                    span.gist.answer[report.input.is_some()] { (gist(output.text(), GIST_BYTES)) }
                 }
                 span.figures {
                     @if let Some(latency) = latency(step) { span { "took " (span(latency)) } }
@@ -154,8 +195,10 @@ impl Steps {
     pub fn detail(&self, index: u64, step: &Step) -> Markup {
         let (report, run) = (&step.report, self.run);
         let source = format!("/agent-runs/{run}?limit=1&after={}", i128::from(index) - 1);
+        let edit = self.gate(step).and_then(|(id, gate)| Some((id, gate.edit.as_ref()?)));
+        let readable = if is_speech(report.kind) { readable_message } else { readable };
         let values = [
-            ("Input", &report.input),
+            (if edit.is_some() { "As proposed" } else { "Input" }, &report.input),
             ("Output", &report.output),
             ("Error", &report.error),
             ("Context", &report.context),
@@ -180,6 +223,17 @@ impl Steps {
                 (compared(&record.violation.compared))
                 (part("What the model was told", html! {
                     .prose { (prose(&record.violation.guidance, 4000)) }
+                }))
+            }
+            @if self.repeats.contains_key(&index) {
+                p.notice.warn {
+                    "An attempt started this step and never said how it went, so a later one ran \
+                        it again. Its effect may have happened more than once."
+                }
+            }
+            @if let Some((id, edit)) = edit {
+                (part("As an approver edited it", html! {
+                    p { (edit) " " a href=(approval_path(id)) { "See all of it" } }
                 }))
             }
             @for (title, value) in values {
@@ -214,11 +268,15 @@ pub fn compared(operands: &[(String, String)]) -> Markup {
     }
 }
 
+fn is_speech(kind: StepKind) -> bool {
+    matches!(kind, StepKind::LlmTurn | StepKind::UserMessage | StepKind::FinalOutput)
+}
+
 fn latency(step: &Step) -> Option<Duration> {
     Duration::try_from_secs_f64(step.report.latency_ms? / 1e3).ok()
 }
 
-fn why(rule: Option<&str>, reason: &str) -> Markup {
+pub fn why(rule: Option<&str>, reason: &str) -> Markup {
     html! {
         span.why { @if let Some(rule) = rule { code.rule { (text(rule, 60)) } } (message(reason)) }
     }

@@ -3,6 +3,7 @@
 use maud::{Markup, Render, html};
 
 use super::format::{count, words};
+use super::icons::Icon;
 use super::text::text;
 use crate::domain::id::AgentId;
 use crate::http::dashboard::visit::Visit;
@@ -44,6 +45,10 @@ pub fn badge(status: &str) -> Markup {
     toned(tone, &words(status))
 }
 
+pub fn notice(tone: &str, icon: Icon, words: impl Render, action: Markup) -> Markup {
+    html! { p.notice.(tone) { (icon) span { (words) } (action) } }
+}
+
 pub fn toned(tone: &str, label: &str) -> Markup {
     html! { span.badge.(tone) { (label) } }
 }
@@ -72,8 +77,9 @@ pub fn part(title: &str, content: Markup) -> Markup {
     html! { .part { h3 { (title) } (content) } }
 }
 
-pub fn stat(name: &str, value: &str, note: &str, link: Option<&str>) -> Markup {
-    html! { a.stat href=[link] { span { (name) } strong { (value) } small { (note) } } }
+/// `link` leads to a list whose total is `value`.
+pub fn stat(name: &str, value: &str, note: impl Render, link: Option<&str>) -> Markup {
+    html! { .stat { a href=[link] { span { (name) } strong { (value) } } small { (note) } } }
 }
 
 /// Links to sibling pages, by name and path.

@@ -1,0 +1,128 @@
+// Typing, moving about, reading dates and charts, and doing so on a phone.
+
+import assert from 'node:assert/strict';
+import { button, PHONE, scenario, sees, seesVersion, signIn } from '../support/browser.js';
+
+async function runOf({ server, page }, settings) {
+  await server.call('POST /agents', { name: 'shop', ...settings });
+  await signIn(page);
+  return server.run({ agent: 'shop', goal: 'Help' });
+}
+
+scenario('numbers are read as people write them, and errors name labels', async (world) => {
+  const { server, page } = world;
+  await runOf(world, { tools: [{ name: 'pay', args_schema: {} }] });
+  await page.goto('/ui/agents/shop/settings');
+  const refusals = [
+    ['1,5', 'This must be a number'],
+    ['0,500', 'This must be a number'],
+    ['1.5', /^Steps must be/],
+  ];
+  for (const [text, refusal] of refusals) {
+    await page.locator('[name=max_steps]').fill(text);
+    await button(page, 'Save').click();
+    await sees(page.locator('[name=max_steps] + .problem'), refusal);
+  }
+  const typed = { max_steps: ' 010 ', max_tokens: '10,000', max_usd: '$.5' };
+  for (const [name, text] of Object.entries(typed)) await page.locator(`[name=${name}]`).fill(text);
+  await button(page, 'Save').click();
+  await seesVersion(page, 2);
+  const { max_steps, max_tokens, max_usd } = await server.call('GET /agents/shop');
+  assert.deepEqual([max_steps, max_tokens, max_usd], [10, 10_000, 0.5]);
+
+  await page.goto('/ui/agents/shop/tool?name=pay');
+  await page.locator('[name=policy]').fill('{"max_value": {"field": "amount", "limit": "x"}}');
+  await sees(page.locator('.checked'), 'Rules › max_value › limit');
+  await button(page, 'Try in shadow').click();
+  await sees(page.locator('[name=policy] + .problem'), 'Rules › max_value › limit');
+});
+
+scenario('leaving asks only if something typed would be lost', async (world) => {
+  const { page } = world;
+  await runOf(world);
+  let asked = 0;
+  page.on('dialog', () => asked++);
+  const leave = async () => {
+    await page.getByRole('link', { name: 'Runs', exact: true }).click();
+    await page.waitForURL('/ui/runs');
+  };
+  await page.goto('/ui/keys');
+  await leave();
+  await page.goto('/ui/agents/shop/settings');
+  await page.getByLabel('Description').fill('Saved');
+  await button(page, 'Save').click();
+  await seesVersion(page, 2);
+  assert.equal(asked, 0);
+  await page.getByLabel('Description').fill('Not saved');
+  await leave();
+  assert.equal(asked, 1);
+});
+
+scenario('the way back to a list keeps its filter, and /ui is the overview', async (world) => {
+  const { page } = world;
+  await runOf(world);
+  for (const list of ['/ui/all-runs?status=running&within=7d', '/ui/agents?name=sh']) {
+    await page.goto(list);
+    await page.locator('[data-row]').click();
+    await page.locator('#connection[data-state=Live]').waitFor();
+    await page.locator('.above').click();
+    await page.waitForURL(list);
+  }
+  for (const path of ['/ui', '/ui/']) {
+    await page.goto(path);
+    await sees(page.getByRole('heading'), 'Overview');
+  }
+});
+
+scenario(
+  'charts agree with their tips, labels keep apart, and old dates have a year',
+  async (world) => {
+    const { page } = world;
+    await (await runOf(world)).step({ type: 'llm_turn', cost_usd: 1234.5 });
+    const overlaps = (axes) =>
+      axes.filter((axis) => {
+        const boxes = [...axis.children].map((label) => label.getBoundingClientRect());
+        const shown = boxes.filter((box) => box.width);
+        const spills = axis.scrollWidth > axis.clientWidth + 1;
+        return spills || shown.some((box, at) => at && box.left < shown[at - 1].right + 2);
+      }).length;
+    for (const path of ['/ui/agents/shop', '/?range=30d']) {
+      await page.goto(path);
+      for (const width of [320, 820, 1101, 1280]) {
+        await page.setViewportSize({ width, height: 900 });
+        assert.equal(await page.locator('.axis').evaluateAll(overlaps), 0, `${path} at ${width}`);
+      }
+    }
+    await page.locator('[data-tip]').first().hover();
+    const today = await page.locator('.axis time').nth(2).textContent();
+    await sees(page.locator('#tip'), new RegExp(`^${today}\\b.*UTC`));
+
+    const year = String(new Date().getFullYear());
+    await page.clock.setFixedTime(Date.now() + 400 * 86_400_000);
+    await page.goto('/ui/runs');
+    await sees(page.locator('td.when'), year);
+  },
+  { timezoneId: 'Pacific/Pago_Pago' },
+);
+
+scenario(
+  'on a phone, topping up is at the top and a long rule is whole',
+  async (world) => {
+    const { server, page } = world;
+    const that = `${'args.amount > 0 && '.repeat(40)}args.last_of_all`;
+    const tools = [{ name: 'pay', args_schema: {}, policy: { require: { that } } }];
+    const run = await runOf(world, { max_steps: 60, tools });
+    const items = Array.from({ length: 60 }, () => ({ run_id: run.id, step: { type: 'llm_turn' } }));
+    await server.call('POST /agent-runs/batch', { items });
+    await page.goto(`/ui/runs/${run.id}`);
+    assert((await button(page, 'Top up and resume').boundingBox()).y < 400);
+
+    await page.goto('/ui/agents/shop');
+    const rule = page.locator('.rules li');
+    assert((await rule.textContent()).includes(that));
+    assert(await rule.evaluate((own) => own.scrollWidth <= own.clientWidth));
+    const { x, width } = await rule.boundingBox();
+    assert(x + width <= PHONE.viewport.width);
+  },
+  PHONE,
+);
