@@ -69,6 +69,12 @@ enum Command {
     Keys(Group<keys::Command>),
     /// List or export who decided, changed, stopped or erased what
     Audit(audit::Audit),
+    /// Set up and test where notifications go
+    #[command(alias = "channel")]
+    Channels(Group<commands::channels::Command>),
+    /// List notifications and webhooks, and send one again
+    #[command(alias = "delivery")]
+    Deliveries(Group<commands::channels::Deliveries>),
     /// Show and set what models cost
     #[command(alias = "price")]
     Prices(Group<prices::Command>),
@@ -133,6 +139,8 @@ fn run(command: Command) -> CommandResult {
         Command::Policy(group) => group.run(policy::run),
         Command::Keys(group) => group.run(keys::run),
         Command::Audit(audit) => audit.run(),
+        Command::Channels(group) => group.run(commands::channels::run),
+        Command::Deliveries(group) => group.run(commands::channels::run_deliveries),
         Command::Prices(group) => group.run(prices::run),
         Command::Wrap(wrap) => wrap.run(),
         Command::Mcp(proxy) => proxy.run(),

@@ -40,6 +40,10 @@ pub trait Id: Copy + Eq {
         ((bits >> 64 & HIGH_MASK) << LOW_BITS | bits >> 32 & LOW_MASK) as u64
     }
 
+    fn minted_at(self) -> Timestamp {
+        Timestamp::from_millis((self.bits() >> 80) as u64)
+    }
+
     fn not_found(self) -> Error {
         Error::not_found(Self::NOUN, &Uuid::from_u128(self.bits()).to_string())
     }
@@ -106,6 +110,7 @@ ids! {
     SchemaId = 10, "schema";
     ExtractionId = 11, "execution";
     WebhookId = 12, "webhook";
+    ChannelId = 13, "channel";
     DispatchId = 15, "dispatch";
 }
 

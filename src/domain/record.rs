@@ -13,6 +13,7 @@ use super::counter::ZoneChange;
 use super::delivery::Delivery;
 use super::extraction::ExtractionChange;
 use super::id::{AgentId, ProjectId, RunId};
+use super::outbox::OutboxChange;
 use super::people::Person;
 use super::prices::{DataFile, PriceList};
 use super::run::{Labels, Run, RunEvent};
@@ -47,6 +48,7 @@ pub enum Change {
         run: RunId,
         events: Vec<RunEvent>,
     },
+    /// Only in older logs. `Outbox` has taken its place.
     DeliveryAttempted(Box<Delivery>),
     Extraction(ExtractionChange),
     /// Changes to more than one run that must last together.
@@ -69,6 +71,10 @@ pub enum Change {
     SessionStarted(Box<Session>),
     /// By the hash of its token.
     SessionEnded(KeyHash),
+    Outbox {
+        project: ProjectId,
+        changes: Vec<OutboxChange>,
+    },
 }
 
 /// The first answer to a command that carried an idempotency key.

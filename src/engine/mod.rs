@@ -24,6 +24,7 @@ mod mailbox;
 mod marks;
 mod metrics;
 mod options;
+mod outbox;
 mod panics;
 mod pool;
 mod pricing;
@@ -38,10 +39,10 @@ mod watched;
 use std::sync::Arc;
 
 pub use api::{
-    Analytics, Announcement, BatchAnswer, BatchItem, Begun, Capped, Claim, Extracted, Items,
-    Listing, MeteredCall, NewExtraction, NewKey, NewSession, Outgoing, Recording, ReplayPlan,
-    Resumed, STILL_KILLED, SavedAgent, SavedSchema, SignedIn, Signer, StepChoice, Trace, TracePart,
-    Viewer,
+    Addressed, Analytics, Announcement, BatchAnswer, BatchItem, Begun, Capped, Claim, Extracted,
+    Items, Listing, MeteredCall, Named, NewExtraction, NewKey, NewSession, Outgoing, Recording,
+    ReplayPlan, Resumed, STILL_KILLED, SavedAgent, SavedSchema, SignedIn, Signer, StepChoice,
+    Trace, TracePart, Viewer, Waiting,
 };
 pub use buffers::{Buffer, Direction};
 pub use capacity::{Capacity, Share};
@@ -56,13 +57,12 @@ pub use threads::Threads;
 use tokio::sync::watch;
 
 pub use crate::store::{
-    Activity, ActivityRow, AllRunsFilter, ApprovalFilter, AuditFilter, Disagreement,
-    ExecutionFilter, ExtractionFilter, Grain, Page, RunFilter, Window,
+    Activity, ActivityRow, AllRunsFilter, ApprovalFilter, AuditFilter, DeliveryFilter,
+    Disagreement, ExecutionFilter, ExtractionFilter, Grain, Page, RunFilter, Window,
 };
 
-use crate::domain::delivery::Delivery;
 use crate::domain::execution::Lease;
-use crate::domain::id::{ApprovalId, DeliveryId, Ordinals, ReservationId, RunId};
+use crate::domain::id::{ApprovalId, Ordinals, ReservationId, RunId};
 use crate::domain::time::Timestamp;
 use crate::store::{DueApproval, Store};
 
@@ -93,7 +93,7 @@ struct Core {
     lapses: agenda::Agenda<ReservationId, RunId>,
     /// Runs that have stopped, and whose descendants have yet to hear of it.
     orphaning: agenda::Agenda<RunId, RunId>,
-    outbox: agenda::Agenda<DeliveryId, Delivery>,
+    outbox: outbox::Outboxes,
     wake_ups: agenda::Agenda<RunId, RunId>,
     claims: agenda::Agenda<Lease, Claim>,
     turns: api::Turns,

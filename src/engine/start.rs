@@ -11,6 +11,7 @@ use super::agenda::Agenda;
 use super::agent::{AgentHandle, AgentTotals};
 use super::api::Turns;
 use super::folding::Backlog;
+use super::outbox::Outboxes;
 use super::panics::deciding;
 
 use super::marks::Marks;
@@ -18,10 +19,9 @@ use super::metrics::Metrics;
 use super::pool::{Pool, Runtimes};
 use super::project::ProjectActor;
 use super::run::Registry;
-use super::{Core, Engine, Health, Options, Window};
+use super::{Core, Engine, Health, Options};
 use crate::domain::access::Project;
 use crate::domain::counter::{Calendar, ZoneChange};
-use crate::domain::delivery::DeliveryStatus;
 use crate::domain::record::{Change, Record};
 use crate::domain::run::{Hold, Run};
 use crate::store::{self, Durability, Fold, Recovered, View};
@@ -99,7 +99,7 @@ impl Engine {
             expiries: Agenda::new(),
             lapses: Agenda::new(),
             orphaning: Agenda::new(),
-            outbox: Agenda::new(),
+            outbox: Outboxes::new(),
             wake_ups: Agenda::new(),
             claims: Agenda::new(),
             turns: Turns::new(),
@@ -195,11 +195,6 @@ impl Engine {
             }
         }
         view.unsettled_executions()?.iter().for_each(|run| self.schedule_execution(run));
-        // The fault may have been ours, so every owed webhook is tried at once.
-        let owed = view.deliveries(None, None, Some(DeliveryStatus::Pending), Window::ALL)?;
-        for delivery in owed.items {
-            self.core.outbox.add(self.core.opened_at, delivery.id, delivery);
-        }
-        Ok(())
+        self.load_outboxes(view)
     }
 }

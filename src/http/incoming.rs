@@ -23,7 +23,7 @@ use crate::domain;
 use crate::domain::json::{Rope, nests_deeper_than};
 use crate::engine::{Buffer, Direction, Engine, Party, Requester};
 use crate::outbound::extractor::Extractor;
-use crate::outbound::webhooks::Sender;
+use crate::outbound::notify::Sender;
 
 /// A body up to this size does not count against the memory limit for bodies.
 const SMALL_BODY: usize = 16 << 10;

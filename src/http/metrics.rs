@@ -10,6 +10,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+use super::authorized::{authenticate, key_in_headers};
 use super::incoming::Incoming;
 use super::respond::Answer;
 use super::v0;
@@ -24,6 +25,9 @@ pub(super) async fn metrics(call: Incoming) -> Answer {
     let (services, mut registry) = (&call.services, Registry::default());
     let (latencies, help) = (services.latencies.clone(), "Time to answer a request");
     let own = registry.sub_registry_with_prefix("checkrein");
+    // A key that will not do is no error, since the totals need none.
+    let caller = authenticate(&call, key_in_headers(&call.request)).ok();
+    services.engine.register_usage_metrics(own, caller).await;
     services.engine.register_metrics(own);
     own.register("request_duration_seconds", help, latencies.family);
     let v0 = registry.sub_registry_with_prefix("rebuno");

@@ -15,6 +15,7 @@ pub(crate) mod fields;
 mod incoming;
 mod listing;
 mod metrics;
+mod notifications;
 pub(crate) mod openapi;
 mod operations;
 mod prices;
@@ -30,7 +31,10 @@ pub use embedded::Embedded;
 pub use error::ApiError;
 pub use server::{Limits, Outbound, ServerOptions, serve};
 
-use crate::outbound::webhooks::Bodies;
+use crate::outbound::notify::Bodies;
 
-pub const WEBHOOK_BODIES: Bodies =
-    Bodies { approval: agent_runs::webhook_body, extraction: execute::event_body };
+pub const WEBHOOK_BODIES: Bodies = Bodies {
+    agent: notifications::announcement_body,
+    test: notifications::test_body,
+    extraction: execute::event_body,
+};

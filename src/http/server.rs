@@ -20,8 +20,8 @@ use super::socket::Socket;
 use super::{access, agent_runs, audit, dashboard, execute, operations, v0};
 use crate::engine::Engine;
 use crate::outbound::extractor::Extractor;
+use crate::outbound::notify::Sender;
 use crate::outbound::oidc;
-use crate::outbound::webhooks::Sender;
 
 /// How long requests in flight get to finish at shutdown.
 const DRAIN_SECONDS: u64 = 5;
@@ -149,6 +149,7 @@ pub(super) fn routes() -> Routes {
     v0::routes(routes.under("Durable executions"));
     access::routes(routes.under("Keys and projects"));
     audit::routes(routes.under("Audit log"));
+    super::notifications::routes(routes.under("Notifications"));
     operations::routes(routes.under("Operations"));
     routes
 }

@@ -7,7 +7,9 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use reqwest::Url;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
+use url::Host;
 
+const FORBIDDEN: &str = "must not be a link-local or cloud metadata address";
 /// Of Alibaba Cloud, Azure and Oracle Cloud.
 const METADATA_V4: [[u8; 4]; 3] = [[100, 100, 100, 200], [168, 63, 129, 16], [192, 0, 0, 192]];
 /// Of EC2, EKS, Google Cloud, Oracle Cloud and Scaleway.
@@ -49,9 +51,27 @@ pub fn parse_url(text: &str) -> Result<Url, String> {
     }
     let literal = url.host_str().and_then(|host| host.trim_matches(['[', ']']).parse().ok());
     if literal.is_some_and(is_forbidden) {
-        return Err("must not be a link-local or cloud metadata address".into());
+        return Err(FORBIDDEN.into());
     }
     Ok(url)
+}
+
+/// For a host that is not part of a URL. The error completes "the host …".
+pub fn check_host(host: &str) -> Result<(), String> {
+    let address = match (host.parse::<IpAddr>(), Host::parse(host)) {
+        (Ok(address), _) => address,
+        (_, Ok(Host::Ipv4(address))) => address.into(),
+        (_, Ok(Host::Domain(name))) if name.eq_ignore_ascii_case(host) => return Ok(()),
+        _ => return Err("must be a host's name or address, with no scheme or port".into()),
+    };
+    (!is_forbidden(address)).then_some(()).ok_or_else(|| FORBIDDEN.into())
+}
+
+/// The addresses to connect to, all of them checked.
+pub(super) async fn resolve(host: &str, port: u16) -> Result<Vec<SocketAddr>, String> {
+    let resolved =
+        tokio::net::lookup_host((host, port)).await.map_err(|error| error.to_string())?;
+    Ok(permitted(resolved)?)
 }
 
 fn permitted(resolved: impl Iterator<Item = SocketAddr>) -> Result<Vec<SocketAddr>, &'static str> {
@@ -67,10 +87,7 @@ pub(super) struct Resolver;
 
 impl Resolve for Resolver {
     fn resolve(&self, name: Name) -> Resolving {
-        Box::pin(async move {
-            let resolved = tokio::net::lookup_host((name.as_str(), 0)).await?;
-            Ok(Box::new(permitted(resolved)?.into_iter()) as Addrs)
-        })
+        Box::pin(async move { Ok(Box::new(resolve(name.as_str(), 0).await?.into_iter()) as Addrs) })
     }
 }
 
@@ -86,6 +103,7 @@ mod tests {
         for host in [link_local, carried, metadata].concat() {
             let refusal = parse_url(&format!("http://{host}/hook")).unwrap_err();
             assert_eq!(refusal, "must not be a link-local or cloud metadata address", "{host}");
+            assert_eq!(check_host(host.trim_matches(['[', ']'])), Err(refusal), "{host}");
         }
     }
 
@@ -95,6 +113,16 @@ mod tests {
         let usual = ["127.0.0.1:9", "[::1]", "10.0.0.7", "localhost", "example.com"];
         for host in usual.into_iter().chain(near_misses) {
             assert!(parse_url(&format!("https://{host}/hook")).is_ok(), "{host}");
+        }
+    }
+
+    #[test]
+    fn a_bare_host_has_no_scheme_port_or_path() {
+        for host in ["smtp.Example.com", "localhost", "10.0.0.7", "::1"] {
+            assert_eq!(check_host(host), Ok(()), "{host}");
+        }
+        for host in ["", "smtp://example.com", "example.com:25", "example.com/a", "a b", "%61"] {
+            assert!(check_host(host).is_err(), "{host}");
         }
     }
 

@@ -1,4 +1,4 @@
-//! The signatures on what the server sends.
+//! The signatures on what the server sends, and on what Slack sends it.
 
 use base64::Engine;
 use base64::engine::DecodePaddingMode;
@@ -19,6 +19,12 @@ const LENIENT: GeneralPurpose = GeneralPurpose::new(
 
 pub(super) fn mac(key: &[u8]) -> Hmac<Sha256> {
     Hmac::new_from_slice(key).expect("HMAC takes any key")
+}
+
+/// Whether `claimed` is the HMAC-SHA256 of `parts`, compared in constant time.
+pub fn has_mac(Secret(secret): &Secret, parts: &[&[u8]], claimed: &[u8]) -> bool {
+    let mac = parts.iter().fold(mac(secret.as_bytes()), |mac, part| mac.chain_update(part));
+    mac.verify_slice(claimed).is_ok()
 }
 
 /// Covers the body alone, so it does not stop a replay.

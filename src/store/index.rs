@@ -69,6 +69,7 @@ pub(super) enum Tag {
     AuditOfAgent(u64),
     AuditBy(Fingerprint),
     AuditOfTarget(Fingerprint),
+    DeliveryToChannel(u64),
 }
 
 impl Tag {
@@ -146,15 +147,13 @@ impl Tag {
     }
 
     pub fn of_delivery(delivery: &Delivery) -> Vec<Self> {
-        let mut tags = vec![
-            Self::DeliveryOfProject(delivery.project.ordinal()),
-            Self::DeliveryIn(delivery.status()),
-        ];
-        if let Some(of) = delivery.topic.approval() {
-            tags.push(Self::DeliveryOfAgent(of.agent.ordinal()));
-            tags.push(Self::DeliveryOfRun(of.run.ordinal()));
-        }
-        tags
+        Self::given([
+            Some(Self::DeliveryOfProject(delivery.project.ordinal())),
+            Some(Self::DeliveryIn(delivery.status())),
+            delivery.topic.agent().map(|agent| Self::DeliveryOfAgent(agent.ordinal())),
+            delivery.topic.run().map(|run| Self::DeliveryOfRun(run.ordinal())),
+            delivery.channel.map(|channel| Self::DeliveryToChannel(channel.ordinal())),
+        ])
     }
 
     pub fn slug(text: &str) -> Self {

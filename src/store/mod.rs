@@ -36,6 +36,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 pub use activity::{Activity, ActivityRow, Grain};
 pub use all_runs::AllRunsFilter;
 pub use approvals::{ApprovalFilter, DueApproval};
+pub use deliveries::DeliveryFilter;
 pub use disagreements::Disagreement;
 pub use executions::ExecutionFilter;
 pub use extractions::ExtractionFilter;

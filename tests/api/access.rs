@@ -90,6 +90,15 @@ const ROUTES: &[Route] = &[
     ("GET", "/agent-approvals?agent_id=AGENT", "", 200, READERS),
     ("GET", "/agent-approvals/YES", "", 200, READERS),
     ("GET", "/webhook-deliveries", "", 200, READERS),
+    ("POST", "/webhook-deliveries/DELIVERY/send", "", 200, ADMIN),
+    ("GET", "/channels", "", 200, ADMIN),
+    ("GET", "/channels/CHANNEL", "", 200, ADMIN),
+    ("POST", "/channels", r#"{"name":"more","type":"webhook","url":"URL","secret":"s"}"#, 201, ADMIN),
+    ("PATCH", "/channels/CHANNEL", r#"{"budget_percent":50}"#, 200, ADMIN),
+    ("POST", "/channels/CHANNEL/test", "", 200, ADMIN),
+    ("DELETE", "/channels/CHANNEL", "", 200, ADMIN),
+    // It takes only Slack's signature.
+    ("POST", "/slack/actions", "", 200, &[]),
     ("POST", "/agents", r#"{"name":"more"}"#, 201, ADMIN),
     ("PUT", "/agents/AGENT", r#"{"max_steps":99}"#, 200, ADMIN),
     ("PATCH", "/agents/AGENT", r#"{"kill_switch":false}"#, 200, ADMIN),
@@ -199,7 +208,18 @@ impl World {
         let server = Launch::default().file("config.toml", &config).start();
         let create = |path: &str, body: Value| server.post(path, body).created()["id"].string();
 
+        let channel = json!({"name": "ops", "type": "webhook", "url": receiver.url(), "secret": "s",
+            "events": ["agent.run_halted"]});
+        let channel = create("/channels", channel);
         let run = server.run_of(supervised(json!({})));
+        server.run().halt();
+        let delivered = || {
+            server.get("/webhook-deliveries?status=delivered").ok()["deliveries"]
+                .list()
+                .first()
+                .cloned()
+        };
+        let delivery = eventually("a delivery", delivered)["id"].string();
         let [yes, no, granted, cleared] = [1, 2, 3, 4].map(|n| run.escalates(REFUND, refund(n)));
         granted.approve().ok();
         cleared.approve().ok();
@@ -229,6 +249,8 @@ impl World {
             ("SLUG", "contact".into()),
             ("OUTPUT", output),
             ("WEBHOOK", create("/webhooks", json!({"name": "pager", "url": receiver.url()}))),
+            ("CHANNEL", channel),
+            ("DELIVERY", delivery),
             ("PICKER", picker.name.clone()),
             ("FIRST", attempts[0].id.clone()),
             ("SECOND", attempts[1].id.clone()),

@@ -7,6 +7,7 @@ mod agent_tests;
 mod agents;
 mod approvals;
 mod audit;
+mod channels;
 mod connection;
 mod cookbook;
 mod demo;

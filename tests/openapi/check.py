@@ -44,14 +44,18 @@ SUBJECTS = [
     (r"\{agent\}", World.agent),
     (r"\{schema\}", World.schema),
     (r"\{key\}", World.key),
+    (r"\{channel\}", World.channel),
+    (r"\{delivery\}", World.delivery),
     (r"/webhooks/", World.webhook),
     (r"/executions/", World.extraction),
 ]
 # Schemathesis reuses ids that it has seen in answers. With one of those, these would wait, or
 # change what the other cases rely on.
-ALWAYS_FED = r"/stream$|^GET .*\{approval\}$|^DELETE|^(?!GET).*\{(agent|key|schema)\}"
+ALWAYS_FED = r"/stream$|^GET .*\{approval\}$|^DELETE|^(?!GET).*\{(agent|key|schema|channel)\}"
 # A success on these never ends. The Rust tests cover them.
 ENDLESS = {"GET /agent-runs/stream", "GET /v0/executions/{execution}/stream"}
+# A success takes Slack's signature. tests/notifications covers it.
+SIGNED_BY_SLACK = {"POST /slack/actions"}
 
 
 def close_objects(schema):
@@ -111,6 +115,11 @@ class Hooks:
                 # Some routes take `U_RL` for `url`.
                 if isinstance(value, str) and "url" in name.lower().replace("_", ""):
                     case.body[name] = self.world.receiver_url
+            # A Slack channel would go to Slack, and an e-mail channel to a generated host.
+            if "token" in case.body and case.body.get("api_url") is None:
+                case.body["api_url"] = self.world.receiver_url
+            if case.body.get("host") and isinstance(case.body["host"], str):
+                case.body["host"] = "not a host"
 
     def sign(self, case, request):
         body = request.body or b""
@@ -165,7 +174,10 @@ class Hooks:
                 for name, item in value.items()
             }
 
-        if isinstance(case.body, dict):
+        is_valid = not (case.meta and case.meta.generation.mode.is_negative)
+        if path == "/channels" and isinstance(case.body, dict) and is_valid and turn % 4 == 0:
+            case.body = world.channel_settings()
+        elif isinstance(case.body, dict):
             case.body.update(feed(case.body))
         elif path == "/prices/data" and case.body == [{}]:
             case.body = PRICE_DATA
@@ -184,7 +196,7 @@ def main():
             cli(["--config-file", str(CONFIG), *run, *sys.argv[1:]])
         except SystemExit as end:
             failed = bool(end.code)
-    if never := sorted(hooks.turns.keys() - hooks.succeeded - ENDLESS):
+    if never := sorted(hooks.turns.keys() - hooks.succeeded - ENDLESS - SIGNED_BY_SLACK):
         print("No success was seen, and so none was checked, for:", *never, sep="\n  ")
     sys.exit(1 if failed or never or not hooks.succeeded else 0)
 

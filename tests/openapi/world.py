@@ -195,6 +195,21 @@ class World:
     def webhook(self):
         return {"id": self.post("/webhooks", name=self.name(), url=self.receiver_url)["id"]}
 
+    def channel_settings(self):
+        to = {"type": "webhook", "url": self.receiver_url, "secret": SECRET}
+        return {"name": self.name(), "events": ["agent.kill_switch"], **to}
+
+    def channel(self):
+        # A project may have only 20.
+        for old in self.send("GET", "/channels", None, None)["channels"][5:]:
+            self.send("DELETE", f"/channels/{old['id']}", None, None)
+        return {"channel": self.post("/channels", **self.channel_settings())["id"]}
+
+    def delivery(self):
+        self.approval()
+        newest = self.send("GET", "/webhook-deliveries", None, None)["deliveries"][0]
+        return {"delivery": newest["id"]}
+
     def v0_agent(self):
         name = self.name()
         self.post("/v0/agents", id=name, webhook_url=self.receiver_url, secret=SECRET)

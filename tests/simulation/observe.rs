@@ -229,7 +229,8 @@ async fn approvals(client: &Client, seen: &mut Visible) -> Result<()> {
 }
 
 async fn webhooks(client: &Client, seen: &mut Visible) -> Result<()> {
-    for delivery in client.engine.deliveries(client.may(), None, None, Window::ALL).await?.items {
+    let all = client.engine.deliveries(client.may(), Default::default(), Window::ALL).await?.items;
+    for delivery in all.into_iter().map(|own| own.delivery) {
         let known = client.known.borrow();
         let (asked, (run, _)) = known
             .approvals
@@ -238,7 +239,7 @@ async fn webhooks(client: &Client, seen: &mut Visible) -> Result<()> {
             .unwrap();
         let delivered_at = match delivery.state {
             DeliveryState::Delivered(at) => Some(at.millis()),
-            DeliveryState::Pending { .. } | DeliveryState::Failed(_) => None,
+            _ => None,
         };
         let run = seen.runs.get_mut(run).expect("a webhook's run is listed");
         let webhook = Webhook { attempts: delivery.attempt_count, delivered_at };

@@ -76,8 +76,9 @@ fn a_finished_webhook_is_dropped_after_a_week_and_an_owed_one_never() {
     let after = |wait| {
         world.pass(wait);
         world.step(run, "the store tells the time by its records").unwrap();
-        let listed = world.wait(world.engine.deliveries(world.may(), None, None, Window::ALL));
-        listed.unwrap().items.iter().map(|delivery| delivery.status()).collect::<Vec<_>>()
+        let listed =
+            world.wait(world.engine.deliveries(world.may(), Default::default(), Window::ALL));
+        listed.unwrap().items.iter().map(|own| own.delivery.status()).collect::<Vec<_>>()
     };
     assert_eq!(after(7 * DAY - MINUTE).len(), 3);
     assert_eq!(after(2 * MINUTE), [DeliveryStatus::Pending]);

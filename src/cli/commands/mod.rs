@@ -3,6 +3,7 @@
 pub mod agents;
 pub mod approvals;
 pub mod audit;
+pub mod channels;
 pub mod data;
 pub mod executions;
 pub mod keys;

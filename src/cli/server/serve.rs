@@ -18,9 +18,9 @@ use crate::engine::{self, Engine};
 use crate::http::{self, ServerOptions};
 use crate::outbound::dispatch::Dispatcher;
 use crate::outbound::extractor::{Extractor, ExtractorOptions};
+use crate::outbound::notify;
 use crate::outbound::oidc;
 use crate::outbound::providers::Providers;
-use crate::outbound::webhooks;
 
 pub fn serve(config: &Config, admin_key: Option<String>) -> Result<(), Failure> {
     start_logging(config);
@@ -50,7 +50,7 @@ pub fn serve(config: &Config, admin_key: Option<String>) -> Result<(), Failure> 
             Arc::new(oidc::Provider::new(engine.clone(), settings, public_url.clone()))
         });
         let sender =
-            webhooks::Sender::new(engine.clone(), webhook_timeout, bodies, public_url.clone());
+            notify::Sender::new(engine.clone(), webhook_timeout, bodies, public_url.clone());
         threads.spawn(sender.clone().run());
         let extractor = Extractor::new(engine.clone(), providers, extractor_options);
         let outbound = http::Outbound { public_url: public_url.into(), oidc, extractor, sender };

@@ -291,11 +291,14 @@ impl AgentActor {
             SavedAgent { created: config.agent.version == 1, config: config.clone(), warnings };
         let tools = has_new_tools.then(|| config.tools.clone());
         let change = Change::AgentSaved { agent: Box::new(config.agent.clone()), tools };
-        self.journal.commit(engine, config.agent.project, now, change, idempotency, &saved);
+        engine.commit_agent((old, &saved.config.agent), change, |change| {
+            self.journal.commit(engine, config.agent.project, now, change, idempotency, &saved)
+        });
         self.size = size;
         self.charge.force(size.bytes());
         self.published.store(Arc::new(current.next(config, self.journal.last, toolbox)));
         engine.core.signals.raise(Signal::AgentEdited(current.config.agent.id));
+        engine.agent_published(old, &saved.config.agent);
         engine.discard(current);
         Ok(saved)
     }

@@ -1,92 +1,114 @@
-//! The outbox of webhooks. A delivery has one holder at a time: the agenda, or whoever is sending
-//! it. A crash puts it back on the agenda.
+//! Deliveries: handing them to the sender, listing them, and sending one again.
 
-use std::sync::Arc;
-
-use crate::domain::access::{May, Oversee};
-use crate::domain::agent::Agent;
-use crate::domain::approval::{Approval, Progress};
-use crate::domain::delivery::{ApprovalOf, Delivery, DeliveryStatus, SendResult, Topic};
-use crate::domain::extraction::{Extraction, Webhook};
-use crate::domain::id::{AgentId, ExtractionId, ProjectId, WebhookId};
+use crate::domain::access::{Administer, May, Oversee};
+use crate::domain::audit::{Act, Action};
+use crate::domain::delivery::{Delivery, DeliveryStatus, Receiver, SendResult};
+use crate::domain::id::{DeliveryId, Id, ProjectId};
 use crate::domain::record::{Change, Record};
-use crate::domain::run::LabelledRun;
-use crate::engine::admission::{Lane, Ticket};
-use crate::engine::{Engine, Page, Result, Window};
+use crate::domain::redaction::redacted_url;
+use crate::engine::admission::Lane;
+use crate::engine::{DeliveryFilter, Engine, Page, Result, Window};
 
-/// What an approval's webhook reports. All of it is durable.
-pub struct Announcement {
-    pub topic: Topic,
-    /// As it was when the event happened, so that every attempt says the same.
-    pub approval: Approval,
-    pub run: LabelledRun,
-    /// As it is now, so that a corrected URL or secret applies to pending deliveries.
-    pub agent: Agent,
+/// A delivery, with its receiver as that is now.
+pub struct Addressed {
+    pub delivery: Delivery,
+    /// `agent`, `execution_webhook`, or a channel's type. `channel` for one that has been deleted.
+    pub kind: &'static str,
+    /// `None` if the receiver has been deleted.
+    pub name: Option<String>,
+    /// With nothing that could be a secret.
+    pub address: Option<String>,
 }
 
 impl Engine {
-    /// Waits for a delivery to fall due. The caller must report back with `record_attempt`.
+    /// Waits for a delivery that may be attempted. The caller must report back with
+    /// `record_attempt`. Dropping the future loses nothing.
     pub async fn next_delivery(&self) -> Delivery {
-        self.core.outbox.next(self).await
+        loop {
+            if let Some(delivery) = self.take_due_delivery() {
+                return delivery;
+            }
+            self.core.outbox.wake_ups.until_due(self).await;
+        }
     }
 
     pub fn take_due_delivery(&self) -> Option<Delivery> {
-        self.core.outbox.take_due(self.now())
+        let now = self.now();
+        let mut due = std::iter::from_fn(|| self.core.outbox.wake_ups.take_due(now));
+        due.find_map(|(project, to)| self.with_outbox(project, |outbox| outbox.take(to, now)))
     }
 
-    /// For a delivery whose `topic` is about this approval.
-    pub async fn announcement(
-        &self,
-        topic: Topic,
-        ApprovalOf { id, run, .. }: ApprovalOf,
-    ) -> Result<Announcement> {
-        let reply = self.ask_run(None, run, Ticket::EXEMPT, async move |run, engine| {
-            let mut approval = Arc::unwrap_or_clone(run.approval(engine, id).await?);
-            let resolution = approval.progress.resolution.take();
-            let resolution = resolution.filter(|_| matches!(topic, Topic::ApprovalResolved(_)));
-            approval.progress = Progress { resolution, ..Progress::default() };
-            let agent = run.read_agent().config.agent.clone();
-            Ok(Announcement { topic, approval, run: run.labelled(), agent })
-        });
-        reply.durable(self).await
+    /// Resolves if the receiver's address changes after this call.
+    pub fn receiver_changed(&self, receiver: Receiver) -> impl Future<Output = ()> + use<> {
+        let mut watch = self.core.outbox.attempts.lock().entry(receiver).or_default().subscribe();
+        async move { _ = watch.changed().await }
     }
 
-    /// For a delivery that tells of an extraction's end. The webhook is as it is now.
-    pub async fn extraction_announcement(
-        &self,
-        project: ProjectId,
-        (webhook, extraction): (WebhookId, ExtractionId),
-    ) -> Result<(Webhook, Extraction)> {
-        // The delivery was scheduled when its record was appended, which may not be synced yet.
-        self.core.log.wait(self.core.log.appended()).await?;
-        Ok((
-            self.webhook_of(project, webhook).await?,
-            self.extraction_of(project, extraction).await?,
-        ))
-    }
-
-    /// Records how an attempt went, and puts the delivery back if it is still owed. No one waits
-    /// for this record: losing it only means sending again.
+    /// Records how an attempt went, and keeps the delivery if it is still owed. No one waits for
+    /// this record: losing it only means sending again.
     pub fn record_attempt(&self, delivery: Delivery, outcome: SendResult) -> DeliveryStatus {
-        let at = self.now();
-        let delivery = delivery.attempted(outcome, at);
-        let change = Change::DeliveryAttempted(Box::new(delivery.clone()));
-        self.append_for(delivery.project, &Record { at, change, receipt: None });
-        let status = delivery.status();
-        if let Some(due) = delivery.next_due() {
-            self.core.outbox.add(due, delivery.id, delivery);
-        }
-        status
+        let (project, now) = (delivery.project, self.now());
+        self.change_outbox(project, |outbox| outbox.attempted(delivery, outcome, now).status()).0
     }
 
+    /// Makes a delivery due at once, whatever has become of it.
+    pub async fn send_now(&self, caller: May<Administer>, id: DeliveryId) -> Result<Addressed> {
+        let (project, _ticket) = (caller.project, self.admit(Lane::Write).await?);
+        let stored = self.query_all_appended(move |view| view.delivery(id)).await?;
+        let stored = stored.filter(|own| own.project == project).ok_or_else(|| id.not_found())?;
+        let (at, act) = (self.now(), Act::new(&caller, Action::DeliveryResent, id));
+        let (delivery, record) = self.with_outbox(project, |outbox| {
+            let delivery = outbox.send_now(stored, at);
+            let change = Change::Outbox { project, changes: outbox.take_changes() }.audited(act);
+            (delivery, self.append_for(project, &Record { at, change, receipt: None }))
+        });
+        self.core.log.wait(record).await?;
+        Ok(self.addressed(project, vec![delivery]).await?.remove(0))
+    }
+
+    /// Newest first.
     pub async fn deliveries(
         &self,
         caller: May<Oversee>,
-        agent: Option<AgentId>,
-        status: Option<DeliveryStatus>,
+        filter: DeliveryFilter,
         window: Window,
-    ) -> Result<Page<Delivery>> {
-        let _ticket = self.admit(Lane::Read).await?;
-        self.query(move |view| view.deliveries(Some(caller.project), agent, status, window)).await
+    ) -> Result<Page<Addressed>> {
+        let (project, _ticket) = (caller.project, self.admit(Lane::Read).await?);
+        let Page { items, total } =
+            self.query(move |view| view.deliveries(project, filter, window)).await?;
+        Ok(Page { items: self.addressed(project, items).await?, total })
+    }
+
+    async fn addressed(&self, project: ProjectId, all: Vec<Delivery>) -> Result<Vec<Addressed>> {
+        let channels = self.core.outbox.channels_of(project);
+        let webhooks = match all.iter().any(|own| own.topic.extraction().is_some()) {
+            true => self.webhooks_of(project).await?,
+            false => Default::default(),
+        };
+        let address = |delivery: Delivery| {
+            let (kind, name, address) = match delivery.receiver() {
+                Receiver::Agent(id) => {
+                    let published = self.core.directory.agent(id).ok().map(|own| own.published());
+                    let own = published.as_ref().map(|own| &own.config.agent.settings);
+                    let url = own.and_then(|own| own.webhook_url.as_deref());
+                    ("agent", own.map(|own| own.name.clone()), url.map(redacted_url))
+                }
+                Receiver::Webhook(id) => {
+                    let own = webhooks.iter().find(|own| own.id == id).map(|own| &own.settings);
+                    let (name, url) =
+                        own.map(|own| (own.name.clone(), redacted_url(&own.url))).unzip();
+                    ("execution_webhook", name, url)
+                }
+                Receiver::Channel(id) => match channels.iter().find(|own| own.id == id) {
+                    Some(channel) => {
+                        let (name, to) = (&channel.settings.name, &channel.settings.destination);
+                        (to.kind().name(), Some(name.clone()), Some(to.address()))
+                    }
+                    None => ("channel", None, None),
+                },
+            };
+            Addressed { delivery, kind, name, address }
+        };
+        Ok(all.into_iter().map(address).collect())
     }
 }

@@ -216,9 +216,7 @@ impl Recording {
         self.unwritten
             .extend(owed.iter().map(|owed| ExtractionEvent::DeliveryQueued(owed.clone().into())));
         let record = self.write();
-        for delivery in owed {
-            core.outbox.add(now, delivery.id, delivery);
-        }
+        owed.into_iter().for_each(|delivery| self.engine.enqueue(delivery));
         record
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::domain::Error;
 use crate::domain::access::{Administer, May};
 use crate::domain::audit::{Act, Action};
+use crate::domain::delivery::Receiver;
 use crate::domain::extraction::{ExtractionChange, MAX_WEBHOOKS, Webhook, WebhookSettings};
 use crate::domain::id::{Id, ProjectId, WebhookId};
 use crate::domain::record::Idempotency;
@@ -56,13 +57,18 @@ impl Engine {
             if let Some(first) = actor.journal.first_answer(engine, idempotency).await? {
                 return Ok(first);
             }
-            let mut webhook = make(engine, &engine.webhooks_of(project).await?)?;
+            let all = engine.webhooks_of(project).await?;
+            let mut webhook = make(engine, &all)?;
+            let is_changed = !all.contains(&webhook);
             actor
                 .journal
                 .audit(Act::new(&caller, action, webhook.id).detail(&webhook.settings.name));
             let change = ExtractionChange::WebhookSaved(Box::new(webhook.clone()));
             webhook.settings.secret.iter_mut().for_each(|secret| secret.0.clear());
             actor.change_catalog(engine, project, change, idempotency, &webhook);
+            if is_changed {
+                engine.mended(project, Receiver::Webhook(webhook.id));
+            }
             Ok(webhook)
         });
         save.await

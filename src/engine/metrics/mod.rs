@@ -1,6 +1,7 @@
 //! The engine's Prometheus metrics.
 
 mod executions;
+mod usage;
 
 use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
@@ -23,6 +24,7 @@ pub(super) struct Metrics {
     halts: Labelled,
     pub steps: Counter,
     pub executions: ExecutionMetrics,
+    usage: usage::Readings,
     sync_seconds: Histogram,
     batch_records: Histogram,
 }
@@ -41,6 +43,7 @@ impl Metrics {
             halts,
             steps: Counter::default(),
             executions: ExecutionMetrics::new(),
+            usage: usage::Readings::default(),
             sync_seconds: Histogram::new(exponential_buckets(0.000_05, 2.0, 16)),
             batch_records: Histogram::new(exponential_buckets(1.0, 2.0, 13)),
         }

@@ -242,7 +242,7 @@ impl RunActor {
                 }
             }
             RunEvent::CheckpointSaved(checkpoint) => self.memory.keep_checkpoint(seq, checkpoint),
-            RunEvent::DeliveryQueued(delivery) => core.outbox.add(now, delivery.id, *delivery),
+            RunEvent::DeliveryQueued(delivery) => engine.enqueue(*delivery),
             RunEvent::Erased => {
                 self.erased = true;
                 self.live.reservations().for_each(|own| core.lapses.remove(own.expires_at, own.id));

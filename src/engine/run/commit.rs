@@ -9,6 +9,7 @@ use super::family::Borrowed;
 use super::{BudgetOwner, Locked, RunActor};
 use crate::domain;
 use crate::domain::counter::Counters;
+use crate::domain::outbox::News;
 use crate::domain::record::{Change, Idempotency};
 use crate::domain::run::{Context, Decided, LiveRun, RunEvent, SharedCaps, movement};
 use crate::domain::spending::Movement;
@@ -119,13 +120,19 @@ impl RunActor {
         events.extend(self.live.account_charges(&events, inputs.context(engine)));
         let (Inputs { now, locked, .. }, own_agent) = (inputs, self.live.run.agent);
         let charges = self.charge_ancestors(engine, &events, now);
+        let project = self.live.run.project;
+        let news = match engine.core.outbox.has_channels(project) {
+            true => self.news(engine, &locked, &events, &charges, now),
+            false => Vec::new(),
+        };
         let own = Change::Run { run: self.live.run.id, events };
         let change = match charges.is_empty() {
             true => own,
             false => Change::Together([own].into_iter().chain(charges).collect()),
         };
-        let change =
-            self.journal.commit(engine, self.live.run.project, now, change, idempotency, answer);
+        let change = engine.commit_with_news(project, news, change, now, |change| {
+            self.journal.commit(engine, project, now, change, idempotency, answer)
+        });
 
         let (own, charges) = split(change);
         locked.apply(engine, own_agent, &own, self.journal.last, now);
@@ -135,6 +142,26 @@ impl RunActor {
             ancestor.journal.last = self.journal.last;
             ancestor.absorb(engine, now, events);
         }
+    }
+
+    /// What a command means to its project's channels: for the run, its budgets and its ancestors.
+    fn news(
+        &mut self,
+        engine: &Engine,
+        locked: &Locked,
+        events: &[RunEvent],
+        charges: &[Change],
+        now: Timestamp,
+    ) -> Vec<News> {
+        let mut news = locked.news(self.live.run.id, events, now);
+        news.extend(engine.news_of_run(&self.live, events));
+        for (ancestor, charge) in self.ancestors.iter_mut().filter_map(Borrowed::actor).zip(charges)
+        {
+            if let Change::Run { events, .. } = charge {
+                news.extend(engine.news_of_run(&ancestor.live, events));
+            }
+        }
+        news
     }
 
     /// One change for each ancestor, or none.

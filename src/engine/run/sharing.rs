@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use parking_lot::MutexGuard;
 
-use crate::domain::id::AgentId;
+use crate::domain::id::{AgentId, RunId};
+use crate::domain::outbox::News;
 use crate::domain::run::{RunEvent, SharedCaps};
-use crate::domain::spending::Subject;
+use crate::domain::spending::{Account, Subject};
 use crate::domain::time::Timestamp;
 use crate::engine::Engine;
 use crate::engine::agent::{AgentHandle, AgentTotals, Published};
@@ -19,7 +20,8 @@ pub(in crate::engine) struct BudgetOwner {
 }
 
 /// What those agents' runs share, locked until the record is appended.
-pub(in crate::engine) struct Locked<'a>(Vec<(&'a BudgetOwner, MutexGuard<'a, AgentTotals>)>);
+/// Each agent comes with every subject that the run spends as.
+pub(in crate::engine) struct Locked<'a>(Vec<(&'a [BudgetOwner], MutexGuard<'a, AgentTotals>)>);
 
 impl BudgetOwner {
     pub fn new(
@@ -48,14 +50,30 @@ impl<'a> Locked<'a> {
                     shared_caps.add_budgets(agent, subject.as_ref(), &totals.balances, buckets);
                 }
             }
-            locked.0.push((&same_agent[0], totals));
+            locked.0.push((same_agent, totals));
         }
         locked
     }
 
     pub(super) fn of(&mut self, agent: AgentId) -> Option<&mut AgentTotals> {
-        let found = self.0.iter_mut().find(|(owner, _)| owner.agent.config.agent.id == agent);
+        let found = self.0.iter_mut().find(|(owners, _)| owners[0].agent.config.agent.id == agent);
         found.map(|(_, totals)| &mut **totals)
+    }
+
+    /// How the budgets will stand after `events`, if those spend or stop the run.
+    pub(super) fn news(&self, run: RunId, events: &[RunEvent], now: Timestamp) -> Vec<News> {
+        let mut news = Vec::new();
+        if events.iter().any(|own| matches!(own, RunEvent::Booked(_) | RunEvent::Stopped { .. })) {
+            for (owners, totals) in &self.0 {
+                for BudgetOwner { agent, subject, .. } in *owners {
+                    let (buckets, agent) = (agent.calendar.buckets(now), &agent.config.agent);
+                    let spender = Account { agent: agent.id, subject: subject.clone(), buckets };
+                    let budgets = &agent.settings.budgets;
+                    news.extend(News::of_budgets(run, events, &spender, budgets, &totals.balances));
+                }
+            }
+        }
+        news
     }
 
     /// Enters what record `seq` counts and charges, and unlocks.

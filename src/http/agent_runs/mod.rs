@@ -4,7 +4,6 @@ mod agents;
 mod approvals;
 mod batch;
 mod budgets;
-mod deliveries;
 mod history;
 mod replays;
 mod rollout;
@@ -14,12 +13,12 @@ mod suggestions;
 mod wire;
 
 pub(super) use agents::{as_json as agent_json, filter as agent_filter};
-pub use wire::{AgentView, parse_edit, parse_guard, parse_new_agent, read_bundle, webhook_body};
-pub(super) use wire::{parse_step, read_schema};
+pub use wire::{AgentView, parse_edit, parse_guard, parse_new_agent, read_bundle};
+pub(super) use wire::{ApprovalView, parse_step, read_schema};
 
 use wire::{
-    ApprovalView, CheckpointView, DeliveryView, ReplayView, ResumeView, RunView, SavedView,
-    StartedView, StepReceipt, SummaryView, VerdictView, VersionView,
+    CheckpointView, ReplayView, ResumeView, RunView, SavedView, StartedView, StepReceipt,
+    SummaryView, VerdictView, VersionView,
 };
 
 use super::openapi::Operation;
@@ -238,8 +237,5 @@ fn approval_routes(routes: &mut Routes) {
     });
     routes.post("/agent-approvals/sweep", approvals::sweep, "Expire overdue approvals", |op| {
         op.gives::<approvals::Swept>(200)
-    });
-    routes.get("/webhook-deliveries", deliveries::list, "List webhook deliveries", |op| {
-        op.query(&deliveries::LIST).query(&PAGING).gives_page::<DeliveryView>("deliveries")
     });
 }

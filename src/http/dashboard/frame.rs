@@ -86,7 +86,7 @@ const SECTIONS: [(Section, Icon, &str, &str, &str); 8] = [
     (Section::Agents, Icon::Agent, "Agents", "/ui/agents", "a"),
     (Section::Schemas, Icon::Braces, "Schemas", "/ui/schemas", "s"),
     (Section::Executions, Icon::Spark, "Executions", "/ui/executions", "e"),
-    (Section::Webhooks, Icon::Send, "Webhooks", "/ui/webhooks", "w"),
+    (Section::Webhooks, Icon::Send, "Notifications", "/ui/webhooks", "w"),
     (Section::Keys, Icon::Key, "Keys", "/ui/keys", "k"),
 ];
 

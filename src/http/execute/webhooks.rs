@@ -140,11 +140,10 @@ pub(super) async fn test(call: Authorized<Administer>) -> Answer {
     });
     let sending = call.sender().send_test(webhook.settings, Status::Failed, encode(&payload));
     let outcome = sending.await?;
-    let answer = outcome.status();
     ok(TestView {
-        success: matches!(answer, Ok(200..300)),
-        status_code: answer.ok(),
-        error: answer.err(),
+        success: outcome.is_success(),
+        status_code: outcome.status_code(),
+        error: outcome.error(),
         response_body: None,
         payload,
     })

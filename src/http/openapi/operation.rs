@@ -66,6 +66,7 @@ impl Operation {
             let schema = match name {
                 "agent" => kind::agent(),
                 "schema" => kind::described(kind::text(), "A schema's id or slug."),
+                "channel" => kind::described(kind::text(), "A channel's id or name."),
                 "step" => kind::step_id(),
                 _ => kind::id(),
             };

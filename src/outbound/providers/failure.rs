@@ -1,8 +1,7 @@
 //! Reading a provider's error: what it says, and whether and when to try again.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use chrono::DateTime;
 use reqwest::StatusCode;
 use reqwest::header::HeaderMap;
 
@@ -11,6 +10,7 @@ use crate::domain::agent::Secret;
 use crate::domain::extraction::{AttemptEnd, Failure, Retry};
 use crate::domain::json::{Node, shorten};
 use crate::domain::llm::text_at;
+use crate::outbound::client::retry_after;
 
 /// Groq's code for output that failed its own check.
 const BAD_GENERATION: &str = "json_validate_failed";
@@ -89,18 +89,12 @@ fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 fn asked_wait(headers: &HeaderMap, root: Option<Node<'_>>) -> Option<Duration> {
     let span =
         |text: &str, unit: f64| Duration::try_from_secs_f64(text.parse::<f64>().ok()? * unit).ok();
-    let until = |date: &str| {
-        let date = SystemTime::from(DateTime::parse_from_rfc2822(date).ok()?);
-        Some(date.duration_since(SystemTime::now()).unwrap_or_default())
-    };
     let in_details = || {
         let mut details = root?.get("error")?.get("details")?.elements();
         details.find_map(|detail| span(text_at(detail, &["retryDelay"]).strip_suffix('s')?, 1.0))
     };
-    let after = header(headers, "retry-after");
     (header(headers, "retry-after-ms").and_then(|millis| span(millis, 0.001)))
-        .or_else(|| span(after?, 1.0))
-        .or_else(|| until(after?))
+        .or_else(|| retry_after(headers))
         .or_else(in_details)
 }
 

@@ -19,7 +19,7 @@ use crate::store::{Error, FORMAT, codec, first_answer, trace};
 const FORGOTTEN_PER_ROUND: usize = 1_000;
 const FORGOTTEN_PER_RECORD: usize = 2;
 
-fn expiry_key<R>(at: Timestamp, table: Table<R>, key: &Key) -> Key {
+pub(super) fn expiry_key<R>(at: Timestamp, table: Table<R>, key: &Key) -> Key {
     Key::at(at).and_bytes(&[table.number]).and_bytes(&key.0)
 }
 
@@ -40,7 +40,7 @@ impl Round<'_> {
             self.writer.delete(FORGET, &entry)?;
             let Some([table, key @ ..]) = entry.0.get(size_of::<u64>()..) else { continue };
             if *table == DELIVERIES.number {
-                self.erase_delivery(&Key(key.to_vec()))?;
+                self.forget_delivery(&Key(key.to_vec()))?;
             } else {
                 self.writer.set_raw(*table, key, None)?;
             }
@@ -115,12 +115,6 @@ impl Round<'_> {
         self.writer.delete(LABELS, &key)?;
         self.writer.delete(RUNS, &key)?;
         Ok(row.run)
-    }
-
-    fn erase_delivery(&mut self, key: &Key) -> Result<(), Error> {
-        let Some(delivery) = self.writer.get(DELIVERIES, key)? else { return Ok(()) };
-        self.tags.change(&self.writer, delivery.id.ordinal(), &Tag::of_delivery(&delivery), &[])?;
-        self.writer.delete(DELIVERIES, key)
     }
 
     fn tagged(&self, tag: Tag) -> Result<Vec<u64>, Error> {

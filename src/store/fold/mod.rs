@@ -3,6 +3,7 @@
 mod activity;
 mod extractions;
 mod forgetting;
+mod outbox;
 mod people;
 mod restoring;
 mod runs;
@@ -17,18 +18,17 @@ use wal::Seq;
 use self::extractions::OpenExtractions;
 use self::runs::OpenRun;
 use self::sharing::PendingTotals;
-use super::index::{Retagging, Tag};
+use super::index::Retagging;
 use super::pace::give_way;
 use super::tables::{
-    AGENT_VERSIONS, AGENTS, DELIVERIES, KEYS, Key, POSITION, PRICE_DATA, PRICE_LISTS, PROJECTS,
-    Position, RECEIPTS, Rows, TOOLS, Writer, ZONE_CHANGES,
+    AGENT_VERSIONS, AGENTS, KEYS, Key, POSITION, PRICE_DATA, PRICE_LISTS, PROJECTS, Position,
+    RECEIPTS, Rows, TOOLS, Writer, ZONE_CHANGES,
 };
 use super::{Error, Store, decode_record};
 use crate::domain::agent::{Agent, Settings};
 use crate::domain::audit::Act;
 use crate::domain::counter::ZoneChange;
-use crate::domain::delivery::Delivery;
-use crate::domain::id::{Id, RunId};
+use crate::domain::id::RunId;
 use crate::domain::record::{Change, Receipt, Record};
 use crate::domain::time::Timestamp;
 
@@ -188,11 +188,9 @@ impl<'t> Round<'t> {
             Change::RunStarted { run, labels } => self.start_run(*run, &labels)?,
             Change::Run { run, events } => self.change_run(run, events)?,
             Change::Extraction(change) => self.change_extractions(change)?,
-            Change::DeliveryAttempted(delivery) => {
-                // Its run may have been erased while it was being sent.
-                if let Some(before) = self.writer.get(DELIVERIES, &Key::of(delivery.id))? {
-                    self.save_delivery(&Tag::of_delivery(&before), &delivery)?;
-                }
+            Change::DeliveryAttempted(delivery) => self.update_delivery(&delivery)?,
+            Change::Outbox { project, changes } => {
+                changes.into_iter().try_for_each(|one| self.change_outbox(project, one))?
             }
         }
         Ok(())
@@ -223,15 +221,6 @@ impl<'t> Round<'t> {
             secret.0.clear();
         }
         self.writer.put(AGENT_VERSIONS, &Key::of(agent.id).and(agent.version), &agent)
-    }
-
-    fn save_delivery(&mut self, tags_before: &[Tag], delivery: &Delivery) -> Result<(), Error> {
-        let key = Key::of(delivery.id);
-        self.position.ordinals.observe(delivery.id);
-        let tags = Tag::of_delivery(delivery);
-        self.tags.change(&self.writer, delivery.id.ordinal(), tags_before, &tags)?;
-        self.writer.put(DELIVERIES, &key, delivery)?;
-        delivery.forgotten_at().map_or(Ok(()), |at| self.forget_at(at, DELIVERIES, &key))
     }
 
     fn save_receipt(&mut self, receipt: &Receipt) -> Result<(), Error> {

@@ -21,6 +21,7 @@ use crate::domain::access::{Key as ApiKey, Project};
 use crate::domain::agent::Agent;
 use crate::domain::approval::Approval;
 use crate::domain::audit::AuditEntry;
+use crate::domain::channel::Channel;
 use crate::domain::counter::{Bucket, ZoneChange};
 use crate::domain::delivery::Delivery;
 use crate::domain::extraction::{
@@ -29,6 +30,7 @@ use crate::domain::extraction::{
 use crate::domain::guard::ToolSchema;
 use crate::domain::id::{ExtractionId, Ordinals, RunId, SchemaId};
 use crate::domain::json::Json;
+use crate::domain::outbox::Mark;
 use crate::domain::people::Person;
 use crate::domain::prices::{DataFile, PriceList};
 use crate::domain::record::{Fingerprint, Receipt};
@@ -158,6 +160,9 @@ tables! {
     AUDIT = 46, AuditEntry;
     /// By block of entries: the earliest and the latest time among them.
     AUDIT_TIMES = 47, (Timestamp, Timestamp);
+    CHANNELS = 48, Channel;
+    /// By project and key.
+    MARKS = 49, Mark;
 }
 
 /// Checks that `row` is a row of table `number`.

@@ -23,7 +23,7 @@ use checkrein::domain::tool::{
     Tool, ValueList,
 };
 use checkrein::domain::zone::Zone;
-use checkrein::engine::{ApprovalFilter, Options, RunFilter, SavedAgent, Window};
+use checkrein::engine::{ApprovalFilter, DeliveryFilter, Options, RunFilter, SavedAgent, Window};
 use wal::fake::FakeDisk;
 
 use crate::world::{DAY, Files, HOUR, World, call, disk_of, files, key, tools, unedited};
@@ -211,7 +211,9 @@ pub fn check(world: &World) {
         assert_eq!(approvals[2].approved_args(), Some(&json(r#"{"order": 8}"#)));
         assert_eq!(world.wait(engine.replays(world.may(), run, Window::ALL)).unwrap().total, 1);
         let owed = Some(DeliveryStatus::Pending);
-        let owed = engine.deliveries(world.may(), Some(config.agent.id), owed, Window::ALL);
+        let owed =
+            DeliveryFilter { agent: Some(config.agent.id), status: owed, ..Default::default() };
+        let owed = engine.deliveries(world.may(), owed, Window::ALL);
         assert_eq!(world.wait(owed).unwrap().total, 3);
         executions::check(world, agent);
         extractions::check(world, agent);

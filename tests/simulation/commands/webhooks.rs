@@ -1,6 +1,5 @@
 //! Attempts to deliver webhooks. Nothing is sent: the simulation makes the outcome up.
 
-use std::iter;
 use std::rc::Rc;
 
 use checkrein::domain::delivery::SendResult;
@@ -11,16 +10,18 @@ use crate::model::{State, Visible};
 
 pub const CHOICES: &[Choice] = &[(7, attempt)];
 
-/// After a start, every webhook that is owed is due at once.
+/// After a start, every webhook that is owed is queued, and the oldest is due at once.
 pub fn check_outbox(client: &Client, seen: &Visible) -> Result<(), String> {
-    let due: Vec<_> = iter::from_fn(|| client.engine.take_due_delivery()).collect();
+    let (queued, due) = (client.engine.deliveries_owed(None), client.engine.take_due_delivery());
     let approvals = seen.runs.values().flat_map(|run| run.approvals.values());
     let webhooks = approvals.flat_map(|approval| approval.webhooks.values());
     let owed = webhooks.filter(|webhook| webhook.delivered_at.is_none()).count();
-    if due.len() != owed {
-        return Err(format!("{owed} webhooks are owed, but {} are due", due.len()));
+    if queued != owed || due.is_some() != (owed > 0) {
+        return Err(format!(
+            "{owed} webhooks are owed, but {queued} are queued and {due:?} is due"
+        ));
     }
-    client.known.borrow_mut().deliveries = due;
+    client.known.borrow_mut().deliveries = Vec::from_iter(due);
     Ok(())
 }
 

@@ -114,9 +114,10 @@ pub async fn extract(mut hands: Hands, ticket: Ticket, is_keyed: bool) -> Result
 pub async fn audit(hands: &Hands) -> Result<()> {
     let (client, all) = (&hands.client, ExtractionFilter::default());
     let listed = client.engine.transcripts(client.may(), all, Window::ALL).await?.all().await?;
-    let deliveries = client.engine.deliveries(client.may(), None, None, Window::ALL).await?.items;
+    let deliveries =
+        client.engine.deliveries(client.may(), Default::default(), Window::ALL).await?.items;
     let mut announced = BTreeMap::<_, Vec<_>>::new();
-    for delivery in deliveries {
+    for delivery in deliveries.into_iter().map(|own| own.delivery) {
         if let Topic::ExtractionEnded { extraction, status, .. } = delivery.topic {
             announced.entry(extraction).or_default().push(status);
         }

@@ -16,13 +16,13 @@ mod tool;
 pub(super) use agent::{AGENT, IF_VERSION, VersionView};
 pub use agent::{AgentView, parse_edit, parse_new_agent, read_bundle};
 
-pub(super) use approval::{APPROVE, ApprovalView, DENY, parse_approve, parse_deny};
+pub use approval::ApprovalView;
+pub(super) use approval::{APPROVE, DENY, parse_approve, parse_deny};
 pub(super) use budget::{
     BrakesView, BucketView, NewHold, ReleasedView, ReservationView, TOP_UP, parse_reservation,
     parse_top_up, reservation_schema,
 };
-pub use events::webhook_body;
-pub(super) use events::{DeliveryView, connected_message, stream_message};
+pub(super) use events::{connected_message, stream_message};
 pub use guard::parse_guard;
 pub(super) use guard::{GUARD, VerdictView};
 pub(super) use replay::{

@@ -7,6 +7,7 @@ pub mod approvals;
 mod budgets;
 mod caps;
 mod changes;
+pub mod channels;
 pub mod editor;
 pub mod executions;
 mod halts;
