@@ -1,5 +1,7 @@
 //! Reads the whole visible state through the engine's own methods, in the model's terms.
 
+mod audit;
+
 use std::collections::BTreeMap;
 
 use checkrein::domain::access::{Caller, Role};
@@ -91,6 +93,7 @@ pub async fn everything(client: Client) -> Result<Visible> {
     }
     approvals(&client, &mut seen).await?;
     webhooks(&client, &mut seen).await?;
+    audit::check(&client, &seen).await?;
     Ok(seen)
 }
 

@@ -138,3 +138,23 @@ fn a_restore_that_is_cut_short_never_serves_as_an_empty_folder() {
     restore(&backup, &disk).unwrap();
     World::open(disk.lose_power(), Options::default()).unwrap().run(run).unwrap();
 }
+
+#[test]
+fn a_restore_keeps_the_audit_log_and_ends_every_session() {
+    let server = Server::new();
+    let session = server.with_header("Host", "checkrein.test").post("/sign-in", "");
+    let cookie = session.headers["set-cookie"].to_str().unwrap().split(';').next().unwrap();
+    let is_signed_in = |server: &Server| {
+        let browser = server.without_key().with_header("Host", "checkrein.test");
+        browser.with_header("Cookie", cookie).get("/").raw(200).contains("data-session")
+    };
+    assert!(is_signed_in(&server));
+    checkrein(&server, &["backup", "saved"]).unwrap();
+    checkrein(&server, &["restore", "saved", "--data-dir", "restored"]).unwrap();
+    let folder = server.path("restored");
+    let args = ["serve", "--listen", "127.0.0.1:0", "--data-dir", folder.to_str().unwrap()];
+    let restored = Launch::default().args(&args).set("ADMIN_KEY", server.key()).start();
+    assert!(!is_signed_in(&restored));
+    let log = restored.get("/audit").ok();
+    log.is(server.get("/audit").ok())["entries"][0].has(json!({"action": "session.started"}));
+}

@@ -19,6 +19,7 @@ mod memory;
 mod memory_budget;
 mod overload;
 mod periods;
+mod quorums;
 mod restore;
 mod retention;
 mod world;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::domain::Error;
 use crate::domain::access::{Administer, Caller, Drive, Halt, May, Read};
 use crate::domain::approval::Approval;
+use crate::domain::audit::{Act, Action};
 use crate::domain::guard::{SuppliedSchemas, ToolSchema};
 use crate::domain::id::RunId;
 use crate::domain::json::Json;
@@ -83,8 +84,10 @@ impl Engine {
         idempotency: Option<Idempotency>,
     ) -> Result<LabelledRun> {
         let lane = Lane::urgent_with([&ending.summary]);
-        self.stop_run(*caller, run, lane, idempotency, |run, context| run.end(ending, context))
-            .await
+        self.stop_run(*caller, run, lane, None, idempotency, |run, context| {
+            run.end(ending, context)
+        })
+        .await
     }
 
     pub async fn halt_run(
@@ -94,7 +97,8 @@ impl Engine {
         idempotency: Option<Idempotency>,
     ) -> Result<LabelledRun> {
         let halt = |run: &LiveRun, context: Context| Ok(run.halt_by_hand(context));
-        self.stop_run(*caller, run, Lane::Urgent, idempotency, halt).await
+        let act = Act::new(&caller, Action::RunHalted, run);
+        self.stop_run(*caller, run, Lane::Urgent, Some(act), idempotency, halt).await
     }
 
     async fn stop_run(
@@ -102,11 +106,12 @@ impl Engine {
         caller: Caller,
         run: RunId,
         lane: Lane,
+        act: Option<Act>,
         idempotency: Option<Idempotency>,
         stop: impl FnOnce(&LiveRun, Context) -> Result<Vec<RunEvent>, Error> + Send + 'static,
     ) -> Result<LabelledRun> {
         let stopping = self.on_run(caller, run, lane, async move |run, engine| {
-            run.change(engine, idempotency, stop).await
+            run.audited(act, async |run| run.change(engine, idempotency, stop).await).await
         });
         let stopped = stopping.await?;
         if stopped.run.shares().has_children && stopped.run.status.is_aborted() {
@@ -137,18 +142,19 @@ impl Engine {
 
     /// Erases a stopped run with its steps, approvals, checkpoint, replays and idempotency keys.
     pub async fn erase_run(&self, caller: May<Administer>, run: RunId) -> Result<()> {
-        let erase_if_settled = self.on_run(*caller, run, Lane::Urgent, async |run, engine| {
+        let act = move || Act::new(&caller, Action::RunErased, run);
+        let erase = async move |run: &mut RunActor, engine: &Engine| {
+            run.audited(act(), async |run| run.erase(engine, Timestamp::MAX).await).await
+        };
+        let erase_if_settled = self.on_run(*caller, run, Lane::Urgent, async move |run, engine| {
             let settled = run.live.run.execution.as_ref().is_none_or(|own| !own.owes_follow_up);
-            Ok(settled && run.erase(engine, Timestamp::MAX).await? > 0)
+            Ok(settled && erase(run, engine).await? > 0)
         });
         if erase_if_settled.await? {
             return Ok(());
         }
         self.wake(run).await;
-        self.on_run(*caller, run, Lane::Urgent, async |run, engine| {
-            run.erase(engine, Timestamp::MAX).await.map(drop)
-        })
-        .await
+        self.on_run(*caller, run, Lane::Urgent, erase).await.map(drop)
     }
 
     pub async fn checkpoint(&self, caller: May<Read>, run: RunId) -> Result<Checkpoint> {

@@ -113,6 +113,7 @@ impl Engine {
         let seq = {
             let mut all = self.core.directory.sessions.write();
             let replaced = replaced.map(|own| (own.session, all.remove(&own.session.token)));
+            // A change of project must not bring back a session that has been signed out meanwhile.
             if replaced.is_some_and(|(own, found)| found.is_none() && own.started_at == started_at)
             {
                 return Err(

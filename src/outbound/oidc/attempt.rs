@@ -78,7 +78,7 @@ impl Attempts {
     }
 
     pub fn begin(&self, browser: &str, next: &str, now: Timestamp) -> Attempt {
-        let (expires, random) = (now.plus(LIFETIME).millis(), new_secret().0.0);
+        let (expires, random) = (now.plus(LIFETIME).millis(), fastrand::u128(..));
         self.attempt(browser, &BASE64.encode(format!("{expires} {random} {next}")))
     }
 

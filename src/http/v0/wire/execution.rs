@@ -143,7 +143,9 @@ impl<'a> ExecutionView<'a> {
             idempotency_key: execution.and_then(|own| own.idempotency_key.as_deref()),
             spawned_by: execution.and_then(|own| own.spawned_by).map(OriginView::from),
             subject: run.shares().subject.as_deref(),
-            created_by: execution.map(|own| principal(own.created_by)),
+            created_by: execution.map(|own| {
+                engine.person_label(own.created_by).unwrap_or_else(|| principal(own.created_by))
+            }),
         }
     }
 }
