@@ -134,11 +134,11 @@ impl Engine {
         let cutoff = self.now().minus(retention);
         let old = self.read(move |view| view.runs_ended_before(cutoff, ERASED_PER_ROUND)).await?;
         // One may have been resumed since, or have a child that has outlived it.
-        let erase = async move |run: &mut RunActor, engine: &Engine| match run.live.run.is_running()
-            || run.is_needed_below(engine).await?
-        {
-            true => Ok(0),
-            false => run.erase(engine, cutoff).await,
+        let erase = async move |run: &mut RunActor, engine: &Engine| {
+            if run.live.may_go_on(engine.now()) || run.is_needed_below(engine).await? {
+                return Ok(0);
+            }
+            run.erase(engine, cutoff).await
         };
         let runs = self.ask_each(old.into_iter().map(|id| (id, erase)).collect()).await;
         Ok(self.erase_extractions_before(cutoff).await? + runs?)

@@ -1,8 +1,9 @@
 //! Erasing runs, by age or by request.
 
 use checkrein::domain::agent::Edit;
+use checkrein::domain::budget::Budget;
 use checkrein::domain::id::RunId;
-use checkrein::domain::run::NewRun;
+use checkrein::domain::run::{Choice, NewRun};
 use checkrein::engine::{Options, Window};
 
 use crate::support::{Expect, Launch, REFUND, Server, eventually, json, refund, supervised};
@@ -43,6 +44,29 @@ fn retention_counts_from_a_runs_end_and_spares_a_live_run() {
     assert!(world.run(early).unwrap_err().is_not_found());
     let listed: Vec<_> = world.runs().unwrap().iter().map(|it| it.run.id).collect();
     assert_eq!(listed, [late, live]);
+}
+
+#[test]
+fn retention_spares_a_run_at_a_cap_while_its_call_waits() {
+    let world = keeping_for_a_day();
+    world.edit(Edit { approval_timeout: Some(Some(5 * DAY)), ..Edit::default() });
+    let [denied, approved] = [(); 2].map(|()| {
+        let budget = Budget { steps: Some(2), ..Budget::default() };
+        let run = world.start_as(NewRun { budget, ..NewRun::default() });
+        let asked = world.escalate(run);
+        while world.run(run).unwrap().run.is_running() {
+            world.step(run, "Please wait.").unwrap();
+        }
+        (run, asked)
+    });
+    world.pass(3 * DAY);
+    assert_eq!(apply_retention(&world), 0);
+    world.decide(denied.0, denied.1, Choice::Deny);
+    world.decide(approved.0, approved.1, Choice::Approve { edited_args: None });
+    assert_eq!(apply_retention(&world), 1);
+    world.run(approved.0).unwrap();
+    world.pass(3 * DAY);
+    assert_eq!(apply_retention(&world), 1);
 }
 
 #[test]

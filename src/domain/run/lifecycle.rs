@@ -4,7 +4,7 @@ use super::{Context, LabelledRun, Labels, LiveRun, Run, RunEvent, Shares, Status
 use crate::domain::Error;
 use crate::domain::access::{Caller, Role};
 use crate::domain::agent::Agent;
-use crate::domain::approval::{Approval, ClosedReason, Resolution};
+use crate::domain::approval::{ClosedReason, Resolution};
 use crate::domain::budget::{Budget, HaltReason, Spend};
 use crate::domain::execution::ExecutionChange;
 use crate::domain::id::RunId;
@@ -140,21 +140,29 @@ impl LiveRun {
     }
 
     /// Fails a run that has been silent for the agent's idle timeout. `heard_at` is its last call,
-    /// recorded or not. A run that waits for a person has not been abandoned, and nor has one
-    /// whose worker may yet come back for an approved call.
+    /// recorded or not. A run with a waiting call has not been abandoned.
     pub fn fail_if_idle(&self, heard_at: Timestamp, context: Context) -> Vec<RunEvent> {
         let silence = context.now.since(heard_at.max(self.run.updated_at));
-        let is_awaited = |own: &Approval| {
-            let is_in_time = own.expires_at.is_none_or(|at| context.now < at);
-            own.is_pending() || (own.is_unclaimed() && own.step.is_none() && is_in_time)
-        };
         match context.agent.settings.idle_timeout {
-            Some(limit) if silence >= limit && !self.approvals().any(|own| is_awaited(own)) => {
+            Some(limit) if silence >= limit && !self.has_waiting_call(context.now) => {
                 let summary = format!("Abandoned: no call for {} seconds", limit.as_secs_f64());
                 self.stop(Status::Failed, Some(summary), context)
             }
             _ => Vec::new(),
         }
+    }
+
+    /// Whether a call waits for a person, or is approved and its worker may yet come back for it.
+    fn has_waiting_call(&self, now: Timestamp) -> bool {
+        self.approvals().any(|own| {
+            let is_in_time = own.expires_at.is_none_or(|at| now < at);
+            own.is_pending() || (own.is_unclaimed() && own.step.is_none() && is_in_time)
+        })
+    }
+
+    /// Whether retention must leave it. A cap must not cost a run the call that it waits on.
+    pub fn may_go_on(&self, now: Timestamp) -> bool {
+        self.run.is_running() || (self.run.status.is_at_cap() && self.has_waiting_call(now))
     }
 
     pub fn erase(&self) -> Result<Vec<RunEvent>, Error> {
