@@ -155,5 +155,5 @@ fn sigterm_under_load_keeps_every_acknowledged_step() {
         0
     });
     server.start_again();
-    assert!(run.trace()["steps"].list().len() >= acknowledged.iter().sum());
+    assert!(run.trace()["steps"].list().len() >= acknowledged.iter().sum::<usize>());
 }
