@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::runs;
+use super::{agent, runs};
 use crate::domain::access::Decide;
 use crate::domain::approval::{
     Approval, ApprovalStatus, Approver, ClosedReason, Credential, Decider, Requirement, Resolution,
@@ -59,6 +59,11 @@ pub async fn show(visit: Visit) -> Shown {
         };
         html! {
             (subject_heading(("Approvals", "/ui/approvals"), title, about, html! {}))
+            .notices {
+                @if approval.is_pending() || approval.is_unclaimed() {
+                    (agent::kill_notice(visit, approval.agent))
+                }
+            }
             .review {
                 (call(&approval))
                 aside {
@@ -270,7 +275,7 @@ fn decision_form(visit: &Visit, approval: &Approval) -> Markup {
                     formnovalidate[is_partly_shown] {
                     (Icon::Blocked) "Deny"
                 }
-                button.button.primary data-call=(call("approve")) disabled data-arms {
+                button.button.primary data-call=(call("approve")) {
                     (Icon::Check) span { "Approve" span.if-edited { " as edited" } }
                 }
             }

@@ -11,7 +11,9 @@ use crate::http::dashboard::parts::format::{ago, words};
 use crate::http::dashboard::parts::forms::{agent_choice, filters};
 use crate::http::dashboard::parts::json::line;
 use crate::http::dashboard::parts::text::{message, text};
-use crate::http::dashboard::parts::widgets::{badge, choices, empty, heading, nothing, pager};
+use crate::http::dashboard::parts::widgets::{
+    badge, choices, empty, heading, nothing, pager, toned,
+};
 use crate::http::dashboard::visit::{Shown, Visit, screen};
 
 pub async fn list(visit: Visit) -> Shown {
@@ -56,6 +58,7 @@ fn call(approval: &Approval) -> Markup {
         a data-row href=(approval_path(approval.id)) {
             strong.mono { (text(&approval.tool_name, 80)) } " " (line(approval.current_args().text(), 160))
         }
+        @if *approval.current_args() != approval.args { " " (toned("warn", "Edited")) }
     }
 }
 
@@ -69,6 +72,12 @@ fn progress(approval: &Approval) -> Markup {
             " · waiting for " (message(&who))
         }
     }
+}
+
+/// It comes before the reason, which a narrow row may cut off.
+fn kill_note(visit: &Visit, approval: &Approval) -> Markup {
+    let is_stopped = approval.is_pending() && visit.engine.is_killed(approval.agent);
+    html! { @if is_stopped { span.alarm { "kill switch is on" } " · " } }
 }
 
 fn table(rows: &[Markup]) -> Markup {
@@ -90,7 +99,10 @@ fn row(visit: &Visit, approval: &Approval) -> Markup {
     html! {
         tr id=(approval.id.to_string()) {
             td.wide { (badge(approval.status().name())) }
-            td.main { (call(approval)) small { (message(&approval.reason)) (progress(approval)) } }
+            td.main {
+                (call(approval))
+                small { (kill_note(visit, approval)) (message(&approval.reason)) (progress(approval)) }
+            }
             td.wide { (text(&visit.agent_name(approval.agent), 30)) }
             td.when {
                 (ago(approval.created_at))
@@ -109,7 +121,7 @@ pub fn brief_row(visit: &Visit, approval: &Approval) -> Markup {
                 (call(approval))
                 small {
                     (text(&visit.agent_name(approval.agent), 60))
-                    " · " (message(&approval.reason)) (progress(approval))
+                    " · " (kill_note(visit, approval)) (message(&approval.reason)) (progress(approval))
                 }
             }
             td.when { (ago(approval.created_at)) }
