@@ -1,11 +1,57 @@
 """Real Claude Code and Codex: how to start each, and how its model asks for a shell command."""
 
 import json
+import os
+import subprocess
+from contextlib import suppress
 from pathlib import Path
 
+import pytest
+
+from clients import PATIENCE
 from standin import Call
 
 PACKAGES = Path(__file__).with_name("node_modules")
+
+
+def has_loopback_alone():
+    """A new namespace may list tunnel devices too, but it has no route."""
+    with suppress(OSError), open("/proc/net/route") as routes:
+        return not routes.readlines()[1:]
+    return False
+
+
+NEEDS_LOOPBACK_ALONE = pytest.mark.skipif(
+    not has_loopback_alone(), reason="needs a network of loopback alone"
+)
+
+
+class Home:
+    """The home and working folder of one program."""
+
+    def __init__(self, folder):
+        self.folder, self.process = folder, None
+
+    def start(self, command, env):
+        env = {"PATH": os.environ["PATH"], "HOME": self.folder} | env
+        pipes = {
+            "stdin": subprocess.DEVNULL,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.STDOUT,
+        }
+        self.process = subprocess.Popen(
+            command, cwd=self.folder, env=env, text=True, start_new_session=True, **pipes
+        )
+        return self
+
+    def finish(self, succeeds=True):
+        """Gives all that it printed."""
+        output, _ = self.process.communicate(timeout=PATIENCE)
+        assert (self.process.returncode == 0) == succeeds, output
+        return output
+
+    def files(self):
+        return sorted(path.stem for path in self.folder.glob("*.made"))
 
 
 class ClaudeCode:

@@ -1,11 +1,12 @@
 """One stand-in and one server for the whole suite. Each test has an agent of its own."""
 
 import os
+import signal
 
 import pytest
 
 from clients import MODELS
-from coding_agents import CODING_AGENTS
+from coding_agents import CODING_AGENTS, Home
 from gateway import serve
 from standin import StandIn
 
@@ -27,3 +28,12 @@ def gateway(provider, tmp_path_factory):
     models = [*MODELS.values(), *(kind.model for kind in CODING_AGENTS)]
     with serve(tmp_path_factory.mktemp("server"), provider.url, models) as gateway:
         yield gateway
+
+
+@pytest.fixture
+def home(tmp_path):
+    home = Home(tmp_path.resolve())
+    yield home
+    if home.process and home.process.poll() is None:
+        os.killpg(home.process.pid, signal.SIGKILL)
+        print(home.process.communicate()[0])

@@ -1,17 +1,13 @@
 """Real Claude Code and Codex, in a scratch home folder, pointed at the gateway or under `wrap`."""
 
 import os
-import signal
-import subprocess
-from contextlib import suppress
 from decimal import Decimal
 from itertools import repeat
 
 import pytest
 from servers import KEY as ADMIN_KEY
 
-from clients import PATIENCE
-from coding_agents import CODING_AGENTS
+from coding_agents import CODING_AGENTS, NEEDS_LOOPBACK_ALONE
 from gateway import (
     Agent,
     assert_accounted,
@@ -21,57 +17,12 @@ from gateway import (
 )
 from standin import KEY, Refusal, Turn
 
-
-def has_loopback_alone():
-    """A new namespace may list tunnel devices too, but it has no route."""
-    with suppress(OSError), open("/proc/net/route") as routes:
-        return not routes.readlines()[1:]
-    return False
-
-
 pytestmark = [
-    pytest.mark.skipif(not has_loopback_alone(), reason="needs a network of loopback alone"),
+    NEEDS_LOOPBACK_ALONE,
     pytest.mark.parametrize("coder", CODING_AGENTS, ids=lambda coder: coder.name),
 ]
 
 PROMPT = "Make the files."
-
-
-class Home:
-    """The home and working folder of one program."""
-
-    def __init__(self, folder):
-        self.folder, self.process = folder, None
-
-    def start(self, command, env):
-        env = {"PATH": os.environ["PATH"], "HOME": self.folder} | env
-        pipes = {
-            "stdin": subprocess.DEVNULL,
-            "stdout": subprocess.PIPE,
-            "stderr": subprocess.STDOUT,
-        }
-        self.process = subprocess.Popen(
-            command, cwd=self.folder, env=env, text=True, start_new_session=True, **pipes
-        )
-        return self
-
-    def finish(self, succeeds=True):
-        """Gives all that it printed."""
-        output, _ = self.process.communicate(timeout=PATIENCE)
-        assert (self.process.returncode == 0) == succeeds, output
-        return output
-
-    def files(self):
-        return sorted(path.stem for path in self.folder.glob("*.made"))
-
-
-@pytest.fixture
-def home(tmp_path):
-    home = Home(tmp_path.resolve())
-    yield home
-    if home.process and home.process.poll() is None:
-        os.killpg(home.process.pid, signal.SIGKILL)
-        print(home.process.communicate()[0])
 
 
 @pytest.fixture
