@@ -76,10 +76,11 @@ pub(super) enum Section {
     Executions,
     Webhooks,
     Keys,
+    Audit,
 }
 
 /// Each with its name, its path, and the key that goes there after `g`.
-const SECTIONS: [(Section, Icon, &str, &str, &str); 8] = [
+const SECTIONS: [(Section, Icon, &str, &str, &str); 9] = [
     (Section::Overview, Icon::Chart, "Overview", "/", "o"),
     (Section::Runs, Icon::Pulse, "Runs", "/ui/runs", "r"),
     (Section::Approvals, Icon::Inbox, "Approvals", "/ui/approvals", "i"),
@@ -88,6 +89,7 @@ const SECTIONS: [(Section, Icon, &str, &str, &str); 8] = [
     (Section::Executions, Icon::Spark, "Executions", "/ui/executions", "e"),
     (Section::Webhooks, Icon::Send, "Notifications", "/ui/webhooks", "w"),
     (Section::Keys, Icon::Key, "Keys", "/ui/keys", "k"),
+    (Section::Audit, Icon::Ledger, "Audit", "/ui/audit", "l"),
 ];
 
 pub(super) struct Frame {
@@ -108,7 +110,7 @@ impl Frame {
                 a.skip href="#main" { "Skip to the content" }
                 header.side {
                     (brand())
-                    p.project id="project" { span { "Project" } strong { (text(&project, 60)) } }
+                    (project_choice(visit, &project))
                     (self.navigation(visit))
                     (account(visit))
                 }
@@ -127,7 +129,7 @@ impl Frame {
         html! {
             nav id="sections" aria-label="Sections" {
                 @for (section, icon, name, path, key) in SECTIONS {
-                    @if section != Section::Keys || visit.may::<Administer>() {
+                    @if !matches!(section, Section::Keys | Section::Audit) || visit.may::<Administer>() {
                         @let current = (self.section == Some(section)).then_some("page");
                         a href=(path) data-go=(key) aria-current=[current] {
                             (icon) (name)
@@ -137,6 +139,27 @@ impl Frame {
                         }
                     }
                 }
+            }
+        }
+    }
+}
+
+/// A menu for a person who has a role in several projects.
+fn project_choice(visit: &Visit, current: &str) -> Markup {
+    html! {
+        p.project id="project" {
+            span { "Project" }
+            @if visit.memberships.len() > 1 {
+                select aria-label="Project" autocomplete="off" {
+                    @for one in &visit.memberships {
+                        @let is_current = one.project == visit.caller.project;
+                        option value=(one.project.to_string()) selected[is_current] {
+                            (plain(&one.project_name, 60))
+                        }
+                    }
+                }
+            } @else {
+                strong { (text(current, 60)) }
             }
         }
     }

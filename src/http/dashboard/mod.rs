@@ -15,8 +15,8 @@ mod visit;
 pub(super) use session::caller_of_script;
 
 use self::pages::{
-    agent, agents, approval, approvals, channels, editor, executions, history, keys, overview, run,
-    run_tabs, runs, schemas, settings, shadow, suggestions, webhooks,
+    agent, agents, approval, approvals, audit, channels, editor, executions, history, keys,
+    overview, run, run_tabs, runs, schemas, settings, shadow, suggestions, webhooks,
 };
 use self::visit::{Shown, Visit};
 use super::incoming::Incoming;
@@ -64,6 +64,7 @@ pub(super) fn routes(routes: &mut Routes) {
     page(routes, "/ui/executions", executions::list);
     page(routes, "/ui/executions/{id}", executions::show);
     page(routes, "/ui/keys", keys::list);
+    page(routes, "/ui/audit", audit::list);
     page(routes, "/ui/webhooks", webhooks::list);
     page(routes, "/ui/channels", channels::list);
     page(routes, "/ui/new-channel", channels::new);

@@ -59,12 +59,36 @@ export async function signIn(key) {
   localStorage.setItem(PROOF, (await response.json()).proof);
 }
 
-export async function signOut() {
+/** For the page to which an identity provider sends a person back. */
+export function finishSignIn({ proof, next }) {
+  localStorage.setItem(PROOF, proof);
+  location.replace(next);
+}
+
+/** Clears the page for the end of its session, unless the reader keeps what they typed. */
+async function letGo(action) {
   if (hasUnsavedWork()) {
-    if (!(await ask('Sign out?', 'What you have typed is not saved.', 'Sign out'))) return;
+    if (!(await ask(`${action}?`, 'What you have typed is not saved.', action))) return false;
     document.querySelectorAll('main form').forEach((form) => form.reset());
   }
   hideSecrets();
+  return true;
+}
+
+export async function switchProject(menu) {
+  const project = menu.value;
+  // The menu names this page's project for as long as the page is there.
+  menu.value = menu.querySelector('[selected]').value;
+  if (!(await letGo('Change project'))) return;
+  const response = await call(`POST /sign-in/projects/${project}`);
+  localStorage.setItem(PROOF, (await response.json()).proof);
+  // A page that was not found may be in the other project. Any other belongs to this one.
+  if (document.getElementById('failure')) location.reload();
+  else location.assign(document.querySelector('#sections [aria-current]')?.href ?? '/');
+}
+
+export async function signOut() {
+  if (!(await letGo('Sign out'))) return;
   await call('POST /sign-out');
   localStorage.removeItem(PROOF);
   location.replace('/sign-in');
@@ -89,10 +113,10 @@ export async function load(path) {
   return request.response;
 }
 
-export async function download(path) {
+export async function download(path, file = `${path.slice(1).replace(/\W+/g, '-')}.json`) {
   const link = document.createElement('a');
   link.href = URL.createObjectURL(await (await call(`GET ${path}`)).blob());
-  link.download = `${path.slice(1).replace(/\W+/g, '-')}.json`;
+  link.download = file;
   link.click();
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
 }

@@ -1,6 +1,6 @@
 // Wires the page up. Listeners are on the document, since live updates replace what is in it.
 
-import { askToSignIn, download, proof, signIn, signOut } from './api.js';
+import { askToSignIn, download, finishSignIn, proof, signIn, signOut, switchProject } from './api.js';
 import { guardClicks } from './arming.js';
 import { saveCaps } from './caps.js';
 import { addRule, checkAsTyped, edit } from './editor.js';
@@ -106,10 +106,11 @@ function openApp() {
   on('click', '[data-closes]', (button) => button.closest('dialog').close());
   on('close', 'main dialog', (dialog) => dialog.querySelector('form').reset());
   on('click', 'a.above', returnToList);
-  on('click', '[data-download]', (button) => download(button.dataset.download));
+  on('click', '[data-download]', ({ dataset }) => download(dataset.download, dataset.file));
   on('click', '[data-copy]', copy);
   on('click', '#sign-out', signOut);
   on('click', '#switch-theme', switchTheme);
+  on('change', '#project select', switchProject);
   on('change', '.filters select', (menu) => menu.form.requestSubmit());
   on('change', '#add-rule', addRule);
   on('input', '[data-editor]', outdateReport);
@@ -122,5 +123,6 @@ function openApp() {
 
 const door = document.getElementById('sign-in');
 if (door) openDoor(door);
+else if (document.body.id === 'signed-in') finishSignIn(document.body.dataset);
 else if (proof()) openApp();
 else askToSignIn();

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::suggestions::{self, ToolsInUse};
 use super::trends::Trends;
 use super::{budgets, welcome};
-use crate::domain::access::Administer;
+use crate::domain::access::{Administer, Kill};
 use crate::domain::agent::{Agent, AgentConfig};
 use crate::domain::budget::{Cap, Spend};
 use crate::domain::id::AgentId;
@@ -125,7 +125,7 @@ impl AgentPage {
             };
             let actions = html! {
                 a.button href={ "/ui/all-runs?agent=" (id.to_string()) } { "View runs" }
-                @if visit.may::<Administer>() { (kill_switch(agent)) }
+                (kill_switch(visit, agent))
             };
             html! {
                 (subject_heading(
@@ -160,17 +160,17 @@ pub fn shadowed_tools(agent: &Agent) -> HashSet<&str> {
     patches.map(|patch| patch.name.as_str()).collect()
 }
 
-fn kill_switch(Agent { id, settings, version, .. }: &Agent) -> Markup {
+fn kill_switch(visit: &Visit, Agent { id, settings, version, .. }: &Agent) -> Markup {
     let (call, name) = (format!("PATCH /agents/{id}"), plain(&settings.name, 60));
     html! {
-        @if !settings.kill_switch {
+        @if !settings.kill_switch && visit.may::<Kill>() {
             button.button.danger id="kill" data-call=(call) data-body=r#"{"kill_switch":true}"#
                 data-confirm={ "Kill " (name) "?" }
                 data-consequence="No run of it can start, and each live run halts at its next \
                     call. Reviving the agent does not bring those runs back." {
                 (Icon::Power) "Kill agent"
             }
-        } @else if !settings.deleted {
+        } @else if !settings.deleted && visit.may::<Administer>() {
             button.button.primary id="revive" data-call=(call)
                 data-body=(json!({ "kill_switch": false, "if_version": version }).to_string())
                 data-confirm={ "Revive " (name) "?" }

@@ -45,6 +45,8 @@ const EXAMPLES: [(&str, &str, &str); 14] = [
     ("confidence_min", "Require confidence", "0.8"),
 ];
 
+const APPROVERS_HINT: &str =
+    r#"Such as ["a-key", "ana@acme.com", "group:finance"]. Empty is any approver."#;
 const FACTS_HINT: &str = concat!(
     "Earlier results that conditions can name, such as ",
     r#"{"order": {"from": "get_order", "match": {"result.id": "order_id"}}}."#,
@@ -95,6 +97,10 @@ pub async fn tool(visit: Visit) -> Shown {
                             "Always ask a person",
                             "Even when no rule is broken.",
                         ).flag())
+                        .columns {
+                            (input("approvers", "Who may approve", APPROVERS_HINT).code())
+                            (input("approvals_needed", "Approvals needed", "Each person counts once.").number("1"))
+                        }
                         (input("policy", "Rules", "").code())
                         @if is_editable {
                             select id="add-rule" aria-label="Add a rule" {

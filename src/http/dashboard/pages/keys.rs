@@ -15,7 +15,7 @@ use crate::http::dashboard::visit::{Shown, Visit, screen};
 /// The least power first, since that is the default.
 const ROLES: [(Role, &str); 4] = [
     (Role::Viewer, "Reads, and changes nothing."),
-    (Role::Approver, "Decides approvals and halts runs."),
+    (Role::Approver, "Decides approvals, halts runs and kills agents."),
     (Role::Agent, "Starts and drives runs, and cannot approve its own calls."),
     (Role::Admin, "Does everything."),
 ];

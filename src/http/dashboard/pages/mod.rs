@@ -4,6 +4,7 @@ pub mod agent;
 pub mod agents;
 pub mod approval;
 pub mod approvals;
+pub mod audit;
 mod budgets;
 mod caps;
 mod changes;
