@@ -44,7 +44,7 @@ scenario('a channel is added, tested, mended and deleted', async ({ server, page
   await page.fill('[name=budget_percent]', '50');
   await server.call('PATCH /channels/pager', { budget_percent: 90 });
   await button(page, 'Save').click();
-  await sees(page, 'is at version 3');
+  await sees(page, 'Someone has changed this channel');
   assert.equal((await server.call('GET /channels/pager')).budget_percent, 90);
   await page.fill('[name=budget_percent]', '80');
   await confirm(page, 'Delete');

@@ -125,6 +125,13 @@ export async function populate(server, say = (text) => text) {
   await until(
     async () => (await server.call('GET /webhook-deliveries')).deliveries[0].attempt_count,
   );
+  const channel = await server.call('POST /channels', {
+    name: say('on-call'),
+    type: 'webhook',
+    url: `${server.outside.url}/broken`,
+    secret: 'hush',
+    agents: [agent.id],
+  });
 
   return {
     overview: '/',
@@ -157,6 +164,9 @@ export async function populate(server, say = (text) => text) {
     executions: '/ui/executions',
     execution: `/ui/executions/${metadata.execution_id}`,
     webhooks: '/ui/webhooks',
+    channels: '/ui/channels',
+    channel: `/ui/channels/${channel.id}`,
+    mail: '/ui/new-channel?type=email',
     keys: '/ui/keys',
   };
 }

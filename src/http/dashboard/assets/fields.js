@@ -1,6 +1,8 @@
 // Reading a form's fields as JSON. These attributes say how:
 //
 //   data-json        the field holds JSON, not text; with `inputmode`, a number
+//   data-lines       the field holds a list of texts, one to a line
+//   data-item        the checkbox is one item of the list that has its name
 //   data-if-changed  the fields within are sent only if they were changed
 //   data-never-null  the fields within may not be emptied
 
@@ -44,6 +46,14 @@ function validJson(text) {
 }
 
 export function jsonOf(field) {
+  if ('item' in field.dataset) {
+    const ticked = fieldsOf(field.form).filter((box) => box.name === field.name && box.checked);
+    return JSON.stringify(ticked.map((box) => box.value));
+  }
+  if ('lines' in field.dataset) {
+    const lines = field.value.split('\n').map((line) => line.trim());
+    return JSON.stringify(lines.filter(Boolean));
+  }
   if (field.type === 'checkbox') return String(field.checked);
   try {
     const text = field.value.trim();

@@ -5,6 +5,7 @@
 //                 form adds its fields to    data-done     what to say after
 //   data-omit     a field to leave out       data-shows    a secret in the answer to show
 //   data-conflict  what to say if the version in `data-body` is out of date
+//   data-failure   a field of the answer that says why it did not work, if it did not
 
 import { call } from './api.js';
 import { valuesOf } from './fields.js';
@@ -13,7 +14,8 @@ import { refresh } from './live.js';
 import { confirmed, toast } from './messages.js';
 import { leaveFor } from './navigation.js';
 
-async function finish({ then, done }, answer) {
+async function finish({ then, done, failure }, answer) {
+  if (failure && answer[failure]) return toast(`It failed: ${answer[failure]}`);
   // `{id}` stands for the id of what was created.
   if (then) return leaveFor(then.replace('{id}', answer.id), done ?? 'Saved.');
   if (done) toast(done, 'good');

@@ -16,6 +16,7 @@ use crate::http::dashboard::visit::{Shown, Visit, screen};
 use crate::http::notifications::channel_json;
 
 const LIST: (&str, &str) = ("Channels", "/ui/channels");
+const CHANGED: &str = "Someone has changed this channel. Reload the page to see their version.";
 /// In the order of `Event::ALL`.
 const EVENTS: [&str; Event::ALL.len()] = [
     "An approval is asked for",
@@ -100,7 +101,7 @@ fn row(channel: &Channel, owed: &Page<Addressed>) -> Markup {
 fn test_button(channel: &Channel) -> Markup {
     html! {
         button.button.small data-call={ "POST /channels/" (channel.id.to_string()) "/test" }
-            data-done="The test was sent." { "Send a test" }
+            data-failure="error" data-done="The test was sent." { "Send a test" }
     }
 }
 
@@ -133,7 +134,7 @@ pub async fn show(visit: Visit) -> Shown {
         let about = html! { (label(to.kind())) ": " (text(&to.address(), 120)) };
         html! {
             (subject_heading(LIST, text(name, 80), about, actions))
-            form.card.padded id="channel" method="dialog" data-keep data-version=(channel.version)
+            form.card.padded id="channel" method="dialog" data-keep data-conflict=(CHANGED)
                 data-call=(format!("PATCH /channels/{id}")) data-then=(LIST.1)
                 data-body=(format!(r#"{{"if_version":{}}}"#, channel.version)) {
                 (controls(visit, to.kind(), Some(&channel)))
