@@ -113,6 +113,7 @@ const OF_ONE: [&str; 22] = [
     "/ui/executions/EXTRACTION",
     "/ui/webhooks?agent=AGENT",
 ];
+const FOR_ADMINS: [&str; 2] = ["/ui/keys", "/ui/audit"];
 /// Each shows its owner something that is called private.
 const LISTS: [&str; 12] = [
     "/",
@@ -182,7 +183,7 @@ fn each_role_is_offered_only_its_own_actions_and_sees_no_secret() {
         ("/halt\"", &["admin", "agent", "approver"]),
         ("/cancel\"", &["admin", "agent", "approver"]),
         ("/budget\"", &["admin"]),
-        ("PATCH /agents/", &["admin"]),
+        ("PATCH /agents/", &["admin", "approver"]),
         ("value=\"save\"", &["admin"]),
     ];
     for role in ["admin", "agent", "approver", "viewer"] {
@@ -193,7 +194,9 @@ fn each_role_is_offered_only_its_own_actions_and_sees_no_secret() {
         for (action, allowed) in actions {
             assert_eq!(all.contains(action), allowed.contains(&role), "{role}: {action}");
         }
-        pages.get("/ui/keys").raw(if role == "admin" { 200 } else { 403 });
+        for path in FOR_ADMINS {
+            pages.get(path).raw(if role == "admin" { 200 } else { 403 });
+        }
     }
 }
 
@@ -210,7 +213,7 @@ fn no_page_shows_a_project_to_another_or_to_a_visitor() {
         stranger.get(&path).raw(404);
         server.without_key().get(&path).holds(SIGN_IN_FORM);
     }
-    for path in LISTS.into_iter().chain(["/ui/keys"]).map(&fill) {
+    for path in LISTS.into_iter().chain(FOR_ADMINS).map(&fill) {
         owner.get(&path).holds("private");
         assert!(!stranger.get(&path).raw(200).contains("private"), "{path}");
         server.without_key().get(&path).holds(SIGN_IN_FORM);

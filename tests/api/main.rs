@@ -30,6 +30,7 @@ mod idempotency;
 mod input;
 mod keys;
 mod lists;
+mod notifications;
 mod operations;
 mod people;
 mod policy;

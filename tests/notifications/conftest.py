@@ -84,7 +84,9 @@ class Checkrein:
         self.call("PATCH /agents/spender", kill_switch=True)
         for number in range(30):
             self.escalate(number=number)
-        self.call("POST /agents", name="hasty", unknown_tools="escalate", approval_timeout_seconds=4)
+        self.call(
+            "POST /agents", name="hasty", unknown_tools="escalate", approval_timeout_seconds=4
+        )
         run = self.call("POST /agent-runs", agent="hasty")["id"]
         self.call(f"POST /agent-runs/{run}/guard-tool", tool_name="pay")
         eventually(lambda: any(own["event"].endswith("resolved") for own in self.deliveries()))

@@ -9,6 +9,7 @@ import socket
 import subprocess
 
 import pytest
+
 from conftest import TITLES, eventually, fetch
 
 PASSWORD = "correct-horse-battery"
@@ -146,5 +147,7 @@ def test_what_a_dead_server_was_owed_comes_in_order_after_a_crash_and_a_mend(che
         server = mailpit()
         checkrein.call("PATCH /channels/mail", port=server.port)
         checkrein.settle()
-    told = [(own["Subject"].split()[2], own.get_content().split()[-1][-36:]) for own in server.mails()]
+    told = [
+        (own["Subject"].split()[2], own.get_content().split()[-1][-36:]) for own in server.mails()
+    ]
     assert told == [("needed:", asked[0]), ("needed:", asked[2]), ("denied:", asked[1])]

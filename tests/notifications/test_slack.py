@@ -11,10 +11,11 @@ from pathlib import Path
 from urllib.parse import parse_qsl, urlencode
 
 import pytest
-from conftest import TITLES, eventually, fetch
 from slack_sdk import WebClient
 from slack_sdk.models.blocks import Block
 from slack_sdk.signature import SignatureVerifier
+
+from conftest import TITLES, eventually, fetch
 
 TOKEN, SECRET = "xoxb-stand-in", "8f742231b10e8888abcd99yyyzzz85a5"
 TEAM, CHANNEL = "T012AB3C4", "C0123456789"

@@ -19,7 +19,9 @@ fn a_channel_is_saved_with_defaults_and_survives_a_crash() {
     let (receiver, server) = (Receiver::accepting(), Server::new());
     server.agent(json!({}));
     let made = channel(&server, &receiver, json!({"agents": ["support"]}));
-    made.has(json!({"version": 1, "agents": ["support"], "has_secret": true, "budget_percent": 80}));
+    made.has(
+        json!({"version": 1, "agents": ["support"], "has_secret": true, "budget_percent": 80}),
+    );
     assert_eq!(made["events"].list().len(), 8);
     server.post("/channels", email()).created().has(json!({"tls": "starttls", "port": 587}));
     server.crash();
@@ -36,7 +38,8 @@ fn of_edits_to_one_version_only_one_is_saved() {
     let (receiver, server) = (Receiver::accepting(), Server::new());
     channel(&server, &receiver, json!({}));
     let edit = |n| server.patch("/channels/ops", json!({"if_version": 1, "budget_percent": n + 1}));
-    let (saved, refused): (Vec<_>, Vec<_>) = together(8, edit).into_iter().partition(|own| own.status == 200);
+    let (saved, refused): (Vec<_>, Vec<_>) =
+        together(8, edit).into_iter().partition(|own| own.status == 200);
     assert_eq!(saved.len(), 1);
     refused.iter().for_each(|reply| drop(reply.refused(409, "conflict")));
     server.get("/channels/ops").ok().is(saved[0].ok());
@@ -59,10 +62,17 @@ fn no_answer_log_or_error_shows_a_secret() {
         said.push(server.patch("/channels/ops", json!({field: [HIDDEN]})).expect(400));
     }
     server.run_of(json!({})).halt();
-    let has_failed = |all: &Vec<Value>| all.iter().filter(|own| own["error"].is_string()).count() == 2;
+    let has_failed =
+        |all: &Vec<Value>| all.iter().filter(|own| own["error"].is_string()).count() == 2;
     said.extend(eventually("two failures", || Some(deliveries(&server)).filter(has_failed)));
     said.extend(["/channels", "/audit"].map(|path| server.get(path).ok()));
-    let pages = ["/ui/webhooks", "/ui/channels", "/ui/channels/ops", "/ui/channels/chat", "/ui/channels/mail"];
+    let pages = [
+        "/ui/webhooks",
+        "/ui/channels",
+        "/ui/channels/ops",
+        "/ui/channels/chat",
+        "/ui/channels/mail",
+    ];
     let pages = pages.map(|path| server.signed_in().get(path).raw(200).to_owned()).concat();
     let all = format!("{said:?}{pages}{}", server.logs());
     assert!(!all.contains(HIDDEN), "{all}");
@@ -70,7 +80,8 @@ fn no_answer_log_or_error_shows_a_secret() {
 
 #[test]
 fn a_secret_does_not_follow_its_channel_to_another_server() {
-    let (receiver, elsewhere, server) = (Receiver::accepting(), Receiver::accepting(), Server::new());
+    let (receiver, elsewhere, server) =
+        (Receiver::accepting(), Receiver::accepting(), Server::new());
     server.post("/channels", slack(&receiver)).created();
     server.post("/channels", email()).created();
     server.patch("/channels/chat", json!({"api_url": elsewhere.url()})).invalid("`token`");
@@ -117,7 +128,10 @@ fn a_test_is_signed_and_says_why_it_failed() {
     let receiver = Receiver::scripted([Answer::Status(204), Answer::Status(500)]);
     let server = Server::new();
     channel(&server, &receiver, json!({}));
-    server.post("/channels/ops/test", "").ok().is(json!({"success": true, "status_code": 204, "error": null}));
+    server
+        .post("/channels/ops/test", "")
+        .ok()
+        .is(json!({"success": true, "status_code": 204, "error": null}));
     let hook = &receiver.received()[0];
     assert!(hook.is_signed_with(SECRET));
     hook.json().has(json!({"event": "channel.test", "channel": {"name": "ops"}}));

@@ -47,13 +47,15 @@ fn halts_and_the_kill_switch_are_told_even_if_the_server_dies_at_once() {
 #[test]
 fn a_channel_hears_only_of_its_agents_its_events_and_its_project() {
     let (receiver, server) = (Receiver::accepting(), Server::new());
-    let (own, other) = (server.run_of(supervised(json!({}))), server.run_of(json!({"name": "sales"})));
+    let (own, other) =
+        (server.run_of(supervised(json!({}))), server.run_of(json!({"name": "sales"})));
     channel(&server, &receiver, merged(only(&["run_halted"]), json!({"agents": ["support"]})));
     server.new_project().run_of(json!({})).halt();
     other.halt();
     own.escalates(REFUND, refund(1));
     own.halt();
-    json!(told(&server, &receiver)).has(json!([{"event": "agent.run_halted", "run": {"id": own.id}}]));
+    json!(told(&server, &receiver))
+        .has(json!([{"event": "agent.run_halted", "run": {"id": own.id}}]));
 }
 
 #[test]
@@ -116,7 +118,8 @@ fn a_storm_is_one_message_that_counts_every_approval_and_lists_those_still_pendi
     let settings = json!({"storm_after": 2, "window_seconds": 3600});
     channel(&server, &receiver, merged(only(&["approval_requested"]), settings));
     let run = server.run_of(supervised(json!({})));
-    let asked = together(6, |n| Vec::from_iter((0..5).map(|m| run.escalates(REFUND, refund(5 * n + m)))));
+    let asked =
+        together(6, |n| Vec::from_iter((0..5).map(|m| run.escalates(REFUND, refund(5 * n + m)))));
     let mut asked = Vec::from_iter(asked.into_iter().flatten());
     receiver.wait_for(2);
     asked.pop().unwrap().deny().ok();

@@ -27,7 +27,8 @@ fn names_are_shown_only_to_a_key_of_their_own_project() {
     }
     let (viewer, agent) = (server.as_role("viewer"), r#"agent="o\"wn\\\n""#);
     scrape(&viewer, &format!("checkrein_agent_approvals_waiting{{{agent}}} 2.0"));
-    let budget = format!(r#"checkrein_agent_budget_use_ratio{{{agent},period="monthly",per="agent"}} 0.25"#);
+    let budget =
+        format!(r#"checkrein_agent_budget_use_ratio{{{agent},period="monthly",per="agent"}} 0.25"#);
     assert!(!scrape(&viewer, &budget).contains("theirs"));
     // Unless midnight has just passed.
     if run.started["started_at"].time().date_naive() == chrono::Utc::now().date_naive() {
@@ -40,10 +41,15 @@ fn names_are_shown_only_to_a_key_of_their_own_project() {
 #[test]
 fn the_series_are_bounded_however_many_agents_and_subjects_there_are() {
     let server = Server::new();
-    together(10, |n| (0..21).for_each(|m| drop(server.agent(json!({"name": format!("a-{n}-{m}")})))));
+    together(10, |n| {
+        (0..21).for_each(|m| drop(server.agent(json!({"name": format!("a-{n}-{m}")}))))
+    });
     server.agent(json!({"budgets": [{"period": "monthly", "per": "subject", "max_tokens": 100}]}));
-    (1..=50).for_each(|n| drop(server.start(json!({"subject": format!("customer-{n}")})).spend(n, 0.0)));
-    let most = r#"checkrein_agent_budget_use_ratio{agent="support",period="monthly",per="subject"} 0.5"#;
+    (1..=50).for_each(|n| {
+        drop(server.start(json!({"subject": format!("customer-{n}")})).spend(n, 0.0))
+    });
+    let most =
+        r#"checkrein_agent_budget_use_ratio{agent="support",period="monthly",per="subject"} 0.5"#;
     let text = scrape(&server, most);
     assert_eq!(text.matches("checkrein_agent_approvals_waiting{").count(), 201);
     assert!(!text.contains("customer"));

@@ -23,7 +23,8 @@ fn only(events: &[&str]) -> Value {
 
 /// Oldest first.
 fn deliveries(client: &Client) -> Vec<Value> {
-    let newest_first = client.get("/webhook-deliveries?limit=1000").ok()["deliveries"].list().to_vec();
+    let newest_first =
+        client.get("/webhook-deliveries?limit=1000").ok()["deliveries"].list().to_vec();
     newest_first.into_iter().rev().collect()
 }
 

@@ -155,7 +155,8 @@ fn a_forged_stale_replayed_or_misplaced_click_decides_nothing() {
         forger.post("/slack/actions", &form).refused(401, "unauthorized");
     }
     let post = |form: String| world.signed(&form, SIGNING_SECRET, 0).post("/slack/actions", &form);
-    post(world.form(&message, "deny", "ann", json!({"channel": {"id": "C02"}}))).refused(403, "forbidden");
+    post(world.form(&message, "deny", "ann", json!({"channel": {"id": "C02"}})))
+        .refused(403, "forbidden");
     post(world.form(&message, "deny", "ann", json!({"team": {"id": "T02"}}))).raw(200);
     world.latest("chat.postEphemeral", "own workspace");
     world.is_refused(&message, "deny", "guest", "own workspace");
@@ -207,8 +208,10 @@ fn an_agents_text_is_only_ever_plain_text() {
     world.server.edit(json!({"unknown_tools": "escalate"}));
     world.server.start(json!({"goal": sly})).escalates(sly, json!({"to": sly}));
     let message = world.latest("chat.postMessage", "evil.example");
-    message.has(json!({"text": "Approval needed: support", "mrkdwn": false, "unfurl_links": false}));
-    let blocks = message["blocks"].list().iter().filter(|own| own.to_string().contains("evil.example"));
+    message
+        .has(json!({"text": "Approval needed: support", "mrkdwn": false, "unfurl_links": false}));
+    let blocks =
+        message["blocks"].list().iter().filter(|own| own.to_string().contains("evil.example"));
     assert!(blocks.clone().count() >= 2, "{message}");
     for block in blocks {
         block.has(json!({"type": "section", "text": {"type": "plain_text", "emoji": false}}));
@@ -220,7 +223,11 @@ fn an_agents_text_is_only_ever_plain_text() {
 fn ok_false_is_a_failure_and_retry_after_is_honoured() {
     let slack = Receiver::answering(|index, hook| match index {
         0 => Answer::Body(200, &[], json!({"ok": false, "error": "not_in_channel"}).to_string()),
-        1 => Answer::Body(429, &[("retry-after", "3")], json!({"ok": false, "error": "ratelimited"}).to_string()),
+        1 => Answer::Body(
+            429,
+            &[("retry-after", "3")],
+            json!({"ok": false, "error": "ratelimited"}).to_string(),
+        ),
         _ => answer_as_slack(index, hook),
     });
     let world = World::with(slack, json!({}));

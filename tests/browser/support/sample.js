@@ -168,5 +168,6 @@ export async function populate(server, say = (text) => text) {
     channel: `/ui/channels/${channel.id}`,
     mail: '/ui/new-channel?type=email',
     keys: '/ui/keys',
+    audit: '/ui/audit',
   };
 }

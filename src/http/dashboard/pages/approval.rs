@@ -85,7 +85,7 @@ pub async fn show(visit: Visit) -> Shown {
                         (decision_form(visit, &approval))
                     } @else {
                         p.notice {
-                            "This key can only look. Deciding takes an approver or admin key."
+                            "Your role can only look. Deciding takes an approver or an admin."
                         }
                     }
                 }
