@@ -70,7 +70,12 @@ export class ApprovalWaiter {
           const message = `the approval expired (${approval.closed_reason})`;
           return { status: 'timeout', reason: 'expired', message, approval };
         }
-        soFar = { status: 'timeout', reason: 'pending', message: 'no one has decided', approval };
+        soFar = {
+          status: 'timeout',
+          reason: 'pending',
+          message: 'it is not decided yet',
+          approval,
+        };
       } catch (error) {
         if (!isTransient(error)) throw error;
         soFar = { status: 'timeout', reason: 'unreachable', message: error.message };

@@ -58,6 +58,8 @@ export interface Review {
   note?: string;
   /** Approves these arguments in place of the model's. */
   args?: unknown;
+  /** Of the approval that the person saw. The decision is refused if it has been edited since. */
+  revision?: number;
 }
 
 export interface ReplayParams extends Pick<AgentParams, 'policies'> {

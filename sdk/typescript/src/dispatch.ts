@@ -72,6 +72,14 @@ export interface TurnCall extends ToolCall {
   isRemote?: boolean;
 }
 
+export function checkOptions({ onEscalate = 'block' }: GuardOptions): void {
+  if (onEscalate === 'block' || onEscalate === 'wait') return;
+  throw new TypeError(
+    "`onEscalate` must be 'block' or 'wait' here. 'pause' needs a framework that can stop at a " +
+      'call: use `wrapAISDKTools`',
+  );
+}
+
 /** Guards a turn's calls in one request, then runs them one by one. Each gets an outcome. */
 export function guardToolCalls(
   run: AgentRun,
@@ -86,6 +94,7 @@ export async function runTurn(
   calls: readonly TurnCall[],
   options: DispatchOptions,
 ): Promise<TurnReport> {
+  checkOptions(options);
   const answers = await guardBatch(run, calls, options);
   const outcomes: Outcome[] = [];
   // Allowed calls go first: an allow must not grow old while a person thinks, and asking again
@@ -251,7 +260,7 @@ function refuse(call: Proposal, status: Outcome['status'], text: string): Outcom
   return { ...call, status, text: withSafeResult(text, call.verdict) };
 }
 
-async function claim(
+export async function claim(
   run: AgentRun,
   call: Proposal & { approvalId: string },
   options: WaitOptions,

@@ -1,4 +1,5 @@
-export { stopWhenHalted, wrapAISDKTools } from './adapters/ai-sdk.js';
+export { type AISDKToolOptions, stopWhenHalted, wrapAISDKTools } from './adapters/ai-sdk.js';
+export { ApprovalPendingError } from './adapters/ai-sdk-pauses.js';
 export { meterSteps } from './adapters/ai-sdk-steps.js';
 export { logTurns, type LogTurnsOptions } from './adapters/ai-sdk-turns.js';
 export { type AnthropicToolResult, guardAnthropicToolUses } from './adapters/anthropic.js';

@@ -1,6 +1,6 @@
 // What became of a tool call, and what the model is told about it.
 import { toText } from './json.js';
-import type { Args, Verdict } from './wire.js';
+import type { Args, Step, Verdict } from './wire.js';
 
 export interface Outcome {
   /**
@@ -52,6 +52,12 @@ export function deniedText(note: string | null): string {
 
 export function notApprovedText(why: string): string {
   return `This call has not been run here: ${why}. Do not repeat it or work around it. Tell the user.`;
+}
+
+/** For a worker that resumes after another, or after one that died before it saved its state. */
+export function alreadyRanText({ input, output, error }: Step): string {
+  const ran = `A person approved this call, and it has already run with ${toText(input)}.`;
+  return `${ran} Do not repeat it. It ${error ? 'failed' : 'returned'}: ${toText(error ?? output)}`;
 }
 
 /** Without this, the model would try its original arguments again. */

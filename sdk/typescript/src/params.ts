@@ -15,13 +15,19 @@ export interface ToolParams {
   description?: string;
   argsSchema: Schema;
   requiresApproval?: boolean;
+  /** Who may approve an escalation: keys' names, addresses, or `group:NAME`. */
+  approvers?: readonly string[];
+  approvalsNeeded?: number;
   onViolation?: Action;
   policy?: Policy;
   facts?: Record<string, Fact> | null;
 }
 
 /** Rules that many tools share. */
-export interface SharedPolicyParams extends Pick<ToolParams, 'onViolation' | 'policy' | 'facts'> {
+export interface SharedPolicyParams extends Pick<
+  ToolParams,
+  'onViolation' | 'policy' | 'facts' | 'approvers' | 'approvalsNeeded'
+> {
   /** Names or globs, registered or not. */
   tools: string | readonly string[];
 }

@@ -7,8 +7,12 @@ type Tools = string | readonly string[];
 /** With `subject`, each run's subject has a count of its own. */
 type Per = 'agent' | 'subject';
 
-/** A rule's `on_violation` overrides its tool's. */
-type Rule<Shape> = Shape & { on_violation?: Action };
+/** A rule's `on_violation` overrides its tool's. The other two say who must approve it. */
+type Rule<Shape> = Shape & {
+  on_violation?: Action;
+  approvers?: readonly string[];
+  approvals_needed?: number;
+};
 type Rules<Shape> = Rule<Shape> | readonly Rule<Shape>[] | null;
 
 export interface Policy {

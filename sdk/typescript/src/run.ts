@@ -10,6 +10,7 @@ import type { Outcome } from './outcome.js';
 import {
   type BudgetParams,
   path,
+  query,
   type ReservationParams,
   type StepParams,
   type ToolCall,
@@ -29,7 +30,9 @@ import type {
   Reservation,
   Resumption,
   RunSummary,
+  RunTrace,
   SchemaReceipt,
+  Step,
   StepReceipt,
   Verdict,
 } from './wire.js';
@@ -80,6 +83,11 @@ export class AgentRun {
     return this.#halt.why.halt_scope ?? null;
   }
 
+  /** The approvals that calls have paused for on this handle, by the framework's call id. */
+  get paused(): ReadonlyMap<string, string> {
+    return this.turns.paused;
+  }
+
   /** How many steps have happened that the server does not have yet. */
   get unloggedSteps(): number {
     return this.#backlog.size;
@@ -111,6 +119,18 @@ export class AgentRun {
     const error = 'the call was allowed, and did not run';
     const input: unknown = isRoundedText(args) ? args : answer.validated_args;
     this.#backlog.keep({ type: 'tool_call', toolName, input, error });
+  }
+
+  /** @internal */
+  giveUpUnstarted(mark: string): void {
+    const judged = this.turns.unstarted.get(mark);
+    if (judged) this.giveUp(judged.call, judged.answer);
+    this.turns.unstarted.delete(mark);
+  }
+
+  /** @internal */
+  async steps(after: number | undefined, limit: number): Promise<Step[]> {
+    return (await this.#transport.get<RunTrace>(this.#route + query({ after, limit }))).steps;
   }
 
   /** `recordStep` for a provider's response, by its model and usage. */
@@ -222,9 +242,9 @@ export class AgentRun {
       const error = refusal(status, body);
       return this.#halt.noteError(error) ? this.#halt.verdict() : error;
     });
-    // An allow does not outlive a halt that a later call of the same batch caused.
+    // An allow does not outlive a halt that a later call of the same batch caused. An approval may.
     const isVoid = (answer: Verdict | CheckreinError) =>
-      this.halted && 'decision' in answer && answer.decision !== 'block';
+      this.halted && 'decision' in answer && answer.decision === 'allow';
     return answers.map((answer, at) => {
       if (!isVoid(answer)) return answer;
       this.giveUp(calls[at]!, answer);
@@ -280,6 +300,7 @@ export class AgentRun {
   /** Cuts any stream that is still open, so that the summary has its cost. */
   async end(ending: Ending | Ending['status'] = {}, options?: RequestOptions): Promise<RunSummary> {
     for (const stream of this.turns.openStreams) void stream.cut(stopped(this));
+    for (const mark of this.turns.unstarted.keys()) this.giveUpUnstarted(mark);
     await this.flush();
     return this.#stop('end', typeof ending === 'string' ? { status: ending } : ending, options);
   }

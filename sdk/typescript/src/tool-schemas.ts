@@ -5,7 +5,10 @@ import type { ToolParams } from './params.js';
 /** JSON Schema, a Zod 4 schema (or any Standard JSON Schema), or one of the AI SDK's. */
 export type Schema = object | boolean;
 
-export type ToolRules = Pick<ToolParams, 'requiresApproval' | 'onViolation' | 'policy' | 'facts'>;
+export type ToolRules = Pick<
+  ToolParams,
+  'requiresApproval' | 'onViolation' | 'policy' | 'facts' | 'approvers' | 'approvalsNeeded'
+>;
 
 type Validation = { value?: unknown; issues?: readonly { message: string }[] };
 

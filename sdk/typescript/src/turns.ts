@@ -1,8 +1,9 @@
 // An LLM call as a step. The server counts and prices the usage.
 import { randomUUID } from 'node:crypto';
+import type { Answer } from './dispatch.js';
 import { isObject } from './json.js';
 import type { Bill, MeteredCall } from './metering/call.js';
-import type { StepParams } from './params.js';
+import type { StepParams, ToolCall } from './params.js';
 import { countFees } from './provider-tools.js';
 import type { AgentRun } from './run.js';
 
@@ -43,6 +44,11 @@ export class Turns {
   spareTurns?: number;
   /** Calls that a framework has started, and that are not logged yet. */
   runningTools = 0;
+  /** Calls that are judged, and that a framework has yet to start, by their marks. */
+  readonly unstarted = new Map<string, { call: ToolCall; answer: Answer }>();
+  readonly paused = new Map<string, string>();
+  /** Why a resumed call could not be claimed. `logTurns` throws it, so it stays paused. */
+  failedResume?: Error;
   readonly openStreams = new Set<MeteredCall>();
   readonly #settling = new Set<Promise<unknown>>();
   /** Usage objects, which copies of a response share. A response that has none stands for itself. */

@@ -74,7 +74,7 @@ export type StreamEvent = { run_id?: string; agent_id?: string; at: string } & (
   | { type: 'connected'; data: object }
   | { type: `run.${'started' | 'resumed' | 'halted' | 'completed' | 'failed'}`; data: api.Run }
   | { type: 'step'; data: api.Step }
-  | { type: 'approval.requested' | 'approval.resolved'; data: api.Approval }
+  | { type: `approval.${'requested' | 'updated' | 'resolved'}`; data: api.Approval }
 );
 
 export type WebhookEvent = { timestamp: string } & (

@@ -5,7 +5,7 @@ import Anthropic from '@anthropic-ai/sdk';
 import * as checkrein from 'checkrein';
 import { Webhook } from 'standardwebhooks';
 import { z } from 'zod';
-import { AI_SDKS, script } from './support/frameworks.js';
+import { AI_SDKS, type Call, script } from './support/frameworks.js';
 import { startProvider } from './support/provider.js';
 import { KEY } from './support/server.js';
 import { runSnippet } from './support/snippet.js';
@@ -31,7 +31,6 @@ test("the guide's snippets run, one after another", async () => {
     askModel: async () => used,
     client: new Anthropic({ baseURL: (await startProvider()).url, apiKey: 'fake' }),
     request: { model: 'test-model', max_tokens: 1000, messages: [] },
-    model: new Model(script([['refund', { amount: 3 }]]).model),
     tools: { refund: ai.tool({ inputSchema, execute: (args) => dispatch('refund', args) }) },
     rawBody,
     secret,
@@ -43,12 +42,15 @@ test("the guide's snippets run, one after another", async () => {
   };
   const guide = readFileSync(new URL('../../../docs/sdk-typescript.md', import.meta.url), 'utf8');
   for (const [, source] of guide.matchAll(/^```ts\n([^]*?)^```/gm)) {
+    const amount = source!.includes("'pause'") ? 300 : 3;
+    const calls: Call[] = source!.includes('resumeAgentRun') ? [] : [['refund', { amount }]];
+    scope.model = new Model(script(calls).model);
     Object.assign(scope, await runSnippet(source!, scope, { checkrein, ai, zod: { z } }));
   }
 
   assert.deepEqual(
     ran,
-    [1, 2, 3, 90, 20].map((amount) => ['refund', { amount }]),
+    [1, 2, 3, 90, 80, 20].map((amount) => ['refund', { amount }]),
   );
   assert.deepEqual([scope.parent.halted, scope.buckets[0].spent.usd > 0], [false, true]);
   assert.equal(scope.report.escalation_changes, 1);

@@ -8,8 +8,6 @@ from typing import Any, Literal, TypedDict
 
 from . import _approvals
 from ._json import as_text, describe, given, mcp_error, plain_result, recordable, text_if_rounded
-from ._modes import finish
-from ._pauses import Pausable
 from ._session import Call, Session
 from ._steps import flush, keep, record
 from .errors import CheckreinError, NotJson, RunStopped
@@ -33,9 +31,7 @@ class Framed:
     error: Any = None
 
 
-class GuardOptions(TypedDict, total=False):
-    #: `block`, the default, answers the model at once and leaves the approval pending.
-    on_escalate: Literal["block", "wait"]
+class CallOptions(TypedDict, total=False):
     #: How long `wait` waits; ten minutes by default.
     timeout_ms: float
     #: Sent with every call, for rules such as `confidence_min`.
@@ -44,11 +40,19 @@ class GuardOptions(TypedDict, total=False):
     turn: str
 
 
+class GuardOptions(CallOptions, total=False):
+    #: `block`, the default, answers the model at once and leaves the approval pending.
+    on_escalate: Literal["block", "wait"]
+
+
 def checked(options: GuardOptions) -> GuardOptions:
     if unknown := options.keys() - GuardOptions.__optional_keys__:
         raise TypeError(f"unknown option {min(unknown)!r}")
     if options.get("on_escalate", "block") not in ("block", "wait"):
-        raise ValueError("`on_escalate` must be 'block' or 'wait'")
+        raise ValueError(
+            "`on_escalate` must be 'block' or 'wait' here. 'pause' needs a framework that saves "
+            "its state: use `guard_agent`, `CheckreinMiddleware` or `CheckreinCapability`"
+        )
     return options
 
 
@@ -56,48 +60,22 @@ def by_name(dispatch: Dispatch) -> Invoke:
     return lambda call: dispatch(call.tool_name, call.args)
 
 
-async def call_one(
-    session: Session,
-    call: Call,
-    invoke: Invoke,
-    options: GuardOptions,
-    pausable: Pausable | None = None,
-) -> Outcome:
-    if not pausable:
-        return (await call_all(session, [call], invoke, options))[0]
-
-    async def invoke_or_pause(cleared: Outcome) -> Any:
-        before = replace(cleared, args=recordable(cleared.args))
-        try:
-            return await session.api.transport.resolve(invoke(cleared))
-        except pausable.signal as signal:
-            await session.api.transport.shield(pausable.pause(session, call, before))
-            raise _Paused(signal) from None
-
-    # A blocking transport takes a result, not a coroutine.
-    around = invoke_or_pause if session.is_async else lambda c: finish(invoke_or_pause(c))
-    try:
-        resumed = await pausable.resume(session, call) if pausable.resuming else None
-    except RunStopped:
-        return _halted(session, Outcome(call[0], "halted"))
-    except CheckreinError as error:
-        return _unchecked(Outcome(call[0], "unavailable"), error)
-    try:
-        if resumed:
-            return await _run(session, _with_notice(resumed), around, options.get("context"))
-        return await call_one(session, call, around, options)
-    except _Paused as paused:
-        signal = paused.args[0]
-    raise signal
+async def call_one(session: Session, call: Call, invoke: Invoke, options: GuardOptions) -> Outcome:
+    return (await call_all(session, [call], invoke, options))[0]
 
 
-class _Paused(BaseException):
+class ToolPaused(BaseException):
     """Carries a framework's signal past the logging of a call, which has not ended."""
 
 
 async def call_all(
-    session: Session, calls: Sequence[Call], invoke: Invoke, options: GuardOptions
+    session: Session,
+    calls: Sequence[Call],
+    invoke: Invoke,
+    options: GuardOptions,
+    marks: Mapping[str, str] | None = None,
 ) -> list[Outcome]:
+    """`marks` join the context that the guard stores with a call that it stops."""
     context = checked(options).get("context")
     if session.run.halted:
         return [_halted(session, Outcome(name, "halted")) for name, _ in calls]
@@ -110,7 +88,8 @@ async def call_all(
             keep(session, {**_step(unstarted.pop(min(unstarted)), context), "error": NEVER_RAN})
 
     async def judge() -> list[Outcome]:
-        answers = await session.guard_all(calls, context, options.get("turn"))
+        marked = {**(context or {}), **marks} if marks else context
+        answers = await session.guard_all(calls, marked, options.get("turn"))
         judged = [_judged(*call, answer) for call, answer in zip(calls, answers, strict=True)]
         unstarted.update((index, call) for index, call in enumerate(judged) if call.status == "ok")
         if has_left:
@@ -167,7 +146,7 @@ async def _settle(
     session: Session, call: Outcome, invoke: Invoke, options: GuardOptions
 ) -> Outcome:
     if call.status == "ok":
-        return await _run(session, call, invoke, options.get("context"))
+        return await run_cleared(session, call, invoke, options.get("context"))
     if call.approval_id and options.get("on_escalate") == "wait":
         timeout_ms = options.get("timeout_ms", _approvals.DEFAULT_TIMEOUT_MS)
         return await call_approved(session, call, invoke, timeout_ms)
@@ -183,13 +162,19 @@ async def call_approved(
         result = await _approvals.wait(session, call.approval_id, timeout_ms)
     except CheckreinError as error:
         return _unchecked(call, error)
+    return await after_decision(session, call, invoke, result)
+
+
+async def after_decision(
+    session: Session, call: Outcome, invoke: Invoke, result: ApprovalResult
+) -> Outcome:
     if result.status != "approved" or not result.approval:
         return _halted(session, call) if session.run.halted else _not_approved(call, result)
     cleared = replace(call, status="ok", args=result.validated_args, edited=result.approval.edited)
-    return await _run(session, _with_notice(cleared), invoke, None)
+    return await run_cleared(session, with_notice(cleared), invoke, None)
 
 
-def _with_notice(call: Outcome) -> Outcome:
+def with_notice(call: Outcome) -> Outcome:
     edit = f"A person approved this call after changing its arguments to {as_text(call.args)}."
     notice = f"{edit} It ran with those; do not repeat the original call."
     return replace(call, guidance=notice if call.edited else None)
@@ -205,7 +190,7 @@ def _step(call: Outcome, context: Any) -> dict[str, Any]:
     )
 
 
-async def _run(session: Session, call: Outcome, invoke: Invoke, context: Any) -> Outcome:
+async def run_cleared(session: Session, call: Outcome, invoke: Invoke, context: Any) -> Outcome:
     transport = session.api.transport
     step = _step(call, context)  # Copied first, as the tool may change what it is given.
     began = perf_counter()
@@ -221,7 +206,7 @@ async def _run(session: Session, call: Outcome, invoke: Invoke, context: Any) ->
             # The server passes anything for a tool that it does not know.
             step["error"] = why = "its arguments must be a valid JSON object"
             call = _malformed(call, f"{why}. Fix them and call it again")
-    except _Paused:
+    except ToolPaused:
         step.clear()
         raise
     except BaseException as error:
@@ -251,6 +236,10 @@ def _malformed(call: Outcome, why: str) -> Outcome:
 
 def _halted(session: Session, call: Outcome) -> Outcome:
     return _refused(call, "halted", f"{session.run.stopped()}. Make no more tool calls")
+
+
+def unanswered(session: Session, call: Outcome, error: CheckreinError) -> Outcome:
+    return _halted(session, call) if isinstance(error, RunStopped) else _unchecked(call, error)
 
 
 def _unchecked(call: Outcome, error: CheckreinError) -> Outcome:

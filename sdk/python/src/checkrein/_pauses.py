@@ -1,23 +1,39 @@
-"""A tool that pauses for a person. Its framework later calls it again, maybe in another process.
+"""What the trace keeps of a paused call, since a framework saves only the call itself.
 
-The call was allowed and counted once, so it must not be judged twice. The pause is written to the
-trace, and the first caller to take it up goes on under that verdict.
+A call that waits for an approval is found again by a mark in the context of its guard's step.
+
+A tool may also pause itself once it is running. That call was allowed and counted once, so it must
+not be judged twice. The pause is a step, and the first caller to take it up goes on under that
+verdict.
 """
 
 from __future__ import annotations
 
 import hashlib
+import json
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from ._api import new_key, route
-from ._json import encode, given, recordable
+from ._json import field, given, recordable
 from ._session import Call, RunState, Session
 from ._steps import flush, record
-from .errors import ApiError, RunStopped
+from .errors import ApiError, CheckreinError, RunStopped
 from .outcome import Outcome
 
 PAGE = 1000
+MARK = "checkrein_call"
+
+
+@dataclass
+class Escalation:
+    #: Of the run that asked for the approval.
+    session: Session
+    approval_id: str
+    #: The step that ran the approved call, if there is one.
+    step: dict[str, Any] | None = None
 
 
 @dataclass
@@ -29,29 +45,56 @@ class Pausable:
     resuming: bool
     #: The run in which the model asked for the call, if that is known. It keeps the pauses.
     run_id: str | None
+    #: Makes the signal that stops the framework at an escalation, if it should stop.
+    suspend: Callable[[dict[str, Any]], BaseException] | None = None
+    #: Called when the call turns out to have stopped at an escalation before.
+    on_resume: Callable[[], None] = lambda: None
 
     def _home(self, session: Session) -> Session:
         is_own = self.run_id in (None, session.run.id)
         return session if is_own else Session(session.api, RunState(str(self.run_id)))
 
-    def _mark(self, call: Call) -> str:
-        return hashlib.sha256(encode([self.call_id, call], allow_nan=True).encode()).hexdigest()[
-            :32
-        ]
+    def mark(self, call: Call) -> str:
+        # A database that keeps the conversation may reorder an object's keys.
+        text = json.dumps(recordable([self.call_id, call]), sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+    async def note_approval(self, session: Session, call: Call, asked: Outcome) -> None:
+        """A call that shares an earlier one's approval has no guard's step, and so gets its own."""
+        mark, index = self.mark(call), field(asked.verdict, "step_index")
+        with suppress(CheckreinError):
+            path = route("agent-runs", session.run.id, after=index - 1 if index else None, limit=1)
+            steps = (await session.api.request("GET", path))["steps"]
+            if any(field(step["context"], MARK) == mark for step in steps):
+                return
+        step = {"type": "approval_gate", "tool_name": call[0], "context": {MARK: mark}}
+        await record(session, {**step, "output": {"approval_id": asked.approval_id}})
+
+    async def find_approval(self, session: Session, call: Call) -> Escalation | None:
+        mark, home = self.mark(call), self._home(session)
+        found = await _escalation(session, mark)
+        if found or home is session:
+            return found
+        try:
+            return await _escalation(home, mark, session.run.agent_id)
+        except ApiError as error:
+            if error.status not in (403, 404):
+                raise
+            return None  # The run is erased, or is another key's.
 
     async def pause(self, session: Session, call: Call, cleared: Outcome) -> bool:
         step = given(
             type="approval_gate",
             tool_name=cleared.tool_name,
             input=recordable(cleared.args),
-            output={"paused": self._mark(call), "edited": cleared.edited},
+            output={"paused": self.mark(call), "edited": cleared.edited},
         )
         step["output"] |= given(approval_id=cleared.approval_id)
         return await record(self._home(session), step)
 
     async def resume(self, session: Session, call: Call) -> Outcome | None:
         """The call as it was cleared, if it is paused and this caller is the one to take it up."""
-        home, mark = self._home(session), self._mark(call)
+        home, mark = self._home(session), self.mark(call)
         await flush(home)
         paused = await _latest(home, session.run.agent_id, mark)
         if not paused or "paused" not in paused["output"]:
@@ -77,21 +120,43 @@ class Pausable:
         return Outcome(call[0], "ok", paused["input"], approval_id=approval_id, edited=edited)
 
 
+async def _pages(session: Session) -> AsyncIterator[dict[str, Any]]:
+    after = None
+    while True:
+        path = route("agent-runs", session.run.id, after=after, limit=PAGE)
+        trace = await session.api.request("GET", path)
+        yield trace
+        if not trace["steps"]:
+            return
+        after = trace["steps"][-1]["index"]
+
+
+async def _escalation(
+    session: Session, mark: str, agent_id: str | None = None
+) -> Escalation | None:
+    """The latest, as some providers use the same call ids in every turn."""
+    await flush(session)
+    approval_id, ran = None, {}
+    async for trace in _pages(session):
+        session.run.observe(trace)
+        for step in trace["steps"] if agent_id in (None, trace["agent_id"]) else ():
+            if step["type"] == "approval_gate" and field(step["context"], MARK) == mark:
+                approval_id = step["approval_id"] or field(step["output"], "approval_id")
+            elif step["type"] == "tool_call" and step["approval_id"]:
+                ran[step["approval_id"]] = step
+    return Escalation(session, approval_id, ran.get(approval_id)) if approval_id else None
+
+
 async def _latest(home: Session, agent_id: str | None, mark: str) -> dict[str, Any] | None:
     """The last step that pauses or resumes the call, unless its verdict no longer stands."""
-    latest, after = None, None
-    while True:
-        path = route("agent-runs", home.run.id, after=after, limit=PAGE)
-        try:
-            trace = await home.api.request("GET", path)
-        except ApiError:
-            return None  # The run is erased, or is another key's.
-        if trace["halt_reason"] or trace["agent_id"] != agent_id:
-            return None
-        for step in trace["steps"]:
-            output = step["output"] if step["type"] == "approval_gate" else None
-            if isinstance(output, dict) and mark in (output.get("paused"), output.get("resumed")):
-                latest = step
-        if not trace["steps"]:
-            return latest
-        after = trace["steps"][-1]["index"]
+    latest, stands = None, True
+    try:
+        async for trace in _pages(home):
+            stands = not trace["halt_reason"] and trace["agent_id"] == agent_id
+            for step in trace["steps"]:
+                said = step["output"] if step["type"] == "approval_gate" else None
+                if isinstance(said, dict) and mark in (said.get("paused"), said.get("resumed")):
+                    latest = step
+    except ApiError:
+        return None  # The run is erased, or is another key's.
+    return latest if stands else None

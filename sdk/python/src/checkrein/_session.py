@@ -49,6 +49,12 @@ class RunState:
     last_response_id: Any = None
     streams: set[LlmCall] = field(default_factory=set)
     brakes: BrakeWatch = field(default_factory=BrakeWatch)
+    #: The calls that a framework has stopped at, by its id for each, with their approvals' ids.
+    paused: dict[str, str | None] = field(default_factory=dict)
+    #: Stands for each call that is under way, and will pause if it escalates.
+    may_pause: set[object] = field(default_factory=set)
+    #: Another worker has resumed the same conversation, and may still need the run.
+    is_shared: bool = False
 
     def __post_init__(self) -> None:
         self.path = route("agent-runs", self.id)
@@ -62,6 +68,13 @@ class RunState:
             self.halt_reason, self.halt_scope = reason, scope
         self.halted = True
         self.halts += 1
+
+    @property
+    def is_at_cap(self) -> bool:
+        """Whether it has halted in a way that a top-up can lift."""
+        reason = self.halt_reason or ""
+        by_ancestor = reason == "parent" and self.halt_scope == "ancestor"
+        return reason.startswith("budget_") or reason == "unpriced_usage" or by_ancestor
 
     def begin_turn(self) -> None:
         self.turn = new_key()

@@ -177,10 +177,15 @@ class BaseClient(ABC, Generic[R]):
         *,
         note: str | None = None,
         args: Mapping[str, Any] | None = None,
+        revision: int | None = None,
     ) -> Approval:
-        """`args` edits the call that is approved; a denial's `note` goes back to the model."""
+        """`args` edits the call that is approved; a denial's `note` goes back to the model.
+
+        One that needs more signatures stays `pending`. With the `revision` that the person saw,
+        the decision is refused if someone has edited the call since.
+        """
         path = route("agent-approvals", approval_id, decision)
-        body = given(decided_by=decided_by, note=note, args=args)
+        body = given(decided_by=decided_by, note=note, args=args, revision=revision)
         return Approval(await self._api.request("POST", path, body))
 
     @operation

@@ -12,6 +12,9 @@ Scope = Literal["run", "family", "session"]
 class _Rule(TypedDict, total=False):
     #: Overrides the tool's own.
     on_violation: Action
+    #: Who may approve an escalation: keys' names, addresses, or `group:NAME`.
+    approvers: Sequence[str]
+    approvals_needed: int
 
 
 class MaxValue(_Rule):

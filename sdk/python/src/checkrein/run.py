@@ -81,6 +81,11 @@ class BaseRun:
         """`agent`, `subject` or `ancestor` if the cap that was reached is not the run's own."""
         return self._session.run.halt_scope
 
+    @property
+    def paused(self) -> dict[str, str]:
+        """The approvals that calls have paused for on this handle, by the framework's call id."""
+        return {call: held for call, held in self._session.run.paused.copy().items() if held}
+
     def raise_if_halted(self) -> None:
         self._session.run.raise_if_halted()
 
@@ -278,11 +283,14 @@ class BaseRun:
             await self._session.api.transport.shield(self._end_after(error))
 
     async def _end_after(self, error: BaseException | None) -> None:
+        # A paused conversation goes on in this run, and failing it would expire the approval.
+        stays_open = self._session.run.paused or self._session.run.is_shared
         if error is None or (isinstance(error, SystemExit) and not error.code):
-            await self._end("completed", None)
+            await (flush(self._session) if stays_open else self._end("completed", None))
             return
         try:
-            await self._end("failed", describe(error)[:1000])
+            summary = describe(error)[:1000]
+            await (flush(self._session) if stays_open else self._end("failed", summary))
         except CheckreinError as failure:
             logger.warning("run %s could not be ended: %s", self.id, failure)
 
@@ -295,7 +303,7 @@ async def dispatch_approval(
 
 
 class Run(BaseRun, Blocking):
-    """`with run:` ends it on the way out, as failed if the block raised."""
+    """`with run:` ends it on the way out, as failed if the block raised, unless it is paused."""
 
     def call_model(
         self, create: Callable[..., Any], /, *, provider_tools: Collection[str] = (), **request: Any

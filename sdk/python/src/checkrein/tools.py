@@ -1,14 +1,14 @@
 """Registering tools from the schemas that a program already has."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ._json import given
 from ._signature import Signature
 from .config import Action, Fact, Policy
 
-RULES = {"requires_approval", "on_violation", "policy", "facts"}
+RULES = {"requires_approval", "on_violation", "policy", "facts", "approvers", "approvals_needed"}
 
 
 def tool_spec(
@@ -19,6 +19,8 @@ def tool_spec(
     on_violation: Action | None = None,
     policy: Policy | None = None,
     facts: Mapping[str, Fact] | None = None,
+    approvers: Sequence[str] | None = None,
+    approvals_needed: int | None = None,
 ) -> dict[str, Any]:
     """An entry for an agent's `tools`: the tool's name and schema, with these rules.
 
@@ -26,6 +28,7 @@ def tool_spec(
     definition, or a tool of OpenAI Agents, LangChain or Pydantic AI.
     """
     rules = given(requires_approval=requires_approval, on_violation=on_violation, policy=policy)
+    rules |= given(approvers=approvers, approvals_needed=approvals_needed)
     return {**_read(tool), **given(name=name, facts=facts), **rules}
 
 

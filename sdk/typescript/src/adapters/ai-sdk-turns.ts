@@ -133,6 +133,9 @@ class Turn {
     { model, params }: { model: Model; params: Params },
     options: LogTurnsOptions,
   ) {
+    const { failedResume } = run.turns;
+    run.turns.failedResume = undefined;
+    if (failedResume) throw failedResume;
     // While a tool runs, the prompt is a subagent's, which a model has written.
     if (options.logUserMessages && run.turns.runningTools === 0)
       await logPrompt(run, params.prompt);

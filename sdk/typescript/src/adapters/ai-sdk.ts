@@ -7,6 +7,7 @@ import { withNote } from '../outcome.js';
 import { kindOf, type ProviderToolOptions, requireListed } from '../provider-tools.js';
 import type { AgentRun } from '../run.js';
 import { revive } from '../tool-schemas.js';
+import { Pauses, type Place } from './ai-sdk-pauses.js';
 import { copyWith, type Gate, openGate } from './gate.js';
 
 interface CallOptions {
@@ -28,10 +29,17 @@ interface Tool {
   isProviderExecuted?: boolean;
   inputSchema?: unknown;
   onInputAvailable?: (event: unknown) => unknown;
+  needsApproval?: boolean | ((input: unknown, options: CallOptions) => unknown);
   execute?: (input: unknown, options?: CallOptions) => unknown;
   toModelOutput?: (result: { toolCallId: string; output: unknown }) => unknown;
   /** For a tool that calls others, the AI SDK runs what `bind` gives in place of the tool. */
   experimental_toolCaller?: { bind?: (tools: object) => Tool };
+}
+
+export interface AISDKToolOptions extends Omit<GuardOptions, 'onEscalate'>, ProviderToolOptions {
+  /** `pause` ends the loop with an approval request, to be resumed once a person has decided. */
+  onEscalate?: GuardOptions['onEscalate'] | 'pause';
+  logTurns?: false;
 }
 
 /** Marks `toolSearch()`, whose `execute` the AI SDK replaces with its own. */
@@ -46,14 +54,21 @@ export function stopWhenHalted(run: AgentRun): () => boolean {
 export function wrapAISDKTools<Tools extends Record<string, object>>(
   tools: Tools,
   run: AgentRun,
-  options: GuardOptions & ProviderToolOptions & { logTurns?: false } = {},
+  options: AISDKToolOptions = {},
 ): Tools {
   if (options.logTurns) {
     throw new TypeError('tools cannot see usage; give `logTurns(run)` to `wrapLanguageModel`');
   }
-  const open = openGate(run, options);
+  const { onEscalate = 'block' } = options;
+  // A call that the AI SDK cannot stop at is answered as for `block`.
+  const guarding = {
+    ...options,
+    onEscalate: onEscalate === 'pause' ? 'block' : onEscalate,
+  } as const;
+  const open = openGate(run, guarding);
   let hasToldOfHalt = false;
   const gate: Gate = (...call) => open(...call).finally(() => (hasToldOfHalt = run.halted));
+  const pauses = onEscalate === 'pause' ? new Pauses(run, guarding, gate) : undefined;
 
   function wrap(name: string, tool: Tool): Tool {
     if (runsElsewhere(tool)) {
@@ -75,7 +90,7 @@ export function wrapAISDKTools<Tools extends Record<string, object>>(
         if (options.logTurns !== false) requireMetered(run, event.messages);
         return tool.onInputAvailable?.(event);
       },
-      ...(tool.execute && guardedMembers(name, tool, gate, options.onEscalate === 'wait')),
+      ...(tool.execute && guardedMembers(name, tool, gate, onEscalate !== 'block', pauses)),
       ...(caller?.bind && { experimental_toolCaller: { ...caller, bind } }),
     });
   }
@@ -121,17 +136,20 @@ function guardedMembers(
   tool: Tool,
   gate: Gate,
   mayBeEdited: boolean,
-): Pick<Tool, 'execute' | 'toModelOutput'> {
+  pauses?: Pauses,
+): Pick<Tool, 'execute' | 'toModelOutput' | 'needsApproval'> {
   const { execute } = tool;
   const editNotes = new Map<string | undefined, string | undefined>();
+
+  function placeOf(args: unknown, { toolCallId = '', messages }: CallOptions = {}): Place {
+    return { call: { name, args, turn: turnOf(messages) }, callId: toolCallId, messages };
+  }
 
   async function* stream(input: unknown, options?: CallOptions) {
     // Some providers use the same call ids in every turn.
     editNotes.delete(options?.toolCallId);
-    const cleared = await gate(
-      { name, args: input, turn: turnOf(options?.messages) },
-      options?.abortSignal,
-    );
+    const [place, signal] = [placeOf(input, options), options?.abortSignal];
+    const cleared = await (pauses?.clear(place, signal) ?? gate(place.call, signal));
     const note = cleared.editNote;
     if (note) editNotes.set(options?.toolCallId, note);
     const { finish } = cleared;
@@ -162,9 +180,19 @@ function guardedMembers(
     return addNote(editNotes.get(result.toolCallId), own ?? plainOutput(result.output));
   };
 
+  function needsApproval(args: unknown, options: CallOptions) {
+    const own = tool.needsApproval;
+    const needsOwn = () => (typeof own === 'function' ? own.call(tool, args, options) : own);
+    return pauses!.needsApproval(placeOf(args, options), needsOwn);
+  }
+
   // The AI SDK looks for an iterable before it awaits, so the wrapper must be one from the start.
   const streams = Object.prototype.toString.call(execute) === '[object AsyncGeneratorFunction]';
-  return { execute: streams ? stream : lastOutput, ...(mayBeEdited && { toModelOutput }) };
+  return {
+    execute: streams ? stream : lastOutput,
+    ...(mayBeEdited && { toModelOutput }),
+    ...(pauses && { needsApproval }),
+  };
 }
 
 function isAsyncIterable(value: unknown): value is AsyncIterable<unknown> {

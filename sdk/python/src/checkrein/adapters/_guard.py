@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
-from .._dispatch import GuardOptions, checked
+from .._dispatch import CallOptions, GuardOptions, checked
 from .._json import field
 from .._metering import Meter
 from .._provider_tools import require_listed
@@ -19,7 +19,9 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 
-class AdapterOptions(GuardOptions, total=False):
+class AdapterOptions(CallOptions, total=False):
+    #: `pause` stops the agent in its framework's own way, to be resumed once a person has decided.
+    on_escalate: Literal["block", "wait", "pause"]
     #: Log each call of the model as a step. On by default.
     log_turns: bool
     #: By default each call's worst case is held. Give amounts to hold those, or `False` for none.
@@ -39,6 +41,8 @@ class Guard:
     provider_tools: frozenset[str]
     options: GuardOptions
     logs_user: bool = False
+    #: Where the framework cannot stop at a call, `options` answers it as for `block`.
+    pauses: bool = False
 
     @classmethod
     def of(cls, run: BaseRun | None, options: AdapterOptions) -> Self:
@@ -48,7 +52,9 @@ class Guard:
             rest.pop("log_turns", True), reserve is None or reserve, rest.pop("model", None)
         )
         hosted, logs_user = rest.pop("provider_tools", ()), rest.pop("log_user_messages", False)
-        return cls(run, meter, frozenset(hosted), checked(rest), logs_user)
+        if pauses := rest.get("on_escalate") == "pause":
+            del rest["on_escalate"]
+        return cls(run, meter, frozenset(hosted), checked(rest), logs_user, pauses)
 
     def nested(self) -> Self:
         """For an agent or a model that runs inside this one, and has a model of its own."""

@@ -18,6 +18,7 @@ from ..._provider_tools import provider_tools
 from ..._session import Session
 from ...run import BaseRun
 from .._guard import AdapterOptions, Guard
+from ._interrupts import PausingToolNode, require_checkpointer
 from ._models import read_message
 from ._scope import RUN_ID, Scope, cover_graph, scope
 from ._tools import Result, guard_call
@@ -37,6 +38,8 @@ class CheckreinMiddleware(AgentMiddleware[Any, Any]):
         self._guard = Guard.of(run, options)
 
     def before_agent(self, state: Any, runtime: Any) -> None:
+        if self._guard.pauses:
+            require_checkpointer()
         cover_graph(self._guard)
         said = next(reversed(state.get("messages") or ()), None)
         if isinstance(said, HumanMessage) and not scope.get():
@@ -98,7 +101,7 @@ class CheckreinMiddleware(AgentMiddleware[Any, Any]):
             self._guard.handle().raise_if_halted()
             return update
 
-        node = ToolNode(
+        node = (PausingToolNode if self._guard.pauses else ToolNode)(
             tools,
             wrap_tool_call=self.wrap_tool_call,
             awrap_tool_call=self.awrap_tool_call,

@@ -13,14 +13,16 @@ from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 
-from ..._dispatch import Framed, GuardOptions, call_one
+from ..._dispatch import Framed, GuardOptions
 from ..._intercept import intercept, setting
 from ..._json import field, is_data, plain_result
 from ..._modes import finish
 from ..._pauses import Pausable
+from ..._pausing import call_pausable
 from ..._session import Session
 from ...outcome import Outcome
 from .._guard import Guard
+from ._interrupts import can_pause, drop_answer, interruption
 from ._scope import RUN_ID, Scope, configurable, scope
 
 Result = ToolMessage | Command[Any]
@@ -52,7 +54,9 @@ async def guard_call(
     resuming = bool(configurable().get("__pregel_resuming"))
     run_id = field(field(asked, "response_metadata"), RUN_ID)
     pausable = Pausable(str(call["id"]), GraphInterrupt, resuming, run_id)
-    outcome = await call_one(session, (call["name"], call["args"]), invoke, options, pausable)
+    if guard.pauses and can_pause(request):
+        pausable.suspend, pausable.on_resume = interruption, drop_answer
+    outcome = await call_pausable(session, (call["name"], call["args"]), invoke, options, pausable)
     if not outcome.ran:
         return ToolMessage(outcome.text, tool_call_id=call["id"], name=call["name"], status="error")
     if outcome.error is not None:

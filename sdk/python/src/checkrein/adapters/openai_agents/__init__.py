@@ -59,7 +59,8 @@ class _AgentGuard:
 
     def nested(self) -> _AgentGuard:
         """For one run of an agent inside this one. What that copies is dropped with it."""
-        return _AgentGuard(self.guard.nested(), dict(self.copies))
+        # A `RunState` holds the agents of `as_tool`, which are copied already, and no others.
+        return _AgentGuard(replace(self.guard.nested(), pauses=False), dict(self.copies))
 
     def agent(self, agent: Any) -> Any:
         if not isinstance(agent, Agent):

@@ -39,9 +39,11 @@ from ..._dispatch import Framed, GuardOptions, Invoke, call_one
 from ..._intercept import intercept, setting
 from ..._json import encode, field, given, recordable
 from ..._pauses import Pausable
+from ..._pausing import call_pausable
 from ...errors import ToolRefused
 from ...outcome import Outcome
 from .._guard import Guard
+from ._interruptions import Interrupted, pausable_call
 from ._model import stop_if_halted
 
 _mcp_results: ContextVar[list[Any] | None] = ContextVar("checkrein_mcp_results", default=None)
@@ -91,13 +93,23 @@ class ToolGuard:
                 return await session.api.transport.resolve(invoke(cleared))
 
         options: GuardOptions = {"turn": session.run.turn + _turn(context), **self.guard.options}
-        outcome = await call_one(session, (name, args), scoped, options, pausable)
-        stop_if_halted(session)
+        if pausable:
+            outcome = await call_pausable(session, (name, args), scoped, options, pausable)
+        else:
+            outcome = await call_one(session, (name, args), scoped, options)
+        # An error here would lose the state that a paused call is resumed from.
+        if not (session.run.paused or session.run.may_pause):
+            stop_if_halted(session)
         return outcome
 
-    async def call(self, context: Any, name: str, args: Any, invoke: Invoke) -> Any:
+    def pausable(self) -> Pausable | None:
+        return pausable_call() if self.guard.pauses else None
+
+    async def call(
+        self, context: Any, name: str, args: Any, invoke: Invoke, pausable: Pausable | None = None
+    ) -> Any:
         """For the kinds of tool whose errors the runner shows to the model."""
-        outcome = await self.outcome(context, name, args, invoke)
+        outcome = await self.outcome(context, name, args, invoke, pausable)
         if not outcome.ran:
             raise ToolRefused(outcome)
         if outcome.error is not None:
@@ -119,18 +131,18 @@ class ToolGuard:
                 with setting(_mcp_results, results):
                     result = await raising.on_invoke_tool(context, self.json(cleared, arguments))
                 if field(_inner_run(context), "interruptions"):
-                    raise _Interrupted(result)
+                    raise Interrupted(result)
                 if not (results and tool._mcp_tool_binding):
                     return Framed(result, result)
                 failed = results[0].is_error
                 return Framed(result, None, result) if failed else Framed(result, results[0])
 
-            pausable = Pausable(
-                str(field(context, "tool_call_id")), _Interrupted, bool(_inner_run(context)), None
-            )
+            call_id = str(field(context, "tool_call_id"))
+            pausable = self.pausable() or Pausable(call_id, Interrupted, False, None)
+            pausable.resuming |= bool(_inner_run(context))
             try:
                 outcome = await self.outcome(context, tool.name, arguments or {}, invoke, pausable)
-            except _Interrupted as paused:
+            except Interrupted as paused:
                 return paused.args[0]
             if not outcome.ran:
                 return outcome.text
@@ -150,7 +162,7 @@ class ToolGuard:
             def invoke(cleared: Outcome) -> Any:
                 return tool.on_invoke_tool(context, cleared.args["input"])
 
-            return await self.call(context, tool.name, {"input": text}, invoke)
+            return await self.call(context, tool.name, {"input": text}, invoke, self.pausable())
 
         return on_invoke_tool
 
@@ -166,8 +178,9 @@ class ToolGuard:
                 return tool.executor(replace(request, data=data))
 
             args = given(**recordable(action))
+            pausable = self.pausable() if isinstance(tool, ShellTool) else None
             try:
-                return await self.call(request.ctx_wrapper, tool.name, args, invoke)
+                return await self.call(request.ctx_wrapper, tool.name, args, invoke, pausable)
             except ToolRefused as refusal:
                 if isinstance(tool, LocalShellTool):
                     return str(refusal)  # An error of this tool would end the agent's run.
@@ -189,10 +202,6 @@ class ToolGuard:
                 await _resolve(own(run_context=run_context, computer=computer.inner))
 
         return ComputerProvider(create, dispose)
-
-
-class _Interrupted(Exception):
-    """An agent that is used as a tool awaits an approval. The runner will call the tool again."""
 
 
 def _inner_run(context: ToolContext[Any]) -> Any:
@@ -223,7 +232,10 @@ class _Editor:
 
         names = "type", "path", "diff", "move_to"
         args = given(**{name: getattr(operation, name) for name in names})
-        return await self._tools.call(operation.ctx_wrapper, self._tool.name, args, invoke)
+        pausable = self._tools.pausable()
+        return await self._tools.call(
+            operation.ctx_wrapper, self._tool.name, args, invoke, pausable
+        )
 
     update_file = delete_file = create_file
 

@@ -19,6 +19,7 @@ from ..._dispatch import Framed, Invoke, call_one
 from ..._intercept import intercept, setting
 from ..._json import field
 from ..._pauses import Pausable
+from ..._pausing import call_pausable
 from ...outcome import Outcome
 from ...run import BaseRun
 from .._guard import AdapterOptions, Guard
@@ -66,6 +67,8 @@ class CheckreinCapability(AbstractCapability[Any]):
         if self._guard.meter.log_turns and not isinstance(ctx.model, Model):
             why = "a realtime session's turns cannot be metered"
             raise TypeError(f"{why}; to guard only its tools, pass `log_turns=False`")
+        if self._guard.pauses and not isinstance(ctx.model, Model):
+            raise TypeError("a realtime session cannot pause; use `on_escalate='wait'` or 'block'")
         own = copy.copy(self)
         own._arguments = {}
         return own
@@ -168,6 +171,8 @@ class CheckreinCapability(AbstractCapability[Any]):
         said = (each for each in reversed(ctx.messages) if isinstance(each, ModelResponse))
         run_id = field(field(next(said, None), "metadata"), RUN_ID)
         pausable = Pausable(call.tool_call_id, ApprovalRequired, ctx.tool_call_approved, run_id)
+        if self._guard.pauses:
+            pausable.suspend = ApprovalRequired
         proposed = arguments.after_hooks(call, tool, args)
         outcome = await _call(self._guard, call.tool_name, proposed, invoke, pausable)
         if not outcome.ran:
@@ -203,7 +208,9 @@ async def _call(
         with setting(_enclosing, guard.nested()):
             return await invoke(cleared)
 
-    return await call_one(guard.awaiting(), (name, args), scoped, guard.options, pausable)
+    if pausable:
+        return await call_pausable(guard.awaiting(), (name, args), scoped, guard.options, pausable)
+    return await call_one(guard.awaiting(), (name, args), scoped, guard.options)
 
 
 async def _unedited(cleared: Outcome) -> None:
@@ -265,7 +272,8 @@ def _iter(iterate: Any, agent: Agent[Any, Any], /, *args: Any, **kwargs: Any) ->
         agent.root_capability.apply(present.append)
         if not any(isinstance(each, CheckreinCapability) for each in present):
             own = CheckreinCapability()
-            own._guard = guard.nested()
+            # Nothing saves the messages of an agent inside a tool, so it cannot pause.
+            own._guard = replace(guard.nested(), pauses=False)
             kwargs["capabilities"] = [*added, own]
     return iterate(agent, *args, **kwargs)
 
