@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import signal
 import subprocess
 import threading
 from contextlib import closing, suppress
@@ -34,8 +35,8 @@ class Server:
                 return self
         raise RuntimeError("the server exited before it listened")
 
-    def kill(self):
-        self.process.kill()
+    def kill(self, how=signal.SIGKILL):
+        self.process.send_signal(how)
         self.process.wait()
         self.process.stdout.close()
 
@@ -107,7 +108,9 @@ class Proxy(Stub):
 
     def _relay(self, request, body):
         key, port = request.headers["Idempotency-Key"], request.client_address[1]
-        self.seen.append({"path": request.path, "key": key, "port": port})
+        self.seen.append(
+            {"path": request.path, "key": key, "port": port, "headers": request.headers}
+        )
         fault = None
         for part, entry in self.faults.copy().items():
             if part in request.path and entry[1] > 0:

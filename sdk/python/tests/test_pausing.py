@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import time
+from contextlib import suppress
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -25,7 +26,7 @@ from checkrein.adapters.langchain import CheckreinMiddleware
 from checkrein.adapters.openai_agents import guard_agent, guard_tools
 from conftest import REFUND, logged
 from conversations import FRAMEWORKS, THREAD, Conversation, agent_graph, chat_model, own_graph
-from frameworks import USER, typed
+from frameworks import FRAMEWORK_LOOPS, USER, typed
 from models import FakeChat, Llm
 from servers import KEY, Server
 from test_every_tool import DONE, item
@@ -176,9 +177,11 @@ def test_it_stays_paused_while_the_server_is_away(route, talk, proxy, admin, run
     assert go(admin, chat, run) == "paid 900"
 
 
-def test_it_stays_paused_while_the_agent_is_killed(talk, server, admin, agent, run):
+def test_it_stays_paused_while_the_agent_is_killed(talk, proxy, admin, agent, run):
     chat = talk([900])
-    in_workers(server, run, chat)  # A worker that still watched the brakes would halt the run.
+    proxy.fail("brakes?wait", "drop")  # A stream's last look at the brakes would halt the run.
+    with Checkrein(proxy.url, KEY, max_retries=0) as client:
+        go(client, chat, run)
     admin.resolve_agent_approval(*approvals(admin, run), "approve")
     admin.agents.kill(agent)
     assert (chat.go(run), run.halt_reason, chat.paid) == (None, "kill_switch", [])
@@ -204,6 +207,19 @@ def test_an_approval_outlasts_a_cap_that_its_turn_reaches(talk, admin, agent):
     assert (go(admin, chat, run), chat.paid) == (None, [10])
     admin.set_agent_run_budget(run.id, max_usd=2)
     assert (chat.go(run), chat.paid) == ("paid 10\npaid 900", [10, 900])
+
+
+@pytest.mark.parametrize("loop", FRAMEWORK_LOOPS)
+def test_without_a_pause_an_approval_outlasts_a_cap_too(loop, admin, agent, ledger):
+    """The turn that tells the customer to wait is the one that reaches the cap."""
+    with suppress(RunStopped), admin.agent_run(agent, max_steps=3) as run:
+        FRAMEWORK_LOOPS[loop](run, print, Llm({"amount": 900}), {})
+    assert run.halt_reason == "budget_steps"
+    [approval] = approvals(admin, run)
+    admin.resolve_agent_approval(approval, "approve")
+    assert (admin.dispatch_approved(approval, ledger).status, ledger) == ("halted", [])
+    admin.set_agent_run_budget(run.id, max_steps=9)
+    assert (admin.dispatch_approved(approval, ledger).status, len(ledger)) == ("ok", 1)
 
 
 def test_it_stays_paused_until_the_last_signature(talk, server, admin, agent, run):

@@ -103,3 +103,30 @@ def test_all_of_an_agents_traffic_is_replayed(client, agent, ledger):
 def test_a_rule_with_a_bad_shape_is_refused_with_the_cause(client, agent):
     with pytest.raises(ApiError, match="look_up"):
         client.agents.update(agent, tools=[tool("refund", requires_prior={"tool": "look_up"})])
+
+
+def test_who_must_approve_is_set_on_a_tool_a_rule_and_a_shared_policy(client, agent, run):
+    large = {"field": "amount", "limit": 100, "on_violation": "escalate"}
+    large |= {"approvers": ["group:finance"], "approvals_needed": 3}
+    own = {"approvers": ["ana", "ben"], "approvals_needed": 2}
+    refund = tool_spec(tool("refund", max_value=large), requires_approval=True, **own)
+    shared = {"tools": "*", "policy": {"max_value": {"field": "amount", "limit": 200}}}
+    shared |= {"on_violation": "escalate", "approvers": ["cy"], "approvals_needed": 1}
+    client.agents.update(agent, tools=[refund], policies=[shared])
+    approval = client.get_agent_approval(run.guard_tool("refund", {"amount": 900}).approval_id)
+    needs = sorted((each.approvers, each.approvals_needed) for each in approval.requirements)
+    assert needs == [(["ana", "ben"], 2), (["cy"], 1), (["group:finance"], 3)]
+
+
+def test_a_key_is_bound_to_a_subject_or_a_run(client, connect, server, agent, run):
+    key = client.keys.create("desk", "agent", agent=agent, subject="cus_1").key
+    assert client.get_agent_run(connect(server.url, key).agent_run(agent).id).subject == "cus_1"
+    assert client.keys.create("sandbox", "agent", run_id=run.id).run_id == run.id
+
+
+def test_a_top_up_names_the_caps_that_it_saw(run):
+    seen = run.budget
+    run.set_budget(max_steps=5, if_budget=seen)
+    with pytest.raises(ApiError, match="caps"):
+        run.set_budget(max_steps=9, if_budget=seen)
+    assert run.budget.max_steps == 5

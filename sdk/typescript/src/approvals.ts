@@ -2,7 +2,7 @@
 import { randomUUID } from 'node:crypto';
 import { haltOf, hasCode, isTransient } from './errors.js';
 import { path } from './params.js';
-import { badResponse, pause, type Transport } from './transport.js';
+import { badResponse, pause, type RequestOptions, type Transport } from './transport.js';
 import type { Approval, Args, Halt } from './wire.js';
 
 export interface WaitOptions {
@@ -59,11 +59,13 @@ export class ApprovalWaiter {
     const route = path`/agent-runs/${runId}/approvals/${id}`;
     const deadline = performance.now() + timeoutMs;
     const leftMs = () => Math.max(0, Math.ceil(deadline - performance.now())) || 0;
+    // This loop retries a poll, and a poll's own retries would overrun the deadline.
+    const polling = { signal, maxRetries: timeoutMs > 0 ? 0 : undefined };
     for (;;) {
       const nextPoll = performance.now() + pollMs;
       let soFar: ApprovalVerdict;
       try {
-        const approval = await this.#poll(route, Math.min(leftMs(), LONGEST_POLL_MS), signal);
+        const approval = await this.#poll(route, Math.min(leftMs(), LONGEST_POLL_MS), polling);
         if (approval.status === 'approved') return await this.#claim(route, approval, signal);
         if (approval.status === 'denied') return { status: 'denied', approval };
         if (approval.status === 'expired') {
@@ -85,11 +87,10 @@ export class ApprovalWaiter {
     }
   }
 
-  #poll(route: string, waitMs: number, signal?: AbortSignal): Promise<Approval> {
+  #poll(route: string, waitMs: number, options: RequestOptions): Promise<Approval> {
     // The client's limit starts when the server's wait ends.
     const timeoutMs = waitMs + this.#transport.timeoutMs;
-    const options = { signal, timeoutMs, maxRetries: 0 };
-    return this.#transport.get(`${route}?wait=${waitMs / 1000}`, options);
+    return this.#transport.get(`${route}?wait=${waitMs / 1000}`, { ...options, timeoutMs });
   }
 
   async #claim(route: string, approval: Approval, signal?: AbortSignal): Promise<ApprovalVerdict> {

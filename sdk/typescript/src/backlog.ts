@@ -15,6 +15,7 @@ interface Entry {
 
 /** A server may hang up on a body over its limit before the refusal has been read. */
 const SUSPICIOUSLY_LONG = 1 << 20;
+const LEFT_OUT = '[left out: too large or too deeply nested]';
 
 export class Backlog {
   readonly #send: Send;
@@ -70,7 +71,8 @@ export class Backlog {
 
 function entryOf(step: StepParams): Entry {
   const part = step.type === 'user_message' ? 'input' : 'output';
-  const shortened = { ...step, [part]: '[left out: too large or too deeply nested]' };
+  const shortened = { ...step, [part]: LEFT_OUT };
+  if (step.type === 'llm_turn' && step.input !== undefined) shortened.input = LEFT_OUT;
   return { key: randomUUID(), body: encode(step), shortened };
 }
 

@@ -14,17 +14,18 @@ import { Keys } from './keys.js';
 import type { Outcome } from './outcome.js';
 import {
   type AgentParams,
-  type BudgetParams,
   configToWire,
   type PageParams,
   path,
   query,
   type RunParams,
   type ToolPatch,
+  type TopUpParams,
   toWire,
 } from './params.js';
 import { AgentRun } from './run.js';
 import { streamEvents, type StreamOptions } from './stream.js';
+import { traceHeaders } from './tracing.js';
 import { type ClientOptions, type RequestOptions, Transport } from './transport.js';
 import type * as wire from './wire.js';
 
@@ -87,8 +88,9 @@ export class Checkrein {
 
   /** Throws `BudgetExhaustedError` if a budget across runs is used up. */
   async agentRun(params: RunParams, options?: RequestOptions): Promise<AgentRun> {
-    const body = toWire(params);
-    return this.#handle(await this.#transport.send('POST', '/agent-runs', body, options));
+    const { traceparent, ...rest } = params;
+    const traced = { ...options, headers: traceHeaders(traceparent) };
+    return this.#handle(await this.#transport.send('POST', '/agent-runs', toWire(rest), traced));
   }
 
   async resumeAgentRun<State>(runId: string, options?: RequestOptions): Promise<Resumed<State>> {
@@ -109,7 +111,7 @@ export class Checkrein {
   /** Changes the caps given (`null` removes one), and resumes a run that only they stopped. */
   async setAgentRunBudget(
     runId: string,
-    caps: BudgetParams,
+    caps: TopUpParams,
     options?: RequestOptions,
   ): Promise<wire.RunSummary> {
     return this.#transport.send('POST', path`/agent-runs/${runId}/budget`, toWire(caps), options);

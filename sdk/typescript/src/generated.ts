@@ -62,6 +62,14 @@ export interface components {
     Approval: {
       /** Format: uuid */
       agent_id: string;
+      /** @description Those given so far on its current arguments, oldest first. */
+      approvals: components['schemas']['Signature'][];
+      /**
+       * Format: int64
+       * @description The most that any one of its `requirements` needs.
+       */
+      approvals_needed: number;
+      /** @description Everyone that its `requirements` name. */
       approvers: string[];
       args: wire.Args;
       claimed_at: string | null;
@@ -85,6 +93,13 @@ export interface components {
       outcome_unknown: boolean;
       policy_rule: string;
       reason: string;
+      /** @description What each rule that the call breaks asks for. All must be met. */
+      requirements: components['schemas']['Requirement'][];
+      /**
+       * Format: int64
+       * @description Changes with each edit.
+       */
+      revision: number;
       /** Format: uuid */
       run_id: string;
       /** @enum {string} */
@@ -92,8 +107,12 @@ export interface components {
       step_id?: string | null;
       /** Format: int64 */
       step_index: number;
+      /** @description In the answer to a decision that changed nothing, since others had decided the same way. */
+      too_late?: string | null;
       tool_name: string;
       validated_args?: wire.Args;
+      /** @description While it is pending: who has yet to approve it, in words. */
+      waiting_for?: string | null;
     };
     /** Brakes */
     Brakes: {
@@ -287,6 +306,8 @@ export interface components {
       key?: string | null;
       name: string;
       role: string;
+      run_id?: string | null;
+      subject?: string | null;
     };
     /**
      * NotJudged
@@ -403,6 +424,16 @@ export interface components {
       model: string;
       provider: string;
     };
+    /** Requirement */
+    Requirement: {
+      /** Format: int64 */
+      approvals_needed: number;
+      /** @description If empty, anyone who may decide. */
+      approvers: string[];
+      rule: string;
+      /** Format: int64 */
+      still_needed: number;
+    };
     /** Reservation */
     Reservation: {
       cost_usd: number;
@@ -444,6 +475,9 @@ export interface components {
     };
     /** Rule */
     Rule: {
+      /** Format: int64 */
+      approvals_needed?: number | null;
+      approvers?: string[];
       by?: string | null;
       days?: number[] | null;
       end?: string;
@@ -547,12 +581,22 @@ export interface components {
     };
     /** SharedPolicy */
     SharedPolicy: {
+      /** Format: int64 */
+      approvals_needed?: number | null;
+      approvers?: string[];
       facts?: {
         [key: string]: components['schemas']['Fact'];
       } | null;
       on_violation: string;
       policy: components['schemas']['Policy'];
       tools: string[];
+    };
+    /** Signature */
+    Signature: {
+      /** Format: date-time */
+      at: string;
+      by: string;
+      note?: string | null;
     };
     /** SpendBucket */
     SpendBucket: {
@@ -655,6 +699,9 @@ export interface components {
     };
     /** Tool */
     Tool: {
+      /** Format: int64 */
+      approvals_needed?: number | null;
+      approvers?: string[];
       args_schema: unknown;
       description?: string | null;
       facts?: {
@@ -777,6 +824,7 @@ export type Replay = components['schemas']['Replay'];
 export type ReplayChange = components['schemas']['ReplayChange'];
 export type ReplayReport = components['schemas']['ReplayReport'];
 export type RequestedModel = components['schemas']['RequestedModel'];
+export type Requirement = components['schemas']['Requirement'];
 export type Reservation = components['schemas']['Reservation'];
 export type Resume = components['schemas']['Resume'];
 export type Rule = components['schemas']['Rule'];
@@ -785,6 +833,7 @@ export type Run = components['schemas']['Run'];
 export type RunSummary = components['schemas']['RunSummary'];
 export type SharedBudget = components['schemas']['SharedBudget'];
 export type SharedPolicy = components['schemas']['SharedPolicy'];
+export type Signature = components['schemas']['Signature'];
 export type SpendBucket = components['schemas']['SpendBucket'];
 export type StartedRun = components['schemas']['StartedRun'];
 export type Step = components['schemas']['Step'];

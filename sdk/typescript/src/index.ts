@@ -41,6 +41,7 @@ export type {
   ToolCall,
   ToolParams,
   ToolPatch,
+  TopUpParams,
 } from './params.js';
 export type { ProviderToolOptions } from './provider-tools.js';
 export type { AgentRun, Ending } from './run.js';

@@ -7,12 +7,16 @@ export interface KeyParams {
   role: 'admin' | 'agent' | 'approver' | 'viewer';
   /** An id or a name. The key starts only this agent's runs, and reads only those that it started. */
   agent?: string;
+  /** With `agent`: the subject of every run that it starts. */
+  subject?: string;
+  /** The key reaches only this run. */
+  runId?: string;
   /** Lets an approver key decide under a name other than its own. */
   actsForOthers?: boolean;
   expiresAt?: Date | string;
 }
 
-/** All of these need an `admin` key. */
+/** These need an `admin` key, except that a key may make one for a run that it drives. */
 export class Keys {
   readonly #transport: Transport;
 

@@ -1,13 +1,20 @@
 // What callers pass, in camelCase, and how it becomes the server's snake_case.
 import type { Action, Fact, Period, Policy } from './policy.js';
 import { type Schema, toJsonSchema } from './tool-schemas.js';
-import type { Decision, StepType } from './wire.js';
+import type { Budget, Decision, StepType } from './wire.js';
 
 export interface BudgetParams {
   maxSteps?: number | null;
   maxTokens?: number | null;
   /** A string keeps every decimal place. */
   maxUsd?: number | string | null;
+}
+
+export interface TopUpParams extends BudgetParams {
+  /** Changes nothing unless these are the run's caps, as its `budget` gives them. */
+  ifBudget?: Budget;
+  /** `false` refuses a cap that would halt the run. */
+  mayHalt?: boolean;
 }
 
 export interface ToolParams {
@@ -100,6 +107,8 @@ export interface RunParams extends BudgetParams {
   session?: string;
   /** The run also spends from this one's budget, and halts with it. */
   parentRunId?: string;
+  /** That of the active OpenTelemetry span by default. `''` sends none. */
+  traceparent?: string;
 }
 
 export interface StepParams {

@@ -8,13 +8,13 @@ import { isRoundedText } from './json.js';
 import { stopped } from './metering/call.js';
 import type { Outcome } from './outcome.js';
 import {
-  type BudgetParams,
   path,
   query,
   type ReservationParams,
   type StepParams,
   type ToolCall,
   type ToolParams,
+  type TopUpParams,
   toWire,
 } from './params.js';
 import { runSchema } from './tool-schemas.js';
@@ -86,6 +86,11 @@ export class AgentRun {
   /** The approvals that calls have paused for on this handle, by the framework's call id. */
   get paused(): ReadonlyMap<string, string> {
     return this.turns.paused;
+  }
+
+  /** @internal */
+  get logsContent(): boolean {
+    return this.#transport.logsContent;
   }
 
   /** How many steps have happened that the server does not have yet. */
@@ -177,7 +182,7 @@ export class AgentRun {
   }
 
   /** The client's `setAgentRunBudget`, and then `refresh`. Needs an `admin` key. */
-  async setBudget(caps: BudgetParams, options?: RequestOptions): Promise<RunSummary> {
+  async setBudget(caps: TopUpParams, options?: RequestOptions): Promise<RunSummary> {
     const summary = await this.#send<RunSummary>('POST', '/budget', toWire(caps), options);
     await this.refresh(options);
     return summary;

@@ -95,7 +95,8 @@ export function toolsFrom(
 
 /** An entry for a run's own schemas. */
 export async function runSchema(tool: ToolParams): Promise<object> {
-  if (tool.requiresApproval || tool.onViolation || tool.policy || tool.facts) {
+  const { requiresApproval, onViolation, policy, facts, approvers, approvalsNeeded } = tool;
+  if (requiresApproval || onViolation || policy || facts || approvers || approvalsNeeded) {
     throw new TypeError(
       `a run can supply only schemas; set the rules of \`${tool.name}\` on the agent`,
     );

@@ -12,10 +12,12 @@ export interface ClientOptions {
   apiKey?: string;
   /** For each attempt. 10 seconds by default. */
   timeoutMs?: number;
-  /** Attempts after the first. 3 by default. */
+  /** Attempts after the first. By default they go on for `timeoutMs`, to outlast a restart. */
   maxRetries?: number;
   /** An undici dispatcher of your own, for a proxy or a private certificate authority. */
   dispatcher?: Dispatcher;
+  /** Puts the text of each LLM turn's prompt and answer in its step. Off by default. */
+  logContent?: boolean;
 }
 
 export interface RequestOptions {
@@ -36,6 +38,9 @@ interface Reply {
 
 const FIRST_BACKOFF_MS = 200;
 const LONGEST_BACKOFF_MS = 5_000;
+/** Unless `maxRetries` is set: this many retries at least, and then one about every second. */
+const LEAST_RETRIES = 3;
+const STEADY_BACKOFF_MS = 1_000;
 /** A longer delay makes Node's timers fire at once. */
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
@@ -44,8 +49,9 @@ export class Transport {
   readonly basePath: string;
   readonly timeoutMs: number;
   readonly dispatcher: Dispatcher;
+  readonly logsContent: boolean;
   readonly #ownsDispatcher: boolean;
-  readonly #maxRetries: number;
+  readonly #maxRetries: number | undefined;
   readonly #authorization: string;
 
   constructor(options: ClientOptions) {
@@ -61,7 +67,8 @@ export class Transport {
     this.timeoutMs = options.timeoutMs ?? 10_000;
     this.dispatcher = options.dispatcher ?? new Pool(url.origin);
     this.#ownsDispatcher = !options.dispatcher;
-    this.#maxRetries = options.maxRetries ?? 3;
+    this.#maxRetries = options.maxRetries;
+    this.logsContent = options.logContent ?? false;
     this.#authorization = `Bearer ${key}`;
   }
 
@@ -78,10 +85,10 @@ export class Transport {
     method: Method,
     path: string,
     body?: object | string,
-    options: RequestOptions = {},
+    options: RequestOptions & { headers?: Record<string, string> } = {},
     isAnswer: (body: unknown) => boolean = isObject,
   ): Promise<T> {
-    const headers = this.headers();
+    const headers = { ...options.headers, ...this.headers() };
     if (method !== 'GET') headers['idempotency-key'] = options.idempotencyKey ?? randomUUID();
     if (body !== undefined) headers['content-type'] = 'application/json';
     const request: Dispatcher.DispatchOptions = {
@@ -95,6 +102,7 @@ export class Transport {
       bodyTimeout: 0,
     };
     const { signal, timeoutMs = this.timeoutMs, maxRetries = this.#maxRetries } = options;
+    let deadline: number | undefined;
     for (let retries = 0; ; retries++) {
       let reply: Reply | undefined;
       try {
@@ -102,8 +110,12 @@ export class Transport {
         return read(reply, isAnswer) as T;
       } catch (error) {
         signal?.throwIfAborted();
-        if (!(isTransient(error) && retries < maxRetries)) throw error;
-        await pause(backoffMs(retries, reply?.retryAfter), signal);
+        if (!isTransient(error)) throw error;
+        deadline ??= performance.now() + Math.min(timeoutMs, this.timeoutMs);
+        const leftMs = deadline - performance.now();
+        const ms = backoffMs(retries, maxRetries, leftMs, reply?.retryAfter);
+        if (ms === undefined) throw error;
+        await pause(ms, signal);
       }
     }
   }
@@ -179,9 +191,15 @@ export function badResponse(expected: string): CheckreinError {
   return new CheckreinError('bad_response', `the answer is not ${expected}; check the URL`);
 }
 
-function backoffMs(retries: number, retryAfter: unknown): number {
-  const jittered = FIRST_BACKOFF_MS * 2 ** retries * (0.5 + Math.random() / 2);
-  return Math.min(Math.max(Number(retryAfter) * 1000 || 0, jittered), LONGEST_BACKOFF_MS);
+/** Gives nothing once it is time to give up. */
+function backoffMs(made: number, most: number | undefined, leftMs: number, retryAfter: unknown) {
+  const [backoff, jitter] = [FIRST_BACKOFF_MS * 2 ** made, 0.5 + Math.random() / 2];
+  const asked = Number(retryAfter) * 1000 || 0;
+  if (made < (most ?? LEAST_RETRIES)) {
+    return Math.min(Math.max(backoff * jitter, asked), LONGEST_BACKOFF_MS);
+  }
+  if (most !== undefined || leftMs <= 0) return undefined;
+  return Math.min(Math.max(Math.min(backoff, STEADY_BACKOFF_MS) * jitter, asked), leftMs);
 }
 
 /** Sleeps, or throws the signal's own reason. */

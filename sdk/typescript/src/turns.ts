@@ -3,6 +3,7 @@ import { randomUUID } from 'node:crypto';
 import type { Answer } from './dispatch.js';
 import { isObject } from './json.js';
 import type { Bill, MeteredCall } from './metering/call.js';
+import { contentOf, loggedAnswer } from './metering/transcript.js';
 import type { StepParams, ToolCall } from './params.js';
 import { countFees } from './provider-tools.js';
 import type { AgentRun } from './run.js';
@@ -137,6 +138,7 @@ export async function logTurn(
   return run.recordStep({
     ...fields,
     ...bill,
+    output: fields.output ?? (run.logsContent ? loggedAnswer(contentOf(known)) : undefined),
     type: 'llm_turn',
     model: bill.model ?? UNKNOWN_MODEL,
   });

@@ -75,8 +75,8 @@ for (const kind of KINDS) {
   const label = `${kind.version}${kind.streams ? ', streaming' : ''}`;
   const fresh = (): Conversation => ({ ...kind, folder: mkdtempSync(join(root, 'chat')) });
 
-  async function paused(calls = [refund(900)], params?: Partial<AgentParams>) {
-    const [chat, run] = [fresh(), await startRun(params)];
+  async function paused(calls = [refund(900)], params?: Partial<AgentParams>, client = admin) {
+    const [chat, run] = [fresh(), await startRun(params, client)];
     assert.equal(await go({ ...chat, calls }, run), null);
     const ids = [...run.paused.values()];
     return { chat, run, ids, id: ids[0]! };
@@ -135,7 +135,10 @@ for (const kind of KINDS) {
   });
 
   test(`${label}: it stays paused while the server is away or the agent is killed`, async () => {
-    const [{ chat, run, id }, proxy] = [await paused(), await unreliable(server.url)];
+    const proxy = await unreliable(server.url);
+    // A stream's last look at the brakes would halt the run at the kill.
+    proxy.spoil('brakes?wait=25', 'hang');
+    const { chat, run, id } = await paused(undefined, undefined, connect(proxy.url));
     await admin.resolveAgentApproval(id, 'approve');
     for (const route of ['limit=1000', id, '/claim']) {
       proxy.spoil(route, { status: 503, body: '{}' });

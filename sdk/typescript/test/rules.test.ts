@@ -148,3 +148,37 @@ test('a replay tries a bundle, against the rules or the record', async () => {
     }
   }
 });
+
+test('who must approve is set on a tool, a rule and a shared policy', async () => {
+  const over = (limit: number) => ({ field: 'amount', limit, on_violation: 'escalate' as const });
+  const max_value = { ...over(100), approvers: ['group:finance'], approvals_needed: 3 };
+  const own = { requiresApproval: true, approvers: ['ana', 'ben'], approvalsNeeded: 2 };
+  const run = await startRun({
+    tools: [{ name: 'refund', argsSchema: {}, policy: { max_value }, ...own }],
+    policies: [
+      { tools: '*', policy: { max_value: over(200) }, approvers: ['cy'], approvalsNeeded: 1 },
+    ],
+  });
+  const { approval_id } = await run.guardTool('refund', { amount: 900 });
+  const { requirements } = await admin.getAgentApproval(approval_id!);
+  const needs = requirements.map((each) => `${each.approvals_needed} of ${String(each.approvers)}`);
+  assert.deepEqual(needs.sort(), ['1 of cy', '2 of ana,ben', '3 of group:finance']);
+  const supplied = [{ name: 'other', argsSchema: {}, approvers: ['ana'] }];
+  await assert.rejects(run.setToolSchemas(supplied), /only schemas/);
+});
+
+test('a key is bound to a subject or a run', async () => {
+  const run = await startRun();
+  const key = { name: 'desk', role: 'agent' } as const;
+  const forSubject = await admin.keys.create({ ...key, agent: run.agentId, subject: 'cus_1' });
+  const forRun = await admin.keys.create({ ...key, name: 'sandbox', runId: run.id });
+  assert.deepEqual([forSubject.subject, forRun.run_id], ['cus_1', run.id]);
+});
+
+test('a top-up names the caps that it saw', async () => {
+  const run = await startRun();
+  const ifBudget = run.budget;
+  await run.setBudget({ maxSteps: 5, ifBudget });
+  await assert.rejects(run.setBudget({ maxSteps: 9, ifBudget }), { status: 409 });
+  assert.equal(run.budget.max_steps, 5);
+});

@@ -6,7 +6,8 @@ import json
 import os
 import random
 import ssl
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import quote, urlencode, urlsplit
@@ -23,6 +24,9 @@ T = TypeVar("T")
 DEFAULT_URL = "http://127.0.0.1:3100"
 FIRST_PAUSE_SECONDS = 0.1
 LONGEST_PAUSE_SECONDS = 5.0
+#: Unless `max_retries` is set: this many retries at least, and then one about every second.
+LEAST_RETRIES = 2
+STEADY_PAUSE_SECONDS = 1.0
 #: How long the server may work on an execution or a replay, unless the request says.
 SLOW_SECONDS = 120.0
 #: Under the idle limit of most proxies.
@@ -36,9 +40,10 @@ class Link:
     url: str
     headers: dict[str, str] = field(repr=False)
     timeout: float
-    max_retries: int
+    max_retries: int | None
     tls: ssl.SSLContext | None
     backlog: Backlog
+    log_content: bool = False
 
     def __post_init__(self) -> None:
         parts = urlsplit(self.url)
@@ -65,6 +70,10 @@ def route(*segments: str, **query: Any) -> str:
 class Api:
     link: Link
     transport: Transport
+    #: In place of the link's own.
+    max_retries: int | None = None
+    #: Sent beside the link's own.
+    headers: Mapping[str, str] | None = None
 
     async def request(
         self, method: str, path: str, body: Any = None, *, key: str | None = None, wait: float = 0
@@ -84,18 +93,40 @@ class Api:
         link, headers = self.link, self.link.headers
         data = None if body is None else (body if isinstance(body, str) else encode(body)).encode()
         if method != "GET":
-            headers = {**headers, "Idempotency-Key": key or new_key()}
-        attempt, timeout = 0, link.timeout + wait
+            headers = {**headers, **(self.headers or {}), "Idempotency-Key": key or new_key()}
+        retries, timeout = None, link.timeout + wait
         while True:
             asked = None
             try:
                 status, asked, raw = await self.transport.send(method, path, data, headers, timeout)
                 return read(status, raw)
             except (OSError, Unavailable) as error:
-                if attempt >= link.max_retries:
+                most = link.max_retries if self.max_retries is None else self.max_retries
+                retries = retries or _Retries(most, time.monotonic() + link.timeout)
+                if (pause := retries.next_pause(asked)) is None:
                     raise Unavailable(f"{method} {link.url}{path} failed: {error}") from error
-            await self.transport.sleep(_pause(attempt, asked))
-            attempt += 1
+            await self.transport.sleep(pause)
+
+
+@dataclass
+class _Retries:
+    """Of one request. With no `most`, they go on until `deadline`, to outlast a restart."""
+
+    most: int | None
+    deadline: float
+    made: int = 0
+
+    def next_pause(self, retry_after: str | None) -> float | None:
+        """None once it is time to give up."""
+        made, left = self.made, self.deadline - time.monotonic()
+        self.made += 1
+        backoff, jitter = FIRST_PAUSE_SECONDS * 2.0 ** min(made, 10), random.uniform(0.5, 1)
+        asked = float(retry_after) if retry_after and retry_after.isdecimal() else 0
+        if made < (LEAST_RETRIES if self.most is None else self.most):
+            return min(max(backoff * jitter, asked), LONGEST_PAUSE_SECONDS)
+        if self.most is None and left > 0:
+            return min(max(min(backoff, STEADY_PAUSE_SECONDS) * jitter, asked), left)
+        return None
 
 
 def read_object(status: int, raw: bytes) -> dict[str, Any]:
@@ -125,9 +156,3 @@ def _read(status: int, raw: bytes) -> Any:
     if status >= 500 or status in (408, 429):
         raise Unavailable(str(error)) from error
     raise error
-
-
-def _pause(attempt: int, retry_after: str | None) -> float:
-    backoff = FIRST_PAUSE_SECONDS * 2.0 ** min(attempt, 10) * random.uniform(0.5, 1)
-    asked = float(retry_after) if retry_after and retry_after.isdecimal() else 0
-    return min(max(backoff, asked), LONGEST_PAUSE_SECONDS)

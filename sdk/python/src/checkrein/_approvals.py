@@ -1,6 +1,7 @@
 """Waiting for a person, then claiming what they approved."""
 
 from contextlib import suppress
+from dataclasses import replace
 from time import monotonic
 
 from ._api import LONG_POLL_SECONDS, new_key, route
@@ -19,12 +20,14 @@ async def wait(
     """Outlasts a restart of the server. Every try at the claim has the same key."""
     deadline, claim_key = monotonic() + timeout_ms / 1000, new_key()
     approval = None
+    # This loop retries a poll, and a poll's own retries would overrun the deadline.
+    polling = replace(session, api=replace(session.api, max_retries=0)) if timeout_ms else session
     while True:
         began, reason = monotonic(), "pending"
         hold = round(min(max(deadline - began, 0), LONG_POLL_SECONDS), 3)
         try:
             path = route("approvals", approval_id, wait=hold)
-            approval = Approval(await session.request("GET", path, wait=hold))
+            approval = Approval(await polling.request("GET", path, wait=hold))
             status = vars(approval).get("status")
             if status == "approved":
                 return await _claim(session, approval, claim_key)

@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypeVar
 
 from ._api import new_key, route
 from ._clients import current_call, watch_clients
+from ._content import logged_prompt
 from ._intercept import setting
 from ._json import field, given
 from ._modes import finish
@@ -66,7 +67,7 @@ async def log_reply(session: Session, reply: Any, **fields: Any) -> bool:
     """Logs a provider's own response. A step that cannot be sent waits in the backlog."""
     session.run.begin_turn()
     session.run.logged_replies.append(reply)
-    step = replace(read_reply(reply), fields=fields).step()
+    step = replace(read_reply(reply), fields=fields).step(with_content=session.api.link.log_content)
     if not isinstance(step.get("usage"), dict):
         step.pop("reservation_id", None)  # Settling would free budget that may have been spent.
     return await session.api.transport.shield(record(session, step))
@@ -129,6 +130,7 @@ class LlmCall:
         self._meter, self._session, self._request = meter, session, request
         self._model = meter.model or text(request.model) or UNKNOWN_MODEL
         self._input_bytes, self._output_bytes = size(request.prompt), 0
+        self._prompt = logged_prompt(request.messages) if session.api.link.log_content else None
         self._kept_tokens = session.run.last_turn_tokens if request.continues else 0
         self._reservation_id: str | None = None
         self._began, self._settled, self._streaming = perf_counter(), False, False
@@ -251,9 +253,9 @@ class LlmCall:
             used,
             model=self._meter.model or text(used.model) or self._model,
             service_tier=text(used.service_tier) or self._request.service_tier,
-        ).step()
+        ).step(with_content=session.api.link.log_content)
         step |= given(reservation_id=self._reservation_id, latency_ms=_since_ms(self._began))
-        step |= given(provider=origin(self._request.base_url))
+        step |= given(provider=origin(self._request.base_url), input=self._prompt)
         session.run.last_turn_tokens = _total(step.get("usage"))
         session.run.last_response_id = used.response_id
         # Kept first, as a task that is being cancelled may get no further than this.

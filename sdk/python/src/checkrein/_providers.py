@@ -7,6 +7,7 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
+from ._content import messages_of
 from ._json import field, given, recordable
 from ._metering import LlmCall, Meter
 from ._provider_tools import provider_tools, require_listed
@@ -79,6 +80,8 @@ async def begin(
     require_listed(provider_tools(request, guards_mcp=True), listed)
     asked = read_request(request.get("model"), request, request)
     asked.client, asked.base_url = client, field(client, "base_url")
+    said = field(request, "messages", "input", "prompt")
+    asked.messages = messages_of(field(request, "system", "instructions"), said)
     return await meter.begin(session, asked)
 
 
@@ -109,6 +112,7 @@ class ProviderStream:
         self._on_id, self._used, self._finished = on_id, Used(), False
         #: Anthropic gives the input's counts first, and the rest at the end.
         self._first_counts: dict[str, Any] = {}
+        self._texts: list[str] = []
 
     def read(self, chunk: Any) -> int:
         kind, reply = field(chunk, "type"), field(chunk, "response", "message") or chunk
@@ -125,8 +129,16 @@ class ProviderStream:
             response_id=new.response_id or old.response_id,
             service_tier=new.service_tier or old.service_tier,
             usage=self._first_counts | given(**usage) if usage else old.usage,
+            content=self._texts,
         )
         choices = field(chunk, "choices") or ()
+        if kind == "response.output_text.delta":
+            pieces = [field(chunk, "delta")]
+        else:
+            first = next((each for each in choices if not field(each, "index")), None)
+            deltas = field(chunk, "delta"), field(first, "delta"), first
+            pieces = [field(delta, "text", "content") for delta in deltas]
+        self._texts.extend(filter(None, pieces))
         self._finished |= kind in _LAST_EVENTS or any(field(c, "finish_reason") for c in choices)
         return sum(_written(field(part, "delta")) for part in (chunk, *choices))
 

@@ -15,6 +15,7 @@ logger = logging.getLogger("checkrein")
 
 #: Stands for what the server will not take. With no output, a rule would see a result of `null`.
 LEFT_OUT = "[left out: too large or too deeply nested]"
+_SPARE_PARTS = {"user_message": ("input",), "llm_turn": ("input", "output")}
 
 #: Steps that the server has not acknowledged, by idempotency key, each with its run's id.
 Backlog = dict[str, tuple[str, dict[str, Any]]]
@@ -60,8 +61,9 @@ async def _deliver(session: Session, key: str, step: dict[str, Any]) -> None:
         # A mismatch means that an earlier try stored it without its output.
         if error.code == "idempotency_mismatch":
             return
-        part = "input" if step["type"] == "user_message" else "output"
-        if error.status not in (400, 413) or step.get(part, LEFT_OUT) == LEFT_OUT:
+        spare = _SPARE_PARTS.get(step["type"], ("output",))
+        parts = [part for part in spare if step.get(part, LEFT_OUT) != LEFT_OUT]
+        if error.status not in (400, 413) or not parts:
             raise
-        why = [f"the {part} was left out: {error}"]
-        await _deliver(session, key, {**step, part: LEFT_OUT, "retry_log": why})
+        why = [f"the {part} was left out: {error}" for part in parts]
+        await _deliver(session, key, {**step, **dict.fromkeys(parts, LEFT_OUT), "retry_log": why})

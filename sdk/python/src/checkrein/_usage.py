@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ._content import Message, content_of, logged_answer
 from ._json import field, given, recordable
 
 #: A step that names no model is free. This name has no price, so a USD cap halts the run.
@@ -45,6 +46,8 @@ class LlmRequest:
     #: The response that it goes on from, and OpenAI's client, which can ask how long that was.
     previous_response_id: str | None = None
     client: Any = None
+    #: What was said, for `log_content`.
+    messages: Iterable[Message] = ()
 
 
 @dataclass
@@ -60,8 +63,10 @@ class Used:
     #: Further fields of the step.
     fields: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     response_id: Any = None
+    #: The answer: text, or a list of blocks.
+    content: Any = None
 
-    def step(self) -> dict[str, Any]:
+    def step(self, *, with_content: bool) -> dict[str, Any]:
         usage = recordable(self.usage) or None
         fees = Counter(name for name in self.provider_tools if name in _BILLED_TOOLS)
         if "web_search" in str(usage):
@@ -72,6 +77,7 @@ class Used:
             usage=usage,
             service_tier=text(self.service_tier),
             provider_tools=dict(fees) or None,
+            output=logged_answer(self.content) if with_content else None,
         ) | dict(self.fields)
 
 
@@ -98,6 +104,7 @@ def read_reply(reply: Any) -> Used:
         field(reply, "service_tier"),
         provider_calls(field(reply, "output")),
         response_id=field(reply, "id"),
+        content=content_of(reply),
     )
 
 

@@ -6,7 +6,7 @@ import os
 import ssl
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
@@ -18,7 +18,8 @@ from ._modes import Awaiting, Blocking, finish, operation
 from ._record import Event
 from ._session import RunState, Session
 from ._steps import flush, logger
-from .config import Caps, SharedPolicy
+from ._tracing import trace_headers
+from .config import SharedPolicy, TopUp
 from .errors import ApiError, CheckreinError
 from .outcome import Outcome
 from .records import (
@@ -66,10 +67,15 @@ class BaseClient(ABC, Generic[R]):
         key: str | None = None,
         *,
         timeout_ms: float = 10_000,
-        max_retries: int = 2,
+        max_retries: int | None = None,
         tls: ssl.SSLContext | None = None,
+        log_content: bool = False,
     ) -> None:
-        """`url` and `key` default to `CHECKREIN_URL` and `CHECKREIN_KEY`."""
+        """`url` and `key` default to `CHECKREIN_URL` and `CHECKREIN_KEY`.
+
+        Unless `max_retries` is set, a request is retried for `timeout_ms` after it first fails.
+        `log_content` puts the text of each LLM turn's prompt and answer in its step.
+        """
         url = (url or os.environ.get("CHECKREIN_URL") or DEFAULT_URL).rstrip("/")
         key = (key or os.environ.get("CHECKREIN_KEY", "")).strip()
         if not (key and key.isascii() and key.isprintable()):
@@ -77,7 +83,7 @@ class BaseClient(ABC, Generic[R]):
         if timeout_ms <= 0:
             raise ValueError("`timeout_ms` must be above 0")
         headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
-        link = Link(url, headers, timeout_ms / 1000, max_retries, tls, backlog={})
+        link = Link(url, headers, timeout_ms / 1000, max_retries, tls, {}, log_content)
         self._api = Api(link, link.blocking if isinstance(self, Blocking) else link.awaiting)
 
     @abstractmethod
@@ -102,18 +108,21 @@ class BaseClient(ABC, Generic[R]):
         max_steps: int | None = None,
         max_tokens: int | None = None,
         max_usd: float | Decimal | None = None,
+        traceparent: str | None = None,
         idempotency_key: str | None = None,
         **fields: Any,
     ) -> R:
         """Starts a run, which also spends from the budgets of its `subject` and its parent.
 
         `session` joins the runs of one conversation, for rules of `scope: session`.
+        `traceparent` is that of the active OpenTelemetry span by default; `""` sends none.
         Raises `RunStopped` if the kill switch is on, and `BudgetExhausted` if a budget is used up.
         """
         caps = given(max_steps=max_steps, max_tokens=max_tokens, max_usd=max_usd)
         body = given(agent=agent, goal=goal, external_id=external_id, **caps, **fields)
         body |= given(subject=subject, session=session, parent_run_id=parent_run_id)
-        started = await self._api.request("POST", "/agent-runs", body, key=idempotency_key)
+        api = replace(self._api, headers=trace_headers(traceparent))
+        started = await api.request("POST", "/agent-runs", body, key=idempotency_key)
         return self._run(started["run_id"], started)
 
     @operation
@@ -133,7 +142,7 @@ class BaseClient(ABC, Generic[R]):
         )
 
     @operation
-    async def set_agent_run_budget(self, run_id: str, **caps: Unpack[Caps]) -> Summary:
+    async def set_agent_run_budget(self, run_id: str, **caps: Unpack[TopUp]) -> Summary:
         """Changes the caps given (`None` removes one), and resumes a run that only they stopped."""
         return Summary(await self._api.request("POST", route("agent-runs", run_id, "budget"), caps))
 

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any, Literal, TypedDict
 
+from .records import Budget
+
 Action = Literal["block", "escalate"]
 Period = Literal["hourly", "daily", "monthly"]
 Scope = Literal["run", "family", "session"]
@@ -154,6 +156,13 @@ class Caps(_SpendCaps, total=False):
     max_steps: int | None
 
 
+class TopUp(Caps, total=False):
+    #: Changes nothing unless these are the run's caps.
+    if_budget: Caps | Budget
+    #: `False` refuses a cap that would halt the run.
+    may_halt: bool
+
+
 class _Per(_SpendCaps, total=False):
     per: Literal["agent", "subject"]
 
@@ -207,3 +216,5 @@ class AgentConfig(Caps, total=False):
     #: These two are judged in place of `policies` and `bundle`, and never enforced.
     shadow_policies: Sequence[SharedPolicy] | None
     shadow_bundle: str | None
+    #: Saves only if the agent still has this `version`.
+    if_version: int

@@ -57,6 +57,8 @@ class Key(Record):
     agent_id: str | None = None
     expires_at: str | None = None
     key: str | None = None
+    run_id: str | None = None
+    subject: str | None = None
 
 
 class NotJudged(Record):
@@ -93,6 +95,13 @@ class ReplayReport(Record):
     runs: int | None = None
 
 
+class Requirement(Record):
+    approvals_needed: int
+    approvers: list[str]
+    rule: str
+    still_needed: int
+
+
 class Reservation(Record):
     cost_usd: float
     expires_at: str
@@ -103,6 +112,8 @@ class Reservation(Record):
 
 
 class Rule(Record):
+    approvals_needed: int | None = None
+    approvers: list[str] | None = None
     by: str | None = None
     days: list[int] | None = None
     end: str | None = None
@@ -147,6 +158,12 @@ class Schema(Record):
 class SchemaReceipt(Record):
     rejected: list[RejectedSchema]
     tools: int
+
+
+class Signature(Record):
+    at: str
+    by: str
+    note: str | None = None
 
 
 class Spend(Record):
@@ -318,6 +335,8 @@ class Verdict(Record):
 
 class Approval(Record):
     agent_id: str
+    approvals: list[Signature]
+    approvals_needed: int
     approvers: list[str]
     args: Any
     created_at: str
@@ -327,6 +346,8 @@ class Approval(Record):
     outcome_unknown: bool
     policy_rule: str
     reason: str
+    requirements: list[Requirement]
+    revision: int
     run_id: str
     status: Literal["pending", "approved", "denied", "expired"]
     step_index: int
@@ -343,7 +364,9 @@ class Approval(Record):
     message: str | None = None
     note: str | None = None
     step_id: str | None = None
+    too_late: str | None = None
     validated_args: Any = None
+    waiting_for: str | None = None
 
 
 class ApprovalPage(Record):
@@ -452,6 +475,8 @@ class SharedPolicy(Record):
     on_violation: str
     policy: Policy
     tools: list[str]
+    approvals_needed: int | None = None
+    approvers: list[str] | None = None
     facts: dict[str, Any] | None = None
 
 

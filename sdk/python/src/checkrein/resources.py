@@ -130,11 +130,17 @@ class BaseKeys(_Resource):
         role: Literal["admin", "agent", "approver", "viewer"],
         *,
         agent: str | None = None,
+        subject: str | None = None,
+        run_id: str | None = None,
         acts_for_others: bool | None = None,
         expires_at: datetime | str | None = None,
     ) -> Key:
-        """Only this answer has the secret, as `key`. `agent` binds the key to that agent's runs."""
+        """Only this answer has the secret, as `key`.
+
+        `agent` binds it to that agent's runs, `subject` to one customer's, and `run_id` to one.
+        """
         limits = given(agent=agent, acts_for_others=acts_for_others, expires_at=expires_at)
+        limits |= given(subject=subject, run_id=run_id)
         return Key(await self._api.request("POST", "/keys", {"name": name, "role": role, **limits}))
 
     @operation

@@ -16,7 +16,7 @@ from ._metered_client import ClientMeter
 from ._modes import Awaiting, Blocking, finish, operation
 from ._session import Call, Session
 from ._steps import flush, logger, record
-from .config import Caps, Hold
+from .config import Hold, TopUp
 from .errors import ApiError, CheckreinError
 from .outcome import ApprovalResult, Outcome
 from .records import (
@@ -177,7 +177,7 @@ class BaseRun:
         await _metering.release(self._session, reservation_id)
 
     @operation
-    async def set_budget(self, **caps: Unpack[Caps]) -> Summary:
+    async def set_budget(self, **caps: Unpack[TopUp]) -> Summary:
         """As the client's `set_agent_run_budget`, and then `refresh`. Needs an `admin` key."""
         summary = Summary(await self._session.request("POST", "/budget", caps))
         await self._session.refresh()

@@ -2,6 +2,7 @@
 import { isObject } from '../json.js';
 import type { LlmRequest } from '../metering/call.js';
 import { fitThinking, withLimit } from '../metering/limit.js';
+import { messagesOf } from '../metering/transcript.js';
 
 export interface Params {
   prompt: unknown;
@@ -51,6 +52,7 @@ export function requestOf(model: Model, params: Params): LlmRequest {
     model: model.modelId,
     provider: model.provider,
     prompt: [params.prompt, params.tools, params.responseFormat, named('instructions')],
+    messages: messagesOf(named('instructions'), params.prompt),
     continues: named('previousResponseId', 'conversation').length > 0,
     maxOutputTokens: isLimited ? Math.max(...limits) + thinking : undefined,
     choices: named('n').find((n) => typeof n === 'number'),

@@ -120,6 +120,7 @@ async function logPrompt(run: AgentRun, prompt: unknown): Promise<void> {
 class Turn {
   /** The id or the name of each tool that the provider ran. */
   readonly #used: string[] = [];
+  #answer = '';
   #error?: unknown;
 
   private constructor(
@@ -169,6 +170,7 @@ class Turn {
     const { progress } = this.call;
     const written = delta ?? text;
     if (typeof written === 'string') progress.streamedBytes += Buffer.byteLength(written);
+    if (type === 'text' || type === 'text-delta') this.#answer += written ?? '';
     if (type === 'response-metadata') progress.model = modelId ?? progress.model;
     if (type === 'error') this.#error = error;
     if (type === 'raw' && isObject(rawValue)) {
@@ -194,15 +196,18 @@ class Turn {
     } else {
       const metadata = Object.values(providerMetadata) as { serviceTier?: unknown }[];
       const tier = metadata.map((own) => own?.serviceTier).find((one) => typeof one === 'string');
-      await this.call.finish({
-        model: progress.model,
-        usage: isMeasured ? usage : undefined,
-        serviceTier: progress.serviceTier ?? tier,
-        providerTools: countFees([
-          ...this.#used,
-          ...searchesOf(metadata.find((own) => searchesOf(own).length > 0)),
-        ]),
-      });
+      await this.call.finish(
+        {
+          model: progress.model,
+          usage: isMeasured ? usage : undefined,
+          serviceTier: progress.serviceTier ?? tier,
+          providerTools: countFees([
+            ...this.#used,
+            ...searchesOf(metadata.find((own) => searchesOf(own).length > 0)),
+          ]),
+        },
+        this.#answer,
+      );
     }
     for (const name of this.#used) this.checkUsed(name);
   }

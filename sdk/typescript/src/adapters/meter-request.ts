@@ -2,6 +2,7 @@
 import { isObject } from '../json.js';
 import type { LlmRequest } from '../metering/call.js';
 import { limitOf } from '../metering/limit.js';
+import { messagesOf } from '../metering/transcript.js';
 import { kindOf, type ProviderToolOptions, requireListed } from '../provider-tools.js';
 
 export type Body = Record<string, unknown>;
@@ -78,6 +79,10 @@ export function requestOf(url: URL, body: Body, options: ProviderToolOptions): L
     // A gateway's path can hold a token.
     provider: url.origin,
     prompt: body,
+    messages: messagesOf(
+      body.system ?? body.instructions,
+      body.messages ?? body.input ?? body.prompt,
+    ),
     continues: Boolean(body.previous_response_id ?? body.conversation),
     maxOutputTokens: limitOf(body),
     choices: typeof n === 'number' ? n : undefined,

@@ -5,6 +5,7 @@ import { MeteredCall, type MeterOptions } from '../metering/call.js';
 import { inputTokensAtStart } from '../metering/estimate.js';
 import { withLimit } from '../metering/limit.js';
 import { relay } from '../metering/relay.js';
+import { contentOf, textInEvent } from '../metering/transcript.js';
 import { countFees } from '../provider-tools.js';
 import type { AgentRun } from '../run.js';
 import { billOf, type LlmReply } from '../turns.js';
@@ -101,9 +102,14 @@ function failing(error: unknown): Response {
   return new Response(body, { headers: { 'content-type': 'application/json' } });
 }
 
-function finish(run: AgentRun, call: MeteredCall, reply: LlmReply): Promise<void> {
+function finish(
+  run: AgentRun,
+  call: MeteredCall,
+  reply: LlmReply,
+  content: unknown = contentOf(reply),
+): Promise<void> {
   run.turns.noteMetered(reply);
-  return call.finish(billOf(reply));
+  return call.finish(billOf(reply), content);
 }
 
 async function whole(run: AgentRun, call: MeteredCall, response: Response): Promise<Response> {
@@ -120,10 +126,12 @@ function streamed(
 ): Response {
   const reply: LlmReply & { usage?: Body } = {};
   const used: string[] = [];
+  let text = '';
   let isComplete = false;
 
   async function read({ data }: EventSourceMessage): Promise<boolean> {
     const event = eventOf(data);
+    if (run.logsContent) text += textInEvent(event);
     // Anthropic and the Responses API send the reply inside an event. Chat sends it in pieces.
     const part = [event.message, event.response].find(isObject) ?? event;
     for (const key of ['id', 'model', 'service_tier', 'output'] as const) {
@@ -149,7 +157,7 @@ function streamed(
     const isFinal = /^(message_stop|response\.(completed|incomplete))$/.test(String(event.type));
     const hasFailed = event.type === 'response.failed';
     if (isFinal || (hasFailed && usage) || (data === '[DONE]' && isComplete))
-      await finish(run, call, reply);
+      await finish(run, call, reply, text);
     // A caller that did not ask for usage expects a choice in every chunk.
     return !(addedUsage && usage && choices?.length === 0);
   }
@@ -157,7 +165,7 @@ function streamed(
   const events = (response.body ?? new Blob([]).stream())
     .pipeThrough(new TextDecoderStream())
     .pipeThrough(new EventSourceParserStream());
-  const atEnd = async () => (isComplete ? finish(run, call, reply) : undefined);
+  const atEnd = async () => (isComplete ? finish(run, call, reply, text) : undefined);
   const encoder = new TextEncoder();
   const encode = new TransformStream<EventSourceMessage, Uint8Array>({
     transform({ event, data }, controller) {

@@ -14,6 +14,7 @@ import {
   usualOutputTokens,
 } from './estimate.js';
 import { wasFree } from './failures.js';
+import { loggedAnswer, loggedPrompt, type Message } from './transcript.js';
 
 export interface MeterOptions extends ProviderToolOptions {
   /** Amounts to hold in place of each call's worst case, or `false` to hold nothing. */
@@ -27,6 +28,8 @@ export interface LlmRequest {
   provider?: string;
   /** All that the model will read. */
   prompt: unknown;
+  /** What was said, for `logContent`. */
+  messages?: Message[];
   /** The provider adds earlier turns, which it has kept, to the prompt. */
   continues?: boolean;
   /** How long they are, if the provider has said. */
@@ -108,9 +111,10 @@ export class MeteredCall {
     }
   }
 
-  /** The provider has answered in full. */
-  async finish(bill: Bill): Promise<void> {
-    await this.#settle(() => this.#record(bill));
+  /** The provider has answered in full. `content` is text, or a list of blocks. */
+  async finish(bill: Bill, content: unknown): Promise<void> {
+    const output = this.run.logsContent ? loggedAnswer(content) : undefined;
+    await this.#settle(() => this.#record({ ...bill, output }));
   }
 
   /** The request failed before any answer. */
@@ -174,6 +178,7 @@ export class MeteredCall {
     return this.run.recordStep({
       ...step,
       type: 'llm_turn',
+      input: this.run.logsContent ? loggedPrompt(this.request.messages) : undefined,
       model: this.options.model ?? (step.model || this.request.model),
       provider: this.request.provider,
       serviceTier: step.serviceTier ?? this.request.serviceTier,

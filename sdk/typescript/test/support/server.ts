@@ -52,8 +52,8 @@ export class Server {
     });
   }
 
-  async kill(): Promise<void> {
-    if (this.#child?.kill('SIGKILL')) await once(this.#child, 'exit');
+  async kill(signal: NodeJS.Signals = 'SIGKILL'): Promise<void> {
+    if (this.#child?.kill(signal)) await once(this.#child, 'exit');
   }
 
   async remove(): Promise<void> {

@@ -64,11 +64,17 @@ export type Fault = 'lose' | 'hang' | { status: number; body: string };
 
 /** A proxy that spoils the requests it is told to. */
 export async function unreliable(target: string) {
-  const seen: { path: string; key?: string; port?: number }[] = [];
+  const seen: { path: string; key?: string; port?: number; headers: http.IncomingHttpHeaders }[] =
+    [];
   let rule = { suffix: '', fault: 'lose' as Fault, times: 0 };
   const url = await serve((request, body, response) => {
     const { url: path = '', method, headers } = request;
-    seen.push({ path, key: headers['idempotency-key'] as string, port: request.socket.remotePort });
+    seen.push({
+      path,
+      key: headers['idempotency-key'] as string,
+      port: request.socket.remotePort,
+      headers,
+    });
     const fault = path.endsWith(rule.suffix) && rule.times-- > 0 ? rule.fault : undefined;
     if (fault === 'hang') return;
     if (typeof fault === 'object') return response.writeHead(fault.status).end(fault.body);

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
+from .._content import text_of
 from .._dispatch import CallOptions, GuardOptions, checked
-from .._json import field
 from .._metering import Meter
 from .._provider_tools import require_listed
 from .._session import Session
@@ -62,11 +62,7 @@ class Guard:
 
     def note_prompt(self, content: Any) -> None:
         """Of an agent that no tool has started, since a model writes the prompts of those."""
-        if not self.logs_user:
-            return
-        parts = content if isinstance(content, list | tuple) else [content]
-        texts = (part if isinstance(part, str) else _text_of(part) for part in parts)
-        if text := "\n".join(filter(None, texts)):
+        if self.logs_user and (text := text_of(content)):
             keep(self.handle()._session, {"type": "user_message", "input": text})
 
     def handle(self) -> BaseRun:
@@ -80,8 +76,3 @@ class Guard:
 
     def check_provider_tools(self, kinds: Iterable[str]) -> None:
         require_listed(kinds, self.provider_tools)
-
-
-def _text_of(block: Any) -> str | None:
-    text: str | None = field(block, "text")
-    return text if field(block, "type") in ("text", "input_text") else None

@@ -30,16 +30,16 @@ _SETTINGS = ("extra_body", "inference_geo", "mcp_servers", "n", "service_tier", 
 def read_message(message: AIMessage | None, model: Any = None) -> Used:
     metadata, counts = field(message, "response_metadata"), field(message, "usage_metadata")
     name = field(metadata, "model_name", "model", "model_id") or model
-    if (
-        field(counts, "total_cost") == 0
-    ):  # From LangChain's own cache, with the first call's counts.
-        return Used(name, {"input_tokens": 0, "output_tokens": 0}, fields={"cost_usd": 0})
+    content = field(message, "content")
+    if field(counts, "total_cost") == 0:  # From LangChain's cache, with the first call's counts.
+        free = {"input_tokens": 0, "output_tokens": 0}
+        return Used(name, free, fields={"cost_usd": 0}, content=content)
     raw = field(metadata, "token_usage", "usage")
     blocks = message.content_blocks if message else []
     hosted = [field(each, "name") for each in blocks if each["type"] == "server_tool_call"]
     is_whole = field(raw, "prompt_tokens", "input_tokens") is not None
     usage, tier = raw if is_whole else counts, field(metadata, "service_tier")
-    return Used(name, usage, tier, hosted, response_id=field(metadata, "id"))
+    return Used(name, usage, tier, hosted, response_id=field(metadata, "id"), content=content)
 
 
 async def _begin(
@@ -56,6 +56,7 @@ async def _begin(
     )
     said = [[each.content, field(each, "tool_calls"), each.type] for each in messages]
     request = read_request(name, [said, kwargs], settings)
+    request.messages = [(field(each, "role") or each.type, each.content) for each in messages]
     limit_field = next((each for each in _LIMIT_FIELDS if hasattr(model, each)), "max_tokens")
     request.max_output_tokens = request.max_output_tokens or count(field(model, limit_field))
     request.base_url = field(model, "openai_api_base", "anthropic_api_url", "base_url")

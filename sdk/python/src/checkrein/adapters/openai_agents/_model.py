@@ -17,6 +17,7 @@ from agents import (
     OpenAIResponsesModel,
 )
 
+from ..._content import content_of, messages_of
 from ..._json import field
 from ..._metering import LlmCall
 from ..._provider_tools import provider_tools
@@ -66,7 +67,8 @@ class MeteredModel:
             await (call.done(read_reply(replies[0])) if replies else call.failed(error))
             raise
         used = read_reply(replies[0]) if replies else Used(None, _usage(response))
-        await call.done(replace(used, provider_tools=provider_calls(response.output)))
+        hosted = provider_calls(response.output)
+        await call.done(replace(used, provider_tools=hosted, content=content_of(response)))
         self._stop_before_calls(response.output)
         return response
 
@@ -103,6 +105,7 @@ class MeteredModel:
         asked = read_request(
             field(self._model, "model"), prompt, {"max_tokens": settings.max_tokens, **extras}
         )
+        asked.messages = messages_of(request["system_instructions"], request["input"])
         asked.continues = bool(field(request, "previous_response_id", "conversation_id"))
         asked.previous_response_id = request.get("previous_response_id")
         asked.client = field(self._model, "_client")

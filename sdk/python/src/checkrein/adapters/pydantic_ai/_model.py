@@ -51,6 +51,7 @@ def read_response(response: ModelResponse) -> Used:
         field(response.provider_details, "service_tier"),
         hosted,
         response_id=response.provider_response_id,
+        content=[part.content for part in response.parts if part.part_kind == "text"],
     )
 
 
@@ -120,6 +121,8 @@ class _Metered(WrapperModel):
         )
         prompt = [said, tools, instructions, parameters.output_object]
         request = read_request(self.model_name, prompt, plain)
+        parts = [(part.part_kind, field(part, "content")) for m in messages for part in m.parts]
+        request.messages = [("system", instructions), *parts]
         request.base_url = self.base_url
         if request.previous_response_id != "auto":  # With that, the messages hold the history.
             request.client = field(self.wrapped, "client")
