@@ -189,6 +189,17 @@ def test_it_stays_paused_while_the_agent_is_killed(talk, proxy, admin, agent, ru
     assert chat.go(run) == "paid 900"
 
 
+def test_a_resume_of_a_killed_agent_halts_the_run_for_good(talk, admin, agent, run):
+    chat = talk([900])
+    go(admin, chat, run)
+    admin.resolve_agent_approval(*approvals(admin, run), "approve")
+    for switch in (admin.agents.kill, admin.agents.revive):
+        switch(agent)
+        with pytest.raises(RunStopped):
+            go(admin, chat, run)
+    assert not chat.paid
+
+
 def test_an_approval_outlasts_a_cap_that_its_turn_reaches(talk, admin, agent):
     run, chat = admin.agent_run(agent, max_usd=1), talk([10, 900])
     pay = chat.refund

@@ -28,11 +28,15 @@ function sorted(value: unknown): unknown {
   return Object.fromEntries(keys.map((key) => [key, sorted(value[key])]));
 }
 
-function hasMark({ type, context }: Step, mark: string): boolean {
-  return type === 'approval_gate' && isObject(context) && context[MARK] === mark;
+function hasMark({ type, context, output }: Step, mark: string): boolean {
+  const holdsIt = (part: unknown) => isObject(part) && part[MARK] === mark;
+  return type === 'approval_gate' && [context, output].some(holdsIt);
 }
 
-/** A call that shares an earlier one's approval has no guard's step, and so gets its own. */
+/**
+ * Adds a step with the mark if no guard's step has it. A call that shares an earlier one's approval
+ * has no such step, and `redact` may hide it.
+ */
 export async function noteApproval(
   run: AgentRun,
   toolName: string,
@@ -44,8 +48,7 @@ export async function noteApproval(
     return [];
   });
   if (steps.some((step) => hasMark(step, mark))) return;
-  const [context, output] = [{ [MARK]: mark }, { approval_id }];
-  await run.recordStep({ type: 'approval_gate', toolName, context, output });
+  await run.recordStep({ type: 'approval_gate', toolName, output: { [MARK]: mark, approval_id } });
 }
 
 /** The latest, as some providers use the same call ids in every turn. */

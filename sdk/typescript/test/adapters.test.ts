@@ -82,7 +82,7 @@ for (const [framework, anyLoop] of Object.entries(LOOPS)) {
       const waited = await loop(run, [REFUND], { dispatch, onEscalate: 'wait', timeoutMs: 20 });
       assert.deepEqual(ran, []);
       assert.match(left!.c0!, /needs a person's approval/);
-      assert.match(waited!.c0!, /no one has decided/);
+      assert.match(waited!.c0!, /not decided yet/);
     });
 
     test('a call that is repeated in a later turn keeps its approval, and runs once', async () => {

@@ -134,7 +134,7 @@ for (const kind of KINDS) {
     assert.deepEqual(paid(chat), [10, 900]);
   });
 
-  test(`${label}: it stays paused while the server is away or the agent is killed`, async () => {
+  test(`${label}: it stays paused while the server is away, and through a kill that is lifted`, async () => {
     const proxy = await unreliable(server.url);
     // A stream's last look at the brakes would halt the run at the kill.
     proxy.spoil('brakes?wait=25', 'hang');
@@ -145,10 +145,19 @@ for (const kind of KINDS) {
       await assert.rejects(resume(chat, run, connect(proxy.url, { maxRetries: 0 })));
     }
     await admin.agents.kill(run.agentId);
-    await assert.rejects(resume(chat, run), { code: 'run_stopped' });
     await admin.agents.revive(run.agentId);
     assert.deepEqual(paid(chat), []);
     assert.match((await resume(chat, run))!, /paid 900/);
+  });
+
+  test(`${label}: a resume of a killed agent halts the run for good`, async () => {
+    const { chat, run, id } = await paused();
+    await admin.resolveAgentApproval(id, 'approve');
+    await admin.agents.kill(run.agentId);
+    await assert.rejects(resume(chat, run), { code: 'run_stopped' });
+    await admin.agents.revive(run.agentId);
+    await assert.rejects(resume(chat, run), { code: 'run_stopped' });
+    assert.deepEqual(paid(chat), []);
   });
 
   test(`${label}: an approval outlasts a cap that its turn reaches`, async () => {

@@ -60,15 +60,18 @@ class Pausable:
         return hashlib.sha256(text.encode()).hexdigest()[:32]
 
     async def note_approval(self, session: Session, call: Call, asked: Outcome) -> None:
-        """A call that shares an earlier one's approval has no guard's step, and so gets its own."""
+        """Adds a step with the mark if no guard's step has it.
+
+        A call that shares an earlier one's approval has no such step, and `redact` may hide it.
+        """
         mark, index = self.mark(call), field(asked.verdict, "step_index")
         with suppress(CheckreinError):
             path = route("agent-runs", session.run.id, after=index - 1 if index else None, limit=1)
             steps = (await session.api.request("GET", path))["steps"]
-            if any(field(step["context"], MARK) == mark for step in steps):
+            if any(_has_mark(step, mark) for step in steps):
                 return
-        step = {"type": "approval_gate", "tool_name": call[0], "context": {MARK: mark}}
-        await record(session, {**step, "output": {"approval_id": asked.approval_id}})
+        output = {MARK: mark, "approval_id": asked.approval_id}
+        await record(session, {"type": "approval_gate", "tool_name": call[0], "output": output})
 
     async def find_approval(self, session: Session, call: Call) -> Escalation | None:
         mark, home = self.mark(call), self._home(session)
@@ -89,7 +92,8 @@ class Pausable:
             input=recordable(cleared.args),
             output={"paused": self.mark(call), "edited": cleared.edited},
         )
-        step["output"] |= given(approval_id=cleared.approval_id)
+        checksum = self.mark((cleared.tool_name, cleared.args))
+        step["output"] |= given(approval_id=cleared.approval_id, checksum=checksum)
         return await record(self._home(session), step)
 
     async def resume(self, session: Session, call: Call) -> Outcome | None:
@@ -98,6 +102,8 @@ class Pausable:
         await flush(home)
         paused = await _latest(home, session.run.agent_id, mark)
         if not paused or "paused" not in paused["output"]:
+            return None
+        if (args := self._cleared_args(call, paused)) is None:
             return None
         await session.check_brakes()
         # Takers share the key and differ in the body, so the server accepts only the first.
@@ -117,7 +123,21 @@ class Pausable:
         # A step can name only an approval of its own run.
         approval_id = paused["output"].get("approval_id") if home is session else None
         edited = paused["output"]["edited"]
-        return Outcome(call[0], "ok", paused["input"], approval_id=approval_id, edited=edited)
+        return Outcome(call[0], "ok", args, approval_id=approval_id, edited=edited)
+
+    def _cleared_args(self, call: Call, paused: dict[str, Any]) -> Any:
+        """The trace may have them redacted. The call itself has them, unless they were edited."""
+        name, proposed = call[0], recordable(call[1])
+        with suppress(TypeError, ValueError, RecursionError):
+            proposed = json.loads(proposed)
+        checksum = paused["output"].get("checksum")
+        known = (paused["input"], proposed)
+        return next((args for args in known if checksum in (None, self.mark((name, args)))), None)
+
+
+def _has_mark(step: dict[str, Any], mark: str) -> bool:
+    marks = (field(step[part], MARK) for part in ("context", "output"))
+    return step["type"] == "approval_gate" and mark in marks
 
 
 async def _pages(session: Session) -> AsyncIterator[dict[str, Any]]:
@@ -140,7 +160,7 @@ async def _escalation(
     async for trace in _pages(session):
         session.run.observe(trace)
         for step in trace["steps"] if agent_id in (None, trace["agent_id"]) else ():
-            if step["type"] == "approval_gate" and field(step["context"], MARK) == mark:
+            if _has_mark(step, mark):
                 approval_id = step["approval_id"] or field(step["output"], "approval_id")
             elif step["type"] == "tool_call" and step["approval_id"]:
                 ran[step["approval_id"]] = step

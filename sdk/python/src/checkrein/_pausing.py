@@ -122,6 +122,8 @@ def _kept_paused(session: Session, outcome: Outcome) -> Outcome:
 async def _take_up(session: Session, found: Escalation, call: Outcome, invoke: Invoke) -> Outcome:
     if session.run.is_at_cap:
         return call  # Whatever was decided, the model cannot be told until a top-up.
+    if session.run.halted:
+        return unanswered(session, call, session.run.stopped())  # No later resume can lift it.
     if found.step:
         session.run.is_shared = True
         return replace(call, status="timeout", guidance=_already_ran(found.step))

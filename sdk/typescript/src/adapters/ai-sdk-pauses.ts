@@ -105,7 +105,7 @@ export class Pauses {
       return undefined;
     }
     await noteApproval(run, call.name, mark, answer);
-    run.turns.paused.set(callId, answer.approval_id!);
+    run.turns.paused.set(callId, answer.approval_id);
     return answer.approval_id;
   }
 

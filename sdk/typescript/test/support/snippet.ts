@@ -13,7 +13,9 @@ export async function runSnippet(
   // eslint-disable-next-line @typescript-eslint/no-explicit-any
 ): Promise<Record<string, any>> {
   const body = source.replace(/^import (\{[^}]+\}) from ('[^']+')/gm, 'const $1 = modules[$2]');
-  const declared = [...body.matchAll(/^const (\w+|\{[^}]+\})/gm)].map(([, names]) => names);
+  const declared = [...body.matchAll(/^const (\w+|\{[^}]+\}|\[[^\]]+\])/gm)].map(
+    ([, names]) => names,
+  );
   // Without indentation, an inner block's variables look the same, and are gone by the end.
   const names = (declared.join(',').match(/\w+/g) ?? []).map(
     (name) => `...(typeof ${name} !== 'undefined' && { ${name} })`,
