@@ -7,6 +7,7 @@ import json
 import subprocess
 import sys
 import tempfile
+from keyword import iskeyword
 from pathlib import Path
 from typing import Any
 from urllib.request import ProxyHandler, build_opener
@@ -26,7 +27,12 @@ ROOTS = [
     "AgentReplay",
     "Approval",
     "ApprovalPage",
+    "AuditPage",
+    "Channel",
+    "ChannelTest",
     "Checkpoint",
+    "Delivery",
+    "DeliveryPage",
     "ExecuteBatch",
     "ExecuteResult",
     "Key",
@@ -42,7 +48,12 @@ ROOTS = [
     "Verdict",
 ]
 #: Answers that have no name in the document.
-PAGES = {"ApprovalPage": "/agent-approvals", "RunPage": "/agent-runs"}
+PAGES = {
+    "ApprovalPage": "/agent-approvals",
+    "AuditPage": "/audit",
+    "DeliveryPage": "/webhook-deliveries",
+    "RunPage": "/agent-runs",
+}
 NAMES = {
     "AgentReplay": "TrafficReplay",
     "Cost": "Spend",
@@ -90,7 +101,9 @@ def select(document: dict[str, Any]) -> dict[str, Any]:
         if "anyOf" in schema:
             result["anyOf"] = [convert(each) for each in schema["anyOf"]]
         if "properties" in schema:
-            result["properties"] = {k: convert(v) for k, v in schema["properties"].items()}
+            # No attribute can be named as a keyword is. `vars` still gives such a field.
+            fields = schema["properties"].items()
+            result["properties"] = {k: convert(v) for k, v in fields if not iskeyword(k)}
         return result
 
     for name in ROOTS:

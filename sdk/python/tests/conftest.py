@@ -10,7 +10,7 @@ import pytest
 
 from checkrein import AsyncCheckrein, Checkrein
 from checkrein.client import BaseClient
-from checkrein.resources import BaseAgents, BaseKeys, BaseSchemas
+from checkrein.resources import _Resource
 from checkrein.run import BaseRun
 from servers import KEY, Proxy, Server
 
@@ -83,7 +83,7 @@ class Awaited:
     def _wrap(self, value):
         if inspect.iscoroutine(value):
             return self._wrap(self.loop.run_until_complete(value))
-        if isinstance(value, BaseClient | BaseRun | BaseAgents | BaseKeys | BaseSchemas):
+        if isinstance(value, BaseClient | BaseRun | _Resource):
             return Awaited(value, self.loop)
         if inspect.ismethod(value):
             return lambda *args, **kwargs: self._wrap(value(*args, **kwargs))

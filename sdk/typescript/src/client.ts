@@ -1,5 +1,6 @@
 import { Agents } from './agents.js';
 import { ApprovalWaiter, type WaitOptions } from './approvals.js';
+import { Channels, Deliveries } from './channels.js';
 import type { Dispatch } from './dispatch.js';
 import {
   type ExecuteBatchParams,
@@ -71,8 +72,22 @@ export interface ReplayParams extends Pick<AgentParams, 'policies'> {
   against?: wire.ReplayBaseline;
 }
 
+export interface AuditFilter extends PageParams {
+  /** Such as `agent.killed`. */
+  action?: string;
+  /** A person's address, a key's name, or the id of either. */
+  by?: string;
+  agentId?: string;
+  /** The id of what was changed, or of its run. */
+  target?: string;
+  since?: Date | string;
+  until?: Date | string;
+}
+
 export class Checkrein {
   readonly agents: Agents;
+  readonly channels: Channels;
+  readonly deliveries: Deliveries;
   readonly keys: Keys;
   readonly schemas: Schemas;
   readonly #transport: Transport;
@@ -82,6 +97,8 @@ export class Checkrein {
     this.#transport = new Transport(options);
     this.#approvals = new ApprovalWaiter(this.#transport);
     this.agents = new Agents(this.#transport);
+    this.channels = new Channels(this.#transport);
+    this.deliveries = new Deliveries(this.#transport);
     this.keys = new Keys(this.#transport);
     this.schemas = new Schemas(this.#transport);
   }
@@ -186,6 +203,14 @@ export class Checkrein {
 
   async getAgentReplay(id: string, options?: RequestOptions): Promise<wire.Replay> {
     return this.#transport.get(path`/agent-replays/${id}`, options);
+  }
+
+  /** Who changed what, newest first. Needs an `admin` key. */
+  async listAuditEntries(
+    filter: AuditFilter = {},
+    options?: RequestOptions,
+  ): Promise<wire.Paged & { entries: wire.AuditEntry[] }> {
+    return this.#transport.get(`/audit${query(filter)}`, options);
   }
 
   /** Live events, from `connected` on. Throws if the stream closes. */

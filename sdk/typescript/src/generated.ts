@@ -45,6 +45,13 @@ export interface components {
     AgentReplay: {
       /** Format: uuid */
       agent_id: string;
+      /**
+       * Format: int64
+       * @description The changes that fit `filter` and `decision`, listed or not.
+       */
+      matching: number;
+      /** @description Send it as `cursor`, with the same request, for the changes that follow. */
+      next_cursor?: string | null;
       report: components['schemas']['ReplayReport'];
     };
     /**
@@ -114,6 +121,23 @@ export interface components {
       /** @description While it is pending: who has yet to approve it, in words. */
       waiting_for?: string | null;
     };
+    /** AuditEntry */
+    AuditEntry: {
+      action: string;
+      agent: string | null;
+      agent_id: string | null;
+      /** Format: date-time */
+      at: string;
+      /** @description A person's verified address, or else their name or the key's. */
+      by: string;
+      /** Format: uuid */
+      by_id: string;
+      /** @description `person` or `key`. */
+      by_kind: 'person' | 'key';
+      detail: string | null;
+      run_id: string | null;
+      target: string;
+    };
     /** Brakes */
     Brakes: {
       /** @description Whether the run has stopped, for any reason. */
@@ -140,6 +164,49 @@ export interface components {
       max_tokens: number | null;
       max_usd: number | null;
     };
+    /** Channel */
+    Channel: {
+      /** @description Where it leads. A webhook's URL may hold a secret, so only its domain is shown. */
+      address: string;
+      /** @description By name. Empty for every agent. */
+      agents: string[];
+      api_url?: string;
+      /** Format: int32 */
+      block_burst: number;
+      /** Format: int32 */
+      budget_percent: number;
+      /** Format: date-time */
+      created_at: string;
+      events: string[];
+      from?: string;
+      has_secret?: boolean;
+      has_signing_secret?: boolean;
+      host?: string;
+      id: string;
+      name: string;
+      /** Format: int32 */
+      port?: number;
+      slack_channel?: string;
+      /** Format: int32 */
+      storm_after: number;
+      tls?: string;
+      to?: string[];
+      type: string;
+      /** Format: date-time */
+      updated_at: string;
+      username?: string | null;
+      /** Format: int64 */
+      version: number;
+      /** Format: int64 */
+      window_seconds: number;
+    };
+    /** ChannelTest */
+    ChannelTest: {
+      error: string | null;
+      /** Format: int32 */
+      status_code: number | null;
+      success: boolean;
+    };
     /** Checkpoint */
     Checkpoint: {
       /** Format: int64 */
@@ -162,6 +229,49 @@ export interface components {
       /** Format: int64 */
       tokens: number;
       usd: number;
+    };
+    /** Delivery */
+    Delivery: {
+      agent_id?: string | null;
+      approval_id?: string | null;
+      /** Format: int32 */
+      attempt_count: number;
+      attempts: components['schemas']['DeliveryAttempt'][];
+      /**
+       * Format: int64
+       * @description For a storm or a burst of blocks.
+       */
+      count?: number | null;
+      /** Format: date-time */
+      created_at: string;
+      /** @description Why the latest attempt delivered nothing. */
+      error: string | null;
+      event: string;
+      execution_id?: string | null;
+      /** Format: uuid */
+      id: string;
+      next_attempt_at: string | null;
+      /** @description For a storm: which event it counts. */
+      of?: string | null;
+      receiver: components['schemas']['DeliveryReceiver'];
+      run_id?: string | null;
+      status: 'pending' | 'delivered' | 'failed' | 'skipped';
+      webhook_id?: string | null;
+    };
+    /** DeliveryAttempt */
+    DeliveryAttempt: {
+      /** Format: date-time */
+      at: string;
+      error?: string | null;
+      /** Format: int32 */
+      status_code?: number | null;
+    };
+    /** DeliveryReceiver */
+    DeliveryReceiver: {
+      address?: string | null;
+      id: string;
+      name?: string | null;
+      type: string;
     };
     /** Error */
     Error: {
@@ -802,11 +912,17 @@ export type Agent = components['schemas']['Agent'];
 export type AgentReplay = components['schemas']['AgentReplay'];
 export type Amounts = components['schemas']['Amounts'];
 export type Approval = components['schemas']['Approval'];
+export type AuditEntry = components['schemas']['AuditEntry'];
 export type Brakes = components['schemas']['Brakes'];
 export type Budget = components['schemas']['Budget'];
+export type Channel = components['schemas']['Channel'];
+export type ChannelTest = components['schemas']['ChannelTest'];
 export type Checkpoint = components['schemas']['Checkpoint'];
 export type Compared = components['schemas']['Compared'];
 export type Cost = components['schemas']['Cost'];
+export type Delivery = components['schemas']['Delivery'];
+export type DeliveryAttempt = components['schemas']['DeliveryAttempt'];
+export type DeliveryReceiver = components['schemas']['DeliveryReceiver'];
 export type Error = components['schemas']['Error'];
 export type ExecuteBatch = components['schemas']['ExecuteBatch'];
 export type ExecuteBatchItem = components['schemas']['ExecuteBatchItem'];

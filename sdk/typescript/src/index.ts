@@ -17,7 +17,8 @@ export { parseWebhook, verifyWebhookSignature } from './webhooks.js';
 export type { OpenAIToolMessage, OpenAIToolOutput } from './adapters/openai-items.js';
 export type { TrafficReplayParams } from './agents.js';
 export type { ApprovalVerdict, TimeoutReason, WaitOptions } from './approvals.js';
-export type { ReplayParams, Resumed, Review, RunFilter } from './client.js';
+export type { ChannelParams, ChannelPatch, DeliveryFilter } from './channels.js';
+export type { AuditFilter, ReplayParams, Resumed, Review, RunFilter } from './client.js';
 export type { Dispatch, DispatchOptions, GuardOptions, TurnReport } from './dispatch.js';
 export type {
   ExecuteBatchParams,

@@ -5,9 +5,13 @@ export type {
   Agent,
   Amounts,
   Approval,
+  AuditEntry,
   Brakes,
   Budget,
+  Channel,
+  ChannelTest,
   Cost as Spend,
+  Delivery,
   Key,
   Replay,
   ReplayChange,
@@ -77,15 +81,51 @@ export type StreamEvent = { run_id?: string; agent_id?: string; at: string } & (
   | { type: `approval.${'requested' | 'updated' | 'resolved'}`; data: api.Approval }
 );
 
-export type WebhookEvent = { timestamp: string } & (
+type Named = { id: string; name: string };
+type NamedRun = { id: string; goal: string | null; external_id: string | null };
+
+/** Each `url` is a page of the dashboard. */
+type AgentEvent = { agent: Named } & (
   | {
-      event: 'agent.approval_requested' | 'agent.approval_resolved';
+      event: `agent.approval_${'requested' | 'expiring' | 'resolved'}`;
       approval: api.Approval;
-      /** The call's page in the dashboard. */
       approval_url: string;
-      agent: { id: string; name: string };
-      run: { id: string; goal: string | null; external_id: string | null };
+      run: NamedRun;
     }
+  | ({ event: 'agent.run_halted'; run: NamedRun; url: string } & Halt)
+  | {
+      event: `agent.budget_${'warning' | 'exhausted'}`;
+      budget: api.SharedBudget & {
+        subject: string | null;
+        spent_usd: number;
+        spent_tokens: number;
+      };
+      url: string;
+    }
+  | { event: 'agent.kill_switch'; kill_switch: boolean; url: string }
+  | { event: 'agent.block_burst'; count: number; since: string; url: string }
+);
+
+/** What a channel can be told of. */
+export type ChannelEvent = AgentEvent['event'];
+
+export type WebhookEvent = { timestamp: string } & (
+  | AgentEvent
+  | {
+      /** Stands for `count` events of one kind. */
+      event: 'agent.storm';
+      of: ChannelEvent;
+      count: number;
+      until: string;
+      url: string;
+      agents: (Named & { count: number })[];
+      /** For approvals that need a decision: how many wait, and the oldest of them. */
+      pending?: number;
+      approvals?: (Pick<api.Approval, 'id' | 'run_id' | 'agent_id' | 'tool_name'> & {
+        approval_url: string;
+      })[];
+    }
+  | { event: 'channel.test'; channel: Named }
   | {
       event: 'execution.success' | 'execution.failed' | 'execution.fallback';
       execution_id: string;

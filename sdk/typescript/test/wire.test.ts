@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { test } from 'node:test';
 import { ANSWERS, FILE, generate, names } from '../scripts/wire-types.js';
-import { fakeProvider, startWorld } from './support/world.js';
+import { fakeProvider, serve, startWorld } from './support/world.js';
 
 const { server, admin, startRun } = await startWorld(await fakeProvider(() => '{}'));
 
@@ -14,6 +14,8 @@ test("the generated types are those of the server's OpenAPI document", async () 
 test('answers with nothing optional set have the members that their types promise', async () => {
   const run = await startRun({ budgets: [{ period: 'daily', maxUsd: 1 }] });
   const agent = await admin.agents.get(run.agentId);
+  const url = await serve((_request, _body, response) => response.end());
+  await admin.channels.create({ name: 'all', type: 'webhook', url, secret: 'a secret of its own' });
   const receipt = await run.logStep({ type: 'final_output' });
   const { approval_id } = await run.guardTool('refund', { amount: 1 });
   const trace = await admin.getAgentRun(run.id);
@@ -24,7 +26,10 @@ test('answers with nothing optional set have the members that their types promis
     Agent: agent,
     Amounts: receipt.budget_remaining,
     Approval: await run.getApproval(approval_id!),
+    AuditEntry: (await admin.listAuditEntries()).entries[0],
     Budget: run.budget,
+    ChannelTest: await admin.channels.test('all'),
+    Delivery: (await admin.deliveries.list()).deliveries[0],
     ExecuteMetadata: executed.metadata,
     ExecuteResult: executed,
     OutputSchema: schema,

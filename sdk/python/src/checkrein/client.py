@@ -7,6 +7,7 @@ import ssl
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
@@ -19,6 +20,7 @@ from ._record import Event
 from ._session import RunState, Session
 from ._steps import flush, logger
 from ._tracing import trace_headers
+from .channels import AsyncChannels, AsyncDeliveries, Channels, Deliveries
 from .config import SharedPolicy, TopUp
 from .errors import ApiError, CheckreinError
 from .outcome import Outcome
@@ -26,6 +28,7 @@ from .records import (
     Amounts,
     Approval,
     ApprovalPage,
+    AuditPage,
     Budget,
     Checkpoint,
     Execution,
@@ -234,6 +237,14 @@ class BaseClient(ABC, Generic[R]):
         return Replay(await self._api.request("GET", route("agent-replays", replay_id)))
 
     @operation
+    async def list_audit_entries(self, /, **filters: str | int | datetime | None) -> AuditPage:
+        """Who changed what, newest first. Needs an `admin` key.
+
+        By `action`, `by`, `agent_id`, `target`, `since` and `until`. `page` and `limit` page it.
+        """
+        return AuditPage(await self._api.request("GET", route("audit", **filters)))
+
+    @operation
     async def execute(
         self,
         prompt: str,
@@ -303,6 +314,14 @@ class Checkrein(BaseClient[Run], Blocking):
         return Agents(self._api)
 
     @property
+    def channels(self) -> Channels:
+        return Channels(self._api)
+
+    @property
+    def deliveries(self) -> Deliveries:
+        return Deliveries(self._api)
+
+    @property
     def keys(self) -> Keys:
         return Keys(self._api)
 
@@ -333,6 +352,14 @@ class AsyncCheckrein(BaseClient[AsyncRun], Awaiting):
     @property
     def agents(self) -> AsyncAgents:
         return AsyncAgents(self._api)
+
+    @property
+    def channels(self) -> AsyncChannels:
+        return AsyncChannels(self._api)
+
+    @property
+    def deliveries(self) -> AsyncDeliveries:
+        return AsyncDeliveries(self._api)
 
     @property
     def keys(self) -> AsyncKeys:

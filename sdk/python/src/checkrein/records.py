@@ -16,10 +16,54 @@ class Amounts(Record):
     usd: float | None = None
 
 
+class AuditEntry(Record):
+    action: str
+    at: str
+    by: str
+    by_id: str
+    by_kind: str
+    target: str
+    agent: str | None = None
+    agent_id: str | None = None
+    detail: str | None = None
+    run_id: str | None = None
+
+
 class Budget(Record):
     max_steps: int | None = None
     max_tokens: int | None = None
     max_usd: float | None = None
+
+
+class Channel(Record):
+    address: str
+    agents: list[str]
+    block_burst: int
+    budget_percent: int
+    created_at: str
+    events: list[str]
+    id: str
+    name: str
+    storm_after: int
+    type: str
+    updated_at: str
+    version: int
+    window_seconds: int
+    api_url: str | None = None
+    has_secret: bool = False
+    has_signing_secret: bool = False
+    host: str | None = None
+    port: int | None = None
+    slack_channel: str | None = None
+    tls: str | None = None
+    to: list[str] | None = None
+    username: str | None = None
+
+
+class ChannelTest(Record):
+    success: bool
+    error: str | None = None
+    status_code: int | None = None
 
 
 class Checkpoint(Record):
@@ -31,6 +75,19 @@ class Checkpoint(Record):
 class Compared(Record):
     expression: str
     value: str
+
+
+class DeliveryAttempt(Record):
+    at: str
+    error: str | None = None
+    status_code: int | None = None
+
+
+class DeliveryReceiver(Record):
+    id: str
+    type: str
+    address: str | None = None
+    name: str | None = None
 
 
 class ExecutionMetadata(Record):
@@ -298,7 +355,9 @@ class Trace(Record):
 
 class TrafficReplay(Record):
     agent_id: str
+    matching: int
     report: ReplayReport
+    next_cursor: str | None = None
 
 
 class Verdict(Record):
@@ -371,6 +430,35 @@ class Approval(Record):
 
 class ApprovalPage(Record):
     approvals: list[Approval]
+    pagination: Pagination
+
+
+class AuditPage(Record):
+    entries: list[AuditEntry]
+    pagination: Pagination
+
+
+class Delivery(Record):
+    attempt_count: int
+    attempts: list[DeliveryAttempt]
+    created_at: str
+    event: str
+    id: str
+    receiver: DeliveryReceiver
+    status: str
+    agent_id: str | None = None
+    approval_id: str | None = None
+    count: int | None = None
+    error: str | None = None
+    execution_id: str | None = None
+    next_attempt_at: str | None = None
+    of: str | None = None
+    run_id: str | None = None
+    webhook_id: str | None = None
+
+
+class DeliveryPage(Record):
+    deliveries: list[Delivery]
     pagination: Pagination
 
 
