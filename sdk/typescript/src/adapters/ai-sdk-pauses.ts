@@ -80,8 +80,8 @@ export class Pauses {
     try {
       const found = await findApproval(run, mark);
       if (!found?.step) return await gate(call, signal, found);
-      const [{ name, args }, { approvalId, step }] = [call, found];
-      const text = alreadyRanText(step);
+      const [{ name, args }, { approvalId }] = [call, found];
+      const text = alreadyRanText(found.step);
       throw new ToolRefusedError({ name, args, approvalId, status: 'blocked', text });
     } catch (error) {
       // The AI SDK would give this to the model, and the approval would never be claimed.
