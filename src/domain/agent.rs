@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::Error;
 use super::access::Role;
 use super::budget::{Budget, BudgetEdit, HaltReason};
+use super::conversation::{GatewayEdit, GatewaySettings};
 use super::execution::Terms;
 use super::guard::bundle::Bundle;
 use super::guard::history::Scope;
@@ -73,6 +74,8 @@ pub struct Settings {
     pub shadow_policies: Option<Arc<[SharedPolicy]>>,
     #[serde(default)]
     pub shadow_bundle: Option<Arc<str>>,
+    #[serde(default)]
+    pub gateway: GatewaySettings,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -144,6 +147,7 @@ pub struct Edit {
     pub endpoint: Option<Endpoint>,
     pub bundle: Option<Option<Arc<str>>>,
     pub profile: Option<Profile>,
+    pub gateway: GatewayEdit,
     /// The version that it was made from, or 0 for an agent that is new or deleted. It changes no
     /// other.
     pub if_version: Option<u64>,
@@ -176,6 +180,7 @@ impl Edit {
         self.shadow_bundle.get_or_insert_default();
         self.tools.get_or_insert_default();
         self.policies.get_or_insert_default();
+        self.gateway = self.gateway.replacing();
         self
     }
 
@@ -250,6 +255,7 @@ impl Edit {
             policies: self.policies.unwrap_or(old.policies),
             shadow_policies: self.shadow_policies.unwrap_or(old.shadow_policies),
             shadow_bundle: self.shadow_bundle.unwrap_or(old.shadow_bundle),
+            gateway: self.gateway.applied_to(old.gateway),
         }
     }
 }

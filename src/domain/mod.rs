@@ -12,6 +12,7 @@ pub mod billing;
 pub mod budget;
 pub mod channel;
 pub mod condition;
+pub mod conversation;
 pub mod counter;
 pub mod delivery;
 mod error;

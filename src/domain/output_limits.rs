@@ -1,4 +1,4 @@
-//! How much a model may write in one answer. The price data does not say.
+//! How much a model may read and write in one call. The price data does not say.
 
 /// No limit that we choose is higher, so that one call does not hold all that is left of a cap.
 const HIGHEST_CHOSEN: u64 = 32_000;
@@ -48,18 +48,59 @@ const FAMILIES: [(&str, u64, u64); 27] = [
 /// Variants that accept less than the rest of their family.
 const SHORT_VARIANTS: [&str; 5] = ["chat", "image", "tts", "audio", "realtime"];
 
+/// A part of a name, and the most input that any model of that family takes. The first match counts.
+const WINDOWS: [(&str, u64); 14] = [
+    ("gpt-3-5", 16_385),
+    ("gpt-4-1-", 1_047_576),
+    ("gpt-4", 128_000),
+    ("gpt-5-mini", 400_000),
+    ("gpt-5-nano", 400_000),
+    ("gpt-5", 1_050_000),
+    ("gpt-oss", 131_072),
+    ("o1-", 200_000),
+    ("o3-", 200_000),
+    ("o4-", 200_000),
+    ("claude-3", 200_000),
+    ("claude-haiku-4", 200_000),
+    ("claude", 1_000_000),
+    ("gemini-2", 1_048_576),
+];
+const UNKNOWN_WINDOW: u64 = 2_097_152;
+
+/// Whether a model's name has a given part. It may have a cloud's or a router's prefix.
+fn parts_of(model: &str) -> impl Fn(&str) -> bool {
+    let dashed = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' };
+    let name = format!("-{}-", String::from_iter(model.chars().take(256).map(dashed)));
+    move |part| {
+        let mut starts = name.bytes().enumerate().filter(|(_, byte)| *byte == b'-');
+        starts.any(|(dash, _)| name[dash + 1..].starts_with(part))
+    }
+}
+
+/// An upper bound on the input of one call.
+pub fn context_window(model: &str) -> u64 {
+    let has = parts_of(model);
+    WINDOWS.into_iter().find(|(part, _)| has(part)).map_or(UNKNOWN_WINDOW, |(_, window)| window)
+}
+
 impl OutputLimits {
-    /// `model` may have a cloud's or a router's prefix.
+    /// With a limit that we may choose by ourselves.
     pub fn of(model: &str) -> Self {
-        let dashed = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' };
-        let name = format!("-{}-", String::from_iter(model.chars().take(256).map(dashed)));
-        let has = |part: &str| name.match_indices(part).any(|(at, _)| name[..at].ends_with('-'));
-        let Some((_, longest, accepted)) = FAMILIES.into_iter().find(|(part, ..)| has(part)) else {
-            return UNKNOWN;
-        };
-        let is_short = SHORT_VARIANTS.into_iter().any(has);
-        let most = if is_short { UNKNOWN.accepted } else { HIGHEST_CHOSEN };
-        Self { longest, accepted: accepted.min(most) }
+        let own = Self::known(model).unwrap_or(UNKNOWN);
+        Self { accepted: own.accepted.min(HIGHEST_CHOSEN), ..own }
+    }
+
+    pub fn known(model: &str) -> Option<Self> {
+        let has = parts_of(model);
+        let (_, longest, accepted) = FAMILIES.into_iter().find(|(part, ..)| has(part))?;
+        let most = if SHORT_VARIANTS.into_iter().any(has) { UNKNOWN.accepted } else { accepted };
+        Some(Self { longest, accepted: accepted.min(most) })
+    }
+
+    /// For a model that is not known, though a user may have said what it accepts.
+    pub fn unknown(accepted: Option<u64>) -> Self {
+        accepted
+            .map_or(UNKNOWN, |accepted| Self { longest: accepted.max(UNKNOWN.longest), accepted })
     }
 }
 

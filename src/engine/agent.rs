@@ -5,6 +5,7 @@
 //! which a run holds from reading them until its record is appended.
 
 mod compiling;
+mod declared;
 
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
@@ -15,12 +16,14 @@ use wal::Seq;
 
 use self::compiling::LazyRules;
 pub(super) use self::compiling::RunSchemas;
+use self::declared::DeclaredSchemas;
 use super::admission::Ticket;
 use super::journal::Journal;
 use super::mailbox::{Mailbox, Reply};
 use super::{Engine, Result};
 use crate::domain;
 use crate::domain::agent::AgentConfig;
+use crate::domain::conversation::GatewayLists;
 use crate::domain::counter::Calendar;
 use crate::domain::counter::Counters;
 use crate::domain::guard::{Rules, Toolbox};
@@ -46,6 +49,7 @@ pub(super) struct AgentHandle {
     /// Its project's.
     pub memory: Account,
     run_schemas: Mutex<Vec<Weak<RunSchemas>>>,
+    declared: DeclaredSchemas,
 }
 
 pub(super) struct AgentActor {
@@ -88,6 +92,7 @@ pub(super) struct Published {
     server_timezone: Zone,
     pub calendar: Calendar,
     input_schema: OnceLock<Result<Arc<Schema>, InvalidSchema>>,
+    gateway_lists: OnceLock<GatewayLists>,
 }
 
 /// What all of an agent's runs count in.
@@ -161,6 +166,7 @@ impl AgentHandle {
             idle_checked_at: Mutex::default(),
             memory,
             run_schemas: Mutex::default(),
+            declared: DeclaredSchemas::default(),
         })
     }
 
@@ -221,6 +227,7 @@ impl Published {
             server_timezone,
             calendar,
             input_schema,
+            gateway_lists: OnceLock::new(),
         }
     }
 

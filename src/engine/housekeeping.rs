@@ -16,6 +16,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 const AT_ONCE: usize = 256;
 const ERASED_PER_ROUND: usize = 20_000;
 const ROUNDS_BETWEEN_FORGETTING: u64 = 60;
+const ROUNDS_BETWEEN_COMPLETING: u64 = 20;
 
 impl Engine {
     pub(super) async fn keep_house(self) {
@@ -35,10 +36,13 @@ impl Engine {
             }
         };
         let aging = async {
-            loop {
+            for round in 1_u64.. {
                 tokio::time::sleep(INTERVAL).await;
                 report("retention", self.apply_retention().await);
                 report("the idle timeout", self.fail_abandoned_runs().await);
+                if round % ROUNDS_BETWEEN_COMPLETING == 0 {
+                    report("completing conversations", self.complete_idle_conversations().await);
+                }
             }
         };
         let expiry = async {

@@ -14,6 +14,7 @@ mod buffers;
 mod capacity;
 mod catalog;
 mod deltas;
+mod digests;
 mod directory;
 mod error;
 mod feed;
@@ -39,10 +40,10 @@ mod watched;
 use std::sync::Arc;
 
 pub use api::{
-    Addressed, Analytics, Announcement, BatchAnswer, BatchItem, Begun, Capped, Claim, Extracted,
-    Items, Listing, MeteredCall, Named, NewExtraction, NewKey, NewSession, Outgoing, Recording,
-    ReplayPlan, Resumed, STILL_KILLED, SavedAgent, SavedSchema, SignedIn, Signer, StepChoice,
-    Trace, TracePart, Viewer, Waiting,
+    Addressed, Analytics, Announcement, BatchAnswer, BatchItem, Begun, Capped, Claim, Conversant,
+    Extracted, Items, Listing, MeteredCall, Named, NewExtraction, NewKey, NewSession, Outgoing,
+    Proposed, Recording, ReplayPlan, Resumed, STILL_KILLED, SavedAgent, SavedSchema, SignedIn,
+    Signer, StepChoice, Trace, TracePart, Turn, Viewer, Waiting, Whose,
 };
 pub use buffers::{Buffer, Direction};
 pub use capacity::{Capacity, Share};
@@ -87,6 +88,7 @@ struct Core {
     directory: directory::Directory,
     catalog: catalog::Catalog,
     runs: run::Registry,
+    digests: digests::Digests,
     groups: run::Groups,
     watched: watched::Watched,
     expiries: agenda::Agenda<ApprovalId, DueApproval>,

@@ -58,13 +58,19 @@ impl Listener {
         Self { engine: engine.clone(), receivers: signals.into_iter().map(subscribe).collect() }
     }
 
+    /// Resolves once one of its signals has been raised, however often it is called.
+    pub async fn raised(&mut self) {
+        let raised = self.receivers.iter_mut().map(|(_, receiver)| Box::pin(receiver.changed()));
+        _ = select_all(raised).await;
+    }
+
     /// Ends at one of its signals, at `deadline`, or when the server begins to stop.
     pub async fn wait(mut self, deadline: tokio::time::Instant) {
-        let raised = self.receivers.iter_mut().map(|(_, receiver)| Box::pin(receiver.changed()));
+        let engine = self.engine.clone();
         tokio::select! {
-            _ = select_all(raised) => {}
+            () = self.raised() => {}
             () = tokio::time::sleep_until(deadline) => {}
-            () = self.engine.stopping() => {}
+            () = engine.stopping() => {}
         }
     }
 }

@@ -105,6 +105,7 @@ impl Engine {
             turns: Turns::new(),
             feed: Default::default(),
             signals: Default::default(),
+            digests: Default::default(),
             marks: Marks::new(),
             metrics: Metrics::new(),
             health: watch::Sender::new(Health::Serving),

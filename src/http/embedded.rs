@@ -28,7 +28,6 @@ pub struct Embedded {
 }
 
 impl Embedded {
-    #[allow(dead_code)]
     pub(super) fn new(services: &Services, caller: May<Drive>) -> Self {
         let (engine, public_url) = (services.engine.clone(), services.outbound.public_url.clone());
         Self { engine, caller, limits: services.options.limits, public_url }

@@ -12,6 +12,7 @@ mod embedded;
 mod error;
 mod execute;
 pub(crate) mod fields;
+mod gateway;
 mod incoming;
 mod listing;
 mod metrics;

@@ -17,7 +17,7 @@ use super::connections::{self, Connections, Entrance};
 use super::metrics::Latencies;
 use super::router::{Router, Routes};
 use super::socket::Socket;
-use super::{access, agent_runs, audit, dashboard, execute, operations, v0};
+use super::{access, agent_runs, audit, dashboard, execute, gateway, operations, v0};
 use crate::engine::Engine;
 use crate::outbound::extractor::Extractor;
 use crate::outbound::notify::Sender;
@@ -59,6 +59,8 @@ impl Limits {
 pub struct ServerOptions {
     pub workers: usize,
     pub max_connections: usize,
+    /// Each holds a socket to its provider, besides its connection.
+    pub max_gateway_calls: usize,
     pub client_timeout: Duration,
     pub limits: Limits,
 }
@@ -80,6 +82,7 @@ pub(super) struct Services {
     pub outbound: Outbound,
     pub options: ServerOptions,
     pub latencies: Latencies,
+    pub gateway: gateway::Room,
 }
 
 /// The server stops, after finishing what it has begun, once the engine drains or fails.
@@ -99,7 +102,8 @@ pub fn serve(
     #[cfg(target_os = "linux")]
     socket2::SockRef::from(&listener).set_tcp_notsent_lowat(UNSENT_BYTES)?;
     let latencies = Latencies::new();
-    let services = Services { engine: engine.clone(), outbound, options, latencies };
+    let gateway = gateway::Room::new(&engine, options.max_gateway_calls);
+    let services = Services { engine: engine.clone(), outbound, options, latencies, gateway };
     let places = options.max_connections.min(engine.memory().limit() / MEMORY_PER_CONNECTION);
     let per_worker = (places / options.workers).max(1);
     let connections = Connections::new(per_worker * options.workers, engine.memory().clone());
@@ -147,6 +151,7 @@ pub(super) fn routes() -> Routes {
     agent_runs::routes(routes.under("Agent runs"));
     execute::routes(routes.under("Execute"));
     v0::routes(routes.under("Durable executions"));
+    gateway::routes(routes.under("Gateway"));
     access::routes(routes.under("Keys and projects"));
     audit::routes(routes.under("Audit log"));
     super::notifications::routes(routes.under("Notifications"));

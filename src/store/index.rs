@@ -70,6 +70,7 @@ pub(super) enum Tag {
     AuditBy(Fingerprint),
     AuditOfTarget(Fingerprint),
     DeliveryToChannel(u64),
+    RunOfGateway,
 }
 
 impl Tag {
@@ -106,6 +107,7 @@ impl Tag {
             let mut tags =
                 vec![Self::RunOfProject(project), Self::RunOfAgent(agent), Self::RunIn(phase)];
             tags.extend(owner);
+            tags.extend(shares.is_conversation.then_some(Self::RunOfGateway));
             tags.extend(shares.session.as_deref().map(Self::shared_session));
             tags.extend(shares.subject.as_deref().map(Self::subject));
             tags.extend(run.parent().map(|parent| Self::RunChildOf(parent.ordinal())));

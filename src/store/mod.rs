@@ -8,6 +8,7 @@ mod all_runs;
 mod approvals;
 pub mod backup;
 pub mod codec;
+mod conversations;
 mod deliveries;
 mod disagreements;
 mod executions;

@@ -41,6 +41,8 @@ const DECIDERS: &[Caller] = &[Role("admin"), Role("approver"), Stranger];
 const HALTERS: &[Caller] = &[Role("admin"), Role("agent"), Role("approver"), Stranger];
 const READERS: &[Caller] =
     &[Role("admin"), Role("agent"), Role("approver"), Role("viewer"), Stranger];
+/// Only a key for one agent opens these, and no caller here has one. `tests/gateway` does.
+const ONE_AGENT: &[Caller] = &[];
 const SIGNERS: &[Caller] = &[Signer, Twin];
 const READERS_AND_SIGNERS: &[Caller] =
     &[Role("admin"), Role("agent"), Role("approver"), Role("viewer"), Stranger, Signer, Twin];
@@ -157,6 +159,9 @@ const ROUTES: &[Route] = &[
     ("PUT", "/webhooks/WEBHOOK", r#"{"name":"new"}"#, 200, ADMIN),
     ("POST", "/webhooks/WEBHOOK/test", "", 200, ADMIN),
     ("DELETE", "/webhooks/WEBHOOK", "", 204, ADMIN),
+
+    ("GET", "/gateway/PROVIDER/MODELS", "", 200, ONE_AGENT),
+    ("POST", "/gateway/PROVIDER/CHAT", r#"{"model":"m","messages":[]}"#, 200, ONE_AGENT),
 
     ("GET", "/v0/agents", "", 200, READERS),
     ("GET", "/v0/agents/PICKER", "", 200, READERS),
@@ -283,6 +288,8 @@ impl World {
 
     fn fill(&self, template: &str) -> String {
         let text = template.replace("OWN", &self.own_run).replace("URL", &self.receiver.url());
+        let text = text.replace("PROVIDER/MODELS", "local/v1/models");
+        let text = text.replace("PROVIDER/CHAT", "local/v1/chat/completions");
         self.ids.iter().fold(text, |text, (name, id)| text.replace(name, id))
     }
 
@@ -313,6 +320,9 @@ impl World {
     fn refuses(&self, route: &Route, status: u16, code: &str) -> Value {
         match route.1 {
             path if path.starts_with("/v0/") => self.send(route).fails(status, code),
+            path if is_for_one_agent(path) => self.send(route).expect(status)["error"]
+                .has(json!({"code": code}))["message"]
+                .clone(),
             _ => self.send(route).refused(status, code)["message"].take(),
         }
     }
@@ -339,6 +349,10 @@ impl World {
             /v0/executions /v0/executions/FIRST/events";
         paths.split(' ').map(|path| self.server.get(&self.fill(path)).ok()).collect()
     }
+}
+
+fn is_for_one_agent(path: &str) -> bool {
+    path.starts_with("/gateway/")
 }
 
 fn without_query(path: &str) -> &str {
@@ -373,6 +387,9 @@ fn every_route_opens_only_to_its_roles_and_only_on_their_own_project() {
         for route in closed {
             let takes_keys = route.4.contains(&Role("admin"));
             match caller {
+                Role(_) | Stranger if is_for_one_agent(route.1) => {
+                    world.refuses(route, 403, "forbidden")
+                }
                 Role(role) if takes_keys => {
                     world.refuses(route, 403, "forbidden").mentions(role).clone()
                 }
@@ -402,7 +419,9 @@ fn no_route_shows_or_changes_for_a_key_for_one_agent_what_it_did_not_start() {
         for route @ &(method, path, body, _, callers) in ROUTES {
             let target = format!("{path} {body}");
             let names_hidden = hidden.iter().any(|(name, _)| target.contains(name));
-            if method == "POST" && callers == DRIVERS && body.contains(own) {
+            if is_for_one_agent(path)
+                || (method == "POST" && callers == DRIVERS && body.contains(own))
+            {
                 continue; // It starts a run of its own.
             } else if path == "/agent-runs/batch" {
                 world.hides_from_outsider(route);

@@ -135,7 +135,7 @@ fn deleting_a_segment_early_is_caught() {
 #[test]
 fn replying_before_the_sync_breaks_the_promises_of_executions_and_extractions() {
     use workflows::Promise::*;
-    let mut unbroken = vec![Kept, History, AtMostOnce, Replay, Extraction];
+    let mut unbroken = vec![Kept, History, AtMostOnce, Replay, Extraction, Conversation];
     // It stops at the first seeds that break them all.
     for seed in 0..1_000 {
         let played = workflows::simulate(seed, Some(Sabotage::ReplyBeforeSync), &mut Tally::new());

@@ -5,12 +5,18 @@ use crate::spare::Spare;
 use crate::watermark::Watermark;
 use crate::{Batch, Disk, Error, Failed, Options, Seq, segment};
 use parking_lot::{Condvar, Mutex};
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 /// A new batch gets room for as much as the last one held, up to this.
 const MAX_RESERVED_BYTES: usize = 64 << 10;
+
+thread_local! {
+    /// Within [`Log::gathering`], whether this thread has opened a batch.
+    static OWES_WAKE: Cell<Option<bool>> = const { Cell::new(None) };
+}
 
 /// Appends records and waits for them. Clones share one log.
 #[derive(Clone, Debug)]
@@ -82,10 +88,27 @@ impl Log {
             queue.batch.get_or_insert_with(|| Batch::new(seq, reserve)).push(record);
         }
         drop(queue);
-        if opens_batch {
-            self.0.queue_changed.notify_one();
+        match OWES_WAKE.get() {
+            Some(owes) => OWES_WAKE.set(Some(owes || opens_batch)),
+            None if opens_batch => _ = self.0.queue_changed.notify_one(),
+            None => {}
         }
         seq
+    }
+
+    /// Wakes the writer only after `work`, so that the records it appends share a sync. It must
+    /// not block, nor append to another log.
+    pub fn gathering<T>(&self, work: impl FnOnce() -> T) -> T {
+        struct Gathering<'a>(&'a Log, Option<bool>);
+        impl Drop for Gathering<'_> {
+            fn drop(&mut self) {
+                if OWES_WAKE.replace(self.1) == Some(true) {
+                    self.0.0.queue_changed.notify_one();
+                }
+            }
+        }
+        let _wakes = Gathering(self, OWES_WAKE.replace(Some(false)));
+        work()
     }
 
     #[inline]

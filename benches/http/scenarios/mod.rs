@@ -12,6 +12,7 @@ mod execute;
 mod executions;
 mod facts;
 mod fleet_replay;
+mod gateway;
 mod guard;
 mod history;
 mod hook;
@@ -55,6 +56,7 @@ pub const ALL: &[(&str, Scenario)] = &[
     ("embedded", embedded::run),
     ("sdk", sdk::run),
     ("execute", execute::run),
+    ("gateway", gateway::run),
     ("proxy", proxy::run),
     ("hook", hook::run),
     ("cli", cli::run),

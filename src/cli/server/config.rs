@@ -206,6 +206,7 @@ impl Config {
         ServerOptions {
             workers: if self.workers == 0 { cores } else { self.workers.into() },
             max_connections: self.max_connections.get(),
+            max_gateway_calls: self.max_connections.get(),
             client_timeout: Duration::from_secs(self.client_timeout_seconds.get().into()),
             limits: Limits {
                 body_bytes: self.max_body_bytes.get() as usize,

@@ -22,6 +22,9 @@ use crate::outbound::notify;
 use crate::outbound::oidc;
 use crate::outbound::providers::Providers;
 
+/// For the log, the store, webhooks and idle connections to providers.
+const MOST_FILES_KEPT_BACK: u32 = 2048;
+
 pub fn serve(config: &Config, admin_key: Option<String>) -> Result<(), Failure> {
     start_logging(config);
     engine::exit_on_panic();
@@ -119,6 +122,10 @@ fn fit_file_limit(server: &mut ServerOptions, extractor: &mut ExtractorOptions) 
     let Some(files) = files.map(|files| u32::try_from(files).unwrap_or(u32::MAX)) else { return };
     // Calls to providers have a reserve as large as their limit.
     extractor.max_in_flight = extractor.max_in_flight.min(files / 8).max(1);
-    let for_connections = (files - files / 4 - 2 * extractor.max_in_flight) as usize;
-    server.max_connections = server.max_connections.min(for_connections);
+    let sockets = (files - files / 4 - 2 * extractor.max_in_flight) as usize;
+    // The gateway's calls get what connections leave, and what is spare of the quarter kept back.
+    let spare = (files / 4).saturating_sub(MOST_FILES_KEPT_BACK) as usize;
+    server.max_connections =
+        server.max_connections.min(sockets - (sockets / 5).saturating_sub(spare));
+    server.max_gateway_calls = server.max_connections.min(sockets + spare - server.max_connections);
 }

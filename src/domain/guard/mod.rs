@@ -45,6 +45,7 @@ pub use self::args::Args;
 pub use self::assessment::{Assessment, Counts, Uncounted};
 pub use self::compiled::InvalidTool;
 pub use self::evaluation::Evaluation;
+pub use self::globs::Globs;
 pub use self::guidance::block_guidance;
 pub use self::names::{Match, Names, without_model_prefix};
 pub use self::predicates::Sources;

@@ -29,6 +29,8 @@ impl ToolSchema {
 pub struct SuppliedSchemas {
     /// By the tool's exact name. An error is why its schema is unusable.
     all: HashMap<String, Result<Arc<Schema>, String>>,
+    /// A call must pass these too.
+    others: Option<Arc<Self>>,
     _footprint: Footprint,
 }
 
@@ -44,7 +46,12 @@ impl SuppliedSchemas {
             let bytes = 128 + name.len() + compiled.as_ref().err().map_or(0, String::len);
             all.insert(name.clone(), footprint.grow(bytes).map_err(String::from).and(compiled));
         }
-        Self { all, _footprint: footprint }
+        Self { all, others: None, _footprint: footprint }
+    }
+
+    /// For a call that brings a schema of its own to a run that has some.
+    pub fn besides(&self, others: Arc<Self>) -> Self {
+        Self { all: self.all.clone(), others: Some(others), _footprint: Footprint::default() }
     }
 
     /// Why the schema of this name is unusable, if it is.
@@ -54,10 +61,16 @@ impl SuppliedSchemas {
 
     pub fn is_slow(&self, name: &str, bytes: usize) -> bool {
         matches!(self.all.get(name), Some(Ok(own)) if bytes > QUICK_BYTES || own.is_slow(bytes))
+            || self.others.as_ref().is_some_and(|others| others.is_slow(name, bytes))
     }
 
     /// `None` if there is no schema of this name.
     pub fn check(&self, name: &str, args: &Json) -> Option<Result<(), Violation>> {
+        let others = self.others.as_ref().and_then(|others| others.check(name, args));
+        self.check_own(name, args).into_iter().chain(others).reduce(Result::and)
+    }
+
+    fn check_own(&self, name: &str, args: &Json) -> Option<Result<(), Violation>> {
         let schema = self.all.get(name)?.as_ref().map_err(|why| unusable_tool(name, why));
         Some(schema.and_then(|schema| {
             let args = Args::new(Some(args));

@@ -88,13 +88,13 @@ pub struct Pricer<'a> {
 impl Pricer<'_> {
     /// For a call that has yet to be made.
     pub fn tariff(&self, model: &str, provider: Option<&str>, tier: Option<&str>) -> Arc<Tariff> {
-        let service = &Service { tier: tier.and_then(Service::name), ..Service::default() };
-        self.find(Query {
-            model,
-            provider: provider.unwrap_or_default(),
-            service,
-            has_tools: false,
-        })
+        let service = Service { tier: tier.and_then(Service::name), ..Service::default() };
+        self.tariff_of(model, provider.unwrap_or_default(), &service)
+    }
+
+    /// The same, with its speed and region too.
+    pub fn tariff_of(&self, model: &str, provider: &str, service: &Service) -> Arc<Tariff> {
+        self.find(Query { model, provider, service, has_tools: false })
     }
 
     /// `model` is the one that was asked for.

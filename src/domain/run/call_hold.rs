@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::shared_caps::BudgetState;
-use super::{Context, Decided, LiveRun, Reservation, Status};
+use super::{Context, Decided, LiveRun, Reservation, Status, TurnSizing};
 use crate::domain::Error;
 use crate::domain::budget::{Cap, HaltReason, Spend};
 use crate::domain::money::Money;
@@ -39,6 +39,8 @@ pub struct LlmCall {
     pub ttl: Option<Duration>,
     /// For a call that the server makes: the step to log if its end is never recorded.
     pub if_interrupted: Option<Box<Report>>,
+    /// For a call that the gateway passes on. It takes the place of `max_output_tokens`.
+    pub turn: Option<Box<TurnSizing>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -68,6 +70,7 @@ pub enum HoldAnswer {
 #[derive(Clone, Copy)]
 struct Sizing<'a> {
     tariff: &'a Tariff,
+    turn: Option<&'a TurnSizing>,
     input: u64,
     choices: u64,
     /// The most that it writes if we set no limit.
@@ -82,6 +85,9 @@ type Shortfall = (usize, Cap);
 impl Sizing<'_> {
     fn worst_case(&self, limit: u64) -> Spend {
         let output = limit.saturating_mul(self.choices);
+        if let Some(turn) = self.turn {
+            return turn.worst_case(self.input, output);
+        }
         let usd = self.tariff.worst_case(self.input, output);
         Spend { steps: 1, tokens: self.input.saturating_add(output), usd }
     }
@@ -122,7 +128,17 @@ impl LiveRun {
             return Ok((self.halt(reason, context), HoldAnswer::Stopped(Status::Halted(reason))));
         }
         let budgets = Vec::from_iter(self.budgets(context));
-        let (sizing, limit) = match size(call, tariff, can_wait, &budgets) {
+        let sized = match &call.turn {
+            Some(turn) => {
+                let unpriced = turn.models.iter().zip(&turn.tariffs).find(|own| !own.1.is_known());
+                if let Some((model, _)) = unpriced.filter(|_| self.caps_dollars(context)) {
+                    return Err(Error::Unpriced(model.clone()));
+                }
+                size_turn(call, turn, tariff, (can_wait, self.has_call_in_flight()), &budgets)
+            }
+            None => size(call, tariff, can_wait, &budgets),
+        };
+        let (sizing, limit) = match sized {
             Ok(sized) => sized,
             Err(Misfit::Blocked((place, cap))) => {
                 return Ok((Vec::new(), HoldAnswer::Blocked { why: budgets[place].describe(cap) }));
@@ -162,9 +178,9 @@ fn size<'a>(
         None => OutputLimits::of(&call.model),
     };
     let (input, choices) = (call.input_tokens, call.choices.max(1));
-    let mut sizing = Sizing { tariff, input, choices, wanted: longest, highest: accepted };
-    let idle = |state: &BudgetState| BudgetState { held: Spend::default(), ..*state };
-    let idle = Vec::from_iter(budgets.iter().map(idle));
+    let mut sizing =
+        Sizing { tariff, turn: None, input, choices, wanted: longest, highest: accepted };
+    let idle = idle(budgets);
     if let Some(likely) = call.likely_input_tokens
         && sizing.fit(SHORT_OUTPUT, &idle).is_err()
     {
@@ -175,6 +191,38 @@ fn size<'a>(
     let fair = if alone < longest { (alone / 2).max(LEAST_OUTPUT) } else { longest };
     let enough = fair.min(if can_wait { AMPLE_OUTPUT } else { ADEQUATE_OUTPUT });
     Ok((sizing, sizing.fit(enough, budgets).map_err(Misfit::Blocked)?))
+}
+
+/// A turn waits for as long as that could bring it a higher limit.
+fn size_turn<'a>(
+    call: &LlmCall,
+    turn: &'a TurnSizing,
+    tariff: &'a Tariff,
+    (can_wait, has_call_in_flight): (bool, bool),
+    budgets: &[BudgetState],
+) -> Result<(Sizing<'a>, u64), Misfit> {
+    let TurnSizing { wanted, highest, least, .. } = *turn;
+    let (input, choices) = (call.input_tokens, call.choices.max(1));
+    let sizing = Sizing { tariff, turn: Some(turn), input, choices, wanted, highest };
+    if sizing.shortfall(wanted, budgets).is_none() {
+        return Ok((sizing, wanted));
+    }
+    let alone = sizing.fit(least, &idle(budgets)).map_err(|shortfall| {
+        match can_wait && has_call_in_flight {
+            // A halt would cut the run's other calls, which do fit.
+            true => Misfit::Blocked(shortfall),
+            false => Misfit::TooLarge(shortfall),
+        }
+    })?;
+    if can_wait && let Some(shortfall) = sizing.shortfall(alone, budgets) {
+        return Err(Misfit::Blocked(shortfall));
+    }
+    Ok((sizing, sizing.fit(least, budgets).map_err(Misfit::Blocked)?))
+}
+
+/// As they would be with nothing in flight.
+fn idle(budgets: &[BudgetState]) -> Vec<BudgetState> {
+    budgets.iter().map(|state| BudgetState { held: Spend::default(), ..*state }).collect()
 }
 
 #[cfg(test)]

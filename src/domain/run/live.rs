@@ -9,6 +9,7 @@ use super::{Hold, LabelledRun, Labels, Run, RunEvent, SharedCaps};
 use crate::domain::Error;
 use crate::domain::agent::Agent;
 use crate::domain::approval::Approval;
+use crate::domain::conversation::Notes;
 use crate::domain::counter::Tallies;
 use crate::domain::delivery::{ApprovalOf, Delivery, Topic};
 use crate::domain::execution::{Ledger, Terms};
@@ -41,6 +42,7 @@ pub struct LiveRun {
     pub permits: Permits,
     pub holds: BTreeMap<ReservationId, Arc<Hold>>,
     pub tallies: Tallies,
+    pub notes: Notes,
 }
 
 impl From<LabelledRun> for LiveRun {
@@ -64,6 +66,7 @@ impl LiveRun {
             permits,
             holds,
             tallies,
+            notes: Notes::default(),
         }
     }
 
@@ -72,6 +75,7 @@ impl LiveRun {
         self.labels.apply(event);
         match event {
             RunEvent::Permitted(permit) => self.permits.insert((**permit).clone()),
+            RunEvent::Noted(change) => self.notes.apply(change),
             RunEvent::PermitUsed(number) => self.permits.remove(*number),
             RunEvent::SlotTaken(slot) => self.tallies.take(slot),
             RunEvent::SlotReturned(slot) => self.tallies.give_back(slot),
@@ -120,10 +124,10 @@ impl LiveRun {
         self.labels.weight() + self.open_bytes() + ledger + tallies + holds
     }
 
-    /// The part of that which is open approvals, unlogged calls and an execution's errors.
+    /// The part of that which is open approvals, unlogged calls, notes and an execution's errors.
     pub fn open_bytes(&self) -> usize {
         let errors = self.ledger.as_ref().map_or(0, |ledger| ledger.error_bytes);
-        self.open_approval_bytes + self.permits.bytes() + errors
+        self.open_approval_bytes + self.permits.bytes() + self.notes.bytes() + errors
     }
 
     /// Lets go of a closed approval. A command that names it must admit it again.

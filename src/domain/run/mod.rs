@@ -4,6 +4,7 @@ mod approving;
 mod call_hold;
 mod charging;
 mod checkpoint;
+mod conversing;
 mod counting;
 mod guarding;
 mod history;
@@ -17,6 +18,7 @@ mod reserving;
 mod shadow;
 mod shared_caps;
 mod shares;
+mod turn_hold;
 
 use std::sync::Arc;
 
@@ -26,6 +28,7 @@ pub use approving::{Choice, Recheck, Review, Reviewed};
 pub use call_hold::{CallHold, HoldAnswer, LlmCall};
 pub use charging::movement;
 pub use checkpoint::{Checkpoint, CheckpointMark};
+pub use conversing::IDLE_CONVERSATION;
 pub use counting::CountedSoFar;
 pub use guarding::{GuardRequest, Stop, Verdict};
 pub use history::{Group, OpenCall};
@@ -37,9 +40,11 @@ pub use repricing::{Priceable, Repricing};
 pub use reserving::{Hold, Reservation};
 pub use shared_caps::SharedCaps;
 pub use shares::Shares;
+pub use turn_hold::TurnSizing;
 
 use super::approval::{Approval, ApprovalEvent};
 use super::budget::{Budget, HaltReason, Spend};
+use super::conversation::NoteChange;
 use super::counter::Slot;
 use super::delivery::Delivery;
 use super::execution::{Execution, ExecutionChange, Payloads};
@@ -205,6 +210,8 @@ pub enum RunEvent {
     SchemasSupplied(Arc<[ToolSchema]>),
     /// Steps of one page of its trace, in order, that have been given a price.
     Repriced(Vec<Repricing>),
+    /// A change to what it remembers of its conversation through the gateway.
+    Noted(NoteChange),
 }
 
 /// What `decide` gives: the events of one atomic record, and the answer once they are durable.
@@ -244,6 +251,7 @@ impl Run {
             RunEvent::Adopted => self.shares_mut().has_children = true,
             RunEvent::ChargedBelow(movement) => self.charge_below(**movement),
             RunEvent::Booked(_)
+            | RunEvent::Noted(_)
             | RunEvent::SchemasSupplied(_)
             | RunEvent::SlotTaken(_)
             | RunEvent::TokenTaken(_)

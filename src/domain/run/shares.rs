@@ -31,6 +31,9 @@ pub struct Shares {
     /// How many of its steps lack a price or a count. `None` if none has been noted.
     #[serde(default)]
     pub unpriced_steps: Option<u64>,
+    /// The gateway started it, so it completes when it is idle and goes on with a later turn.
+    #[serde(default)]
+    pub is_conversation: bool,
 }
 
 impl Shares {
@@ -47,6 +50,7 @@ impl Shares {
             session: None,
             unpriced_steps: None,
             steps_held: 0,
+            is_conversation: false,
         }
     };
 

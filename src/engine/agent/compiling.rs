@@ -131,6 +131,7 @@ impl AgentHandle {
     }
 
     fn drop_run_schemas(&self) {
+        self.declared.forget();
         let all = Vec::from_iter(self.run_schemas.lock().iter().filter_map(Weak::upgrade));
         all.iter().for_each(|schemas| schemas.compiled.store(None));
     }

@@ -14,6 +14,8 @@ use crate::domain::record::Idempotency;
 use crate::domain::run::{CallHold, HoldAnswer, LlmCall, Run, Status};
 use crate::domain::step::Report;
 use crate::engine::admission::{Lane, Ticket};
+use crate::engine::mailbox::Reply;
+use crate::engine::run::RunActor;
 use crate::engine::signals::Signal;
 use crate::engine::{Engine, Error, Result};
 
@@ -89,7 +91,10 @@ impl Engine {
     ) -> Result<T> {
         let (deadline, _stays_loaded) = (Instant::now() + wait, self.core.runs.entry(run));
         let (provider, tier) = (call.provider.as_deref(), call.service_tier.as_deref());
-        let tariff = self.tariff(caller.project, &call.model, provider, tier).await?;
+        let tariff = match call.turn.as_ref().and_then(|turn| turn.tariffs.first()) {
+            Some(known) => known.clone(),
+            None => self.tariff(caller.project, &call.model, provider, tier).await?,
+        };
         let shared = Arc::new((call, tariff));
         loop {
             let (shared, can_wait) = (shared.clone(), Instant::now() < deadline);
@@ -159,12 +164,16 @@ impl Engine {
     /// Closes the hold of a call whose end is unknown. No one waits for it: if it fails, the hold
     /// stays open, and the next start tries again.
     pub(in crate::engine) fn abandon_call(&self, run: RunId, id: ReservationId, was_sent: bool) {
-        drop(self.ask_run(None, run, Ticket::EXEMPT, async move |run, engine| {
+        drop(self.close_call(run, id, was_sent));
+    }
+
+    fn close_call(&self, run: RunId, id: ReservationId, was_sent: bool) -> Reply<()> {
+        self.ask_run(None, run, Ticket::EXEMPT, async move |run, engine| {
             match run.live.interrupted_step(id).filter(|_| was_sent) {
-                Some(report) => run.log_step(engine, report, None).await.map(drop),
+                Some(report) => run.log_step_with(engine, report, None, None).await.map(drop),
                 None => run.act(engine, |run, _| Ok(Vec::from_iter(run.unreserve(id)))),
             }
-        }));
+        })
     }
 }
 
@@ -173,6 +182,10 @@ fn room_signals(run: &Run) -> impl Iterator<Item = Signal> + use<> {
 }
 
 impl MeteredCall {
+    pub fn id(&self) -> ReservationId {
+        self.hold.reservation.id
+    }
+
     pub fn held(&self) -> Cost {
         self.hold.reservation.cost
     }
@@ -189,21 +202,35 @@ impl MeteredCall {
 
     /// Logs the call's step, whose amounts are final unless it is unpriced. The money is spent, so
     /// a busy server does not refuse it.
-    pub async fn settle(mut self, report: Report) -> Result<Status> {
-        let id = self.hold.reservation.id;
+    pub async fn settle(self, report: Report) -> Result<Status> {
+        let engine = self.engine.clone();
+        self.settle_then(report, async |run, _| Ok(run.live.run.status)).durable(&engine).await
+    }
+
+    /// The same, and then `more` in the same message.
+    pub(super) fn settle_then<T: Send + 'static>(
+        mut self,
+        report: Report,
+        more: impl AsyncFnOnce(&mut RunActor, &Engine) -> Result<T> + Send + 'static,
+    ) -> Reply<T> {
+        let id = self.id();
         let report = report.settling(id);
-        let reply =
-            self.engine.ask_run(None, self.run, Ticket::EXEMPT, async move |run, engine| {
-                let is_unpriced = report.is_unpriced();
-                let answer = run.log_step(engine, report, None).await?;
-                // Such a step may leave its hold open, which the next start would charge again.
-                if is_unpriced {
-                    run.act(engine, |run, _| Ok(Vec::from_iter(run.unreserve(id))))?;
-                }
-                Ok(answer)
-            });
         self.stage = Stage::Settled;
-        Ok(reply.durable(&self.engine).await?.standing.status)
+        self.engine.ask_run(None, self.run, Ticket::EXEMPT, async move |run, engine| {
+            let is_unpriced = report.is_unpriced();
+            run.log_step_with(engine, report, None, None).await?;
+            // Such a step may leave its hold open, which the next start would charge again.
+            if is_unpriced {
+                run.act(engine, |run, _| Ok(Vec::from_iter(run.unreserve(id))))?;
+            }
+            more(run, engine).await
+        })
+    }
+
+    /// Gives the hold back, for a call that the provider refused or never had.
+    pub async fn release(mut self) -> Result<()> {
+        self.stage = Stage::Settled;
+        self.engine.close_call(self.run, self.id(), false).durable(&self.engine).await
     }
 }
 

@@ -252,6 +252,7 @@ impl RunActor {
             }
             RunEvent::Execution(fact) => self.react_to_change(engine, &fact, now),
             RunEvent::Booked(_)
+            | RunEvent::Noted(_)
             | RunEvent::BudgetChanged(_)
             | RunEvent::Adopted
             | RunEvent::Repriced(_)

@@ -28,6 +28,20 @@ impl RunActor {
         if let Some(first) = self.journal.first_answer(engine, idempotency).await? {
             return Ok(first);
         }
+        match self.live.notes.is_empty() {
+            true => self.log_step_with(engine, report, None, idempotency).await,
+            false => Box::pin(self.log_step_once(engine, report, idempotency)).await,
+        }
+    }
+
+    /// Logs the step as it is, with `more` in the same record.
+    pub async fn log_step_with(
+        &mut self,
+        engine: &Engine,
+        report: Report,
+        more: Option<RunEvent>,
+        idempotency: Option<Idempotency>,
+    ) -> Result<StepAnswer> {
         if let Some(id) = report.approval {
             self.fetch_approval(engine, id).await?;
         }
@@ -41,7 +55,9 @@ impl RunActor {
         let matches = compared.map_or_else(Matches::default, |own| self.live.matches(own));
         let allowed = self.live.recall(&report, &matches);
         self.decide(engine, idempotency, |run, context| {
-            run.log_step(report, allowed, &matches, context)
+            let (mut events, answer) = run.log_step(report, allowed, &matches, context)?;
+            events.extend(more);
+            Ok((events, answer))
         })
     }
 
@@ -49,22 +65,40 @@ impl RunActor {
         &mut self,
         engine: &Engine,
         key: KeyId,
-        GuardRequest { mut call, turn }: GuardRequest,
+        request: GuardRequest,
         mut idempotency: Option<Idempotency>,
     ) -> Result<Verdict> {
         if let Some(first) = self.journal.first_answer::<Verdict>(engine, idempotency).await? {
-            let brakes_off = self.decide_once(engine, |run, context| {
-                Ok((
-                    Vec::new(),
-                    run.brake(context).is_none() && run.refuse_dispatch(context).is_ok(),
-                ))
-            })?;
-            if brakes_off || first.decision() != Decision::Allow {
+            if self.are_brakes_off(engine)? || first.decision() != Decision::Allow {
                 return Ok(first);
             }
             // The brakes are on, so the earlier allow no longer holds. The key keeps that answer.
             idempotency = None;
         }
+        if !self.live.notes.is_empty()
+            && let Some(allowed) =
+                Box::pin(self.allow_delivered(engine, &request.call, idempotency)).await?
+        {
+            return Ok(allowed);
+        }
+        self.judge(engine, key, request, None, idempotency).await
+    }
+
+    pub(super) fn are_brakes_off(&mut self, engine: &Engine) -> Result<bool> {
+        self.decide_once(engine, |run, context| {
+            Ok((Vec::new(), run.brake(context).is_none() && run.refuse_dispatch(context).is_ok()))
+        })
+    }
+
+    /// Puts a call to the rules. `declared` has the schema that came with it.
+    pub async fn judge(
+        &mut self,
+        engine: &Engine,
+        key: KeyId,
+        GuardRequest { mut call, turn }: GuardRequest,
+        declared: Option<Arc<SuppliedSchemas>>,
+        idempotency: Option<Idempotency>,
+    ) -> Result<Verdict> {
         self.live.refuse_if_execution()?;
         self.live.refuse_if_stopped()?;
         let asked = match turn {
@@ -76,7 +110,8 @@ impl RunActor {
             }
             turn => turn.and_then(|turn| Asked::new(&turn, &call)),
         };
-        let assessed = self.assess(engine, &call, CallKind::Tool, (Stage::Proposed, None)).await?;
+        let stage = (Stage::Proposed, None);
+        let assessed = self.assess_declared(engine, &call, CallKind::Tool, stage, declared).await?;
         let (assessment, position) = (&assessed.assessment, self.live.position());
         let replay_needs_it = assessment.reads_clock
             || assessment.is_counted()
@@ -271,13 +306,13 @@ impl RunActor {
         self.heard_at = now;
     }
 
-    /// Gives the number of runs failed: one or none.
+    /// Gives the number of runs ended: one or none.
     pub fn fail_if_idle(&mut self, engine: &Engine) -> Result<u64> {
         // Calls that wrote nothing are forgotten by a restart, and were not timed before the
         // agent had a timeout, so either gives the run a full term.
         let heard_at = self.heard_at.max(engine.core.opened_at);
         self.decide(engine, None, |run, context| {
-            let events = run.fail_if_idle(heard_at.max(context.agent.updated_at), context);
+            let events = run.end_if_idle(heard_at.max(context.agent.updated_at), context);
             let failed = u64::from(!events.is_empty());
             Ok((events, failed))
         })

@@ -3,6 +3,7 @@
 mod actor;
 mod commands;
 mod commit;
+mod conversing;
 mod executing;
 mod family;
 mod groups;
@@ -17,6 +18,7 @@ mod sharing;
 mod tracker;
 
 pub(super) use actor::RunActor;
+pub(super) use conversing::Asking;
 pub(super) use groups::{Groups, stored_updates};
 pub(super) use memory::RecentSteps;
 pub(super) use registry::Registry;

@@ -24,7 +24,7 @@ const ENTRY_BYTES: usize = 256;
 
 /// What one run may hold in open approvals, unlogged calls and errors. That much fits in what
 /// its project always has left for requests, so the run can be loaded again.
-fn most_for_one_run(account: &Account) -> usize {
+pub(super) fn most_for_one_run(account: &Account) -> usize {
     account.most(Use::Runs) / 4
 }
 
@@ -63,6 +63,9 @@ impl RunActor {
                     if text.text().len() > GRAIN =>
                 {
                     open += text.text().len()
+                }
+                RunEvent::Noted((_, Some(note))) if note.is_part_of_new_answer() => {
+                    open += note.weight()
                 }
                 RunEvent::SchemasSupplied(all) => {
                     other += all.iter().map(ToolSchema::weight).sum::<usize>()
@@ -150,6 +153,11 @@ pub(super) fn stored_run(
         }
     };
     live.ledger = live.run.execution.as_ref().map(|_| view.ledger(id).map(Box::new)).transpose()?;
+    for note in view.notes(id)? {
+        let (number, note) = note?;
+        live.notes.apply(&(number, Some(Arc::new(note))));
+        pay(&live)?;
+    }
     for approval in view.open_approvals(id)? {
         let mut approval = approval?;
         abridge(&live, &mut approval.args);

@@ -8,7 +8,9 @@ use super::RunActor;
 use super::history::Histories;
 use crate::domain;
 use crate::domain::counter::Slot;
-use crate::domain::guard::{Assessment, CallKind, Evaluation, Proposal, Stage, ToolCall};
+use crate::domain::guard::{
+    Assessment, CallKind, Evaluation, Proposal, Stage, SuppliedSchemas, ToolCall,
+};
 use crate::domain::record::Idempotency;
 use crate::domain::run::{Context, CountedSoFar, Decided, LiveRun};
 use crate::domain::time::Timestamp;
@@ -35,7 +37,19 @@ impl RunActor {
         engine: &Engine,
         call: &'a ToolCall,
         kind: CallKind,
+        stage: (Stage, Option<Timestamp>),
+    ) -> Result<Assessed<'a>> {
+        self.assess_declared(engine, call, kind, stage, None).await
+    }
+
+    /// The same for a call that must also pass a schema which came with it.
+    pub(super) async fn assess_declared<'a>(
+        &mut self,
+        engine: &Engine,
+        call: &'a ToolCall,
+        kind: CallKind,
         (stage, proposed_at): (Stage, Option<Timestamp>),
+        declared: Option<Arc<SuppliedSchemas>>,
     ) -> Result<Assessed<'a>> {
         self.refuse_if_abridged()?;
         let name = &call.tool_name;
@@ -47,6 +61,10 @@ impl RunActor {
             let schemas = match &self.schemas {
                 Some(own) => Some(own.compiled(engine, self.live.run.project).await?),
                 None => None,
+            };
+            let schemas = match (&declared, schemas) {
+                (Some(declared), Some(own)) => Some(Arc::new(declared.besides(own))),
+                (declared, own) => declared.clone().or(own),
             };
             let read = agent.rules().histories_read(kind, name, self.live.run.membership());
             let mut histories = self.histories(engine, &agent, read).await?;

@@ -32,6 +32,8 @@ pub(super) async fn serve(call: Incoming) -> Answer {
 fn document(routes: &Routes) -> Value {
     let (mut paths, mut schemas) = (json!({}), Map::new());
     for (method, path, operation) in routes.operations() {
+        // OpenAPI has no mark for a parameter that takes the rest of the path.
+        let path = path.replace("{*", "{");
         paths[path][method.as_str().to_lowercase()] = operation.finish();
     }
     gather_titled(&mut paths, &mut schemas);

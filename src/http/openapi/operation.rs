@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 
 use super::member::{Member, Presence};
 use super::{kind, view};
-use crate::domain::access::{Extent, Permission, Role};
+use crate::domain::access::{Drive, Extent, Permission, Role};
 use crate::http::fields::{Fields, Shape};
 use crate::http::respond::Pagination;
 use crate::http::{ApiError, v0};
@@ -53,6 +53,8 @@ pub struct Operation {
     parameters: Vec<Value>,
     security: Vec<Value>,
     failures: BTreeSet<u16>,
+    /// The body of a failure, if that is not in our own shape.
+    error: Option<Value>,
 }
 
 impl Operation {
@@ -61,9 +63,12 @@ impl Operation {
         let id = Vec::from_iter([method.as_str()].into_iter().chain(words)).join("_");
         let object = json!({ "operationId": id.to_lowercase(), "tags": [tag], "summary": summary });
         let (parameters, security, failures) = Default::default();
-        let mut operation = Self { path, object, parameters, security, failures };
+        let mut operation = Self { path, object, parameters, security, failures, error: None };
         for name in path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}')) {
+            let name = name.trim_start_matches('*');
             let schema = match name {
+                "provider" => kind::described(kind::text(), "A provider of `config.toml`."),
+                "path" => kind::described(kind::text(), "Such as `v1/messages`, with its slashes."),
                 "agent" => kind::agent(),
                 "schema" => kind::described(kind::text(), "A schema's id or slug."),
                 "channel" => kind::described(kind::text(), "A channel's id or name."),
@@ -91,6 +96,12 @@ impl Operation {
             self.object["description"] = "Not for a key that is for one agent.".into();
         }
         self.fails(&[403]).proved_by(Proof::Bearer).proved_by(Proof::KeyHeader)
+    }
+
+    pub fn keyed_for_one_agent(self) -> Self {
+        let mut keyed = self.keyed::<Drive>();
+        keyed.object["description"] = "Needs a key for one agent.".into();
+        keyed
     }
 
     fn parameter(mut self, place: &str, name: &str, required: bool, schema: Value) -> Self {
@@ -178,11 +189,15 @@ impl Operation {
         self
     }
 
+    pub fn failing_with(self, error: Value) -> Self {
+        Self { error: Some(error), ..self }
+    }
+
     pub(super) fn finish(mut self) -> Value {
-        let error = match v0::owns(self.path) {
+        let error = self.error.take().unwrap_or_else(|| match v0::owns(self.path) {
             true => view::of::<v0::ErrorView>(),
             false => view::of::<ApiError>(),
-        };
+        });
         for status in std::mem::take(&mut self.failures) {
             self = self.gives_json(status, error.clone());
         }

@@ -19,6 +19,8 @@ pub struct Provider {
     pub name: String,
     /// Asked when a request names only the provider, as a schema's fallbacks do.
     pub default_model: Option<String>,
+    /// If not, the gateway holds each call at its model's longest answer.
+    pub takes_output_limit: bool,
     pub(super) endpoint: Endpoint,
     pub(super) projects: Vec<ProjectId>,
     pub(super) native_schema: bool,
@@ -56,8 +58,12 @@ pub struct Ask<'a> {
 }
 
 impl Provider {
-    /// Whether `project` may call it, and it has a key to be called with.
-    pub fn admit(&self, project: ProjectId) -> Result<(), Error> {
+    pub fn protocol(&self) -> Protocol {
+        self.endpoint.protocol
+    }
+
+    /// Whether `project` may call it.
+    pub fn admit_project(&self, project: ProjectId) -> Result<(), Error> {
         let name = &self.name;
         if project.ordinal() != 0 && !self.projects.contains(&project) {
             return Err(Error::Forbidden(format!(
@@ -65,6 +71,13 @@ impl Provider {
                  under [providers.{name}] in config.toml"
             )));
         }
+        Ok(())
+    }
+
+    /// The same, and whether it has a key to be called with.
+    pub fn admit(&self, project: ProjectId) -> Result<(), Error> {
+        self.admit_project(project)?;
+        let name = &self.name;
         if self.endpoint.key.is_none() && self.endpoint.protocol != Protocol::Compatible {
             let variable = variable_name(name, "API_KEY");
             return Err(Error::Invalid(format!(

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
-use reqwest::{Client, RequestBuilder, StatusCode, Url};
+use reqwest::{Client, ClientBuilder, RequestBuilder, StatusCode, Url};
 
 use super::{Protocol, Question, Reply, Used, anthropic, chat, failure, gemini, problem, secrecy};
 use crate::domain::agent::Secret;
@@ -32,7 +32,7 @@ pub(super) struct Response {
 
 impl Endpoint {
     pub async fn send(&self, question: Question<'_>) -> Result<Response, Reply> {
-        let client = self.client.get_or_init(|| self.build_client()).as_ref();
+        let client = self.client.get_or_init(|| self.client_builder().build()).as_ref();
         let client = client.map_err(|error| unsent(root_cause(error)))?;
         let mut response = self.request(client, question).send().await.map_err(broken)?;
         let mut body = Vec::new();
@@ -91,7 +91,7 @@ impl Endpoint {
         Reply { text: Some(text), problem: problem(finish), usage, temperature: None }
     }
 
-    fn build_client(&self) -> reqwest::Result<Client> {
+    pub fn client_builder(&self) -> ClientBuilder {
         let mut builder = builder_for(&self.root)
             .connect_timeout(CONNECT_TIMEOUT)
             .pool_max_idle_per_host(IDLE_CONNECTIONS);
@@ -99,7 +99,7 @@ impl Endpoint {
         if host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback()) {
             builder = builder.no_proxy();
         }
-        builder.build()
+        builder
     }
 }
 

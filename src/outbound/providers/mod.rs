@@ -5,6 +5,7 @@ mod chat;
 mod client;
 mod endpoint;
 mod failure;
+mod forwarding;
 mod gemini;
 mod secrecy;
 mod settings;
@@ -13,6 +14,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use client::{Ask, Provider};
+pub use forwarding::{Forwarder, Unanswered};
 pub use settings::ProviderSettings;
 
 use crate::domain::Error;

@@ -14,9 +14,13 @@ fn spellings(key: Option<&Secret>) -> impl Iterator<Item = String> {
     })
 }
 
+pub(super) fn unmistakable_spellings(key: Option<&Secret>) -> impl Iterator<Item = String> {
+    spellings(key.filter(|key| key.0.len() >= SHORTEST_UNMISTAKABLE))
+}
+
 /// For a whole reply, the model's answer included. It leaves a short key alone.
 pub(super) fn hide(key: Option<&Secret>, body: &mut String) {
-    for spelling in spellings(key.filter(|key| key.0.len() >= SHORTEST_UNMISTAKABLE)) {
+    for spelling in unmistakable_spellings(key) {
         if body.contains(&spelling) {
             *body = body.replace(&spelling, "[key]");
         }

@@ -20,6 +20,7 @@ pub struct ProviderSettings {
     pub model: Option<String>,
     pub projects: Vec<String>,
     pub native_schema: bool,
+    pub takes_output_limit: Option<bool>,
 }
 
 impl Default for ProviderSettings {
@@ -32,6 +33,7 @@ impl Default for ProviderSettings {
             model,
             projects,
             native_schema: true,
+            takes_output_limit: None,
         }
     }
 }
@@ -69,6 +71,10 @@ impl ProviderSettings {
         Ok(Provider {
             name: name.into(),
             default_model: self.model.as_deref().and_then(filled),
+            // The backend of ChatGPT's subscriptions refuses a request that has one.
+            takes_output_limit: self
+                .takes_output_limit
+                .unwrap_or(base_url.host_str() != Some("chatgpt.com")),
             endpoint: Endpoint {
                 protocol: self.protocol,
                 root: api_root(base_url, self.protocol),

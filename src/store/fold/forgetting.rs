@@ -106,6 +106,7 @@ impl Round<'_> {
             self.writer.delete(ENDED, &ended)?;
         }
         trace::erase(&mut self.writer, &row)?;
+        self.erase_notes(id)?;
         self.writer.delete_all(RECEIPTS, Key::scope(Scope::Run(id)))?;
         self.writer.delete_all(PERMITS, key.clone())?;
         self.writer.delete_all(TALLIES_OF_RUNS, key.clone())?;

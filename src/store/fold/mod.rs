@@ -1,6 +1,7 @@
 //! Folds log records into the tables. Taking a snapshot and recovering are both just this.
 
 mod activity;
+mod conversations;
 mod extractions;
 mod forgetting;
 mod outbox;
@@ -109,6 +110,7 @@ struct Round<'t> {
     records: usize,
     extractions: OpenExtractions,
     activity: activity::Counted,
+    notes: conversations::PendingNotes,
 }
 
 impl<'t> Round<'t> {
@@ -126,6 +128,7 @@ impl<'t> Round<'t> {
             records,
             extractions,
             activity,
+            notes: Default::default(),
         })
     }
 
@@ -232,6 +235,7 @@ impl<'t> Round<'t> {
     fn finish(mut self) -> Result<Seq, Error> {
         self.close_runs()?;
         self.close_shared()?;
+        self.close_notes()?;
         self.close_extractions()?;
         self.close_activity()?;
         self.tags.flush(&mut self.writer)?;

@@ -124,6 +124,7 @@ impl Round<'_> {
             RunEvent::PermitUsed(number) => {
                 self.writer.delete(PERMITS, &Key::of(id).and(number))?
             }
+            RunEvent::Noted((number, note)) => drop(self.notes.insert((id, number), note)),
             RunEvent::TokenTaken(bucket) => self.save_bucket(agent, bucket)?,
             RunEvent::Stopped { ref summary, .. } => {
                 if let Some(key) = ended_key(&open.row.run) {

@@ -22,6 +22,7 @@ use crate::domain::agent::Agent;
 use crate::domain::approval::Approval;
 use crate::domain::audit::AuditEntry;
 use crate::domain::channel::Channel;
+use crate::domain::conversation::Note;
 use crate::domain::counter::{Bucket, ZoneChange};
 use crate::domain::delivery::Delivery;
 use crate::domain::extraction::{
@@ -163,6 +164,10 @@ tables! {
     CHANNELS = 48, Channel;
     /// By project and key.
     MARKS = 49, Mark;
+    /// By run and number.
+    NOTES = 50, Note;
+    /// By digest, run and the number of the note that has it.
+    DIGESTS = 51, RunId;
 }
 
 /// Checks that `row` is a row of table `number`.

@@ -12,6 +12,7 @@ use checkrein::domain::time::Timestamp;
 use checkrein::engine::Error;
 use fastrand::Rng;
 
+use super::conversations::{CONVERSATIONS, Conversation};
 use super::extractions::Acknowledged;
 use super::worker::Worker;
 use crate::client::Client;
@@ -31,6 +32,7 @@ pub enum Promise {
     Key,
     Ends,
     Extraction,
+    Conversation,
     Serves,
 }
 
@@ -48,6 +50,7 @@ impl Promise {
             Self::Key => "a key gives one execution or extraction",
             Self::Ends => "every execution ends once faults stop, and is followed up",
             Self::Extraction => "an extraction keeps its attempts and ends once",
+            Self::Conversation => "a conversation keeps its run, which has each part of it once",
             Self::Serves => "the engine fails only when its disk does",
         }
     }
@@ -80,6 +83,8 @@ pub struct Book {
     /// Those that are between two calls. They are the agent's, so a restart spares them.
     pub workers: Vec<Worker>,
     pub extractions: BTreeMap<Ticket, Acknowledged>,
+    pub gateway_key: String,
+    pub conversations: [Conversation; CONVERSATIONS],
     /// An answer of this life said that the engine has failed.
     pub failure: Option<&'static str>,
     pub story: Vec<String>,

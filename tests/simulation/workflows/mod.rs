@@ -1,10 +1,11 @@
-//! Executions and extractions under crashes.
+//! Executions, extractions and the gateway's conversations under crashes.
 //!
 //! One request here is several records, and the engine adds more unasked, so there is no exact
 //! model. Callers write what they are told in a `book`, and later answers and every recovery are
 //! held to it. A broken promise does not end the seed, so that one bug shows all that it breaks.
 
 mod book;
+mod conversations;
 mod executions;
 mod extractions;
 mod worker;
@@ -46,6 +47,8 @@ pub const EVENTS: &[&str] = &[
     "an execution waits for its session",
     "work: lease_superseded",
     "haunt: lease_superseded",
+    "a conversation goes on",
+    "a conversation is completed",
     "an extraction is repeated",
     "an extraction reads as SUCCESS",
     "an extraction reads as FAILED",
@@ -103,9 +106,11 @@ impl Simulation {
         let client = life.client.clone();
         let registering = async move {
             executions::register(&client).await?;
-            extractions::register(&client).await
+            extractions::register(&client).await?;
+            conversations::register(&client).await
         };
-        finish(&mut life.machinery, registering).await.map_err(|error| error.to_string())?;
+        let key = finish(&mut life.machinery, registering).await;
+        self.book.borrow_mut().gateway_key = key.map_err(|error| error.to_string())?;
         for crash in 1..=CRASHES {
             let cause = self.work(&mut life).await?;
             let outcome = self.machine.restart(&mut self.random);
@@ -137,7 +142,8 @@ impl Simulation {
         let hands = self.hands(life);
         let auditing = async move {
             executions::audit(&hands, thorough).await?;
-            extractions::audit(&hands).await
+            extractions::audit(&hands).await?;
+            conversations::audit(&hands).await
         };
         finish(&mut life.machinery, auditing)
             .await
@@ -197,6 +203,11 @@ impl Simulation {
             }
             560..590 => self.spawn(life, "haunt", worker::haunt),
             590..700 => self.keep_house(life),
+            700..730 => {
+                let number = self.random.usize(..conversations::CONVERSATIONS);
+                self.spawn(life, "converse", |hands| conversations::take_turn(hands, number));
+            }
+            730..738 => self.spawn(life, "complete", conversations::complete_idle),
             _ => self.let_workers_call(life),
         }
         Ok(())

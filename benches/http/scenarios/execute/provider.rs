@@ -17,6 +17,13 @@ const REPLY: &str = r#"{"id":"c","object":"chat.completion","created":1,"model":
 "content":"{\"name\":\"John Smith\",\"email\":\"john@email.com\"}"}}],
 "usage":{"prompt_tokens":90,"completion_tokens":20,"total_tokens":110}}"#;
 
+/// A tool call, for the gateway.
+pub const COMPLETION: &str = r#"{"id":"c","object":"chat.completion","created":1,"model":"gpt-4o",
+"choices":[{"index":0,"finish_reason":"tool_calls","message":{"role":"assistant","content":null,
+"tool_calls":[{"id":"call_0123456789abcdefghijklmn","type":"function",
+"function":{"name":"get_user_details","arguments":"{\"user_id\":\"u_1\"}"}}]}}],
+"usage":{"prompt_tokens":3400,"completion_tokens":24,"total_tokens":3424}}"#;
+
 pub struct Provider {
     pub endpoint: Endpoint,
     held: Arc<AtomicUsize>,
@@ -25,6 +32,10 @@ pub struct Provider {
 
 impl Provider {
     pub fn start() -> Self {
+        Self::answering(REPLY)
+    }
+
+    pub fn answering(reply: &'static str) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").expect("a port");
         rustix::net::listen(&listener, 4096).expect("room for a burst of connections");
         let address = listener.local_addr().expect("an address").to_string();
@@ -34,7 +45,9 @@ impl Provider {
             App::new()
                 .app_data(counter.clone())
                 .app_data(PayloadConfig::new(usize::MAX))
-                .default_service(web::to(answer))
+                .default_service(web::to(move |request, _: Bytes, held| {
+                    answer(request, held, reply)
+                }))
         };
         thread::spawn(move || {
             let server = HttpServer::new(app).workers(1).disable_signals().tcp_nodelay(true);
@@ -56,12 +69,16 @@ impl Provider {
     }
 }
 
-async fn answer(request: HttpRequest, _: Bytes, held: web::Data<AtomicUsize>) -> HttpResponse {
+async fn answer(
+    request: HttpRequest,
+    held: web::Data<AtomicUsize>,
+    reply: &'static str,
+) -> HttpResponse {
     if request.path().starts_with("/slow") {
         held.fetch_add(1, Ordering::Relaxed);
         std::future::pending::<()>().await;
     }
-    HttpResponse::Ok().content_type("application/json").body(REPLY)
+    HttpResponse::Ok().content_type("application/json").body(reply)
 }
 
 impl Drop for Provider {

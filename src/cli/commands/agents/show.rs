@@ -27,6 +27,10 @@ pub fn agent(agent: Raw) -> CommandResult {
         ("Timezone", text("timezone")),
         ("Approval timeout (s)", text("approval_timeout_seconds")),
         ("Idle timeout (s)", text("idle_timeout_seconds")),
+        ("Models", each("models", |glob| glob.text())),
+        ("Max output tokens", text("max_output_tokens")),
+        ("Gateway wait (s)", text("gateway_wait_seconds")),
+        ("Provider tools", each("provider_tools", |glob| glob.text())),
         ("Webhook", text("approval_webhook_url")),
     ])?;
     for (name, heading) in

@@ -8,12 +8,14 @@ use utoipa::ToSchema;
 
 use super::Measure;
 use super::budget::{SharedBudgetView, budgets_schema, read_budgets};
+use super::gateway::{globs_schema, read_gateway_wait, read_globs, read_output_limit, wait_schema};
 use super::policy::{
     SharedPolicyView, policies_schema, read_policies, read_repeats, show_policies,
 };
 use super::run::BudgetView;
 use super::tool::{TOOL, ToolView, patches_schema, read_patches, read_tools};
 use crate::domain::agent::{AgentConfig, Edit};
+use crate::domain::conversation::GatewayEdit;
 use crate::domain::id::{AgentId, KeyId};
 use crate::domain::json::{Json, string_lossy};
 use crate::domain::step::Decision;
@@ -50,6 +52,10 @@ fields! {
         notify_resolved: optional(kind::flag),
         approval_timeout_seconds: optional(kind::seconds),
         idle_timeout_seconds: optional(kind::seconds),
+        models: optional(|| globs_schema("The models that it may ask the gateway for; any by default.")),
+        max_output_tokens: optional(kind::positive_count),
+        gateway_wait_seconds: optional(wait_schema),
+        provider_tools: optional(|| globs_schema("The tools that a provider may run for it.")),
         timezone: TIMEZONE,
         unknown_tools: UNKNOWN_TOOLS,
         max_repeats: MAX_REPEATS,
@@ -102,6 +108,12 @@ fn read_edit(given: AgentFields<Field>, limits: Limits) -> Result<Edit, ApiError
         notify_resolved: given.notify_resolved.change(Field::flag)?.map(Option::unwrap_or_default),
         approval_timeout: given.approval_timeout_seconds.change(Field::seconds)?,
         idle_timeout: given.idle_timeout_seconds.change(Field::seconds)?,
+        gateway: GatewayEdit {
+            models: given.models.change(read_globs)?,
+            max_output_tokens: given.max_output_tokens.change(read_output_limit)?,
+            wait: given.gateway_wait_seconds.change(read_gateway_wait)?,
+            provider_tools: given.provider_tools.change(read_globs)?.map(Option::unwrap_or_default),
+        },
         budgets: given.budgets.change(read_budgets)?.map(Option::unwrap_or_default),
         shadow_policies: given.shadow_policies.change(read_policies)?,
         shadow_bundle: given.shadow_bundle.change(|bundle| read_bundle(bundle, limits))?,
@@ -176,6 +188,10 @@ pub struct AgentView<'a> {
     notify_resolved: bool,
     approval_timeout_seconds: Option<Measure>,
     idle_timeout_seconds: Option<Measure>,
+    models: Option<&'a [String]>,
+    max_output_tokens: u64,
+    gateway_wait_seconds: Measure,
+    provider_tools: &'a [String],
     timezone: Option<&'static str>,
     unknown_tools: &'static str,
     budgets: Vec<SharedBudgetView>,
@@ -207,6 +223,10 @@ impl<'a> From<&'a AgentConfig> for AgentView<'a> {
             notify_resolved: settings.notify_resolved,
             approval_timeout_seconds: settings.approval_timeout.map(seconds),
             idle_timeout_seconds: settings.idle_timeout.map(seconds),
+            models: settings.gateway.models.as_deref(),
+            max_output_tokens: settings.gateway.max_output_tokens(),
+            gateway_wait_seconds: seconds(settings.gateway.wait()),
+            provider_tools: &settings.gateway.provider_tools,
             timezone: settings.timezone.map(Zone::name),
             unknown_tools: action_name(settings.unknown_tools),
             tools: tools.iter().map(ToolView::from).collect(),

@@ -4,6 +4,7 @@ mod agent;
 mod approval;
 mod budget;
 mod events;
+mod gateway;
 mod guard;
 mod policy;
 mod replay;
