@@ -62,8 +62,8 @@ def copy_of(chat):
     return replace(chat, folder=chat.folder / "copy")
 
 
-def work(url, chat, run_id, answers, starting_line):
-    with Checkrein(url, KEY) as client:
+def work(url, key, chat, run_id, answers, starting_line):
+    with Checkrein(url, key) as client:
         starting_line.wait()
         try:
             answers.send(go(client, chat, SimpleNamespace(id=run_id)))
@@ -72,11 +72,11 @@ def work(url, chat, run_id, answers, starting_line):
         time.sleep(600)
 
 
-def in_workers(server, run, *chats):
+def in_workers(server, run, *chats, key=KEY):
     """Each has a process of its own, which is killed once it has answered."""
     starting_line, pipes = PROCESSES.Barrier(len(chats)), [PROCESSES.Pipe() for _ in chats]
     workers = [
-        PROCESSES.Process(target=work, args=(server.url, chat, run.id, theirs, starting_line))
+        PROCESSES.Process(target=work, args=(server.url, key, chat, run.id, theirs, starting_line))
         for chat, (_, theirs) in zip(chats, pipes, strict=True)
     ]
     for worker, (_, theirs) in zip(workers, pipes, strict=True):
@@ -96,16 +96,18 @@ def test_a_killed_worker_and_server_resume_with_the_edit(talk, tmp_path):
     seen = {"seen_in": {"field": "amount", "user": True}, **REFUND["policy"]}
     with Server(tmp_path) as server, Checkrein(server.url, KEY) as admin:
         agent = admin.agents.create("shop", tools=[{**REFUND, "policy": seen}])
-        run = admin.agent_run(agent.id)
-        run.log_user_message("Refund 10 20 900 or 400")
-        assert in_workers(server, run, chat) == [None]
+        key = admin.keys.create("worker", "agent", agent=agent.id).key
+        with Checkrein(server.url, key) as worker:
+            run = worker.agent_run(agent.id)
+            run.log_user_message("Refund 10 20 900 or 400")
+        assert in_workers(server, run, chat, key=key) == [None]
         server.kill()
         server.start()
         assert (admin.get_agent_run(run.id).status, chat.paid) == ("running", [10, 20])
 
         [approval] = approvals(admin, run)
         admin.resolve_agent_approval(approval, "approve", args={"amount": 400})
-        [said] = in_workers(server, run, chat)
+        [said] = in_workers(server, run, chat, key=key)
 
         assert chat.paid == [10, 20, 400]
         assert "paid 20" in said and "paid 400" in said and 'arguments to {"amount": 400}' in said

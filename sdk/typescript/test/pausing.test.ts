@@ -15,7 +15,6 @@ import {
 } from 'checkrein';
 import { type Conversation, go, paid } from './support/conversation.js';
 import type { Call } from './support/frameworks.js';
-import { KEY } from './support/server.js';
 import { connect, startWorld, TOOLS, unreliable } from './support/world.js';
 
 const { server, admin, startRun, nextApproval, steps } = await startWorld();
@@ -36,14 +35,15 @@ async function resume(chat: Conversation, run: AgentRun, client = admin) {
 
 test('a killed worker and server resume with the edit', async () => {
   const own = await startWorld();
+  const { key } = await own.admin.keys.create({ name: 'worker', role: 'agent' });
   const chats = await Promise.all(
     KINDS.map(async (kind) => {
-      const run = await own.startRun();
+      const run = await own.startRun({}, connect(own.server.url, { apiKey: key }));
       return { ...kind, run, runId: run.id, folder: mkdtempSync(join(root, 'chat')) };
     }),
   );
   async function inWorker(calls: Call[]) {
-    const env = { CHECKREIN_URL: own.server.url, CHECKREIN_KEY: KEY };
+    const env = { CHECKREIN_URL: own.server.url, CHECKREIN_KEY: key };
     const options = { env, execArgv: ['--import', 'tsx'] };
     const worker = fork(new URL('support/worker.ts', import.meta.url), options);
     worker.send(chats.map((chat) => ({ ...chat, run: undefined, calls })));
