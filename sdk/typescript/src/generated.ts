@@ -14,11 +14,14 @@ export interface components {
       /** Format: date-time */
       created_at: string;
       description: string | null;
+      gateway_wait_seconds: number;
       has_webhook_secret: boolean;
       /** Format: uuid */
       id: string;
       idle_timeout_seconds: number | null;
       kill_switch: boolean;
+      /** Format: int64 */
+      max_output_tokens: number;
       /** Format: int64 */
       max_repeats: number | null;
       /** Format: int64 */
@@ -26,9 +29,11 @@ export interface components {
       /** Format: int64 */
       max_tokens: number | null;
       max_usd: number | null;
+      models?: string[] | null;
       name: string;
       notify_resolved: boolean;
       policies: components['schemas']['SharedPolicy'][];
+      provider_tools: string[];
       shadow_bundle?: string | null;
       shadow_policies?: components['schemas']['SharedPolicy'][] | null;
       shadow_tools: Partial<Tool>[] | null;

@@ -571,12 +571,15 @@ class SharedPolicy(Record):
 class Agent(Record):
     budgets: list[dict[str, Any]]
     created_at: str
+    gateway_wait_seconds: float
     has_webhook_secret: bool
     id: str
     kill_switch: bool
+    max_output_tokens: int
     name: str
     notify_resolved: bool
     policies: list[SharedPolicy]
+    provider_tools: list[str]
     tools: list[dict[str, Any]]
     unknown_tools: str
     updated_at: str
@@ -590,6 +593,7 @@ class Agent(Record):
     max_steps: int | None = None
     max_tokens: int | None = None
     max_usd: float | None = None
+    models: list[str] | None = None
     shadow_bundle: str | None = None
     shadow_policies: list[SharedPolicy] | None = None
     shadow_tools: Any = None
