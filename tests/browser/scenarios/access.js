@@ -74,14 +74,16 @@ scenario('a key can be made for one agent, and to expire', async ({ server, page
 });
 
 scenario('a viewer is offered no action, and is refused any', async ({ server, page }) => {
-  const { keys, ...pages } = await populate(server);
+  const { keys, audit, channels, channel, mail, ...pages } = await populate(server);
   await signIn(page, (await server.key('viewer')).key);
   for (const path of Object.values(pages)) {
     assert.equal((await page.goto(path)).status(), 200, path);
     const actions = page.locator('[data-call], [data-acts]:not(#sign-out), #caps, [data-editor] :enabled:is(button, input, textarea)');
     assert.equal(await actions.count(), 0, path);
   }
-  assert.equal((await page.goto(keys)).status(), 403);
+  for (const path of [keys, audit, channels, channel, mail]) {
+    assert.equal((await page.goto(path)).status(), 403, path);
+  }
 
   const routes = [
     `POST ${pages.approval.replace('/ui/approvals', '/agent-approvals')}/approve`,
@@ -131,7 +133,8 @@ scenario('script in any field stays text on every page', async ({ server, page }
     await page.waitForFunction(
       () => !document.querySelector('[data-load] > div:not([data-filled])'),
     );
-    assert.match(await page.locator('main').evaluate(shownText), /<img src=x/, path);
+    // The form for a new channel has nothing of a user's.
+    if (path !== pages.mail) assert.match(await page.locator('main').evaluate(shownText), /<img src=x/, path);
     assert.equal(await page.locator('main img, body script, [onerror]').count(), 0, path);
   }
   await page.goto(`/ui/runs?agent=${encodeURIComponent(script)}`);

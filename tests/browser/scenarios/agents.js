@@ -108,7 +108,8 @@ scenario('a shadow lists its disagreements, and is promoted', async (world) => {
 
 scenario('a shadow ends when its field is saved, or when it is discarded', async (world) => {
   const { server, page } = world;
-  const shadow_tools = [{ name: 'pay', policy: cap(100) }];
+  // A suggestion's shadow repeats the fields that it leaves as they are.
+  const shadow_tools = [{ name: 'pay', args_schema: {}, description: null, policy: cap(100) }];
   await payer(world, { shadow_tools, shadow_policies: [], shadow_bundle: 'rules: []' });
   const shadows = async () => {
     const agent = await server.call('GET /agents/payer');

@@ -1,7 +1,7 @@
 // No action is reached by a click that comes before its control could have been seen.
 
 import assert from 'node:assert/strict';
-import { button, clickTwice, middleOf, scenario, sees, signIn } from '../support/browser.js';
+import { button, clickTwice, middleOf, scenario, seesStale, signIn } from '../support/browser.js';
 
 async function waitingCall({ server, page }) {
   await server.call('POST /agents', { name: 'payer', unknown_tools: 'escalate' });
@@ -67,14 +67,21 @@ scenario('a question is not answered by the click after the one that asked it', 
 scenario('a double click on Save accepts no warning', async ({ server, page }) => {
   await server.call('POST /agents', { name: 'payer', max_usd: 5 });
   await signIn(page);
+  await page.clock.install();
   await page.goto('/ui/agents/payer/settings');
   await page.getByLabel('Dollars').fill('9');
   await server.call('PATCH /agents/payer', { max_usd: 1 });
-  await sees(page, 'Someone has saved a change');
+  await seesStale(page);
   await button(page, 'Save').click({ trial: true });
+  await page.clock.pauseAt(Date.now() + 60_000);
   await clickTwice(page, await middleOf(button(page, 'Save')));
-  await button(page, 'Save').click();
-  await button(page, 'Replace their change').click({ trial: true });
+  const replace = button(page, 'Replace their change');
+  await replace.waitFor();
+  const sent = writes(page);
+  await clickTwice(page, await middleOf(replace), 0);
+  await page.clock.resume();
+  await replace.click({ trial: true });
+  assert.deepEqual(sent, []);
   assert.equal((await server.call('GET /agents/payer')).max_usd, 1);
 });
 

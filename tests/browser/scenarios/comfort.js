@@ -35,10 +35,30 @@ scenario('numbers are read as people write them, and errors name labels', async 
   await sees(page.locator('.checked'), 'Rules › max_value › limit');
   await button(page, 'Try in shadow').click();
   await sees(page.locator('[name=policy] + .problem'), 'Rules › max_value › limit');
+  await page.locator('[name=policy]').fill('{"blocked_patterns": {"field": "a", "patterns": ["("]}}');
+  await button(page, 'Save').click();
+  await sees(page.locator('[name=policy] + .problem'), /^Rules › blocked_patterns › patterns › item 1/);
+
+  // A budget's `max_tokens` is not the field that is labelled Tokens.
+  await page.goto('/ui/agents/shop/settings');
+  await page.locator('[name=budgets]').fill('[{"period": "daily"}]');
+  await button(page, 'Save').click();
+  await sees(page, 'Budgets › item 1 › max_usd or max_tokens is required');
+});
+
+scenario("a step's number is read as the pager writes it", async (world) => {
+  const { server, page } = world;
+  const run = await runOf(world);
+  const items = Array.from({ length: 300 }, () => ({ run_id: run.id, step: { type: 'llm_turn' } }));
+  for (let batch = 0; batch < 4; batch++) await server.call('POST /agent-runs/batch', { items });
+  await page.goto(`/ui/runs/${run.id}`);
+  await page.getByLabel('Go to step').fill('1,050');
+  await page.keyboard.press('Enter');
+  await sees(page, 'Steps 1,050–1,149 of 1,200');
 });
 
 scenario('leaving asks only if something typed would be lost', async (world) => {
-  const { page } = world;
+  const { server, page } = world;
   await runOf(world);
   let asked = 0;
   page.on('dialog', () => asked++);
@@ -56,6 +76,12 @@ scenario('leaving asks only if something typed would be lost', async (world) => 
   await page.getByLabel('Description').fill('Not saved');
   await leave();
   assert.equal(asked, 1);
+
+  await server.call('PATCH /agents/shop', { shadow_policies: [] });
+  await page.goto('/ui/agents/shop/shadow');
+  await page.locator('[name=shadow_bundle]').fill('rules: []');
+  await button(page, 'Promote').click();
+  await sees(page.getByRole('dialog'), 'What you have typed is left out');
 });
 
 scenario('the way back to a list keeps its filter, and /ui is the overview', async (world) => {
@@ -68,6 +94,11 @@ scenario('the way back to a list keeps its filter, and /ui is the overview', asy
     await page.locator('.above').click();
     await page.waitForURL(list);
   }
+  // Deliveries and channels are two lists of one section.
+  await page.goto('/ui/webhooks?status=failed');
+  await page.goto('/ui/new-channel');
+  await page.locator('.above').click();
+  await page.waitForURL('/ui/channels');
   for (const path of ['/ui', '/ui/']) {
     await page.goto(path);
     await sees(page.getByRole('heading'), 'Overview');
@@ -123,6 +154,10 @@ scenario(
     assert(await rule.evaluate((own) => own.scrollWidth <= own.clientWidth));
     const { x, width } = await rule.boundingBox();
     assert(x + width <= PHONE.viewport.width);
+
+    await page.goto('/ui/agents/shop/history');
+    const tab = await page.locator('.tabs [aria-current]').boundingBox();
+    assert(tab.x + tab.width <= PHONE.viewport.width, 'the open tab is in sight');
   },
   PHONE,
 );

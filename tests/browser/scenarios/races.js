@@ -1,7 +1,7 @@
 // What happens when something changes while a person is reading, typing or about to click.
 
 import assert from 'node:assert/strict';
-import { button, scenario, sees, signIn } from '../support/browser.js';
+import { button, scenario, sees, seesStale, signIn } from '../support/browser.js';
 import { until } from '../support/server.js';
 
 const cap = (limit) => ({ max_value: { field: 'amount', limit } });
@@ -21,6 +21,7 @@ scenario("saving never replaces another's change unseen, nor revives an agent", 
   await page.goto('/ui/agents/payer/tool?name=pay');
   await page.locator('[name=policy]').fill(JSON.stringify(cap(200)));
   await server.call('PATCH /agents/payer', { tools: tools(7), kill_switch: true });
+  await seesStale(page);
   await button(page, 'Save').click();
   await sees(page.locator('.problem pre'), '"limit": 7');
   assert.equal((await stored()).tools[0].policy.max_value.limit, 7);
@@ -30,6 +31,7 @@ scenario("saving never replaces another's change unseen, nor revives an agent", 
   await page.goto('/ui/agents/payer/settings');
   await page.getByLabel('Dollars').fill('9');
   await server.call('PATCH /agents/payer', { max_usd: 1 });
+  await seesStale(page);
   await button(page, 'Save').click();
   await sees(page, 'Someone has changed this');
   const { max_usd, kill_switch } = await stored();

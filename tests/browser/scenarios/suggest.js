@@ -1,7 +1,7 @@
 // From an agent's traffic to enforced rules, with no typing.
 
 import assert from 'node:assert/strict';
-import { button, confirm, scenario, sees, signIn } from '../support/browser.js';
+import { button, confirm, scenario, sees, seesVersion, signIn } from '../support/browser.js';
 
 const ODD_NAME = '<img src=x onerror=alert(1)>\u202e';
 
@@ -52,6 +52,7 @@ scenario('a suggestion replaces no rule that was saved since', async ({ server, 
   await sees(page, 'from 18 calls in 6 runs');
   const tools = [{ name: 'refund', args_schema: {}, requires_approval: true }];
   await server.call('PATCH /agents/shop', { tools });
+  await seesVersion(page, 2);
   await confirm(page, 'Enforce');
   await sees(page, 'Someone has changed this agent');
   assert.equal((await server.call('GET /agents/shop')).tools.length, 1);

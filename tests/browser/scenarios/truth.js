@@ -1,7 +1,7 @@
 // What a page says is so.
 
 import assert from 'node:assert/strict';
-import { button, scenario, sees, signIn } from '../support/browser.js';
+import { button, PHONE, scenario, sees, signIn } from '../support/browser.js';
 import { until } from '../support/server.js';
 
 const ALLOW_ALL = 'default_action: allow\nrules: []';
@@ -63,6 +63,21 @@ scenario('every figure is the total of the list that it links to', async ({ serv
   }
 });
 
+scenario('a list shows each filter that narrows it', async ({ server, page }) => {
+  await runOf(server);
+  await server.call('DELETE /agents/shop');
+  const hook = { name: 'pager', type: 'webhook', url: server.outside.url, secret: 'hush' };
+  const { id } = await server.call('POST /channels', hook);
+  await signIn(page);
+  await page.goto('/ui/agents/shop');
+  await page.getByRole('link', { name: 'View runs' }).click();
+  await page.waitForURL(/agent=/);
+  assert.equal(await page.locator('[name=agent] :checked').textContent(), 'A deleted agent');
+  await page.goto(`/ui/webhooks?channel=${id}`);
+  await page.getByRole('link', { name: 'To one channel' }).click();
+  await page.waitForURL('/ui/webhooks');
+});
+
 scenario('a range holds all that happened in it, and no more', async ({ server, page }) => {
   const hours = { '30d': 720, '7d': 168, '24h': 24, '1h': 1 };
   const spend = async (minutesAgo, cost_usd) => {
@@ -89,11 +104,14 @@ scenario('spend with no price is not shown as nothing', async ({ server, page })
   await run.step({ type: 'llm_turn', model: 'house-large', usage });
   const schema = { name: 'Any', slug: 'any', definition: { type: 'object' } };
   await server.call('POST /schemas', schema);
+  await signIn(page);
+  await page.goto('/ui/schemas/any');
+  assert.equal(await stat(page, 'Succeeded').locator('strong').textContent(), '–');
   server.outside.answers.push('{}');
   const asked = { prompt: 'Hello', schema_id: 'any', provider: 'openai', model: 'house-large' };
   await server.call('POST /execute', asked);
-  await signIn(page);
-  for (const path of ['/', '/ui/runs', '/ui/agents', '/ui/schemas/any', '/ui/executions']) {
+  const lists = ['/', '/ui/runs', '/ui/agents', '/ui/executions'];
+  for (const path of [...lists, `/ui/runs/${run.id}`, '/ui/agents/shop', '/ui/schemas/any']) {
     await page.goto(path);
     await sees(page, 'Unpriced');
     assert.doesNotMatch(await page.locator('main').innerText(), /\$0\.00(?!\d)/, path);
@@ -143,11 +161,13 @@ scenario('the halt banner names the cap that binds now', async ({ server, page }
   await signIn(page);
   await page.goto(`/ui/runs/${run.id}`);
   const banner = page.locator('.notices');
-  await sees(banner, 'cap on steps');
+  await sees(banner, 'Halted at its cap on steps');
+  await sees(banner, 'It has also reached its cap on spend');
   await run.post('budget', { max_steps: 9 });
-  await sees(banner, 'cap on spend');
+  await sees(banner, 'Halted at its cap on spend');
+  assert.doesNotMatch(await banner.textContent(), /steps/);
   await run.post('budget', { max_usd: 9 });
-  await sees(banner, "a budget that its agent's runs share");
+  await sees(banner, "Halted at a budget that its agent's runs share");
   await server.call('PATCH /agents/shop', { budgets: budgets(9) });
   await sees(banner, 'nothing stops it any longer');
   await button(page, 'Resume').click();
@@ -195,3 +215,19 @@ scenario('a failed dispatch and a skipped provider give their causes', async ({ 
   await page.goto(`/ui/runs/${id}`);
   await sees(page.locator('.notices'), `${server.outside.url}/***`);
 });
+
+scenario(
+  'a delivery names its receiver and its trouble, even on a phone',
+  async ({ server, page }) => {
+    const settings = { unknown_tools: 'escalate', approval_webhook_url: `${server.outside.url}/broken` };
+    await (await runOf(server, settings)).guard('pay', {});
+    await signIn(page);
+    await page.goto('/ui/webhooks');
+    const row = page.locator('.deliveries summary');
+    await sees(row, `Agent shop at ${server.outside.url}`);
+    await sees(row, 'HTTP 503');
+    const isCut = (line) => line.scrollWidth > line.clientWidth;
+    for (const line of await row.locator('.gist').all()) assert(!(await line.evaluate(isCut)));
+  },
+  PHONE,
+);

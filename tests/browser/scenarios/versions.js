@@ -1,7 +1,7 @@
 // Every save names the version that its form showed, and every request the session of its page.
 
 import assert from 'node:assert/strict';
-import { button, confirm, scenario, sees, seesVersion, signIn } from '../support/browser.js';
+import { button, confirm, scenario, sees, seesStale, seesVersion, signIn } from '../support/browser.js';
 
 const cap = (limit) => ({ max_value: { field: 'amount', limit } });
 const tool = (name) => ({ name, args_schema: {}, policy: cap(100) });
@@ -28,6 +28,7 @@ scenario("Save with nothing typed leaves another's work alone", async (world) =>
   ]) {
     await page.goto(`/ui/agents/payer/${tab}`);
     const theirs = await meddle({ [field]: bundle('deny') });
+    await seesStale(page);
     await button(page, 'Save').click();
     await sees(page, 'You have changed nothing');
     assert.deepEqual(await stored(), theirs);
@@ -53,6 +54,7 @@ scenario("a shadow or a secret never replaces another's unseen", async (world) =
     await page.goto(`/ui/agents/payer/${path}`);
     await page.locator(`[name=${field}]`).fill(text);
     const { version } = await meddle(others[at]);
+    await seesStale(page);
     await button(page, action).click();
     await sees(page, 'Someone has changed this since you opened it');
     assert.equal((await stored()).version, version, path);
@@ -60,7 +62,8 @@ scenario("a shadow or a secret never replaces another's unseen", async (world) =
   await button(page, 'Replace their change').click();
   await seesVersion(page, 6);
   await page.goto('/ui/agents/payer/history');
-  await sees(page.locator('#version-6'), 'another secret');
+  await sees(page.locator('#version-6'), 'A secret');
+  assert.doesNotMatch(await page.locator('main').textContent(), /mine|theirs/);
 });
 
 scenario('Back brings back no old value, in a form or in a filter', async (world) => {
@@ -195,10 +198,28 @@ scenario('a stale form of caps says so, and then applies what it shows', async (
   await button(page, 'Change the caps').click();
   assert.equal(await page.getByLabel('Dollars').inputValue(), '7');
   await run.post('budget', { max_usd: 1 });
+  await seesStale(page);
   await button(page, 'Save').click();
   await sees(page, 'Someone has changed this since you opened it');
   assert.equal(await dollars(), 1);
   await button(page, 'Replace their change').click();
   await sees(page, 'Saved.');
   assert.equal(await dollars(), 7);
+});
+
+scenario('Promote, Discard and Revive act only on the version that was shown', async (world) => {
+  const { page } = world;
+  const shadow = (limit) => ({ shadow_tools: [{ name: 'pay', policy: cap(limit) }] });
+  const settings = { tools: [tool('pay')], kill_switch: true, ...shadow(1) };
+  const { stored, meddle } = await begin(world, settings);
+  await page.goto('/ui/agents/payer/shadow');
+  for (const [at, action] of ['Promote', 'Discard', 'Revive agent'].entries()) {
+    await page.reload();
+    await button(page.getByRole('main'), action).click();
+    const theirs = await meddle(shadow(9000 + at));
+    await seesVersion(page, theirs.version);
+    await answer(page, action);
+    await sees(page, 'Someone has changed this since the page showed it');
+    assert.equal((await stored()).version, theirs.version, action);
+  }
 });

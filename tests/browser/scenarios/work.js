@@ -1,7 +1,7 @@
 // What people come to the dashboard to do.
 
 import assert from 'node:assert/strict';
-import { button, confirm, PHONE, scenario, sees, signIn } from '../support/browser.js';
+import { button, confirm, PHONE, scenario, sees, seesStale, signIn } from '../support/browser.js';
 import { populate } from '../support/sample.js';
 import { until } from '../support/server.js';
 
@@ -159,6 +159,7 @@ scenario('tools are added and removed, and settings send only what changed', asy
   await page.getByRole('link', { name: 'Settings' }).click();
   await page.getByLabel('Dollars').fill('2.50');
   await server.call('PATCH /agents/payer', { max_steps: 7 });
+  await seesStale(page);
   await button(page, 'Save').click();
   await sees(page, 'Version 5');
   const { tools, max_usd, max_steps } = await server.call('GET /agents/payer');
@@ -274,7 +275,8 @@ scenario(
     await signIn(page);
     for (const path of Object.values(pages)) {
       await page.goto(path);
-      assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 375, path);
+      const spill = () => document.documentElement.scrollWidth - document.documentElement.clientWidth;
+      assert.equal(await page.evaluate(spill), 0, path);
     }
   },
   PHONE,

@@ -7,7 +7,10 @@ import { ADMIN_KEY, Server } from './server.js';
 
 const { CHROMIUM, FIREFOX } = process.env;
 
-/** The channel is Playwright's name for a Firefox that it has not patched. */
+/**
+ * The channel is Playwright's name for a Firefox that it has not patched. From 1.65 on, Playwright
+ * sends it a command that Firefox ESR lacks, so its version is pinned.
+ */
 export const launch = () =>
   FIREFOX
     ? firefox.launch({ executablePath: FIREFOX, channel: 'moz-firefox' })
@@ -50,6 +53,9 @@ export async function middleOf(locator) {
 /** Waits until the page has caught up with the agent's version. */
 export const seesVersion = (page, version) => sees(page.locator('.heading'), `Version ${version},`);
 
+/** Waits for a form's notice of a newer version. It moves the buttons, which then ignore a click. */
+export const seesStale = (page) => sees(page, 'Someone has saved a change');
+
 /** A scenario fails if a page throws, opens an alert or breaks the content policy. */
 export function scenario(name, play, options = {}) {
   SCENARIOS.push([name, (t) => playAlone(t, play, options)]);
@@ -66,9 +72,10 @@ export function playAll() {
 
 async function playAlone(t, play, options) {
   const server = await new Server().start();
+  t.after(() => server.stop());
   const site = { baseURL: server.publicUrl, ignoreHTTPSErrors: true };
   const context = await browser.newContext({ ...site, ...options });
-  t.after(() => context.close().finally(() => server.stop()));
+  t.after(() => context.close());
   context.setDefaultTimeout(60_000);
   const [page, troubles] = [await context.newPage(), []];
   page.on('pageerror', (error) => troubles.push(error.message));

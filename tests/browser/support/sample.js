@@ -25,7 +25,7 @@ export async function populate(server, say = (text) => text) {
       { period: 'monthly', max_usd: 40 },
       { period: 'monthly', per: 'subject', max_usd: 2 },
     ],
-    policies: [{ tools: [say('send_*')], policy: { require: { id: say('id'), that: `${JSON.stringify(say('a'))} == ''` } } }],
+    policies: [{ tools: [say('send_*')], policy: { require: { id: say('id'), that: `${JSON.stringify(say('a'))} != ''` } } }],
     shadow_tools: [{ name: email, requires_approval: true, description: say('Writes') }],
     approval_webhook_url: `${server.outside.url}/broken`,
     tools: [

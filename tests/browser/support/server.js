@@ -24,7 +24,7 @@ export async function until(find) {
 }
 
 class Outside {
-  /** What the model says next. */
+  /** What the model says next: a text, or a message with `tool_calls`. */
   answers = [];
   received = [];
 
@@ -36,9 +36,12 @@ class Outside {
       if (!request.url.endsWith('/completions')) {
         return response.writeHead(request.url === '/broken' ? 503 : 200).end();
       }
-      const message = { role: 'assistant', content: this.answers.shift() };
+      const answer = this.answers.shift();
+      const message = { role: 'assistant', ...(answer?.tool_calls ? answer : { content: answer }) };
+      const finish_reason = message.tool_calls ? 'tool_calls' : 'stop';
       const usage = { prompt_tokens: 180, completion_tokens: 40 };
-      response.end(JSON.stringify({ choices: [{ message, finish_reason: 'stop' }], usage }));
+      response.setHeader('Content-Type', 'application/json');
+      response.end(JSON.stringify({ choices: [{ index: 0, message, finish_reason }], usage }));
     });
     await once(this.server.listen(0, '127.0.0.1'), 'listening');
     this.url = `http://127.0.0.1:${this.server.address().port}`;
