@@ -20,7 +20,8 @@ export function disarm(controls = actions()) {
 
 function appearance(control) {
   const { x, y } = control.getBoundingClientRect();
-  return JSON.stringify([Math.round(x), Math.round(y), control.textContent, control.dataset.call]);
+  const { call, body } = control.dataset;
+  return JSON.stringify([Math.round(x), Math.round(y), control.textContent, call, body]);
 }
 
 /** Disarms only the actions that `update` adds, changes or moves, so a busy page stays usable. */

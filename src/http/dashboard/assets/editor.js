@@ -35,8 +35,8 @@ function savingTool(form, changes) {
   const shadow = (agent) => shadowOf(agent, name ?? changes.get('name'));
   const ended = (agent) =>
     [...members(shadow(agent) ?? '{}')].filter(([field]) => field !== 'name' && changes.has(field));
-  const shadows = (agent) =>
-    withShadow(agent, name ?? changes.get('name'), leftToTry(shadow(agent), changes));
+  const left = (agent) => leftToTry(shadow(agent), name && toolOf(agent, name), changes);
+  const shadows = (agent) => withShadow(agent, name ?? changes.get('name'), left(agent));
   return {
     fields: (agent) => [
       ['tools', withTool(agent, name, changes)],

@@ -83,15 +83,19 @@ function showTip(_, event) {
   tip.style.top = `${top}px`;
 }
 
+/** On a phone, a row of links scrolls sideways. */
+function centre(link) {
+  const [own, row] = [link, link.parentElement].map((one) => one.getBoundingClientRect());
+  link.parentElement.scrollLeft += own.left + own.width / 2 - (row.left + row.width / 2);
+}
+
 function openApp() {
   guardClicks();
   watchNavigation();
   adapt(document);
   tellNews();
   stayLive();
-  document
-    .querySelector('#sections [aria-current]')
-    ?.scrollIntoView({ block: 'nearest', inline: 'center' });
+  document.querySelectorAll(':is(#sections, .tabs) [aria-current]').forEach(centre);
   document.addEventListener('keydown', onKey);
   onSubmit('form[data-editor]', edit);
   onSubmit('#caps form', saveCaps);

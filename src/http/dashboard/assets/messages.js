@@ -1,6 +1,7 @@
 // Telling the reader something, and asking them.
 
 import { disarm } from './arming.js';
+import { hasUnsavedWork } from './fields.js';
 
 const NEWS = 'checkrein.news';
 const TOAST_MS = 6000;
@@ -42,6 +43,7 @@ export function ask(question, consequence, yes) {
 
 /** Asks the question that a button carries, if it has one. */
 export function confirmed(button) {
-  const { confirm, consequence } = button?.dataset ?? {};
-  return !confirm || ask(confirm, consequence, button.textContent);
+  const { confirm, consequence, then } = button?.dataset ?? {};
+  const loss = then && hasUnsavedWork() ? ' What you have typed is left out, and is lost.' : '';
+  return !confirm || ask(confirm, consequence + loss, button.textContent);
 }

@@ -24,16 +24,17 @@ export function hideSecrets() {
   }
 }
 
-const listKey = () => `checkrein.list.${document.querySelector('#sections [aria-current]')?.href}`;
+/** A list is known by its heading. Its filters name things of one session's project. */
+const listKey = (heading) => `checkrein.list.${document.body.dataset.session}.${heading.textContent}`;
 
 /** Points a link to a list at the list as it was left, with its filters and page. */
 export function returnToList(link) {
-  if (/^\/ui\/[^/]+$/.test(link.pathname)) link.href = sessionStorage.getItem(listKey()) ?? link.href;
+  link.href = sessionStorage.getItem(listKey(link)) ?? link.href;
 }
 
 export function watchNavigation() {
   if (/^\/ui\/[^/]+$/.test(location.pathname) && document.querySelector('.toolbar, .pager')) {
-    sessionStorage.setItem(listKey(), location.pathname + location.search);
+    sessionStorage.setItem(listKey(document.querySelector('h1')), location.pathname + location.search);
   }
   addEventListener('beforeunload', (event) => {
     if (!isLeaving && hasUnsavedWork()) event.preventDefault();

@@ -34,19 +34,34 @@ function placeOf(form, path) {
   return [named(first) ?? named(first.replace(/^shadow_/, '')), rest];
 }
 
+/** Messages about rules begin with a bare path, after the name of the tool if they have one. */
+function withPathQuoted(form, message) {
+  const tool = form.dataset.editor === 'tool' ? `tool "${form.elements.name?.value}": ` : '';
+  const own = message.startsWith(tool) ? message.slice(tool.length) : message;
+  const [path] = /^\w+(?:\.\w+|\[\d+\])*/.exec(own) ?? [''];
+  const isPath = (own !== message || /[.[]/.test(path)) && placeOf(form, path)[0];
+  return isPath ? `\`${path}\`${own.slice(path.length)}` : message;
+}
+
 /** A message as text and elements, with each field under its label. */
 export function inWordsOf(form, message) {
   const step = (name) => (name.startsWith('[') ? `item ${Number(name.slice(1, -1)) + 1}` : name);
-  return quoting(message, (path) => {
+  const named = new Set();
+  let isNested = false;
+  return quoting(withPathQuoted(form, message), (path) => {
     const [field, rest] = placeOf(form, path);
-    if (!field || !labelOf(field)) return element('code', '', path);
+    // After a field is named, a bare word may be a value or a key within it, spelt like a field.
+    const isLookalike = rest.length === 0 && (isNested || named.has(field));
+    if (!field || !labelOf(field) || isLookalike) return element('code', '', path);
+    named.add(field);
+    isNested ||= rest.length > 0;
     return element('strong', '', [labelOf(field), ...rest.map(step)].join(' › '));
   });
 }
 
 /** The field that a message names first. */
 function culprit(form, message) {
-  const paths = message.match(/(?<=`)[^` ]+(?=`)|(?<=: )[\w.[\]]+/g) ?? [];
+  const paths = withPathQuoted(form, message).match(/(?<=`)[^` ]+(?=`)/g) ?? [];
   return paths.map((path) => placeOf(form, path)[0]).find(Boolean);
 }
 

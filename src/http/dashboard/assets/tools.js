@@ -2,7 +2,7 @@
 //
 // A tool is named by the JSON of its name, and `changes` maps its fields to their new JSON.
 
-import { array, members, object, pieces } from './json.js';
+import { array, checked, members, object, pieces } from './json.js';
 
 const isNamed = (name) => (tool) => name && JSON.parse(members(tool).get('name')) === JSON.parse(name);
 
@@ -51,8 +51,11 @@ export function trying(agent, name, changes) {
 }
 
 /** What is left to try of a tool's shadow once these changes are enforced, under its new name. */
-export function leftToTry(shadow, changes) {
-  const left = [...members(shadow)].filter(([field]) => field !== 'name' && !changes.has(field));
+export function leftToTry(shadow, tool, changes) {
+  const enforced = members(tool ?? '{}');
+  const differs = ([field, json]) =>
+    field !== 'name' && !changes.has(field) && checked(json) !== checked(enforced.get(field) ?? 'null');
+  const left = [...members(shadow)].filter(differs);
   const name = changes.get('name') ?? members(shadow).get('name');
   return left.length > 0 && [['name', name], ...left];
 }

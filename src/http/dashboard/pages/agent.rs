@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use maud::{Markup, html};
 use serde_json::json;
 
+use super::range::range_choices;
 use super::suggestions::{self, ToolsInUse};
 use super::trends::Trends;
 use super::{budgets, welcome};
@@ -204,14 +205,14 @@ pub async fn show(visit: Visit) -> Shown {
                     (in_use.card())
                     @if runs == 0 && may_edit(visit, agent) { (welcome::connecting(agent.id)) }
                     (policies(agent, json))
-                    h2.between { "In " (trends.range.phrase()) }
-                    (trends.charts(visit))
                 }
                 aside {
                     (budgets::of_agent(&agent.settings.budgets, &standings))
                     (limits(agent, json))
                 }
             }
+            .toolbar.between { h2 { "In " (trends.range.phrase()) } (range_choices(visit)) }
+            (trends.charts(visit))
         }
     })
 }
@@ -246,7 +247,7 @@ fn policies(agent: &Agent, json: &str) -> Markup {
         table { tbody {
             @for policy in &policies {
                 tr { td.main {
-                    a.mono href=(editor) { (text(&names(field(policy, "tools")), 160)) }
+                    a.mono.wrap href=(editor) { (text(&names(field(policy, "tools")), 1000)) }
                     (rules(policy))
                 } }
             }

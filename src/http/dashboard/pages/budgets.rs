@@ -6,7 +6,7 @@ use crate::domain::budget::{Budget, Cost};
 use crate::domain::money::Money;
 use crate::domain::run::Run;
 use crate::domain::spending::{SharedBudget, Standing};
-use crate::http::dashboard::parts::format::{ago, count, counted, dollars, usd, words};
+use crate::http::dashboard::parts::format::{ago, count, counted, dollars, spend, usd, words};
 use crate::http::dashboard::parts::text::text;
 use crate::http::dashboard::parts::widgets::{card, meter};
 
@@ -47,14 +47,20 @@ fn gauge(name: &str, spent: Amount, holds: &[(&str, Amount)], cap: Option<Amount
 }
 
 /// Of tokens, and of dollars.
-fn gauges(spent: Cost, [reserved, presumed]: [Cost; 2], caps: Budget) -> [Markup; 2] {
-    let of = |name, amount: fn(Cost) -> Amount, cap| {
-        let holds = [("presumed", amount(presumed)), ("reserved", amount(reserved))];
-        gauge(name, amount(spent), &holds, cap)
+fn gauges(
+    spent: Cost,
+    lacks_prices: bool,
+    [reserved, presumed]: [Cost; 2],
+    caps: Budget,
+) -> [Markup; 2] {
+    let holds = |amount: fn(Cost) -> Amount| {
+        [("presumed", amount(presumed)), ("reserved", amount(reserved))]
     };
+    let (tokens, cost) =
+        (whole(spent.tokens), (dollars(spent.usd), spend(spent.usd, lacks_prices)));
     [
-        of("Tokens", |cost| whole(cost.tokens), caps.tokens.map(whole)),
-        of("Spend", |cost| money(cost.usd), caps.usd.map(money)),
+        gauge("Tokens", tokens, &holds(|cost| whole(cost.tokens)), caps.tokens.map(whole)),
+        gauge("Spend", cost, &holds(|cost| money(cost.usd)), caps.usd.map(money)),
     ]
 }
 
@@ -63,7 +69,8 @@ pub fn of_run(run: &Run) -> Markup {
     let content = html! {
         .padded {
             (gauge("Steps", whole(spent.steps), &[], budget.steps.map(whole)))
-            @for bar in gauges(spent.cost(), [run.reserved(), run.presumed()], *budget) { (bar) }
+            @let holds = [run.reserved(), run.presumed()];
+            @for bar in gauges(spent.cost(), run.has_unpriced_steps(), holds, *budget) { (bar) }
             @if run.has_unpriced_steps() {
                 p.hint.alarm { "Some steps have no price, so it has spent more than this." }
             }
@@ -104,7 +111,8 @@ pub fn of_agent(budgets: &[SharedBudget], standings: &[Standing]) -> Markup {
 }
 
 fn shared(Standing { budget, subject, balance, .. }: &Standing) -> Markup {
-    let [tokens, spend] = gauges(balance.spent, [balance.held, Cost::default()], budget.caps);
+    let [tokens, spend] =
+        gauges(balance.spent, false, [balance.held, Cost::default()], budget.caps);
     html! {
         .part {
             @if let Some(subject) = subject { h3 { (text(subject, 60)) } }

@@ -35,7 +35,7 @@ pub fn control(run: &Run, obstacles: &Obstacles) -> Markup {
                 h2 { "This run's caps" }
                 p.hint {
                     "So far: " (counted(spent.steps, "step")) ", " (counted(spent.tokens, "token"))
-                    " and " (usd(spent.usd)) "."
+                    " and " @if run.has_unpriced_steps() { "at least " } (usd(spent.usd)) "."
                 }
                 // What is being typed outlasts the run reaching its cap.
                 .stack data-keep data-version=(shown) {

@@ -38,11 +38,6 @@ pub fn between(before: &AgentConfig, after: &AgentConfig) -> Vec<Change> {
         compare(&mut Vec::new(), Some(old), Some(new), &mut changes);
     }
     changes.retain(|change| !UNTOLD.contains(&change.path.as_str()));
-    let secrets = [before, after].map(|config| config.agent.settings.webhook_secret.as_ref());
-    if matches!(secrets, [Some(old), Some(new)] if old != new) {
-        let (before, after) = ("(a secret)".into(), "(another secret)".into());
-        changes.push(Change { path: "webhook_secret".into(), before, after });
-    }
     changes
 }
 

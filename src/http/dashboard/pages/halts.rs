@@ -1,5 +1,7 @@
 //! Why a run has stopped, and what still keeps it from going on.
 
+use std::collections::BTreeSet;
+
 use maud::{Markup, html};
 
 use super::{agent, runs};
@@ -95,8 +97,16 @@ impl Obstacles {
             (why_halted(reason)) " " code.rule { (reason.name()) }
             @if may_resume(run) && same.is_none() { " What first halted it no longer does." }
             @if let Some(scope) = reason.scope().filter(|_| may_resume(run)) { " " (remedy(run, scope)) }
+            @for other in self.apart_from(reason) { " It has also reached " (other) "." }
         };
         notice("bad", Icon::Power, words, html! {})
+    }
+
+    /// Lifting one cap does not resume a run that has reached others.
+    fn apart_from(&self, told: HaltReason) -> BTreeSet<&'static str> {
+        let mut others = BTreeSet::from_iter(self.binding.iter().copied().filter_map(cap_name));
+        others.retain(|name| Some(*name) != cap_name(told));
+        others
     }
 }
 
@@ -139,24 +149,32 @@ async fn shared_budgets_reached(visit: &Visit, run: &Run) -> Result<Vec<HaltReas
     Ok(used_up.into_iter().map(reason).collect())
 }
 
-fn why_halted(reason: HaltReason) -> &'static str {
-    match reason {
+fn cap_name(reason: HaltReason) -> Option<&'static str> {
+    Some(match reason {
+        HaltReason::BudgetSteps => "its cap on steps",
+        HaltReason::BudgetTokens => "its cap on tokens",
+        HaltReason::BudgetUsd => "its cap on spend",
+        HaltReason::Shared(_, Scope::Agent) => "a budget that its agent's runs share",
+        HaltReason::Shared(_, Scope::Subject) => "the budget for its subject",
+        HaltReason::Shared(_, Scope::Ancestor) | HaltReason::ParentAtCap => {
+            "the cap of a run above it"
+        }
+        _ => return None,
+    })
+}
+
+fn why_halted(reason: HaltReason) -> String {
+    let words = match reason {
         HaltReason::KillSwitch => "Halted by its agent's kill switch.",
-        HaltReason::BudgetSteps => "Halted at its cap on steps.",
-        HaltReason::BudgetTokens => "Halted at its cap on tokens.",
-        HaltReason::BudgetUsd => "Halted at its cap on spend.",
         HaltReason::Manual => "Halted on request.",
         HaltReason::UnpricedUsage => {
             "Halted: a step had no price, or no count of tokens, and a cap applies."
         }
         HaltReason::Deadline => "Halted at its deadline.",
         HaltReason::Parent => "Halted because a run above it stopped.",
-        HaltReason::Shared(_, Scope::Agent) => "Halted at a budget that its agent's runs share.",
-        HaltReason::Shared(_, Scope::Subject) => "Halted at the budget for its subject.",
-        HaltReason::Shared(_, Scope::Ancestor) | HaltReason::ParentAtCap => {
-            "Halted at the cap of a run above it."
-        }
-    }
+        cap => return format!("Halted at {}.", cap_name(cap).unwrap_or(cap.name())),
+    };
+    words.into()
 }
 
 /// For a run that met a cap which is not its own.

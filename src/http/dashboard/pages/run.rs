@@ -25,6 +25,7 @@ use crate::http::dashboard::parts::widgets::{
     agent_link, card, copyable, empty, short_id, steppers, subject_heading, tabs,
 };
 use crate::http::dashboard::visit::{Shown, Visit, screen, with_query};
+use crate::http::query::Param;
 
 pub const STEPS_PER_PAGE: u64 = 100;
 
@@ -38,8 +39,10 @@ pub struct RunPage {
 pub async fn timeline(visit: Visit) -> Shown {
     let page = RunPage::read(&visit).await?;
     let length = page.trace.run.run.trace_length;
+    // The pager writes a step's number with commas, so people type it so.
+    let from = Param { name: "from", value: visit.value("from").map(|from| from.replace(',', "")) };
     // Unless asked otherwise, the end: that is where a run is going on, or where it went wrong.
-    let steps = match visit.param("from").whole()?.filter(|from| *from < length) {
+    let steps = match from.whole()?.filter(|from| *from < length) {
         Some(from) => Steps::read(&visit, &page.trace, from..from + STEPS_PER_PAGE).await?,
         None => Steps::before(&visit, &page.trace, length, STEPS_PER_PAGE).await?,
     };

@@ -10,7 +10,7 @@ use crate::domain::run::{LabelledRun, Phase, Run};
 use crate::engine::{AllRunsFilter, ExecutionFilter, Page, RunFilter};
 use crate::http::dashboard::frame::Section;
 use crate::http::dashboard::parts::format::{ago, count, counted, roughly, span, spend};
-use crate::http::dashboard::parts::forms::{agent_choice, filters, search};
+use crate::http::dashboard::parts::forms::{agent_choice, chip, filters, search};
 use crate::http::dashboard::parts::json::gist;
 use crate::http::dashboard::parts::text::{prose, text};
 use crate::http::dashboard::parts::widgets::{
@@ -182,9 +182,7 @@ fn by_phase(visit: &Visit, controls: Markup, page: &Page<Markup>, paging: Paging
 fn parent_filter(visit: &Visit) -> Markup {
     html! {
         @if let Ok(Some(parent)) = visit.id_param::<RunId>("parent") {
-            a.button href=(visit.link_with("parent", "")) title="Remove this filter" {
-                "Children of " (short_id(parent)) " ×"
-            }
+            (chip(visit, "parent", &format!("Children of {}", short_id(parent))))
         }
     }
 }

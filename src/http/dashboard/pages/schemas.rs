@@ -95,7 +95,10 @@ pub async fn show(visit: Visit) -> Shown {
             span { "Version " (count(label.version)) }
             @if let Some(about) = &schema.description { span { (prose(about, 300)) } }
         };
-        let each = |total: u64| total as f64 / ended.max(1) as f64;
+        let average = |total: u64, say: fn(f64) -> String| match ended {
+            0 => "–".into(),
+            _ => say(total as f64 / ended as f64),
+        };
         let versions = html! {
             table { tbody {
                 @for (other, created_at) in &versions {
@@ -127,11 +130,17 @@ pub async fn show(visit: Visit) -> Shown {
                 (stat("Executions", &count(listed), "of this version", Some(&executions)))
                 (stat(
                     "Succeeded",
-                    &format!("{:.0}%", 100.0 * each(tally.success)),
+                    // Rounded down, so that 100% means all.
+                    &average(100 * tally.success, |percent| format!("{}%", percent.floor())),
                     format!("{} fell back, {} failed", count(tally.fallback), count(tally.failed)),
                     None,
                 ))
-                (stat("Attempts", &format!("{:.1}", each(tally.attempts)), "on average", None))
+                (stat(
+                    "Attempts",
+                    &average(tally.attempts, |each| format!("{each:.1}")),
+                    "on average",
+                    None,
+                ))
                 (stat(
                     "Spend",
                     &spend(tally.cost, tally.unpriced > 0),

@@ -10,7 +10,7 @@ use crate::engine::{Addressed, DeliveryFilter};
 use crate::http::dashboard::approval_path;
 use crate::http::dashboard::frame::Section;
 use crate::http::dashboard::parts::format::{ago, count, counted, time, words};
-use crate::http::dashboard::parts::forms::{agent_choice, filters};
+use crate::http::dashboard::parts::forms::{agent_choice, chip, filters};
 use crate::http::dashboard::parts::text::text;
 use crate::http::dashboard::parts::widgets::{
     badge, copyable, nothing, pager, part, status_choices,
@@ -34,7 +34,9 @@ pub async fn list(visit: Visit) -> Shown {
             (notifications_heading(visit, "Deliveries", about, html! {}))
             .toolbar {
                 (status_choices(visit, DeliveryStatus::ALL.map(DeliveryStatus::name)))
-                (filters(visit, &["status", "channel"], agent_choice(visit, &agents)))
+                (filters(visit, &["status", "channel"], html! {
+                    (chip(visit, "channel", "To one channel")) (agent_choice(visit, &agents))
+                }))
             }
             .card {
                 @if page.items.is_empty() {

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use super::format::bytes;
 use super::json::{EDITABLE_BYTES, indented};
 use super::text::plain;
-use crate::domain::agent::AgentConfig;
+use crate::domain::agent::{Agent, AgentConfig};
 use crate::domain::json::string_lossy;
 use crate::http::dashboard::visit::Visit;
 
@@ -138,12 +138,21 @@ pub fn filters(visit: &Visit, kept: &[&str], controls: Markup) -> Markup {
 }
 
 pub fn agent_choice(visit: &Visit, agents: &[AgentConfig]) -> Markup {
+    let chosen = visit.value("agent");
+    let is_unlisted = |chosen: &&str| !agents.iter().any(|one| is_called(&one.agent, chosen));
     html! {
         select name="agent" aria-label="Agent" {
             option value="" { "All agents" }
-            (agent_options(agents, visit.value("agent")))
+            @if let Some(deleted) = chosen.filter(is_unlisted) {
+                option value=(deleted) selected { "A deleted agent" }
+            }
+            (agent_options(agents, chosen))
         }
     }
+}
+
+fn is_called(agent: &Agent, id_or_name: &str) -> bool {
+    agent.settings.name == id_or_name || agent.id.to_string() == id_or_name
 }
 
 /// `chosen` is an id or a name.
@@ -152,11 +161,21 @@ pub fn agent_options(agents: &[AgentConfig], chosen: Option<&str>) -> Markup {
     agents.sort_by_key(|agent| &agent.settings.name);
     html! {
         @for (position, agent) in agents.into_iter().enumerate() {
-            @let (id, name) = (agent.id.to_string(), &agent.settings.name);
-            @let is_chosen = chosen == Some(&id) || chosen == Some(name);
+            @let is_chosen = chosen.is_some_and(|chosen| is_called(agent, chosen));
             @if position < AGENTS_OFFERED || is_chosen {
-                option value=(id) selected[is_chosen] { (plain(name, 40)) }
+                option value=(agent.id.to_string()) selected[is_chosen] {
+                    (plain(&agent.settings.name, 40))
+                }
             }
+        }
+    }
+}
+
+/// Shows a filter that only a link sets, and removes it.
+pub fn chip(visit: &Visit, name: &str, label: &str) -> Markup {
+    html! {
+        @if visit.value(name).is_some() {
+            a.button href=(visit.link_with(name, "")) title="Remove this filter" { (label) " ×" }
         }
     }
 }

@@ -3,16 +3,18 @@
 use maud::{Markup, html};
 
 use super::json::{elements, field, members, string_field};
-use super::text::{message, text};
+use super::text::{long_message, message, text};
 use crate::domain::approval::Quorum;
 use crate::domain::json::{shorten, string_lossy};
 
 const RULES_SHOWN: usize = 16;
+/// Of a condition or a list of values. Only a generated one is longer, and the editor has all of it.
+const PART_CHARS: usize = 4000;
 
 /// A JSON list of strings, with commas between them.
 pub fn names(list: Option<&str>) -> String {
     let names = elements(list.unwrap_or("[]")).into_iter().filter_map(string_lossy);
-    shorten(&Vec::from_iter(names).join(", "), 160).into_owned()
+    shorten(&Vec::from_iter(names).join(", "), PART_CHARS).into_owned()
 }
 
 pub fn rules(tool: &str) -> Markup {
@@ -29,7 +31,7 @@ pub fn rules(tool: &str) -> Markup {
             @for (name, fact) in facts.iter().take(RULES_SHOWN) {
                 li title="facts" {
                     strong { "Fact" } " " code { (text(name, 80)) }
-                    " from " code { (text(&names(field(fact, "from")), 160)) }
+                    " from " code { (text(&names(field(fact, "from")), PART_CHARS)) }
                 }
             }
             @if field(tool, "requires_approval") == Some("true") {
@@ -41,7 +43,7 @@ pub fn rules(tool: &str) -> Markup {
                 @let escalates = action.as_deref() == Some("escalate");
                 li.warn[escalates].bad[!escalates] title=(name) {
                     strong { @if escalates { "Escalate" } @else { "Block" } }
-                    " " (message(&violation(name, rule)))
+                    " " (long_message(&violation(name, rule), 2 * PART_CHARS))
                     @if let Some(quorum) = quorum(rule) { ", to " (message(&quorum)) }
                 }
             }
@@ -64,7 +66,7 @@ fn quorum(owner: &str) -> Option<String> {
 fn violation(name: &str, rule: &str) -> String {
     let part = |name| {
         let value = field(rule, name).unwrap_or_default();
-        shorten(&string_lossy(value).unwrap_or(value.into()), 80).into_owned()
+        shorten(&string_lossy(value).unwrap_or(value.into()), PART_CHARS).into_owned()
     };
     let subject = format!("`{}`", part("field"));
     let per = if part("per") == "subject" { " for one subject" } else { "" };

@@ -32,10 +32,14 @@ pub fn plain(text: &str, max_chars: usize) -> String {
 
 /// A message of ours, in which backticks quote names.
 pub fn message(message: &str) -> Markup {
-    let message = shorten(message, 600);
+    long_message(message, 600)
+}
+
+pub fn long_message(message: &str, max_chars: usize) -> Markup {
+    let message = shorten(message, max_chars);
     html! {
         @for (position, piece) in message.split('`').enumerate() {
-            @if position % 2 == 1 { code { (text(piece, 600)) } } @else { (Revealed(piece, &[])) }
+            @if position % 2 == 1 { code { (text(piece, max_chars)) } } @else { (Revealed(piece, &[])) }
         }
     }
 }
