@@ -110,6 +110,9 @@ scenario(
   async (world) => {
     const { page } = world;
     await (await runOf(world)).step({ type: 'llm_turn', cost_usd: 1234.5 });
+    // Seen from a later year, every date has its year and is at its longest.
+    const year = String(new Date().getFullYear());
+    await page.clock.setFixedTime(Date.now() + 400 * 86_400_000);
     const overlaps = (axes) =>
       axes.filter((axis) => {
         const boxes = [...axis.children].map((label) => label.getBoundingClientRect());
@@ -128,8 +131,6 @@ scenario(
     const today = await page.locator('.axis time').nth(2).textContent();
     await sees(page.locator('#tip'), new RegExp(`^${today}\\b.*UTC`));
 
-    const year = String(new Date().getFullYear());
-    await page.clock.setFixedTime(Date.now() + 400 * 86_400_000);
     await page.goto('/ui/runs');
     await sees(page.locator('td.when'), year);
   },
