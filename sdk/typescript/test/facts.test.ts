@@ -166,9 +166,11 @@ test('calls that are aborted while they are judged are logged', async () => {
   const stop = new AbortController();
   const url = await serve(async ({ url, method, headers }, body, response) => {
     if (url!.endsWith('/batch')) stop.abort();
+    const key = headers['idempotency-key'];
     const reply = await fetch(server.url + url!, {
       method,
-      headers: { authorization: headers.authorization! },
+      // Two flushes may send the same step at once, and the key makes it one.
+      headers: { authorization: headers.authorization!, 'idempotency-key': String(key) },
       body: body.toString(),
     });
     response.writeHead(reply.status).end(await reply.text());
