@@ -64,7 +64,7 @@ fn every_change_is_listed_once_with_its_author_and_nothing_private() {
     let webhook =
         format!("/webhooks/{}", admin.post("/webhooks", webhook).created()["id"].string());
     admin.put(&webhook, json!({"name": "m"})).ok();
-    admin.delete(&webhook).ok();
+    admin.delete(&webhook).raw(204);
     adds(&["webhook.created", "webhook.edited", "webhook.deleted"]);
 
     let key = admin.post("/keys", json!({"name": "night", "role": "viewer"})).created();

@@ -182,7 +182,7 @@ fn each_role_is_offered_only_its_own_actions_and_sees_no_secret() {
         ("/deny\"", &["admin", "approver"]),
         ("/halt\"", &["admin", "agent", "approver"]),
         ("/cancel\"", &["admin", "agent", "approver"]),
-        ("/budget\"", &["admin"]),
+        ("id=\"top-up\"", &["admin"]),
         ("PATCH /agents/", &["admin", "approver"]),
         ("value=\"save\"", &["admin"]),
     ];

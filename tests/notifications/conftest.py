@@ -62,7 +62,7 @@ class Checkrein:
 
     def escalate(self, tool="refund", goal=None, **args):
         """Gives the approval's id."""
-        run = self.call("POST /agent-runs", agent="support", goal=goal)["id"]
+        run = self.call("POST /agent-runs", agent="support", goal=goal)["run_id"]
         verdict = self.call(f"POST /agent-runs/{run}/guard-tool", tool_name=tool, args=args)
         return verdict["approval_id"]
 
@@ -76,7 +76,7 @@ class Checkrein:
         """With `block_burst` at 2 and `storm_after` at 3, in a window of a few seconds."""
         budgets = [{"period": "monthly", "max_usd": 10}]
         self.call("POST /agents", name="spender", budgets=budgets, unknown_tools="block")
-        run = self.call("POST /agent-runs", agent="spender")["id"]
+        run = self.call("POST /agent-runs", agent="spender")["run_id"]
         for number in range(2):
             self.call(f"POST /agent-runs/{run}/guard-tool", tool_name="x", args={"n": number})
         for cost in [8, 2]:
@@ -87,7 +87,7 @@ class Checkrein:
         self.call(
             "POST /agents", name="hasty", unknown_tools="escalate", approval_timeout_seconds=4
         )
-        run = self.call("POST /agent-runs", agent="hasty")["id"]
+        run = self.call("POST /agent-runs", agent="hasty")["run_id"]
         self.call(f"POST /agent-runs/{run}/guard-tool", tool_name="pay")
         eventually(lambda: any(own["event"].endswith("resolved") for own in self.deliveries()))
         self.settle()

@@ -31,7 +31,7 @@ fn names_are_shown_only_to_a_key_of_their_own_project() {
         format!(r#"checkrein_agent_budget_use_ratio{{{agent},period="monthly",per="agent"}} 0.25"#);
     assert!(!scrape(&viewer, &budget).contains("theirs"));
     // Unless midnight has just passed.
-    if run.started["started_at"].time().date_naive() == chrono::Utc::now().date_naive() {
+    if run.trace()["started_at"].time().date_naive() == chrono::Utc::now().date_naive() {
         scrape(&server.without_key(), "checkrein_spend_today_usd 3.0");
         let text = scrape(&stranger, r#"checkrein_agent_spend_today_tokens{agent="theirs"} 5.0"#);
         assert!(!text.contains(agent), "{text}");

@@ -180,7 +180,10 @@ fn a_click_counts_only_for_the_arguments_that_its_message_showed() {
     let (approval, first) = world.ask(refund(40));
     world.click(&first, "approve", "ann");
     world.latest("chat.update", "Approved so far by: ann@example.com");
-    approval.post("/approve", json!({"args": refund(9000)})).ok();
+    approval
+        .by(&world.server.as_role("approver"))
+        .post("/approve", json!({"args": refund(9000)}))
+        .ok();
     let redrawn = world.latest("chat.update", "9000");
     world.is_refused(&first, "approve", "bob", "edited");
     approval.read().has(json!({"status": "pending"}));
