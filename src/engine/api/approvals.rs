@@ -98,6 +98,15 @@ impl Engine {
         self.list(choose, View::approval_at).await
     }
 
+    /// Whose decision the caller's would be, if it stated that name.
+    pub fn decider(&self, caller: May<Decide>, stated: Option<String>) -> Result<Decider> {
+        let who = self.identity(&caller)?;
+        Ok(match who.is_person {
+            true => Decider::of_person(who, stated)?,
+            false => Decider::of_key(&self.core.directory.key(caller.key)?, stated)?,
+        })
+    }
+
     /// Signs or denies it as the caller. Repeating a decision changes nothing.
     pub async fn decide_approval(
         &self,
@@ -107,11 +116,7 @@ impl Engine {
         mut review: Review,
         idempotency: Option<Idempotency>,
     ) -> Result<Reviewed> {
-        let (who, stated) = (self.identity(&caller)?, review.decided_by.take());
-        let by = match who.is_person {
-            true => Decider::of_person(who, stated)?,
-            false => Decider::of_key(&self.core.directory.key(caller.key)?, stated)?,
-        };
+        let by = self.decider(caller, review.decided_by.take())?;
         self.decide_approval_as(caller, by, run, id, review, idempotency).await
     }
 

@@ -224,7 +224,10 @@ withProvider('two people of a group must agree, and each counts once', async (wo
     await button(page, 'Approve').click();
     await sees(page, outcome);
   };
-  await approveAs('kim', 'is not among');
+  await signInAs(page, 'kim', `/sign-in?next=/ui/approvals/${id}`);
+  await sees(page.locator('#would-not-count'), 'is not among');
+  await button(page, 'Approve').click();
+  await sees(page.locator('#decision'), 'is not among');
   await approveAs('ann', 'You have approved');
   await signInAs(page, 'ann', `/sign-in?next=/ui/approvals/${id}`);
   await sees(page, '1 of 2 given');

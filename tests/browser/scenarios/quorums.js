@@ -16,6 +16,7 @@ scenario('an approver sees who has signed, and approves no edit unseen', async (
   await signIn(page, await keyOf('ana'));
   await page.goto(`/ui/approvals/${id}`);
   await sees(page, '0 of 2 given');
+  assert.equal(await page.locator('#would-not-count').count(), 0);
   await fetch(`${server.url}/agent-approvals/${id}/approve`, {
     method: 'POST',
     headers: { authorization: `Bearer ${await keyOf('bo')}`, 'content-type': 'application/json' },

@@ -82,6 +82,7 @@ pub async fn show(visit: Visit) -> Shown {
                     } @else if has_signed(visit, &approval) {
                         (denial_form(visit, &approval))
                     } @else if visit.may::<Decide>() {
+                        (would_not_count(visit, &approval))
                         (decision_form(visit, &approval))
                     } @else {
                         p.notice {
@@ -99,6 +100,17 @@ pub async fn show(visit: Visit) -> Shown {
 fn has_signed(visit: &Visit, approval: &Approval) -> bool {
     let mut signers = approval.signatures().map(|(_, by)| by);
     signers.any(|by| by.key == visit.caller.key && by.credential != Credential::Relayed)
+}
+
+/// The form stays, since a rule that has changed since the call may list them now.
+fn would_not_count(visit: &Visit, approval: &Approval) -> Markup {
+    let caller = visit.caller.may().ok().filter(|_| !visit.caller.acts_for_others);
+    let by = caller.and_then(|caller| visit.engine.decider(caller, None).ok());
+    html! {
+        @if let Some(Err(why)) = by.map(|by| approval.check_signature(&by)) {
+            p.notice id="would-not-count" { (Icon::Alert) span { (message(&why.to_string())) "." } }
+        }
+    }
 }
 
 /// None, if one of its rules takes anyone.

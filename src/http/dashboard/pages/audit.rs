@@ -42,7 +42,7 @@ pub async fn list(visit: Visit) -> Shown {
         };
         let controls = html! {
             (search(visit, "by", "Person or key"))
-            (search(visit, "target", "Id of what changed"))
+            (search(visit, "target", "Target id"))
             (action_choice(visit))
             (agent_choice(visit, &agents))
             (day(visit, "since", "From"))
@@ -133,7 +133,7 @@ fn row(visit: &Visit, AuditEntry { at, act, author }: &AuditEntry) -> Markup {
                 a href=(visit.link_with("by", act.by)) { (text(author.label(), 60)) }
                 small { @if author.is_person { "person" } @else { "key" } }
             }
-            td.when { (time(*at, "full")) }
+            td.when { (time(*at, "day")) small { (time(*at, "clock")) } }
         }
     }
 }
