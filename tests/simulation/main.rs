@@ -4,6 +4,7 @@
 //! request with its meaning in `model`, and `oracle` works out which states a crash may leave.
 //! `invariants` has the checks that need no model.
 //! `workflows` does the same to executions and extractions, with invariants in place of a model.
+//! `notifications` checks that channels are told of exactly what has happened.
 //!
 //! `SIM_FIRST_SEED` and `SIM_SEEDS` choose the seeds. Each is good for ten restarts, and more
 //! when a recovery crashes too.
@@ -14,6 +15,7 @@ mod driver;
 mod invariants;
 mod machine;
 mod model;
+mod notifications;
 mod observe;
 mod oracle;
 mod panics;
@@ -26,6 +28,7 @@ use sabotage::Sabotage;
 
 const QUICK_SEEDS: u64 = 12;
 const QUICK_WORKFLOW_SEEDS: u64 = 4;
+const QUICK_NOTIFICATION_SEEDS: u64 = 4;
 
 type Play = fn(u64, Option<Sabotage>, &mut Tally) -> Result<(), String>;
 
@@ -69,6 +72,19 @@ fn no_crash_loses_an_acknowledged_command() {
 #[test]
 fn no_crash_breaks_an_execution_or_an_extraction() {
     play_seeds("executions", QUICK_WORKFLOW_SEEDS, workflows::EVENTS, workflows::simulate);
+}
+
+#[test]
+fn no_crash_loses_or_repeats_a_notification() {
+    let (seeds, expected) = (QUICK_NOTIFICATION_SEEDS, notifications::EVENTS);
+    play_seeds("notifications", seeds, expected, notifications::simulate);
+}
+
+#[test]
+fn replying_before_the_sync_loses_a_change_to_the_outbox() {
+    let sabotage = Some(Sabotage::ReplyBeforeSync);
+    let play = |seed| notifications::simulate(seed, sabotage, &mut Tally::new()).err();
+    assert!((0..1_000).filter_map(play).any(|failure| failure.contains(notifications::LOST)));
 }
 
 #[track_caller]

@@ -68,14 +68,16 @@ type Shared = Rc<RefCell<Book>>;
 pub fn simulate(seed: u64, sabotage: Option<Sabotage>, tally: &mut Tally) -> Result<(), String> {
     fastrand::seed(seed); // For the engine's ids.
     let (mut machine, book) = (Machine::new(seed, sabotage), Shared::default());
-    let played = actix::System::new().block_on(play(&mut machine, Rng::with_seed(seed).fork(), &book));
+    let played =
+        actix::System::new().block_on(play(&mut machine, Rng::with_seed(seed).fork(), &book));
     book.take().events.iter().for_each(|event| *tally.entry((*event).into()).or_default() += 1);
     played.map_err(|failure| format!("{failure}\nseed {seed} of notifications failed"))
 }
 
 async fn play(machine: &mut Machine, mut random: Rng, book: &Shared) -> Result<(), String> {
     for crash in 0..=CRASHES {
-        let (engine, mut machinery) = machine.recover(&mut random, &mut book.borrow_mut().events)?;
+        let (engine, mut machinery) =
+            machine.recover(&mut random, &mut book.borrow_mut().events)?;
         let client = Client::connect(engine, &mut machinery, Rc::default()).await?;
         let (own, own_book) = (client.clone(), book.clone());
         let checking = async move {
@@ -99,7 +101,8 @@ async fn play(machine: &mut Machine, mut random: Rng, book: &Shared) -> Result<(
             }
             settle().await;
             if stepped.is_err() || !client.engine.is_ready() || machine.is_down() {
-                let fault = machine.fault().ok_or_else(|| format!("no fault explains {stepped:?}"))?;
+                let fault =
+                    machine.fault().ok_or_else(|| format!("no fault explains {stepped:?}"))?;
                 book.borrow_mut().events.push(fault);
                 break;
             }
@@ -151,7 +154,11 @@ async fn command(client: Client, mut random: Rng, book: Shared) -> Result<()> {
             let id = verdict.stop.and_then(|stop| stop.approval).expect("every call escalates");
             match random.u8(..4) {
                 0 => drop(engine.halt_run(client.may(), run, None).await?),
-                1 => drop(engine.decide_approval(client.may(), run, id, Review::new(Choice::Deny), None).await?),
+                1 => drop(
+                    engine
+                        .decide_approval(client.may(), run, id, Review::new(Choice::Deny), None)
+                        .await?,
+                ),
                 _ => {}
             }
         }
@@ -159,10 +166,15 @@ async fn command(client: Client, mut random: Rng, book: Shared) -> Result<()> {
             let report = Report { tokens: random.u64(..60), ..Report::default() };
             engine.log_step(client.may(), start(SPENDER).await?.run.id, report, None).await?;
         }
-        30..35 => drop(engine.edit_agent(client.may(), SWITCHED, Edit::kill_switch(random.bool()), None).await?),
+        30..35 => drop(
+            engine
+                .edit_agent(client.may(), SWITCHED, Edit::kill_switch(random.bool()), None)
+                .await?,
+        ),
         35..39 => {
             let settings = channel(LASTING, random.u16(..));
-            let saved = engine.edit_channel(client.may(), LASTING.into(), None, |_| Ok(settings)).await?;
+            let saved =
+                engine.edit_channel(client.may(), LASTING.into(), None, |_| Ok(settings)).await?;
             let version = &mut book.borrow_mut().version;
             *version = saved.version.max(*version);
         }
@@ -212,19 +224,26 @@ async fn audit(client: &Client, book: &Shared) -> Result<Result<(), String>> {
         return Ok(Err(format!("{LOST}: the channel is gone")));
     };
     let told = |event| {
-        let own = all.iter().filter(|own| own.channel == Some(lasting.id) && own.topic.event() == Some(event));
-        own.map(|own| if let Topic::Storm { count, .. } = own.topic { count } else { 1 }).sum::<u64>()
+        let own = all
+            .iter()
+            .filter(|own| own.channel == Some(lasting.id) && own.topic.event() == Some(event));
+        own.map(|own| if let Topic::Storm { count, .. } = own.topic { count } else { 1 })
+            .sum::<u64>()
     };
     for (event, happened) in [
         (Event::ApprovalRequested, approvals.len() as u64),
         (Event::ApprovalResolved, approvals.iter().filter(|own| !own.is_pending()).count() as u64),
-        (Event::RunHalted, runs.iter().filter(|own| own.run.status.halt_reason().is_some()).count() as u64),
+        (
+            Event::RunHalted,
+            runs.iter().filter(|own| own.run.status.halt_reason().is_some()).count() as u64,
+        ),
         (Event::KillSwitch, switched),
         (Event::BudgetWarning, (spent >= 800).into()),
         (Event::BudgetExhausted, (spent >= 1_000).into()),
     ] {
         if told(event) != happened {
-            wrong.push(format!("{event:?} happened {happened} times, and was told {}", told(event)));
+            wrong
+                .push(format!("{event:?} happened {happened} times, and was told {}", told(event)));
         }
     }
     let mut reminded = BTreeSet::new();
@@ -235,22 +254,33 @@ async fn audit(client: &Client, book: &Shared) -> Result<Result<(), String>> {
             wrong.push(format!("approval {} had two reminders", of.id));
         }
     }
-    for (channel, approval) in channels.iter().flat_map(|own| approvals.iter().map(move |it| (own, it))) {
+    for (channel, approval) in
+        channels.iter().flat_map(|own| approvals.iter().map(move |it| (own, it)))
+    {
         let tells = |own: &Delivery| {
             own.topic == Topic::ApprovalRequested(approval.into())
                 || own.lists_approvals(approval.agent, approval.created_at)
         };
-        if approval.is_pending() && !all.iter().any(|own| own.channel == Some(channel.id) && tells(own)) {
-            wrong.push(format!("{} has not heard of approval {}", channel.settings.name, approval.id));
+        if approval.is_pending()
+            && !all.iter().any(|own| own.channel == Some(channel.id) && tells(own))
+        {
+            wrong.push(format!(
+                "{} has not heard of approval {}",
+                channel.settings.name, approval.id
+            ));
         }
     }
     let pending = all.iter().filter(|own| own.status() == DeliveryStatus::Pending).count();
     if pending != engine.deliveries_owed(None) {
-        wrong.push(format!("{pending} are pending, but {} are queued", engine.deliveries_owed(None)));
+        wrong.push(format!(
+            "{pending} are pending, but {} are queued",
+            engine.deliveries_owed(None)
+        ));
     }
     let book = book.borrow();
     let is_resent = |(id, attempts): (&DeliveryId, &u32)| {
-        all.iter().any(|own| own.id == *id && (own.next_due().is_some() || own.attempt_count > *attempts))
+        all.iter()
+            .any(|own| own.id == *id && (own.next_due().is_some() || own.attempt_count > *attempts))
     };
     if lasting.version < book.version || !book.resent.iter().all(is_resent) {
         wrong.push(LOST.into());
