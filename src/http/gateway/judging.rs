@@ -126,8 +126,12 @@ impl Relay {
             Ok(permit)
         };
         let mut steps_left = steps_left(&verdicts);
-        let outcomes =
-            self.watching(join_all(calls.iter().zip(proposed).zip(verdicts).map(admit))).await?;
+        let deciding = join_all(calls.iter().zip(proposed).zip(verdicts).map(admit));
+        let outcomes = match self.watching(deciding).await {
+            Ok(outcomes) => outcomes,
+            // The client must not hear of a stop that a crash could undo.
+            Err(failure) => return self.turn.sync().await.map_err(Failure::from).and(Err(failure)),
+        };
         let mut judged = Judged::default();
         for (call, outcome) in calls.into_iter().zip(outcomes) {
             let (mut args, mut approval) = (call.arguments, None);

@@ -15,7 +15,7 @@ use reqwest::{Response, StatusCode};
 use tokio::time::{Instant, timeout};
 
 use super::charging::{Answered, Charging};
-use super::client::{Client, left};
+use super::client::{Client, TICK, left};
 use super::decoding::Decoder;
 use super::headers;
 use super::judging::Judged;
@@ -73,6 +73,16 @@ enum Reads {
     Answer,
     /// And the answer.
     Request,
+}
+
+/// What ends a wait early.
+#[derive(Clone, Copy, PartialEq)]
+enum Ends {
+    /// For work that sees a stop by itself, and can say more of it.
+    WithClient,
+    WithClientOrRun,
+    /// A stop, a stream's client leaving, or the provider's silence.
+    WithCall,
 }
 
 /// Why a try has no answer to read.
@@ -281,7 +291,7 @@ impl Relay {
                 .fit_to(2 * (exchange.request().bytes() + exchange.held_bytes()))?;
             self.charging.next_call(&exchange)
         };
-        let mut held = self.watching(self.turn.hold(call, if_interrupted)).await??;
+        let mut held = self.wait(self.turn.hold(call, if_interrupted), Ends::WithClient).await??;
         let limit = self.charging.limit(&held);
         let body = self.work(Reads::Request, move |exchange, _| exchange.begin(limit)).await?;
         let Upstream { forwarder, route, headers, .. } = &self.upstream;
@@ -403,42 +413,38 @@ impl Relay {
         self.watching(self.client.send(bytes)).await?.then_some(()).ok_or_else(left)
     }
 
-    /// A whole answer is awaited though its client has left, since only that says what it cost.
     async fn waiting_for_provider<T>(
         &mut self,
         work: impl Future<Output = T>,
     ) -> Result<T, Failure> {
-        let is_stream = self.exchange.lock().request().is_stream;
-        self.watching_until(work, is_stream, LONGEST_SILENCE).await
+        self.wait(work, Ends::WithCall).await
     }
 
     pub async fn watching<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Failure> {
-        self.watching_until(work, true, Duration::MAX).await
+        self.wait(work, Ends::WithClientOrRun).await
     }
 
-    /// Awaits `work` with keep-alives, and gives it up if the run is stopped.
-    async fn watching_until<T>(
-        &mut self,
-        work: impl Future<Output = T>,
-        needs_client: bool,
-        patience: Duration,
-    ) -> Result<T, Failure> {
+    /// Awaits `work` with keep-alives.
+    async fn wait<T>(&mut self, work: impl Future<Output = T>, ends: Ends) -> Result<T, Failure> {
         let (mut work, mut waited) = (pin!(work), Duration::ZERO);
         loop {
             let is_quiet = tokio::select! {
                 biased;
-                why = self.turn.stopped() => return Err(why.into()),
+                why = self.turn.stopped(), if ends != Ends::WithClient => return Err(why.into()),
                 done = &mut work => return Ok(done),
                 is_quiet = self.client.tick() => is_quiet,
             };
-            waited += super::client::TICK;
-            if needs_client && self.client.has_left() {
+            waited += TICK;
+            let mut exchange = self.exchange.lock();
+            let is_call = ends == Ends::WithCall;
+            // A whole answer is awaited though its client has left: only that says what it cost.
+            if self.client.has_left() && (!is_call || exchange.request().is_stream) {
                 return Err(left());
-            } else if waited > patience {
-                return Err(broken(format_args!("nothing came for {} s", patience.as_secs())));
+            } else if is_call && waited > LONGEST_SILENCE {
+                return Err(broken(format_args!("nothing came for {} s", waited.as_secs())));
             } else if is_quiet {
                 let mut keep_alive = Vec::new();
-                self.exchange.lock().keep_alive(&mut keep_alive);
+                exchange.keep_alive(&mut keep_alive);
                 if !keep_alive.is_empty() {
                     self.client.try_send(keep_alive.into());
                 }
