@@ -79,6 +79,12 @@ export interface AgentParams extends BudgetParams {
   notifyResolved?: boolean;
   approvalTimeoutSeconds?: number | null;
   idleTimeoutSeconds?: number | null;
+  /** Globs for the models that it may ask the gateway for. */
+  models?: string[] | null;
+  maxOutputTokens?: number | null;
+  gatewayWaitSeconds?: number | null;
+  /** Globs for the tools that a provider may run for it. */
+  providerTools?: string[] | null;
   timezone?: string | null;
   unknownTools?: Decision;
   tools?: ToolParams[];

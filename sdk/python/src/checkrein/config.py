@@ -204,6 +204,12 @@ class AgentConfig(Caps, total=False):
     notify_resolved: bool
     approval_timeout_seconds: float | None
     idle_timeout_seconds: float | None
+    #: Globs for the models that it may ask the gateway for.
+    models: Sequence[str] | None
+    max_output_tokens: int | None
+    gateway_wait_seconds: float | None
+    #: Globs for the tools that a provider may run for it.
+    provider_tools: Sequence[str] | None
     timezone: str | None
     unknown_tools: Literal["allow", "block", "escalate"]
     #: Anything that `tool_spec` takes or gives.

@@ -18,6 +18,8 @@ const BUDGETS_HINT: &str = concat!(
     r#"Add "per": "subject" to give each customer that much."#,
 );
 
+const PROVIDER_TOOLS_HINT: &str = r#"Such as ["web_search"]. No rule or cap can hold these."#;
+
 pub async fn show(visit: Visit) -> Shown {
     AgentPage::read(&visit).await?.show("Settings", |visit, agent, json| {
         let input = |name, label, hint| Field { name, label, hint, json: field(json, name) };
@@ -45,6 +47,13 @@ pub async fn show(visit: Visit) -> Shown {
                 "An IANA zone, for rules about hours and days. \
                     Empty is the server's.",
             ).text())
+            h2 { "Gateway" }
+            .columns {
+                (input("max_output_tokens", "Output tokens of one call", "").number("32000"))
+                (input("gateway_wait_seconds", "Longest wait, in seconds", "").number("40"))
+            }
+            (input("models", "Models", r#"Such as ["gpt-5*"]. Empty allows any."#).code())
+            (input("provider_tools", "Tools that a provider may run", PROVIDER_TOOLS_HINT).code())
             h2 { "Approvals" }
             (input(
                 "approval_timeout_seconds",
