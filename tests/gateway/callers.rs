@@ -58,6 +58,25 @@ fn only_a_key_for_one_agent_passes() {
 }
 
 #[test]
+fn a_key_that_is_deleted_during_a_call_gets_no_tool_call_and_is_still_charged() {
+    let world = World::new(json!({}));
+    let made = json!({"name": "brief", "role": "agent", "agent": "support"});
+    let made = world.server.post("/keys", made).created();
+    world.provider.will([Say { stalls: true, ..Say::call(REFUND, refund(5)) }]);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            world.provider.await_stalls(1);
+            world.server.delete(&format!("/keys/{}", made["id"].string())).ok();
+            world.provider.release();
+        });
+        let reply =
+            world.bearing(&made["key"].string()).post(CHAT, &world.chat().user("Hi").request);
+        refusal(&reply, 403).mentions("no longer valid");
+    });
+    assert_eq!(charged_micros(&world.only_run()), world.provider.billed_micros());
+}
+
+#[test]
 fn another_project_needs_to_be_listed_for_the_provider() {
     let world = World::new(json!({}));
     let other = world.server.new_project();

@@ -71,6 +71,35 @@ fn a_call_that_cannot_fit_halts_the_run_and_its_repeats_cost_and_log_nothing() {
 }
 
 #[test]
+fn a_shared_budget_stops_a_loop_that_throws_its_history_away() {
+    let world = World::new(monthly_usd(0.005));
+    world.provider.follow(|_| Say { output: Some(100), ..Say::default() });
+    let mut chats = (0..20).map(|number| world.chat().user(&format!("Task {number}")).clone());
+    let refused = chats.find(|chat| chat.send().status != 200).expect("a refusal");
+    refusal(&refused.send(), 402).mentions("next period");
+    assert!((3_000..=5_000).contains(&world.provider.billed_micros()));
+}
+
+#[test]
+fn a_halted_parent_cuts_its_childs_call() {
+    let world = World::new(json!({}));
+    let client = world.server.with_key(&world.key);
+    let parent = client.run();
+    let child = json!({"agent": "support", "parent_run_id": parent.id});
+    let child = client.post("/agent-runs", child).created()["run_id"].string();
+    world.provider.will([Say::stall()]);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            world.provider.await_stalls(1);
+            parent.halt();
+        });
+        let reply = world.chat().header("X-Checkrein-Run", &child).user("Hi").send();
+        refusal(&reply, 403).mentions("parent");
+    });
+    world.provider.await_cuts(1);
+}
+
+#[test]
 fn a_call_waits_for_those_in_flight_before_its_limit_is_lowered() {
     for (wait, is_lowered) in [(40, false), (0, true)] {
         let world = World::new(merged(monthly_usd(0.3), json!({"gateway_wait_seconds": wait})));

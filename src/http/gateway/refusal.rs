@@ -6,7 +6,7 @@ use actix_web::http::header::{CONTENT_TYPE, RETRY_AFTER};
 
 use super::headers::RUN;
 use crate::domain::Error;
-use crate::domain::budget::HaltReason;
+use crate::domain::budget::{HaltReason, Scope};
 use crate::domain::id::RunId;
 use crate::domain::llm::{Failure, Protocol};
 use crate::domain::run::Status;
@@ -73,6 +73,12 @@ fn stopped(status: Status) -> Failure {
         return Failure::new(403, "run_stopped", Error::RunStopped(status).to_string());
     };
     let (status, code, cure) = match reason {
+        HaltReason::Shared(_, Scope::Agent | Scope::Subject) => (
+            402,
+            "budget_exhausted",
+            "raise that budget or wait for its next period, and then top the run up or start a \
+             new conversation",
+        ),
         _ if reason.is_cap() => (402, "budget_exhausted", "raise the run's budget to go on"),
         HaltReason::UnpricedUsage => {
             (402, "unpriced_model", "give its model a price with `checkrein prices set` to go on")
