@@ -141,7 +141,7 @@ fn the_policy_stops_the_breaches_in_a_replay() {
         let index = runs.iter().position(|run| change["run_id"] == run.id).unwrap();
         let (place, _) = calls_of(&runs[index])
             .into_iter()
-            .find(|(_, step)| step["step_index"] == change["step_index"])
+            .find(|(_, step)| step["index"] == change["step_index"])
             .unwrap();
         ((recordings[index].name.clone(), place), change["rule"].string())
     });

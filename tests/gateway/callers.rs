@@ -116,7 +116,7 @@ fn the_settings_are_checked_shown_and_cleared() {
     server.edit(set.clone());
     server.crash();
     server.get("/agents/support").ok().has(set);
-    server.agent(json!({})).has(defaults);
+    server.post("/agents", json!({"name": "support"})).ok().has(defaults);
     for (field, wrong) in [
         ("models", json!("gpt-5")),
         ("models", json!(["[a"])),
