@@ -108,6 +108,10 @@ impl Report {
         (!bill.is_partial).then_some(usage)
     }
 
+    pub fn measured_usage(&self) -> Option<Usage> {
+        self.bill().map(|bill| bill.usage())
+    }
+
     fn bill(&self) -> Option<Bill> {
         let billing = self.billing.as_ref()?;
         let mut bill = match self.metered_json() {

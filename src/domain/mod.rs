@@ -44,7 +44,9 @@ pub mod time;
 pub mod token_bucket;
 pub mod tool;
 pub mod tool_patch;
+pub mod trace_context;
 pub mod usage;
+pub mod usage_report;
 pub mod visible;
 pub mod zone;
 

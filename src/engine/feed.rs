@@ -11,6 +11,7 @@ use wal::Seq;
 
 use super::Engine;
 use super::deltas::Deltas;
+use super::export::ExportQueue;
 use crate::domain::access::{Caller, May, Read};
 use crate::domain::approval::Approval;
 use crate::domain::id::{AgentId, RunId};
@@ -57,7 +58,7 @@ pub enum Happening {
 }
 
 impl Happening {
-    fn weight(&self) -> usize {
+    pub(super) fn weight(&self) -> usize {
         let held = match self {
             Self::RunStarted(run) | Self::RunStopped(run) | Self::RunResumed(run) => {
                 run.labels.weight()
@@ -89,6 +90,7 @@ pub(super) struct Feed {
     /// The weight of all notices that some reader still has.
     bytes: Arc<AtomicUsize>,
     pub deltas: Deltas,
+    pub export: ExportQueue,
 }
 
 struct Reader {
@@ -114,6 +116,7 @@ impl Queue {
 impl Feed {
     /// Tells of something that record `seq` did to `run`. It is built only if someone listens.
     pub fn publish(&self, run: &Run, seq: Seq, at: Timestamp, happening: impl Fn() -> Happening) {
+        self.export.offer(run, seq, at, &happening);
         let readers = self.readers.read();
         let interested = readers.iter().filter(|reader| {
             reader.caller.reaches_run(run) && reader.agent.is_none_or(|id| id == run.agent)

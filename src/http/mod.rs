@@ -26,6 +26,7 @@ mod router;
 mod sending;
 mod server;
 mod socket;
+mod usage;
 mod v0;
 
 pub use embedded::Embedded;

@@ -153,6 +153,7 @@ pub(super) fn routes() -> Routes {
     v0::routes(routes.under("Durable executions"));
     gateway::routes(routes.under("Gateway"));
     access::routes(routes.under("Keys and projects"));
+    super::usage::routes(routes.under("Usage"));
     audit::routes(routes.under("Audit log"));
     super::notifications::routes(routes.under("Notifications"));
     operations::routes(routes.under("Operations"));

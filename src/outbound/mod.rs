@@ -9,4 +9,5 @@ pub mod notify;
 pub mod oidc;
 pub mod providers;
 mod signing;
+pub mod traces;
 mod webhooks;

@@ -29,6 +29,7 @@ mod scratch;
 mod sharing;
 mod tables;
 mod trace;
+mod usage;
 mod verify;
 
 use std::sync::Arc;
@@ -50,6 +51,7 @@ pub use receipts::first_answer;
 use redb::ReadableDatabase;
 pub use runs::RunFilter;
 pub use tables::View;
+pub use usage::UsageCursor;
 pub use verify::{Verified, verify};
 
 /// The version of the stored types and tables. A release that adds to them raises it, so that

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use wal::{Disk, Seq};
 
+use super::fold::Backfill;
 use super::pages::CheckedPages;
 use super::scratch::Scratch;
 use super::tables::{Key, POSITION, Position, Rows, VERSION};
@@ -48,6 +49,7 @@ pub fn recover(
     disk.sync_folder()?;
     let store = Store::open(file, cache_bytes)?;
     let mut fold = Fold::new(store.clone(), position.unwrap_or(0));
+    fold.backfill()?;
 
     let (mut pending, mut pending_bytes) = (Vec::<(Seq, Vec<u8>)>::new(), 0);
     let mut round = |pending: Vec<(Seq, Vec<u8>)>, durability| {
@@ -77,7 +79,11 @@ fn initialise(disk: &Arc<dyn Disk>, cache_bytes: usize) -> Result<(), Error> {
     Store::build(disk, cache_bytes, |store| {
         store.write(Durability::Durable, |mut writer| {
             writer.put(VERSION, &Key::EMPTY, &FORMAT)?;
-            writer.put(POSITION, &Key::EMPTY, &Position::default())
+            writer.put(
+                POSITION,
+                &Key::EMPTY,
+                &Position { backfill: Backfill::Done, ..Position::default() },
+            )
         })
     })
 }

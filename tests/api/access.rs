@@ -71,6 +71,7 @@ const ROUTES: &[Route] = &[
     ("DELETE", "/prices/data", "", 200, ADMIN),
     ("POST", "/projects", r#"{"name":"more"}"#, 201, OPERATOR),
 
+    ("GET", "/usage?group_by=agent", "", 200, READERS),
     ("GET", "/agents", "", 200, READERS),
     ("GET", "/agents/AGENT", "", 200, READERS),
     ("GET", "/agents/AGENT/versions", "", 200, READERS),

@@ -55,4 +55,5 @@ mod stream_frames;
 mod suggest;
 mod top_up;
 mod turns;
+mod usage;
 mod webhooks;

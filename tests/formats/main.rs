@@ -18,6 +18,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use checkrein::domain::time::Timestamp;
+use checkrein::domain::usage_report::{GroupBy, UsageQuery};
+use checkrein::domain::zone::Zone;
 use checkrein::engine::Options;
 use checkrein::store::{self, FORMAT, codec, decode_record};
 use wal::fake::FakeDisk;
@@ -92,5 +95,26 @@ fn the_backup_of_every_format_restores_with_all_that_it_held() {
         let verified = verify(&disk).unwrap();
         assert_eq!((verified.runs, verified.steps), (contents.runs, contents.steps));
         story::check(&World::open(disk, Options::default()).unwrap());
+    }
+}
+
+#[test]
+fn spend_from_before_the_usage_report_is_in_it() {
+    let usage_in = |files: &Files| {
+        let world = World::open(disk_of(files), Options::default()).unwrap();
+        let query = UsageQuery {
+            period: Timestamp::default()..Timestamp::MAX,
+            group_by: vec![GroupBy::Subject, GroupBy::Model],
+            zone: Zone::UTC,
+            agent: None,
+            subject: None,
+            model: None,
+        };
+        world.all(world.engine.usage(world.may(), query)).unwrap()
+    };
+    let today = usage_in(&story::play().data);
+    assert!(today.len() > 1, "{today:?}");
+    for folder in FOLDERS.iter() {
+        assert_eq!(usage_in(&files_in(&folder.join("data"))), today);
     }
 }

@@ -22,4 +22,5 @@ mod periods;
 mod quorums;
 mod restore;
 mod retention;
+mod usage;
 mod world;

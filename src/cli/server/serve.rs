@@ -21,6 +21,7 @@ use crate::outbound::extractor::{Extractor, ExtractorOptions};
 use crate::outbound::notify;
 use crate::outbound::oidc;
 use crate::outbound::providers::Providers;
+use crate::outbound::traces::TraceExport;
 
 /// For the log, the store, webhooks and idle connections to providers.
 const MOST_FILES_KEPT_BACK: u32 = 2048;
@@ -40,6 +41,14 @@ pub fn serve(config: &Config, admin_key: Option<String>) -> Result<(), Failure> 
     let disk = Arc::new(wal::Folder::lock(&config.data_dir)?);
     let (engine, threads) = Engine::open(disk.clone(), options).map_err(about(&config.data_dir))?;
     threads.spawn(engine.memory().clone().watch_process());
+    // The variables are often set for a whole machine, so a bad one must not stop the guard.
+    let traces = TraceExport::from_variables(&engine).unwrap_or_else(|why| {
+        tracing::error!("no traces are exported: {why}");
+        None
+    });
+    if let Some(traces) = &traces {
+        threads.spawn(traces.clone().run());
+    }
 
     let served = actix_web::rt::System::new().block_on(async {
         let mut terminate = signal(SignalKind::terminate())?;
@@ -75,7 +84,11 @@ pub fn serve(config: &Config, admin_key: Option<String>) -> Result<(), Failure> 
             tracing::info!("shutting down");
             signalled.drain();
         });
-        Ok::<_, Failure>(server.await?)
+        server.await?;
+        if let Some(traces) = &traces {
+            traces.clone().finish().await;
+        }
+        Ok::<_, Failure>(())
     });
     threads.shut_down().map_err(|cause| format!("stopped, since storage failed: {cause}"))?;
     served

@@ -7,6 +7,7 @@ use crate::domain::budget::{Cost, HaltReason};
 use crate::domain::id::RunId;
 use crate::domain::money::Money;
 use crate::domain::spending::{Movement, Subject};
+use crate::domain::trace_context::TraceParent;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Shares {
@@ -34,6 +35,8 @@ pub struct Shares {
     /// The gateway started it, so it completes when it is idle and goes on with a later turn.
     #[serde(default)]
     pub is_conversation: bool,
+    #[serde(default)]
+    pub trace_parent: Option<Box<TraceParent>>,
 }
 
 impl Shares {
@@ -48,6 +51,7 @@ impl Shares {
             held_below: zero,
             steps_below: 0,
             session: None,
+            trace_parent: None,
             unpriced_steps: None,
             steps_held: 0,
             is_conversation: false,

@@ -33,6 +33,7 @@ mod sessions;
 mod starting;
 mod suggestions;
 mod trace;
+mod usage;
 mod webhooks;
 
 pub use crate::domain::agent::SavedAgent;

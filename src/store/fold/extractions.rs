@@ -16,6 +16,7 @@ use crate::store::tables::{
     ATTEMPTS, EXTRACTIONS, EXTRACTIONS_ENDED, FAMILIES, Key, OUTPUTS, PROMPTS, Rows,
     SCHEMA_TALLIES, SCHEMA_VERSIONS, SCHEMAS, TALLIES, WEBHOOKS,
 };
+use crate::store::usage::Spender;
 
 /// The rows that this round has changed and not yet written.
 #[derive(Default)]
@@ -112,6 +113,11 @@ impl Round<'_> {
             ExtractionEvent::Answered(result) => {
                 self.tally(&open.extraction, Tally::of_attempt(&result));
                 if let Some(asked) = open.asking.take() {
+                    self.count_attempt(
+                        &open.extraction,
+                        (&asked.model.name, asked.started_at),
+                        &result,
+                    )?;
                     let attempt = Attempt { result: Some(*result), ..asked };
                     self.writer.put(ATTEMPTS, &attempt_key(&open.extraction), &attempt)?;
                 }
@@ -159,6 +165,8 @@ impl Round<'_> {
         for number in 1..=extraction.attempts {
             self.writer.delete(ATTEMPTS, &key.clone().and(number.into()))?;
         }
+        let lifetime = (extraction.created_at, extraction.updated_at);
+        self.erase_usage(extraction.project, Spender::Extraction(id.ordinal()), lifetime)?;
         self.writer.delete(EXTRACTIONS_ENDED, &ended_key(&extraction))?;
         self.writer.delete(PROMPTS, &key)?;
         self.writer.delete(OUTPUTS, &key)?;

@@ -13,6 +13,7 @@ use crate::store::tables::{
     APPROVALS, CHECKPOINTS, DELIVERIES, ENDED, FORGET, HOLDS, Key, LABELS, PERMITS, RECEIPTS,
     REPLAYS, RUN_SCHEMAS, RUNS, Rows, TALLIES_OF_RUNS, Table,
 };
+use crate::store::usage::Spender;
 use crate::store::{Error, FORMAT, codec, first_answer, trace};
 
 /// A backlog of expired rows is worked off over many rounds, so that no round takes long.
@@ -105,6 +106,8 @@ impl Round<'_> {
         if let Some(ended) = ended_key(&row.run) {
             self.writer.delete(ENDED, &ended)?;
         }
+        let lifetime = (row.run.started_at, row.run.updated_at);
+        self.erase_usage(row.run.project, Spender::Run(ordinal), lifetime)?;
         trace::erase(&mut self.writer, &row)?;
         self.erase_notes(id)?;
         self.writer.delete_all(RECEIPTS, Key::scope(Scope::Run(id)))?;

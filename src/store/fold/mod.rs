@@ -1,6 +1,7 @@
 //! Folds log records into the tables. Taking a snapshot and recovering are both just this.
 
 mod activity;
+mod backfill;
 mod conversations;
 mod extractions;
 mod forgetting;
@@ -9,6 +10,7 @@ mod people;
 mod restoring;
 mod runs;
 mod sharing;
+mod usage;
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering;
@@ -16,6 +18,7 @@ use std::sync::atomic::Ordering;
 use foldhash::HashMap;
 use wal::Seq;
 
+pub(super) use self::backfill::Backfill;
 use self::extractions::OpenExtractions;
 use self::runs::OpenRun;
 use self::sharing::PendingTotals;
@@ -110,6 +113,7 @@ struct Round<'t> {
     records: usize,
     extractions: OpenExtractions,
     activity: activity::Counted,
+    usage: usage::PendingUsage,
     notes: conversations::PendingNotes,
 }
 
@@ -128,6 +132,7 @@ impl<'t> Round<'t> {
             records,
             extractions,
             activity,
+            usage: Default::default(),
             notes: Default::default(),
         })
     }
@@ -238,6 +243,7 @@ impl<'t> Round<'t> {
         self.close_notes()?;
         self.close_extractions()?;
         self.close_activity()?;
+        self.close_usage()?;
         self.tags.flush(&mut self.writer)?;
         // Last, so that they find every row that the round wrote.
         self.erase_runs()?;

@@ -106,7 +106,10 @@ impl Round<'_> {
         self.count_event(&open.row.run, &event)?;
         let Run { id, agent, .. } = open.row.run;
         match event {
-            RunEvent::StepLogged(step) => codec::encode_onto(&mut open.steps, &step),
+            RunEvent::StepLogged(step) => {
+                self.count_usage(&open.row.run, open.row.run.trace_length - 1, &step);
+                codec::encode_onto(&mut open.steps, &step);
+            }
             RunEvent::Execution(change) => {
                 if let ExecutionChange::Dispatch(lease, _) = change {
                     self.position.ordinals.observe(lease.dispatch);
@@ -115,6 +118,7 @@ impl Round<'_> {
             }
             RunEvent::Repriced(steps) => {
                 open.cut_chunk(&mut self.writer, &mut self.position.chunks)?;
+                self.reprice_usage(&open.row, &steps)?;
                 trace::reprice(&mut self.writer, &open.row, &steps)?;
             }
             RunEvent::Concluded { .. } => self.relabel(id, &event)?,

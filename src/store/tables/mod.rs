@@ -14,6 +14,7 @@ pub(super) use self::key::{Key, Span};
 pub use self::rows::View;
 pub(super) use self::rows::{Rows, Writer};
 use super::DueApproval;
+use super::fold::Backfill;
 use super::index::Bitmap;
 use super::trace::Tail;
 use super::{Error, codec};
@@ -168,6 +169,8 @@ tables! {
     NOTES = 50, Note;
     /// By digest, run and the number of the note that has it.
     DIGESTS = 51, RunId;
+    /// By project, hour, spender and a hash of the model.
+    USAGE = 52, super::usage::UsageRow;
 }
 
 /// Checks that `row` is a row of table `number`.
@@ -185,6 +188,8 @@ pub(super) struct Position {
     pub folded: Seq,
     pub ordinals: Ordinals,
     pub chunks: u64,
+    #[serde(default)]
+    pub backfill: Backfill,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

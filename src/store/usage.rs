@@ -1,0 +1,142 @@
+//! What each run spent on each model in each hour, so that a report reads few steps.
+
+use serde::{Deserialize, Serialize};
+
+use super::tables::{Key, RUNS, Rows, USAGE, View};
+use super::{Error, Grain, trace};
+use crate::domain::id::{AgentId, ProjectId};
+use crate::domain::time::Timestamp;
+use crate::domain::usage_report::{GroupBy, UsageGroup, UsageQuery, Used};
+
+/// So that no view is held for long.
+const ROWS_PER_VIEW: usize = 4096;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct UsageRow {
+    pub spender: Spender,
+    /// `None` for an extraction that is part of no run.
+    pub agent: Option<AgentId>,
+    pub model: Option<String>,
+    pub first_at: Timestamp,
+    pub last_at: Timestamp,
+    /// The indexes of a run's first and last step among these.
+    pub steps: (u64, u64),
+    pub used: Used,
+}
+
+/// Each has its ordinal.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Spender {
+    Run(u64),
+    Extraction(u64),
+    /// All that have been erased, together.
+    Erased,
+}
+
+impl Spender {
+    /// The prefix of its rows for the hour that holds `at`.
+    pub fn key(self, project: ProjectId, at: Timestamp) -> Key {
+        let (kind, ordinal) = match self {
+            Self::Erased => (0, 0),
+            Self::Extraction(ordinal) => (1, ordinal),
+            Self::Run(ordinal) => (2, ordinal),
+        };
+        Key::of(project).and(Grain::Hour.floor(at).millis()).and_bytes(&[kind]).and(ordinal)
+    }
+}
+
+impl UsageRow {
+    pub fn add(&mut self, other: &Self) {
+        self.used.add(other.used);
+        self.first_at = self.first_at.min(other.first_at);
+        self.last_at = self.last_at.max(other.last_at);
+        self.steps = (self.steps.0.min(other.steps.0), self.steps.1.max(other.steps.1));
+    }
+}
+
+/// How far a report has read.
+pub struct UsageCursor(Key);
+
+impl UsageCursor {
+    pub fn new(project: ProjectId, query: &UsageQuery) -> Self {
+        Self(Spender::Erased.key(project, query.period.start))
+    }
+}
+
+impl View {
+    /// The next parts of a report, which are still to be added up, and where more may follow.
+    pub fn usage(
+        &self,
+        project: ProjectId,
+        query: &UsageQuery,
+        UsageCursor(from): UsageCursor,
+    ) -> Result<(Vec<(UsageGroup, Used)>, Option<UsageCursor>), Error> {
+        let (mut parts, end) = (Vec::new(), Key::of(project).and(query.period.end.millis()));
+        if from >= end {
+            return Ok((parts, None));
+        }
+        for (count, row) in self.scan(USAGE, from..end)?.enumerate() {
+            let (key, row) = row?;
+            if count == ROWS_PER_VIEW {
+                return Ok((parts, Some(UsageCursor(key))));
+            }
+            let is_wanted = query.agent.is_none_or(|own| row.agent == Some(own))
+                && (query.model.is_none() || row.model == query.model)
+                && row.first_at < query.period.end
+                && row.last_at >= query.period.start;
+            if is_wanted {
+                self.usage_of(&row, query, &mut parts)?;
+            }
+        }
+        Ok((parts, None))
+    }
+
+    fn usage_of(
+        &self,
+        row: &UsageRow,
+        query: &UsageQuery,
+        parts: &mut Vec<(UsageGroup, Used)>,
+    ) -> Result<(), Error> {
+        let is_whole = query.takes_whole(row.first_at, row.last_at);
+        // The subject is read from the run, so that erasing the run leaves no name here.
+        let needs_run = !is_whole || query.subject.is_some() || query.groups_by(GroupBy::Subject);
+        let run = match row.spender {
+            Spender::Run(ordinal) if needs_run => self.get(RUNS, &Key::number(ordinal))?,
+            _ => None,
+        };
+        let subject = run.as_ref().and_then(|own| own.run.shares().subject.as_ref());
+        if query.subject.is_some() && subject != query.subject.as_ref() {
+            return Ok(());
+        }
+        let group = |at| UsageGroup {
+            day: query.day_of(at),
+            agent: row.agent.filter(|_| query.groups_by(GroupBy::Agent)),
+            subject: subject.filter(|_| query.groups_by(GroupBy::Subject)).cloned(),
+            model: row.model.as_ref().filter(|_| query.groups_by(GroupBy::Model)).cloned(),
+        };
+        let Some(run) = run.as_ref().filter(|_| !is_whole) else {
+            let is_inside = query.period.contains(&row.first_at);
+            parts.extend(is_inside.then(|| (group(row.first_at), row.used)));
+            return Ok(());
+        };
+        // An edge of the period or of a day falls among these steps.
+        let (mut index, last) = row.steps;
+        while index <= last {
+            let page = trace::read(self, run, index)?;
+            for step in page.iter().take((last - index + 1) as usize) {
+                let is_counted = (row.first_at..=row.last_at).contains(&step.at)
+                    && query.period.contains(&step.at)
+                    && step.report.model() == row.model.as_deref();
+                let Some(used) = Used::by_step(&step.report).filter(|_| is_counted) else {
+                    continue;
+                };
+                match parts.last_mut().filter(|(own, _)| *own == group(step.at)) {
+                    Some((_, sum)) => sum.add(used),
+                    None => parts.push((group(step.at), used)),
+                }
+            }
+            index += page.len().max(1) as u64;
+        }
+        Ok(())
+    }
+}
