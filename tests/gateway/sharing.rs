@@ -32,6 +32,49 @@ fn a_call_is_counted_and_logged_once_whichever_door_logs_it_first() {
 }
 
 #[test]
+fn a_call_that_the_hook_and_the_proxy_both_report_is_logged_once() {
+    let limited = json!({"policies": [{"tools": [REFUND], "policy": rate_limit(2)}]});
+    let by_server = format!("mcp__billing__{REFUND}");
+    for order in [[REFUND, by_server.as_str()], [by_server.as_str(), REFUND]] {
+        let world = World::new(limited.clone());
+        world.provider.will([(); 2].map(|()| Say::call(&by_server, refund(5))));
+        let mut chat = world.chat();
+        chat.say("Refund me twice");
+        for count in 1..=2 {
+            order.iter().for_each(|name| _ = chat.run().allows(name, refund(5)));
+            order.iter().for_each(|name| _ = chat.run().called(name, refund(5)));
+            chat.results(["done"]).next();
+            assert_eq!(count_of(chat.run(), "tool_call"), count);
+        }
+        chat.run().blocks(REFUND, refund(5));
+    }
+}
+
+#[test]
+fn a_delivered_call_does_not_pass_as_one_with_other_rules() {
+    let strict = json!({"tools": ["mcp__live__*"], "policy": refund_cap(1)});
+    let world = World::new(merged(refunding(json!({})), json!({"policies": [strict]})));
+    world.provider.will([Say::call(&format!("mcp__trial__{REFUND}"), refund(5))]);
+    let mut chat = world.chat();
+    chat.say("Refund me");
+    chat.run().blocks(&format!("mcp__live__{REFUND}"), refund(5));
+}
+
+#[test]
+fn an_edit_is_the_same_call_once_claude_code_has_filled_in_its_default() {
+    let world = World::new(json!({"policies": [{"tools": ["Edit"], "policy": rate_limit(1)}]}));
+    world.provider.will([Say::call("Edit", json!({"new_string": "a"}))]);
+    let mut chat = world.chat();
+    chat.say("Edit it");
+    let filled = |all| json!({"new_string": "a", "replace_all": all});
+    chat.run().blocks("Edit", filled(true));
+    chat.run().allows("Edit", filled(false));
+    chat.run().called("Edit", filled(false));
+    chat.results(["done"]).next();
+    assert_eq!(count_of(chat.run(), "tool_call"), 2, "the block, and the call");
+}
+
+#[test]
 fn a_call_is_approved_once() {
     let world = World::new(supervised(json!({})));
     world.provider.will([Say::call(REFUND, refund(900))]);

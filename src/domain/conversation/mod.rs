@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 pub use self::settings::{GatewayEdit, GatewayLists, GatewaySettings};
 use super::id::{ApprovalId, Id, KeyId};
 use super::json::Json;
+use super::json::raw::{Object, Raw};
 use super::llm::{Kept, Measured};
 use super::record::{Fingerprint, fingerprint};
 
@@ -73,10 +74,17 @@ pub struct DeliveredCall {
     /// The number of its turn's note.
     pub turn: u64,
     pub agent_version: u64,
-    /// Whether the client has put it to the guard too: by the same name, and by another.
+    /// Whether a client has guarded it too, and has yet to log it: by the same name, and by another.
     pub guarded_again: [bool; 2],
-    /// The gateway has logged its result, and a client that guarded it may do so too.
+    /// Its result is logged, and a client that guarded it may still send that too.
     pub is_logged: bool,
+}
+
+/// The arguments as the model may have written them, if Claude Code fills in a default for this tool.
+/// A schema's own defaults will not do: a client could declare one that no rule has seen.
+pub fn before_host_default(tool_name: &str, args: &Json) -> Option<Json> {
+    let is_filled = tool_name == "Edit" && Raw::of(args).get("replace_all").source() == "false";
+    is_filled.then(|| Object::without(Raw::of(args), &["replace_all"]).to_json())
 }
 
 /// A note by its number, or `None` if it is dropped.

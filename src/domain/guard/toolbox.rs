@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::compiled::{Bound, CompiledTool, InvalidTool, MAX_NAME_CHARS, about, compile_shared};
-use super::names::{Match, Names, main_shell_for};
+use super::names::{Match, Names, main_shell_for, plain_name};
 use super::policy::CompiledPolicy;
 use super::warnings;
 use crate::domain::condition::Regexes;
@@ -134,6 +134,17 @@ impl Toolbox {
         match self.names.find(called) {
             Match::Tool(position) => Some(&self.tools[position].name),
             Match::NearMiss(_) | Match::Unknown => None,
+        }
+    }
+
+    /// Whether `hosted`, as in `mcp__files__read`, is the tool `plain`, and so has all its rules.
+    pub fn stands_for(&self, hosted: &str, plain: &str) -> bool {
+        match self.registered_name(hosted) {
+            Some(registered) => registered == plain,
+            None => {
+                self.names.find(plain) == Match::Unknown
+                    && plain_name(hosted).is_some_and(|own| own == plain)
+            }
         }
     }
 

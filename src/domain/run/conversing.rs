@@ -155,7 +155,14 @@ impl DeliveredCall {
         }
     }
 
-    /// What becomes of its note once the gateway has logged its result.
+    /// What becomes of its note once a client has sent its step. The hook and the proxy both may.
+    pub fn reported(&self, number: u64, way: usize) -> RunEvent {
+        let mut call = self.clone();
+        call.guarded_again[way] = false;
+        call.logged(number)
+    }
+
+    /// What becomes of its note once its result is logged.
     pub fn logged(&self, number: u64) -> RunEvent {
         match self.guarded_again.contains(&true) {
             true => replacing(number, Note::Call(Self { is_logged: true, ..self.clone() })),

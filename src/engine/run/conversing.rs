@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use super::RunActor;
 use super::room::most_for_one_run;
-use crate::domain::conversation::{DeliveredCall, Digest, Note, Speaker, TurnNote};
+use crate::domain::conversation::{
+    DeliveredCall, Digest, Note, Speaker, TurnNote, before_host_default,
+};
 use crate::domain::guard::{Args, SuppliedSchemas, ToolCall, ToolSchema, without_model_prefix};
 use crate::domain::json::{Comparand, Json, QUICK_BYTES};
 use crate::domain::llm::{Exchange, Request, Said};
 use crate::domain::record::Idempotency;
-use crate::domain::run::{GuardRequest, RunEvent, StepAnswer, Verdict};
+use crate::domain::run::{GuardRequest, StepAnswer, Verdict};
 use crate::domain::step::{Report, StepKind};
 use crate::engine::{Engine, Result};
 
@@ -42,6 +44,13 @@ struct Named {
     number: u64,
     call: DeliveredCall,
     by_other_name: bool,
+}
+
+impl Named {
+    /// Whether a client has guarded it by this name, and has yet to log it.
+    fn is_asked(&self) -> bool {
+        self.call.guarded_again[usize::from(self.by_other_name)]
+    }
 }
 
 impl RunActor {
@@ -129,7 +138,7 @@ impl RunActor {
 
     /// The answer for a client that guards a call which the gateway has just allowed, once under
     /// each name: the hook and the proxy may both ask.
-    pub(super) async fn allow_delivered(
+    pub async fn allow_delivered(
         &mut self,
         engine: &Engine,
         call: &ToolCall,
@@ -139,7 +148,7 @@ impl RunActor {
         let named = self.delivered_calls(engine, &call.tool_name, call.args.as_ref()).await?;
         let agent = self.read_agent();
         let is_unasked = |own: &Named| {
-            !own.call.guarded_again[usize::from(own.by_other_name)]
+            !own.is_asked()
                 && !own.call.is_logged
                 && own.call.agent_version == agent.config.agent.version
         };
@@ -167,17 +176,20 @@ impl RunActor {
         report = engine.priced(self.live.run.project, report).await?;
         let named = match (&report.tool_name, report.kind) {
             (Some(name), StepKind::ToolCall) => {
-                self.delivered_calls(engine, name, report.input.as_ref()).await?.into_iter().next()
+                let named = self.delivered_calls(engine, name, report.input.as_ref()).await?;
+                let open = named.into_iter().filter(|own| own.is_asked() || !own.call.is_logged);
+                open.min_by_key(|own| !own.is_asked())
             }
             _ => None,
         };
-        let closed = named.as_ref().map(|own| RunEvent::Noted((own.number, None)));
+        let closed =
+            named.as_ref().map(|own| own.call.reported(own.number, own.by_other_name.into()));
         let instead = match named {
             Some(own) if own.call.is_logged => Some(Vec::from_iter(closed.clone())),
             Some(Named { call, .. }) => {
-                // Its permit and its approval are under the name that the model used.
-                (report.tool_name, report.approval) =
-                    (Some(call.tool_name), report.approval.or(call.approval));
+                // Its permit and its approval are for the call as it was delivered.
+                (report.tool_name, report.input) = (Some(call.tool_name), Some(call.args));
+                report.approval = report.approval.or(call.approval);
                 None
             }
             None => self.live.pass_over_turn(&report),
@@ -203,13 +215,10 @@ impl RunActor {
         }
         let agent = self.read_agent();
         let tools = Box::pin(agent.compile_rules(engine)).await?.enforced.tools();
-        let registered = tools.registered_name(tool_name);
         let mut named = Vec::from_iter(self.live.notes.calls().filter_map(|(number, call)| {
             let by_other_name =
                 without_model_prefix(&call.tool_name) != without_model_prefix(tool_name);
-            let is_same_tool =
-                || registered.is_some() && tools.registered_name(&call.tool_name) == registered;
-            (!by_other_name || is_same_tool()).then(|| Named {
+            (!by_other_name || tools.stands_for(&call.tool_name, tool_name)).then(|| Named {
                 number,
                 call: call.clone(),
                 by_other_name,
@@ -218,10 +227,12 @@ impl RunActor {
         let texts = named.iter().map(|own| &own.call.args).chain(args);
         let (is_slow, args) =
             (texts.map(|json| json.text().len()).sum::<usize>() > QUICK_BYTES, args.cloned());
+        let tool_name = tool_name.to_owned();
         let compare = move || {
             let args = Args::new(args.as_ref()).json;
-            let comparand = Comparand::new(&args);
-            named.retain(|own| comparand.is(&own.call.args));
+            let written = before_host_default(&tool_name, &args);
+            let forms = Vec::from_iter(written.iter().chain([&args]).map(Comparand::new));
+            named.retain(|own| forms.iter().any(|form| form.is(&own.call.args)));
             named
         };
         if is_slow { Box::pin(engine.compute(compare)).await } else { Ok(compare()) }
