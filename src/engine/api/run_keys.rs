@@ -64,7 +64,9 @@ impl Engine {
         let directory = &self.core.directory;
         request.check(self.now())?;
         // Its maker's revocation would not have reached a key that is made after it.
-        directory.key(caller.key)?;
+        if !self.is_still_valid(caller) {
+            return Err(Error::Forbidden("this key is no longer valid".into()));
+        }
         let agent = request.agent.as_ref().map(|agent| directory.find_agent(caller, agent));
         let problem = if agent.transpose()?.is_some_and(|agent| agent.id() != run.agent) {
             "`agent` is not the run's; leave it out"
