@@ -25,6 +25,11 @@ pub trait Backend {
     /// Gives the approved arguments, to one caller only.
     async fn claim(&self, run: RunId, id: ApprovalId) -> Result<Json, Problem>;
 
+    /// Why an approver's `edit` fails the call's own `schema`, where a claim does not see to that.
+    async fn misfit(&self, _call: &ToolUse, _edit: &Json) -> Result<Option<String>, Problem> {
+        Ok(None)
+    }
+
     /// Stores a step, in the API's JSON, once for each `name`. Gives why the run has stopped, if
     /// it has.
     async fn log(&self, run: RunId, name: &str, step: &Json) -> Result<Option<String>, Problem>;

@@ -142,6 +142,10 @@ impl<B: Backend> Gate<B> {
             if !Raw::of(&args).is_object() || is_edited && !H::CAN_EDIT {
                 return Err(Denial::unchecked("the approved arguments cannot be used"));
             }
+            if is_edited && let Some(why) = self.backend.misfit(call, &args).await? {
+                let why = format!("A person approved it with other arguments, but {why}.");
+                return Err(Denial::new(why));
+            }
             let edited_args = is_edited.then_some(args);
             return Ok(Permit { approval: Some(id), edited_args, steps_left: None });
         }

@@ -12,7 +12,7 @@ use super::{ApiError, Limits};
 use crate::domain;
 use crate::domain::access::{Drive, May};
 use crate::domain::approval::{Approval, Resolution};
-use crate::domain::guard::ToolCall;
+use crate::domain::guard::{ToolCall, ToolSchema};
 use crate::domain::id::{ApprovalId, RunId};
 use crate::domain::json::Json;
 use crate::domain::json::raw::Object;
@@ -20,10 +20,11 @@ use crate::domain::record::Idempotency;
 use crate::engine::{self, Engine, Resumed};
 use crate::gate::{Backend, Decision, OpenApproval, Outcome, Problem, Standing, ToolUse};
 
+#[derive(Clone)]
 pub struct Embedded {
     pub engine: Engine,
     pub caller: May<Drive>,
-    limits: Limits,
+    pub(super) limits: Limits,
     public_url: Arc<str>,
 }
 
@@ -47,12 +48,13 @@ impl Backend for Embedded {
 
     async fn guard(&self, run: RunId, call: &ToolUse) -> Result<Decision, Problem> {
         self.engine.refuse_after_wait(self.caller)?;
+        let schema = call.schema.clone();
         let call = ToolCall {
             tool_name: call.tool.clone(),
             args: Some(call.args.clone()),
             context: call.context.as_ref().map(Object::to_json),
         };
-        Ok(Decision::from(&self.engine.guard(self.caller, run, call, None).await?))
+        Ok(Decision::from(&self.engine.guard_listed(self.caller, run, call, schema).await?))
     }
 
     async fn approval(
@@ -76,6 +78,13 @@ impl Backend for Embedded {
     async fn claim(&self, run: RunId, id: ApprovalId) -> Result<Json, Problem> {
         self.engine.refuse_after_wait(self.caller)?;
         Ok(self.engine.claim(self.caller, run, id, None).await?)
+    }
+
+    async fn misfit(&self, call: &ToolUse, edit: &Json) -> Result<Option<String>, Problem> {
+        let Some(schema) = call.schema.clone() else { return Ok(None) };
+        let tool = ToolSchema { name: call.tool.clone(), schema };
+        let who = self.engine.conversant(self.caller, None)?;
+        Ok(self.engine.misfit(&who, tool, edit.clone()).await?)
     }
 
     /// The call has run, so its step is stored even if the key has since been revoked.

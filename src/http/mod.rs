@@ -15,6 +15,7 @@ pub(crate) mod fields;
 mod gateway;
 mod incoming;
 mod listing;
+mod mcp;
 mod metrics;
 mod notifications;
 pub(crate) mod openapi;
@@ -31,6 +32,7 @@ mod v0;
 
 pub use embedded::Embedded;
 pub use error::ApiError;
+pub use mcp::{McpServerSettings, McpServers};
 pub use server::{Limits, Outbound, ServerOptions, serve};
 
 use crate::outbound::notify::Bodies;

@@ -14,6 +14,7 @@ use futures_util::TryFutureExt;
 use tokio::net::TcpStream;
 
 use super::connections::{self, Connections, Entrance};
+use super::mcp::{self, McpServers};
 use super::metrics::Latencies;
 use super::router::{Router, Routes};
 use super::socket::Socket;
@@ -73,6 +74,7 @@ pub struct Outbound {
     pub extractor: Arc<Extractor>,
     pub sender: Arc<Sender>,
     pub oidc: Option<Arc<oidc::Provider>>,
+    pub mcp_servers: Arc<McpServers>,
 }
 
 /// What every handler can reach.
@@ -101,7 +103,7 @@ pub fn serve(
     )?;
     #[cfg(target_os = "linux")]
     socket2::SockRef::from(&listener).set_tcp_notsent_lowat(UNSENT_BYTES)?;
-    let latencies = Latencies::new();
+    let (latencies, mcp_servers) = (Latencies::new(), outbound.mcp_servers.clone());
     let gateway = gateway::Room::new(&engine, options.max_gateway_calls);
     let services = Services { engine: engine.clone(), outbound, options, latencies, gateway };
     let places = options.max_connections.min(engine.memory().limit() / MEMORY_PER_CONNECTION);
@@ -140,6 +142,7 @@ pub fn serve(
         .max_concurrent_connections(per_worker)
         .shutdown_signal(async move {
             tokio::select! { () = engine.stopping() => {}, () = connections.keep_room(&engine) => {} }
+            mcp_servers.shut_down().await;
         })
         .shutdown_timeout(DRAIN_SECONDS)
         .listen("http", listener, worker)?
@@ -152,6 +155,7 @@ pub(super) fn routes() -> Routes {
     execute::routes(routes.under("Execute"));
     v0::routes(routes.under("Durable executions"));
     gateway::routes(routes.under("Gateway"));
+    mcp::routes(routes.under("MCP"));
     access::routes(routes.under("Keys and projects"));
     super::usage::routes(routes.under("Usage"));
     audit::routes(routes.under("Audit log"));

@@ -41,7 +41,7 @@ const DECIDERS: &[Caller] = &[Role("admin"), Role("approver"), Stranger];
 const HALTERS: &[Caller] = &[Role("admin"), Role("agent"), Role("approver"), Stranger];
 const READERS: &[Caller] =
     &[Role("admin"), Role("agent"), Role("approver"), Role("viewer"), Stranger];
-/// Only a key for one agent opens these, and no caller here has one. `tests/gateway` does.
+/// Only a key for one agent opens these, and no caller here has one. Their own tests do.
 const ONE_AGENT: &[Caller] = &[];
 const SIGNERS: &[Caller] = &[Signer, Twin];
 const READERS_AND_SIGNERS: &[Caller] =
@@ -163,6 +163,9 @@ const ROUTES: &[Route] = &[
 
     ("GET", "/gateway/PROVIDER/MODELS", "", 200, ONE_AGENT),
     ("POST", "/gateway/PROVIDER/CHAT", r#"{"model":"m","messages":[]}"#, 200, ONE_AGENT),
+    ("POST", "/mcp/SERVER", "{}", 200, ONE_AGENT),
+    ("GET", "/mcp/SERVER", "", 200, ONE_AGENT),
+    ("DELETE", "/mcp/SERVER", "", 200, ONE_AGENT),
 
     ("GET", "/v0/agents", "", 200, READERS),
     ("GET", "/v0/agents/PICKER", "", 200, READERS),
@@ -321,7 +324,7 @@ impl World {
     fn refuses(&self, route: &Route, status: u16, code: &str) -> Value {
         match route.1 {
             path if path.starts_with("/v0/") => self.send(route).fails(status, code),
-            path if is_for_one_agent(path) => self.send(route).expect(status)["error"]
+            path if path.starts_with("/gateway/") => self.send(route).expect(status)["error"]
                 .has(json!({"code": code}))["message"]
                 .clone(),
             _ => self.send(route).refused(status, code)["message"].take(),
@@ -353,7 +356,7 @@ impl World {
 }
 
 fn is_for_one_agent(path: &str) -> bool {
-    path.starts_with("/gateway/")
+    path.starts_with("/gateway/") || path.starts_with("/mcp/")
 }
 
 fn without_query(path: &str) -> &str {

@@ -2,15 +2,17 @@
 
 import asyncio
 import contextlib
+import importlib
 import json
 import os
 import sys
 
-GENERATION, COMMAND, *ARGS = sys.argv[1:]
+GENERATION, TARGET, *ARGS = sys.argv[1:]
 if GENERATION == "1":
     sys.path.insert(0, os.environ["MCP_1_PACKAGE"])
 
 import mcp  # noqa: E402
+from mcp.client.streamable_http import streamable_http_client  # noqa: E402
 from mcp.types import ElicitResult  # noqa: E402
 
 
@@ -18,14 +20,24 @@ async def agree(*_):
     return ElicitResult(action="accept", content={"sure": True})
 
 
+def transport():
+    if not TARGET.startswith("http"):
+        return mcp.stdio_client(mcp.StdioServerParameters(command=TARGET, args=ARGS))
+    http = importlib.import_module("httpx" if GENERATION == "1" else "httpx2")
+    client = http.AsyncClient(headers=json.loads(ARGS[0]), timeout=60, trust_env=False)
+    return streamable_http_client(TARGET, http_client=client)
+
+
 @contextlib.asynccontextmanager
 async def connect():
-    server = mcp.StdioServerParameters(command=COMMAND, args=ARGS)
     if GENERATION == "1":
-        async with mcp.stdio_client(server) as pipes, mcp.ClientSession(*pipes) as session:
+        async with (
+            transport() as (read, write, *_),
+            mcp.ClientSession(read, write, elicitation_callback=agree) as session,
+        ):
             yield session, (await session.initialize()).protocolVersion
     else:
-        async with mcp.Client(server, elicitation_callback=agree) as client:
+        async with mcp.Client(transport(), elicitation_callback=agree) as client:
             yield client, client.protocol_version
 
 
@@ -34,8 +46,11 @@ async def main():
         tools = [tool.name for tool in (await client.list_tools()).tools]
         print(json.dumps({"version": version, "tools": tools}), flush=True)
         while line := await asyncio.to_thread(sys.stdin.readline):
-            result = await client.call_tool(**json.loads(line))
-            print(result.model_dump_json(by_alias=True), flush=True)
+            try:
+                result = await client.call_tool(**json.loads(line))
+                print(result.model_dump_json(by_alias=True), flush=True)
+            except Exception as error:
+                print(json.dumps({"raised": str(error)}), flush=True)
 
 
 asyncio.run(main())

@@ -13,6 +13,8 @@ import pytest
 HERE = Path(__file__).parent
 BINARY = Path(os.environ["CHECKREIN_BIN"]).resolve()
 PATIENCE = 60
+TOKEN = "token-for-the-files-server"
+HANDSHAKE, STATELESS = "2025-11-25", "2026-07-28"
 CLIENTS = {"npm": ["node", HERE / "client.mjs"], "pypi": [sys.executable, HERE / "client.py"]}
 SERVERS = {
     "reference": [HERE / "node_modules/.bin/mcp-server-filesystem", "."],
@@ -59,10 +61,16 @@ class World:
         )
         return self.processes[-1]
 
-    def serve(self):
-        server = self.spawn(BINARY, "--listen=127.0.0.1:0", CHECKREIN_MIN_FREE_BYTES="0")
-        assert next_line(server).startswith("admin key")
-        self.url = next_line(server).split()[-1]
+    def serve(self, address="127.0.0.1:0"):
+        self.server = self.spawn(BINARY, f"--listen={address}", CHECKREIN_MIN_FREE_BYTES="0")
+        while "listening" not in (line := next_line(self.server)):
+            assert line, "the server did not start"
+        self.url = line.split()[-1]
+
+    def crash(self):
+        self.server.kill()
+        self.server.wait()
+        self.serve(self.url.removeprefix("http://"))
 
     def cli(self, *args, given=None):
         """As an operator beside the data folder, with the local admin key."""
@@ -71,15 +79,26 @@ class World:
             subprocess.check_output(command, cwd=self.folder, env=self.env, input=text)
         )
 
-    def connect(self, client, generation, server, tools):
-        self.cli("agents", "apply", "-", given={"name": "files", "tools": tools})
+    def agent(self, tools, **fields):
+        self.cli("agents", "apply", "-", given={"name": "files", "tools": tools, **fields})
+        self.key = self.cli("keys", "create", "proxy", "--role=agent", "--agent=files")["key"]
+
+    def through_proxy(self, client, generation, *server):
         key = self.folder / "agent.key"
-        key.write_text(self.cli("keys", "create", "proxy", "--role=agent")["key"])
+        key.write_text(self.key)
         # Clients give a server few of their variables.
         env = ["env", f"PYTHONPYCACHEPREFIX={sys.pycache_prefix or ''}"]
-        env.append(f"XDG_STATE_HOME={self.folder}")
-        proxy = [BINARY, "mcp", "--agent=files", "--url", self.url, "--key-file", key, "--"]
-        return Client(self.spawn(*CLIENTS[client], generation, *env, *proxy, *SERVERS[server]))
+        env += [f"XDG_STATE_HOME={self.folder}", f"CHECKREIN_REMOTE_KEY={TOKEN}"]
+        proxy = [BINARY, "mcp", "--agent=files", "--url", self.url, "--key-file", key]
+        return Client(self.spawn(*CLIENTS[client], generation, *env, *proxy, *server))
+
+    def connect(self, client, generation, server, tools):
+        self.agent(tools)
+        return self.through_proxy(client, generation, "--", *SERVERS[server])
+
+    def through_door(self, client, generation, server, headers=None):
+        headers = json.dumps({"Authorization": f"Bearer {self.key}", **(headers or {})})
+        return Client(self.spawn(*CLIENTS[client], generation, f"{self.url}/mcp/{server}", headers))
 
     def pending_approval(self):
         deadline = time.monotonic() + PATIENCE
@@ -92,9 +111,24 @@ class World:
         return self.cli("runs", "show", run["id"])
 
 
+def guarding(tool, **fields):
+    return [{"name": tool, "args_schema": {}, **fields}]
+
+
+def refusal(result):
+    assert result["isError"], result
+    return result["content"][0]["text"]
+
+
 @pytest.fixture
-def world(tmp_path):
+def settings():
+    return ""
+
+
+@pytest.fixture
+def world(tmp_path, settings):
     world = World(tmp_path.resolve())
+    (world.folder / "config.toml").write_text(settings)
     try:
         world.serve()
         yield world

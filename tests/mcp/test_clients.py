@@ -4,16 +4,7 @@ import json
 
 import pytest
 
-HANDSHAKE, STATELESS = "2025-11-25", "2026-07-28"
-
-
-def guarding(tool, **fields):
-    return [{"name": tool, "args_schema": {}, **fields}]
-
-
-def refusal(result):
-    assert result["isError"], result
-    return result["content"][0]["text"]
+from conftest import HANDSHAKE, STATELESS, guarding, refusal
 
 
 @pytest.mark.parametrize("registry", ["npm", "pypi"])

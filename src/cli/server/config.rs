@@ -19,7 +19,7 @@ use crate::domain::prices::{Price, Prices};
 use crate::domain::spelling::suggest;
 use crate::domain::zone::Zone;
 use crate::engine::Options;
-use crate::http::{Limits, ServerOptions};
+use crate::http::{Limits, McpServerSettings, ServerOptions};
 use crate::memory::{MemoryBudget, machine_limit};
 use crate::outbound::extractor::ExtractorOptions;
 use crate::outbound::providers::ProviderSettings;
@@ -64,6 +64,7 @@ pub struct Config {
     pub max_output_tokens: NonZeroU32,
     pub max_provider_calls_in_flight: NonZeroU32,
     pub providers: BTreeMap<String, ProviderSettings>,
+    pub mcp_servers: BTreeMap<String, McpServerSettings>,
     pub prices: BTreeMap<String, Price>,
     pub oidc_issuer: String,
     pub oidc_client_id: String,

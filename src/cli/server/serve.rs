@@ -34,6 +34,8 @@ pub fn serve(config: &Config, admin_key: Option<String>) -> Result<(), Failure> 
         (config.server_options(), config.extractor_options());
     fit_file_limit(&mut server_options, &mut extractor_options);
     let providers = Providers::new(&config.providers, |name| std::env::var(name).ok())?;
+    let mcp_servers =
+        http::McpServers::start(&config.mcp_servers, |name| std::env::var(name).ok())?;
 
     let has_manifest = !config.manifest.as_os_str().is_empty();
     let declared = if has_manifest { manifest::load(&config.manifest)? } else { Vec::new() };
@@ -65,7 +67,8 @@ pub fn serve(config: &Config, admin_key: Option<String>) -> Result<(), Failure> 
             notify::Sender::new(engine.clone(), webhook_timeout, bodies, public_url.clone());
         threads.spawn(sender.clone().run());
         let extractor = Extractor::new(engine.clone(), providers, extractor_options);
-        let outbound = http::Outbound { public_url: public_url.into(), oidc, extractor, sender };
+        let outbound =
+            http::Outbound { public_url: public_url.into(), oidc, extractor, sender, mcp_servers };
         let new_key = admin_key::establish(&engine, &*disk, &config.data_dir, admin_key).await?;
         register(&engine, declared).await?;
         let _announced = address::announce(&config.data_dir, address);

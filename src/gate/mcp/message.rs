@@ -115,6 +115,11 @@ pub struct Refusal {
 }
 
 impl Refusal {
+    /// For HTTP, where even a notification gets one.
+    pub fn into_answer(self) -> String {
+        self.reply.unwrap_or_else(|| error("null", INVALID_REQUEST, &self.why).to_string())
+    }
+
     pub fn of(sent: Raw, why: impl Display) -> Self {
         let why = why.to_string();
         let reply = |message: Raw| {

@@ -20,6 +20,7 @@ mod tasks;
 
 use std::fmt::Arguments;
 use std::io;
+use std::ops::Deref;
 use std::time::Duration;
 
 use tokio::task::{AbortHandle, spawn_local};
@@ -36,7 +37,7 @@ const GLANCE: Duration = Duration::from_millis(5);
 pub trait Host: 'static {
     type Backend: Backend;
 
-    fn gate(&self) -> &Gate<Self::Backend>;
+    fn gate(&self) -> impl Deref<Target = Gate<Self::Backend>>;
 
     /// For the server to list its tools, and for the last steps to be recorded.
     fn timeout(&self) -> Duration;

@@ -145,6 +145,10 @@ impl<H: Host> Proxy<H> {
         self.calls.borrow().contains_key(id) || self.tasks.is_fetched_by(id)
     }
 
+    pub fn is_being_checked(&self, id: &RequestId) -> bool {
+        matches!(self.calls.borrow().get(id), Some(Stage::Checking { .. }))
+    }
+
     fn notice(&self, sent: Raw, scope: Scope) -> Result<(), Refusal> {
         for message in message::each(sent) {
             let Some(method) = message.get("method").string() else { continue };

@@ -16,7 +16,7 @@ use crate::http::fields::LONGEST_NAME;
 use crate::http::incoming::Incoming;
 use crate::outbound::providers::Forwarder;
 
-pub(super) const RUN: HeaderName = HeaderName::from_static("x-checkrein-run");
+pub(in crate::http) const RUN: HeaderName = HeaderName::from_static("x-checkrein-run");
 /// A caller that sends our key in one of these may send a credential of its own in the usual place.
 const OUR_KEY_HEADERS: [&str; 2] = ["x-checkrein-key", "x-reliant-key"];
 const CLIENTS_SESSIONS: [&str; 2] = ["x-claude-code-session-id", "session-id"];
@@ -55,7 +55,7 @@ pub(super) fn wants_websocket(request: &HttpRequest) -> bool {
     upgrade.is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"websocket"))
 }
 
-pub(super) fn head_bytes(request: &HttpRequest) -> usize {
+pub(in crate::http) fn head_bytes(request: &HttpRequest) -> usize {
     let headers = request.headers().iter().map(|(name, value)| name.as_str().len() + value.len());
     request.path().len() + request.query_string().len() + headers.sum::<usize>()
 }
@@ -85,7 +85,7 @@ pub(super) fn our_key(call: &Incoming) -> Option<Vec<u8>> {
     given.into_iter().next()
 }
 
-fn text<'a>(
+pub(in crate::http) fn text<'a>(
     request: &'a HttpRequest,
     name: &str,
     longest: usize,

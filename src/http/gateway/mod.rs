@@ -22,10 +22,10 @@ use foldhash::HashMap;
 use serde_json::json;
 
 use self::decoding::Decoder;
+pub(super) use self::headers::{RUN, head_bytes, naming, text as header_text};
 use self::refusal::Refusal;
 use self::relay::{Relay, Upstream};
-use self::room::Memory;
-pub(super) use self::room::Room;
+pub(super) use self::room::{Memory, Room, Socket};
 use super::authorized::authenticate;
 use super::incoming::{Incoming, LARGE_BODY, text_of};
 use super::openapi::{Operation, kind};

@@ -27,14 +27,14 @@ pub(in crate::http) struct Room {
 }
 
 /// Room for one connection to a provider.
-pub(super) struct Socket {
+pub(in crate::http) struct Socket {
     _share: Share,
     _permit: OwnedSemaphorePermit,
 }
 
 /// What one call holds. The share keeps its key from crowding out others, and the charge counts
 /// it with all else that its project holds.
-pub(super) struct Memory {
+pub(in crate::http) struct Memory {
     share: Share,
     charge: Charge,
     /// What it holds whatever its request's body and its answer.
@@ -51,7 +51,7 @@ impl Room {
         }
     }
 
-    pub(super) async fn socket(&self) -> Result<Socket, Error> {
+    pub async fn socket(&self) -> Result<Socket, Error> {
         let full = || Error::OverLimit("max_connections");
         let mut share = self.fair_sockets.empty_share(Party::current());
         if !share.try_grow(1) {
@@ -63,7 +63,7 @@ impl Room {
     }
 
     /// Holds nothing yet. `head_bytes` is the size of the request's path and headers.
-    pub(super) fn memory(&self, engine: &Engine, project: ProjectId, head_bytes: usize) -> Memory {
+    pub fn memory(&self, engine: &Engine, project: ProjectId, head_bytes: usize) -> Memory {
         let share = self.memory.empty_share(Party::current());
         let charge = engine.memory_of(project).empty(Use::Requests);
         // The client's, the one kept for asking again, and the one that is sent.

@@ -68,6 +68,7 @@ impl Operation {
             let name = name.trim_start_matches('*');
             let schema = match name {
                 "provider" => kind::described(kind::text(), "A provider of `config.toml`."),
+                "server" => kind::described(kind::text(), "An MCP server of `config.toml`."),
                 "path" => kind::described(kind::text(), "Such as `v1/messages`, with its slashes."),
                 "agent" => kind::agent(),
                 "schema" => kind::described(kind::text(), "A schema's id or slug."),

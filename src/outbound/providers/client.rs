@@ -8,10 +8,10 @@ use parking_lot::Mutex;
 use super::endpoint::Endpoint;
 use super::failure::{self, Setting};
 use super::settings::variable_name;
-use super::{Protocol, Question, Reply, chat, gemini};
+use super::{Projects, Protocol, Question, Reply, chat, gemini};
 use crate::domain::Error;
 use crate::domain::extraction::CompiledSchema;
-use crate::domain::id::{Id, ProjectId, SchemaId};
+use crate::domain::id::{ProjectId, SchemaId};
 
 const REJECTIONS_REMEMBERED: usize = 4096;
 
@@ -22,7 +22,7 @@ pub struct Provider {
     /// If not, the gateway holds each call at its model's longest answer.
     pub takes_output_limit: bool,
     pub(super) endpoint: Endpoint,
-    pub(super) projects: Vec<ProjectId>,
+    pub(super) projects: Projects,
     pub(super) native_schema: bool,
     /// By model.
     pub(super) rejected: Mutex<HashSet<(String, Rejected)>>,
@@ -64,14 +64,7 @@ impl Provider {
 
     /// Whether `project` may call it.
     pub fn admit_project(&self, project: ProjectId) -> Result<(), Error> {
-        let name = &self.name;
-        if project.ordinal() != 0 && !self.projects.contains(&project) {
-            return Err(Error::Forbidden(format!(
-                "this project may not use provider `{name}`; add \"{project}\" to `projects` \
-                 under [providers.{name}] in config.toml"
-            )));
-        }
-        Ok(())
+        self.projects.admit(project, "provider", "providers", &self.name)
     }
 
     /// The same, and whether it has a key to be called with.

@@ -7,6 +7,7 @@ mod endpoint;
 mod failure;
 mod forwarding;
 mod gemini;
+mod projects;
 mod secrecy;
 mod settings;
 
@@ -15,7 +16,8 @@ use std::sync::Arc;
 
 pub use client::{Ask, Provider};
 pub use forwarding::{Forwarder, Unanswered};
-pub use settings::ProviderSettings;
+pub use projects::Projects;
+pub use settings::{ProviderSettings, variable_name};
 
 use crate::domain::Error;
 use crate::domain::extraction::{AttemptEnd, Dialect, Failure, Retry};

@@ -5,7 +5,7 @@ use reqwest::header::HeaderValue;
 use serde::Deserialize;
 
 use super::endpoint::Endpoint;
-use super::{Protocol, Provider};
+use super::{Projects, Protocol, Provider};
 use crate::domain::agent::Secret;
 use crate::domain::extraction::SchemaDraft;
 use crate::outbound::address::parse_url;
@@ -39,7 +39,7 @@ impl Default for ProviderSettings {
 }
 
 /// As in `OPENAI_API_KEY`.
-pub(super) fn variable_name(provider: &str, setting: &str) -> String {
+pub fn variable_name(provider: &str, setting: &str) -> String {
     format!("{}_{setting}", provider.to_uppercase().replace('-', "_"))
 }
 
@@ -65,9 +65,6 @@ impl ProviderSettings {
         let base_url = lookup("BASE_URL", "GOOGLE_GEMINI_BASE_URL");
         let base_url = parse_url(base_url.as_ref().unwrap_or(&self.base_url))
             .map_err(|problem| format!("the base URL {problem}"))?;
-        let project = |id: &String| {
-            id.parse().map_err(|_| format!("`projects` must hold project ids, not `{id}`"))
-        };
         Ok(Provider {
             name: name.into(),
             default_model: self.model.as_deref().and_then(filled),
@@ -81,7 +78,7 @@ impl ProviderSettings {
                 key: key.map(Secret),
                 client: Default::default(),
             },
-            projects: self.projects.iter().map(project).collect::<Result<_, _>>()?,
+            projects: Projects::parse(&self.projects)?,
             native_schema: self.native_schema,
             rejected: Default::default(),
         })

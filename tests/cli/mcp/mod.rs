@@ -1,6 +1,7 @@
 //! `checkrein mcp`, with the test at both ends: as the client, and as the server that it wraps.
 
 mod calls;
+mod door;
 mod facts;
 mod holds;
 mod methods;

@@ -4,11 +4,10 @@ use super::*;
 
 const PARAMS: &str = r#""params":{"name":"issue_refund","arguments":{}}"#;
 
-#[test]
-fn a_line_that_parsers_may_read_differently_is_refused() {
-    let session = Session::new(json!({}));
+/// Each with the code of the error that it gets.
+pub fn ambiguous_lines() -> Vec<(String, i32)> {
     let with = |params: &str| format!(r#"{{"id":1,"method":"tools/call","params":{params}}}"#);
-    for (line, code) in [
+    vec![
         (format!(r#"{{"id":1,"method":"ping","method":"tools/call",{PARAMS}}}"#), -32600),
         (format!(r#"{{"id":1,"m\u0065thod":"tools/call","method":"ping",{PARAMS}}}"#), -32600),
         (format!(r#"{{"id":1,"method":"ping","Method":"tools/call",{PARAMS}}}"#), -32600),
@@ -27,7 +26,13 @@ fn a_line_that_parsers_may_read_differently_is_refused() {
         (with(r#"{"name":"wipe","arguments":{"n":NaN}}"#), -32700),
         (format!("\u{feff}{}", call(1, refund(1))), -32700),
         (format!(r#"{{"method":"ping"}}{}"#, call(1, refund(1))), -32700),
-    ] {
+    ]
+}
+
+#[test]
+fn a_line_that_parsers_may_read_differently_is_refused() {
+    let session = Session::new(json!({}));
+    for (line, code) in ambiguous_lines() {
         session.client_sends(&line);
         assert_eq!(session.proxy.lines.json()["error"]["code"], code, "{line}");
     }

@@ -2,6 +2,7 @@
 
 use std::fmt::Arguments;
 use std::io;
+use std::ops::Deref;
 use std::time::Duration;
 
 use reqwest::Method;
@@ -48,7 +49,7 @@ impl Process {
 impl Host for Process {
     type Backend = Client;
 
-    fn gate(&self) -> &Gate {
+    fn gate(&self) -> impl Deref<Target = Gate> {
         &self.gate
     }
 

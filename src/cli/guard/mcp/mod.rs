@@ -185,7 +185,7 @@ async fn relay_server(proxy: &Proxy<Process>, ends: &Ends<impl Server>) -> Comma
 }
 
 async fn record_leftovers(proxy: Rc<Proxy<Process>>) {
-    while spool::sweep(proxy.host.gate()).await.is_err() {
+    while spool::sweep(&proxy.host.gate()).await.is_err() {
         sleep(SWEEP_PAUSE).await;
     }
 }

@@ -23,7 +23,7 @@ use crate::engine::{Engine, Result};
 const REPEAT_MILLIS: u64 = 3_600_000;
 
 /// What a request's headers say of its run.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Whose {
     Run(RunId),
     /// The run is in this session.
@@ -86,7 +86,7 @@ impl Conversant {
 
 impl Engine {
     pub fn conversant(&self, caller: May<Drive>, subject: Option<Subject>) -> Result<Conversant> {
-        let why = "the gateway takes a key for one agent; make one with `checkrein keys create \
+        let why = "this route takes a key for one agent; make one with `checkrein keys create \
                    NAME --role agent --agent AGENT`";
         let agent = caller.agent.ok_or_else(|| Error::Forbidden(why.into()))?;
         let (handle, subject) =

@@ -10,8 +10,9 @@
 
 use super::Conversant;
 use crate::domain;
+use crate::domain::access::{Drive, May};
 use crate::domain::conversation::{DeliveredCall, Digest, Note, TurnNote};
-use crate::domain::guard::ToolSchema;
+use crate::domain::guard::{ToolCall, ToolSchema};
 use crate::domain::id::RunId;
 use crate::domain::json::Json;
 use crate::domain::llm::{Delivered, Exchange};
@@ -182,6 +183,25 @@ impl Engine {
         self.on_run(*who.caller, run, Lane::Write, async move |run, engine| {
             let declared = run.declared(engine, &request, schema).await?;
             run.judge(engine, key, request, declared, None).await
+        })
+        .await
+    }
+
+    /// The same for a call to an MCP server, which the gateway may have judged and counted already.
+    pub async fn guard_listed(
+        &self,
+        caller: May<Drive>,
+        run: RunId,
+        call: ToolCall,
+        schema: Option<Json>,
+    ) -> Result<Verdict> {
+        self.on_run(*caller, run, Lane::Write, async move |run, engine| {
+            if let Some(allowed) = run.allow_delivered(engine, &call, None).await? {
+                return Ok(allowed);
+            }
+            let request = call.into();
+            let declared = run.declared(engine, &request, schema).await?;
+            run.judge(engine, caller.key, request, declared, None).await
         })
         .await
     }
