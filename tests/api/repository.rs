@@ -80,6 +80,29 @@ fn the_domain_has_no_io_clock_or_actor() {
     }
 }
 
+/// Cargo passes over a file that no module declares, and says nothing.
+#[test]
+fn every_file_of_a_test_suite_is_compiled() {
+    let folders = fs::read_dir(root().join("tests")).unwrap().map(|entry| entry.unwrap().path());
+    let suites = folders.filter(|folder| folder.join("main.rs").exists());
+    for path in suites.flat_map(|suite| files_in(&suite, "rs")) {
+        let module = if path.ends_with("mod.rs") {
+            path.parent().unwrap().into()
+        } else {
+            path.with_extension("")
+        };
+        let (folder, name) = (module.parent().unwrap(), module.file_name().unwrap().display());
+        if module.ends_with("main") {
+            continue;
+        }
+        let parents = [folder.join("mod.rs"), folder.join("main.rs"), folder.with_extension("rs")];
+        let declares = |parent: &PathBuf| {
+            fs::read_to_string(parent).is_ok_and(|code| code.contains(&format!("mod {name};")))
+        };
+        assert!(parents.iter().any(declares), "no module declares {}", path.display());
+    }
+}
+
 /// A page without its blocks of code.
 fn prose(page: &Path) -> String {
     fs::read_to_string(page).unwrap().split("```").step_by(2).collect()
