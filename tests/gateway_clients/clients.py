@@ -49,6 +49,8 @@ class Conversation:
     streams: bool
     text: str = ""
     refunds: list[int] = field(default_factory=list)
+    # The tool raises for this amount.
+    failing_amount: int | None = None
     has_text: threading.Event = field(default_factory=threading.Event)
     ended: Future = field(default_factory=Future)
 
@@ -83,6 +85,8 @@ class Conversation:
     def tool(self):
         def refund(amount: int) -> str:
             """Refunds an amount."""
+            if amount == self.failing_amount:
+                raise ValueError("The bank is closed.")
             self.refunds.append(amount)
             return f"paid {amount}"
 

@@ -11,6 +11,7 @@ use sha2::{Digest, Sha256};
 
 use super::edit::{quoted, reread};
 use super::fields::{get, literal, objects};
+use super::tool_errors::is_failure;
 use crate::domain::json::{Document, Json, JsonStr, Node, canonical, string_lossy};
 use crate::domain::record::{Fingerprint, fingerprint};
 
@@ -299,7 +300,9 @@ impl Conversation {
             let Some((call, is_error)) = item.result else {
                 return Said::User { key: item.chain, text: text_of(content).unwrap_or_default() };
             };
-            Said::Result { key: self.key_of(item), call, content: result_of(content), is_error }
+            let content = result_of(content);
+            let is_error = is_error || is_failure(content.borrowed());
+            Said::Result { key: self.key_of(item), call, content, is_error }
         };
         self.items.iter().skip(after).map(said).collect()
     }

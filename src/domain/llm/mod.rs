@@ -24,6 +24,7 @@ mod responses;
 mod route;
 #[cfg(test)]
 mod tests;
+mod tool_errors;
 
 use serde::{Deserialize, Serialize};
 
