@@ -93,7 +93,8 @@ impl Card {
         self.0[0].1[Part::Output]?.over(other.0[0].1[Part::Output]?)
     }
 
-    /// The most that a call of up to this much input pays for a token of text.
+    /// The most that a call of up to this much input pays for a token of text that goes in, and
+    /// for any that comes out. Only a model that draws or speaks has rates for that.
     pub fn dearest(&self, input: u64) -> Dearest {
         let most = |parts: &[Part]| {
             let rates = self.up_to(input).flat_map(|rates| parts.iter().map(|part| rates[*part]));
@@ -101,7 +102,13 @@ impl Card {
         };
         Dearest {
             input: most(&[Part::Input, Part::CacheRead, Part::CacheWrite, Part::CacheWrite1h]),
-            output: most(&[Part::Output, Part::Reasoning]),
+            output: most(&[
+                Part::Output,
+                Part::Reasoning,
+                Part::OutputAudio,
+                Part::OutputImage,
+                Part::OutputVideo,
+            ]),
         }
     }
 }

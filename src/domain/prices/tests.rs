@@ -324,6 +324,10 @@ fn the_worst_case_takes_the_dearest_way_to_use_the_bounds() {
     assert_eq!(worst("gpt-5.4", Some("priority"), 10_000), usd("0.08"));
     assert_eq!(worst("gpt-5.4", Some("scale"), 10_000), usd("2.1"));
     assert_eq!(worst("house-7b", None, 10_000), usd("2.1"));
+    assert_eq!(worst("gpt-4o-audio-preview", None, 0), usd("0.08"));
+    assert_eq!(worst("gemini-3-pro-image-preview", None, 0), usd("0.12"));
+    assert_eq!(worst("gpt-6.3-astra", None, 10_000), usd("0.14"));
+    assert_eq!(worst("gpt-6.3-astra", Some("priority"), 300_000), usd("12.12"));
 }
 
 #[test]
