@@ -4,6 +4,7 @@
 //! new, which results answer calls that we delivered, and which turns the client was not shown.
 
 mod settings;
+mod title;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use self::settings::{GatewayEdit, GatewayLists, GatewaySettings};
+pub use self::title::title;
 use super::id::{ApprovalId, Id, KeyId};
 use super::json::Json;
 use super::json::raw::{Object, Raw};

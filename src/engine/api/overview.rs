@@ -3,19 +3,56 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use crate::domain::access::{May, Oversee};
+use super::listing::{LazyView, Source};
+use crate::domain::access::{May, Oversee, Read};
 use crate::domain::agent::Agent;
 use crate::domain::approval::Approval;
+use crate::domain::conversation::title;
 use crate::domain::execution::Incidents;
 use crate::domain::id::{AgentId, ApprovalId, Id, KeyId, ProjectId, RunId};
 use crate::domain::run::LabelledRun;
 use crate::domain::step::Step;
 use crate::domain::time::Timestamp;
 use crate::engine::admission::Lane;
-use crate::engine::{Engine, Listing, Page, Result, Window};
+use crate::engine::{Engine, Listing, Page, Result, Trace, Window};
 use crate::store::{ActivityRow, AllRunsFilter, Disagreement, Grain, View};
 
+fn needs_title(LabelledRun { run, labels }: &LabelledRun) -> bool {
+    run.shares().is_conversation && labels.goal.is_none()
+}
+
+impl Listing<LabelledRun> {
+    /// For people to read: a conversation's title stands in for the goal that it lacks.
+    pub fn titled(self) -> Self {
+        self.in_parts(|labelled| Untitled(Some(labelled)))
+    }
+}
+
+struct Untitled(Option<LabelledRun>);
+
+impl Source<LabelledRun> for Untitled {
+    fn next(&mut self, view: &mut LazyView) -> Result<Option<LabelledRun>> {
+        if let Some(labelled) = self.0.as_mut().filter(|labelled| needs_title(labelled)) {
+            labelled.labels.goal = title(&view.get()?.steps(labelled.run.id, 0)?);
+        }
+        Ok(self.0.take())
+    }
+
+    fn is_spent(&self) -> bool {
+        self.0.is_none()
+    }
+}
+
 impl Engine {
+    /// As `Listing::titled`, for one run.
+    pub async fn titled_trace(&self, caller: May<Read>, run: RunId) -> Result<Trace> {
+        let mut trace = self.trace(caller, run).await?;
+        if needs_title(&trace.run) {
+            trace.run.labels.goal = title(self.steps(&trace, 0).await?.iter().map(AsRef::as_ref));
+        }
+        Ok(trace)
+    }
+
     /// The rows that begin within `starts`, oldest first.
     pub async fn activity(
         &self,
@@ -27,7 +64,7 @@ impl Engine {
         self.query(move |view| view.activity(caller.project, grain, starts)).await
     }
 
-    /// Agent runs and durable executions together, newest first.
+    /// Agent runs and durable executions together, newest first and titled.
     pub async fn all_runs(
         &self,
         caller: May<Oversee>,
@@ -35,8 +72,8 @@ impl Engine {
         window: Window,
     ) -> Result<Listing<LabelledRun>> {
         let _ticket = self.admit(Lane::Read).await?;
-        self.list(move |view| view.all_run_ordinals(caller.project, filter, window), View::run_at)
-            .await
+        let choose = move |view: &View| view.all_run_ordinals(caller.project, filter, window);
+        Ok(self.list(choose, View::run_at).await?.titled())
     }
 
     /// The steps in which the agent's shadow decided otherwise, newest first. They are not counted.

@@ -37,6 +37,7 @@ scenario('an approver sees who has signed, and approves no edit unseen', async (
   await button(page, 'Deny').click();
   await page.locator('#outcome').waitFor();
   assert.equal((await read()).status, 'denied');
+  assert.doesNotMatch(await page.locator('#call').textContent(), /Approved/);
 });
 
 scenario('the editor sets who must agree, and a late approver is told', async ({ server, page }) => {

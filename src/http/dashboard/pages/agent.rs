@@ -12,13 +12,14 @@ use super::{budgets, welcome};
 use crate::domain::access::{Administer, Kill};
 use crate::domain::agent::{Agent, AgentConfig};
 use crate::domain::budget::{Cap, Spend};
+use crate::domain::conversation::GatewaySettings;
 use crate::domain::id::AgentId;
 use crate::domain::spending::{Standing, Subject};
 use crate::engine::AllRunsFilter;
 use crate::http::ApiError;
 use crate::http::agent_runs::agent_json;
 use crate::http::dashboard::frame::Section;
-use crate::http::dashboard::parts::format::{ago, count, time, usd};
+use crate::http::dashboard::parts::format::{ago, count, span, time, usd};
 use crate::http::dashboard::parts::icons::Icon;
 use crate::http::dashboard::parts::json::{elements, field, string_field};
 use crate::http::dashboard::parts::rules::{names, rules};
@@ -209,6 +210,7 @@ pub async fn show(visit: Visit) -> Shown {
                 aside {
                     (budgets::of_agent(&agent.settings.budgets, &standings))
                     (limits(agent, json))
+                    (gateway(&agent.settings.gateway))
                 }
             }
             .toolbar.between { h2 { "In " (trends.range.phrase()) } (range_choices(visit)) }
@@ -273,4 +275,27 @@ fn limits(Agent { settings, .. }: &Agent, json: &str) -> Markup {
         }
     };
     card("Each run", html! {}, facts)
+}
+
+/// Nothing, if all are at their defaults.
+fn gateway(settings: &GatewaySettings) -> Markup {
+    let globs = |globs: &[String]| text(&globs.join(", "), 1000);
+    let facts = html! {
+        dl.facts.padded id="gateway" {
+            dt { "Models" }
+            dd {
+                @match settings.models.as_deref() {
+                    None => "Any",
+                    Some([]) => span.alarm { "None" },
+                    Some(models) => (globs(models)),
+                }
+            }
+            dt { "Output of a call" } dd { (count(settings.max_output_tokens())) " tokens" }
+            dt { "Longest wait" } dd { (span(settings.wait())) }
+            @if !settings.provider_tools.is_empty() {
+                dt { "Unguarded tools" } dd.alarm { (globs(&settings.provider_tools)) }
+            }
+        }
+    };
+    html! { @if *settings != GatewaySettings::default() { (card("Gateway", html! {}, facts)) } }
 }

@@ -26,7 +26,7 @@ pub async fn show(visit: Visit) -> Shown {
     let (engine, caller, id) = (&visit.engine, visit.caller, visit.id()?);
     let run = engine.run_of_approval(caller, id).await?;
     let approval = engine.approval(caller, run, id, Default::default()).await?;
-    let trace = engine.trace(caller, run).await?;
+    let trace = engine.titled_trace(caller, run).await?;
     let steps = Steps::before(&visit, &trace, approval.step_index, STEPS_BEFORE).await?;
     let is_key = |by: &&Decider| !matches!(by.credential, Credential::Person { .. });
     let key = approval.decider().filter(is_key).map(|by| by.key);
@@ -220,7 +220,11 @@ fn call(approval: &Approval) -> Markup {
                 }
             }
             @if let Some(edited) = edited {
-                (part(if approval.is_pending() { "Arguments, as edited" } else { "Approved arguments" }, exact(edited.text(), &source)))
+                @let is_approved = approval.status() == ApprovalStatus::Approved;
+                (part(
+                    if is_approved { "Approved arguments" } else { "Arguments, as edited" },
+                    exact(edited.text(), &source),
+                ))
             }
             (part(
                 if edited.is_some() { "As proposed" } else { "Arguments" },

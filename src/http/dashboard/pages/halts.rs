@@ -74,7 +74,12 @@ impl Obstacles {
             }
         };
         html! {
-            @if run.is_running() || may_resume(run) { (agent::kill_notice(visit, run.agent)) }
+            @let is_idle = run.shares().is_conversation && run.status == Status::Completed;
+            @if run.is_running() || may_resume(run) || is_idle { (agent::kill_notice(visit, run.agent)) }
+            @if is_idle {
+                @let words = "A later turn of this conversation reopens it, with the same facts and spend.";
+                (notice("plain", Icon::Pause, words, html! {}))
+            }
             @if let Some(reason) = run.status.halt_reason() { (self.halt(run, reason)) }
             @if is_exhausted || self.dispatch.is_some() {
                 (notice("bad", Icon::Send, delivery, html! {}))

@@ -79,7 +79,7 @@ impl RunPage {
             ..Default::default()
         };
         let pending = engine.approvals(visit.caller, filter, Window { skip: 0, take: 1 });
-        let (trace, pending) = tokio::try_join!(engine.trace(visit.caller, id), pending)?;
+        let (trace, pending) = tokio::try_join!(engine.titled_trace(visit.caller, id), pending)?;
         let pending = pending.gather(|approval| (approval.id, approval.tool_name)).await?;
         let obstacles = Obstacles::of(visit, &trace.run.run).await?;
         Ok(Self { trace, obstacles, pending })
@@ -97,6 +97,9 @@ impl RunPage {
             let labelled @ LabelledRun { run, .. } = &self.trace.run;
             let (list, others): (_, &[_]) = match run.execution {
                 Some(_) => (DURABLE, &[("Events", "/events"), ("Input and output", "/payloads")]),
+                None if run.shares().is_conversation && run.checkpoint.is_none() => {
+                    (AGENT_RUNS, &[])
+                }
                 None => (AGENT_RUNS, &[("Checkpoint", "/checkpoint")]),
             };
             let all = [("Timeline", "")].into_iter().chain(others.iter().copied());
@@ -173,6 +176,7 @@ fn details(LabelledRun { run, labels }: &LabelledRun) -> Markup {
     let facts = html! {
         dl.facts.padded {
             dt { "Id" } dd { (copyable(run.id)) }
+            @if run.shares().is_conversation { dt { "Started by" } dd { "The gateway" } }
             @if let Some(id) = &labels.external_id { dt { "External id" } dd { (text(id, 200)) } }
             @if let Some(subject) = &run.shares().subject {
                 dt { "Subject" }

@@ -23,7 +23,7 @@ const LEAD_IN: u64 = STEPS_PER_PAGE / 10;
 
 /// The timeline takes an opened step's content from this page.
 pub async fn step(visit: Visit) -> Shown {
-    let trace = visit.engine.trace(visit.caller, visit.id()?).await?;
+    let trace = visit.engine.titled_trace(visit.caller, visit.id()?).await?;
     let index = visit.part.parse().ok().filter(|index| *index < trace.run.run.trace_length);
     let index: u64 = index.ok_or_else(|| Error::not_found("step", &visit.part))?;
     let steps = Steps::read(&visit, &trace, index..index + 1).await?;

@@ -36,7 +36,7 @@ pub async fn show(visit: Visit) -> Shown {
                     .choice(&UNKNOWN_TOOLS))
                 (input("max_repeats", "Equal calls of a tool", "")
                     .number("No cap"))
-                (input("idle_timeout_seconds", "Fail if silent, in seconds", "")
+                (input("idle_timeout_seconds", "Idle limit, in seconds", "")
                     .number("Never"))
             }
             h2 { "Across runs" }
@@ -52,7 +52,7 @@ pub async fn show(visit: Visit) -> Shown {
                 (input("max_output_tokens", "Output tokens of one call", "").number("32000"))
                 (input("gateway_wait_seconds", "Longest wait, in seconds", "").number("40"))
             }
-            (input("models", "Models", r#"Such as ["gpt-5*"]. Empty allows any."#).code())
+            (input("models", "Models", r#"Such as ["gpt-5*"]. Blank allows any, [] none."#).code())
             (input("provider_tools", "Tools that a provider may run", PROVIDER_TOOLS_HINT).code())
             h2 { "Approvals" }
             (input(

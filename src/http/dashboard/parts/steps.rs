@@ -231,6 +231,9 @@ impl Steps {
                         it again. Its effect may have happened more than once."
                 }
             }
+            @if report.billing.as_ref().is_some_and(|own| own.estimated) {
+                p.notice.warn { "Its usage is not known for sure, so it was charged at an estimate." }
+            }
             @if let Some((id, edit)) = edit {
                 (part("As an approver edited it", html! {
                     p { (edit) " " a href=(approval_path(id)) { "See all of it" } }
@@ -241,6 +244,9 @@ impl Steps {
             }
             p.meta {
                 span { (kind_name(report.kind)) }
+                @if let Some(provider) = report.billing.as_ref().and_then(|own| own.provider.as_ref()) {
+                    span { "At " (text(provider, 60)) }
+                }
                 (time(step.at, "full"))
                 @if let Some(latency) = latency(step) { span { "Took " (span(latency)) } }
                 @if let Some(record) = step.guard_record() {
