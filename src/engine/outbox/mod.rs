@@ -27,8 +27,11 @@ use crate::domain::time::Timestamp;
 use crate::memory::{Charge, Use};
 use crate::store::{self, DeliveryFilter, DueApproval, Grain, View};
 
+/// With the memory that it is charged for.
+type SharedOutbox = Arc<Mutex<(Outbox, Charge)>>;
+
 pub(super) struct Outboxes {
-    projects: RwLock<HashMap<ProjectId, Arc<Mutex<(Outbox, Charge)>>>>,
+    projects: RwLock<HashMap<ProjectId, SharedOutbox>>,
     /// Of the projects that have any, so that a run finds that out without a lock.
     pub channels: ArcSwap<HashMap<ProjectId, Arc<[Channel]>>>,
     pub wake_ups: Agenda<Receiver, (ProjectId, Receiver)>,
