@@ -10,7 +10,7 @@ import pytest
 from servers import KEY as ADMIN_KEY
 
 from clients import MODELS
-from coding_agents import NEEDS_LOOPBACK_ALONE, ClaudeCode
+from coding_agents import NEEDS_LOOPBACK_ALONE, ClaudeCode, Codex
 from gateway import Agent, assert_accounted, serve
 from standin import Call, Turn
 
@@ -27,7 +27,7 @@ def gateway(provider, tmp_path_factory):
         try:
             url = f"http://127.0.0.1:{int(files.stdout.readline())}/events/mcp"
             config = f"[mcp_servers.files]\nurl = '{url}'\napi_key = '{TOKEN}'\n"
-            models = [ClaudeCode.model, *MODELS.values()]
+            models = [ClaudeCode.model, Codex.model, *MODELS.values()]
             with serve(tmp_path_factory.mktemp("server"), provider.url, models, config) as gateway:
                 yield gateway, url
         finally:
@@ -133,6 +133,24 @@ def test_a_call_that_claude_code_rewrites_is_judged_again(gateway, provider, hom
     assert "All done." in wrapped(home, agent, gateway, hook(agent, gateway)).finish()
 
     assert (home.files(), agent.run().calls("block")) == ([], [{"command": "touch one.made"}])
+
+
+def test_the_mcp_calls_inside_a_script_of_codex_are_judged(gateway, provider, home):
+    gateway, _ = gateway
+    rule = {"blocked_patterns": {"field": "content", "patterns": ["forbidden"]}}
+    agent = Agent(gateway, policies=[{"tools": ["write_file"], "policy": rule}])
+    writes = [{"path": f"{home.folder}/{it}.made", "content": it} for it in ("forbidden", "one")]
+    script = "".join(f"await tools.mcp__files__write_file({json.dumps(it)});" for it in writes)
+    provider.play([Turn("On it.", (Call("exec", script),)), Turn("All done.")])
+    server = f'url = "{gateway.url}/mcp/files", bearer_token_env_var = "CHECKREIN_KEY"'
+    server += ', required = true, default_tools_approval_mode = "approve"'
+    command = [*Codex().command("Make the files."), "-c", f"mcp_servers.files={{{server}}}"]
+
+    assert "All done." in wrap(home, agent, gateway, command, {}).finish()
+
+    run = assert_accounted(agent, provider)
+    assert (home.files(), run.calls("block")) == (["one"], writes[:1])
+    assert run.calls() == [writes[1], {"input": script}]
 
 
 SDK_PROGRAM = """
