@@ -3,8 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use checkrein::domain::access::Role;
+use checkrein::domain::access::{KeyRequest, Role};
+use checkrein::domain::agent::Edit;
 use checkrein::domain::people::{Claims, Grant, Mapping, ProviderAccount};
+use checkrein::domain::run::NewRun;
 use checkrein::engine::{Engine, Options};
 
 use crate::dashboard::sign_in;
@@ -30,11 +32,17 @@ fn with_engine<T>(folder: &std::path::Path, hours: u64, work: impl AsyncFnOnce(&
         groups: vec!["finance".into()],
         projects: vec!["default".into()],
     };
+    let admins = Grant {
+        role: Role::Admin,
+        addresses: vec!["root@example.com".into()],
+        groups: Vec::new(),
+        projects: vec!["default".into()],
+    };
     let mapping = Mapping {
         issuer: Some(ISSUER.into()),
         session_lifetime: Duration::from_hours(1),
         group_lifetime: Duration::from_hours(3),
-        grants: vec![grant],
+        grants: vec![grant, admins],
     };
     let clock = Options::default().clock;
     let clock = Arc::new(move || clock().plus(Duration::from_hours(hours)));
@@ -85,6 +93,21 @@ fn a_person_is_the_same_by_every_way_in_and_has_groups_only_for_a_while() {
         assert!(heir.id != ann.id && heir.is_same_as(&ann));
         assert!(engine.session(token.as_bytes()).is_none());
         assert_eq!(by_address(engine, "ann@example.com").await, Some(heir));
+    });
+}
+
+#[test]
+fn a_person_who_is_an_admin_can_make_a_key_for_one_run() {
+    with_engine(tempfile::tempdir().unwrap().path(), 0, async |engine| {
+        let project = engine.operator().await.unwrap().project;
+        let root = engine.caller_for_address(project, "root@example.com").await.unwrap();
+        let saving = engine.upsert_agent(root.may().unwrap(), "a".into(), Edit::default(), None);
+        saving.await.unwrap();
+        let starting = engine.start_run(root.may().unwrap(), "a", NewRun::default(), None);
+        let run = Some(starting.await.unwrap().run.id);
+        let request = KeyRequest { run, ..KeyRequest::new("k", Role::Agent) };
+        let made = engine.create_key(root.may().unwrap(), request, None).await.unwrap();
+        assert_eq!(made.key.run, run);
     });
 }
 
