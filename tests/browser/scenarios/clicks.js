@@ -57,9 +57,7 @@ scenario('a question is not answered by the click after the one that asked it', 
   await clickTwice(page, await middleOf(yes), 0);
   await page.clock.resume();
   // The system counts a slow double click as one too.
-  await yes.and(page.locator(':not([aria-disabled])')).hover();
-  await page.mouse.down({ clickCount: 2 });
-  await page.mouse.up({ clickCount: 2 });
+  await yes.and(page.locator(':not([aria-disabled])')).dispatchEvent('click', { detail: 2 });
   assert(await yes.isVisible());
   assert.deepEqual(sent, []);
 });

@@ -1,8 +1,7 @@
 // People who sign in through a real OpenID Connect provider.
 
 import assert from 'node:assert/strict';
-import { readFile } from 'node:fs/promises';
-import { button, confirm, scenario, sees, signIn } from '../support/browser.js';
+import { button, confirm, download, scenario, sees, signIn } from '../support/browser.js';
 import { CLIENT, Provider, newKey } from '../support/provider.js';
 import { until } from '../support/server.js';
 
@@ -86,10 +85,9 @@ withProvider('an approver decides and kills, and the audit log names her', async
 
   await signInAs(page, 'kim', '/ui/audit?by=ann@example.com');
   await sees(page.getByRole('table'), 'Agent killed');
-  const download = page.waitForEvent('download');
-  await button(page, 'Export CSV').click();
-  assert.match((await download).suggestedFilename(), /\.csv$/);
-  const rows = (await readFile(await (await download).path(), 'utf8')).trim().split('\r\n');
+  const file = await download(page, 'Export CSV');
+  assert.match(file.name, /\.csv$/);
+  const rows = file.text.trim().split('\r\n');
   assert.deepEqual(
     rows.slice(1).map((row) => JSON.parse(`[${row}]`).slice(1, 3).join(' ')),
     ['session.started', 'approval.approved', 'agent.killed', 'session.ended'].map(
@@ -246,9 +244,7 @@ scenario('the audit page and its export keep the same entries', async ({ server,
     await server.call(`PATCH /agents/${name}`, { kill_switch: true });
   }
   const exported = async () => {
-    const download = page.waitForEvent('download');
-    await button(page, 'Export JSON Lines').click();
-    const lines = (await readFile(await (await download).path(), 'utf8')).split('\n');
+    const lines = (await download(page, 'Export JSON Lines')).text.split('\n');
     return lines.filter(Boolean).map((line) => JSON.parse(line));
   };
   await signIn(page);

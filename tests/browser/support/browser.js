@@ -1,6 +1,7 @@
 // One browser for all tests, and a server and a clean profile for each test.
 
 import assert from 'node:assert/strict';
+import { readFile } from 'node:fs/promises';
 import { after, before, describe, test } from 'node:test';
 import { chromium, firefox } from 'playwright-core';
 import { ADMIN_KEY, Server } from './server.js';
@@ -36,6 +37,27 @@ export const button = (within, name) => within.getByRole('button', { name, exact
 export async function confirm(page, name) {
   await button(page.getByRole('main'), name).click();
   await button(page.getByRole('dialog'), name).click();
+}
+
+/** Presses a button, and gives the name and text of the file that it saves. */
+export async function download(page, name) {
+  if (!FIREFOX) {
+    const [file] = await Promise.all([page.waitForEvent('download'), button(page, name).click()]);
+    return { name: file.suggestedFilename(), text: await readFile(await file.path(), 'utf8') };
+  }
+  // Playwright does not hear of Firefox's downloads from a script, so the file is read in the page.
+  await page.evaluate(() => {
+    window.saved = new Promise((resolve) => {
+      URL.createObjectURL = (blob) => {
+        HTMLAnchorElement.prototype.click = async function () {
+          resolve({ name: this.download, text: await blob.text() });
+        };
+        return 'blob:';
+      };
+    });
+  });
+  await button(page, name).click();
+  return page.evaluate(() => window.saved);
 }
 
 /** Two clicks on one spot, whatever is there by the second. */
