@@ -7,7 +7,7 @@ use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
 
-use super::access::Caller;
+use super::access::{Caller, principal};
 use super::agent::{Agent, Settings};
 use super::approval::{Approval, ApprovalEvent, Resolution};
 use super::budget::BudgetEdit;
@@ -165,7 +165,8 @@ impl Act {
             | ApprovalEvent::AskedAgain(_) => return None,
         };
         // A name that the request stated could be a customer's, so it is erased with the run.
-        let is_stated = by.name.is_some() && by.key_name.is_some() && by.name != by.key_name;
+        let names = by.name.as_ref().zip(by.key_name.as_ref());
+        let is_stated = names.is_some_and(|(name, own)| name != own && *name != principal(by.key));
         let details = [(is_edit, "with edited arguments"), (is_stated, "under a stated name")];
         let details =
             Vec::from_iter(details.into_iter().filter_map(|(is, text)| is.then_some(text)));

@@ -51,6 +51,21 @@ fn a_grant_survives_kill_9_and_covers_one_occurrence() {
 }
 
 #[test]
+fn the_audit_log_tells_of_a_stated_name_only_if_one_was_stated() {
+    let world = World::new(GATED);
+    for (body, is_stated) in [(json!({}), false), (json!({"decided_by": "mina"}), true)] {
+        let first = world.begin();
+        let approval = first.blocks();
+        first.decide(&approval, "deny", body).no_content();
+        first.next();
+        let log = world.api.get(&format!("/audit?target={approval}")).ok();
+        let entry = &log["entries"][0];
+        entry.has(json!({"action": "approval.denied"}));
+        assert_eq!(entry["detail"] == "under a stated name", is_stated, "{entry}");
+    }
+}
+
+#[test]
 fn a_refusal_resumes_the_execution_with_the_step_denied() {
     let world = World::new(GATED);
     for (rationale, reason) in [("wrong depot", "wrong depot"), ("", "approval_denied")] {
