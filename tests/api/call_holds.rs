@@ -220,6 +220,28 @@ fn a_watch_on_the_brakes_ends_when_anything_stops_the_run() {
 }
 
 #[test]
+fn a_watch_that_was_left_open_tells_of_a_kill_and_does_not_halt_the_run() {
+    let server = Server::new();
+    server.agent(json!({}));
+    let kill = || drop(server.edit(json!({"kill_switch": true})));
+    // On a slow machine the watch may arrive after the kill, and so rightly halt its run.
+    let (run, seen) = eventually("a run to outlast the kill", || {
+        let run = server.run();
+        let seen = woken_by(|| run.get("/brakes?wait=60"), &run, kill).ok();
+        seen.has(json!({"halt": true, "halt_reason": "kill_switch"}));
+        server.edit(json!({"kill_switch": false}));
+        let is_running = run.get("/brakes").ok()["status"] == "running";
+        is_running.then_some((run, seen))
+    });
+
+    // A worker that asks while the switch is on does halt it.
+    kill();
+    run.get("/brakes?wait=60").ok().is(seen.clone());
+    server.edit(json!({"kill_switch": false}));
+    run.get("/brakes").ok().is(seen);
+}
+
+#[test]
 fn a_viewer_sees_that_a_run_must_halt_and_does_not_halt_it() {
     let server = Server::new();
     let run = server.run_of(json!({}));

@@ -179,11 +179,9 @@ def test_it_stays_paused_while_the_server_is_away(route, talk, proxy, admin, run
     assert go(admin, chat, run) == "paid 900"
 
 
-def test_it_stays_paused_while_the_agent_is_killed(talk, proxy, admin, agent, run):
+def test_it_stays_paused_while_the_agent_is_killed(talk, admin, agent, run):
     chat = talk([900])
-    proxy.fail("brakes?wait", "drop")  # A stream's last look at the brakes would halt the run.
-    with Checkrein(proxy.url, KEY, max_retries=0) as client:
-        go(client, chat, run)
+    go(admin, chat, run)
     admin.resolve_agent_approval(*approvals(admin, run), "approve")
     admin.agents.kill(agent)
     assert (chat.go(run), run.halt_reason, chat.paid) == (None, "kill_switch", [])

@@ -136,8 +136,6 @@ for (const kind of KINDS) {
 
   test(`${label}: it stays paused while the server is away, and through a kill that is lifted`, async () => {
     const proxy = await unreliable(server.url);
-    // A stream's last look at the brakes would halt the run at the kill.
-    proxy.spoil('brakes?wait=25', 'hang');
     const { chat, run, id } = await paused(undefined, undefined, connect(proxy.url));
     await admin.resolveAgentApproval(id, 'approve');
     for (const route of ['limit=1000', id, '/claim']) {

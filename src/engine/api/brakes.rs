@@ -14,12 +14,15 @@ use crate::engine::{Engine, Result};
 
 impl Engine {
     /// The run's status, as soon as it has stopped or must, or else after `wait`.
+    ///
+    /// Only a worker's first look may halt the run. A wait outlasts the stream that it was for, and
+    /// by then the run may be paused for a person.
     pub async fn brakes(&self, caller: May<Read>, run: RunId, wait: Duration) -> Result<Status> {
         let (deadline, _stays_loaded) = (Instant::now() + wait, self.core.runs.entry(run));
         let mut lane = Lane::Read;
+        let mut is_worker = caller.may::<Drive>().is_ok() && self.is_still_valid(&caller);
         loop {
             let can_wait = Instant::now() < deadline && self.is_ready();
-            let is_worker = caller.may::<Drive>().is_ok() && self.is_still_valid(&caller);
             let look = self.on_run(*caller, run, lane, async move |run, engine| {
                 let listener = can_wait.then(|| run.listen(engine, stop_signals));
                 Ok((run.check_brakes(engine, is_worker)?, listener))
@@ -29,6 +32,7 @@ impl Engine {
                 (status, _) => return Ok(status),
             }
             lane = Lane::Urgent; // A busy server must not keep a stop from those that wait.
+            is_worker = false;
         }
     }
 }
