@@ -143,6 +143,51 @@ fn a_call_that_no_one_decides_in_time_takes_up_its_approval_when_it_is_repeated(
 }
 
 #[test]
+fn a_call_whose_result_never_comes_shows_in_its_turn_without_secrets() {
+    let world = World::new(json!({}));
+    world.provider.will([Say::call("pay", json!({"card": "4111 1111 1111 1111", "usd": 5}))]);
+    world.chat().say("Pay");
+    let call = json!({"name": "pay", "arguments": {"card": "[card_number]", "usd": 5}});
+    world.only_run().trace()["steps"][1]["output"]
+        .is(json!({"content": null, "tool_calls": [call]}));
+}
+
+#[test]
+fn an_allowed_call_does_not_outlast_its_rules_while_it_waits_for_another() {
+    let world = World::new(supervised(json!({})));
+    world.provider.will([Say::call("send", "{}").and(REFUND, refund(900))]);
+    let answer = thread::scope(|scope| {
+        scope.spawn(|| {
+            let approval = world.pending_approval();
+            world.server.edit(json!({"unknown_tools": "block"}));
+            approval.approve().ok();
+        });
+        world.chat().say("Refund me, and tell me")
+    });
+    args_in(&answer).is(json!([refund(900)]));
+    answer["content"].mentions("rules changed");
+    let steps = world.only_run().trace()["steps"].take();
+    steps.list().last().unwrap().has(json!({"tool_name": "send"}))["error"].mentions("not run");
+}
+
+#[test]
+fn a_client_that_leaves_during_the_wait_keeps_its_approval_and_its_calls_are_closed() {
+    let world = World::new(supervised(json!({})));
+    world.provider.will([Say::call("send", "{}").and(REFUND, refund(900))]);
+    let mut chat = world.chat().streamed(true);
+    let stream = chat.user("Refund me").open().unwrap();
+    let approval = world.pending_approval();
+    drop(stream);
+    let last_step = || world.only_run().trace()["steps"].list().last().cloned();
+    let closed = eventually("a step", || last_step().filter(|step| step["tool_name"] == "send"));
+    closed["error"].mentions("not delivered");
+    approval.approve().ok();
+    world.provider.will([Say::call(REFUND, refund(900))]);
+    args_in(&chat.next()).is(json!([refund(900)]));
+    world.only_run();
+}
+
+#[test]
 fn a_denial_is_given_to_the_model() {
     let world = World::new(supervised(json!({})));
     world.provider.will([Say::call(REFUND, refund(900))]);

@@ -7,16 +7,19 @@ use serde_json::{Value, json};
 use crate::domain::budget::Cost;
 use crate::domain::conversation::GatewaySettings;
 use crate::domain::id::ProjectId;
-use crate::domain::json::Json;
-use crate::domain::llm::{Exchange, Failure, Request};
+use crate::domain::json::{Json, shorten};
+use crate::domain::llm::{Call, Exchange, Failure, Request};
 use crate::domain::output_limits::context_window;
 use crate::domain::run::{LlmCall, TurnSizing};
+use crate::domain::sensitive::{ContentKind, mask, mask_text};
 use crate::domain::step::{Billing, Report};
 use crate::engine::{Engine, MeteredCall, Result};
+use crate::http::fields::LONGEST_NAME;
 use crate::outbound::providers::Provider;
 
 /// After this its hold shows as presumed spend, though the call may go on.
 const LONGEST_CALL: Duration = Duration::from_hours(2);
+const LARGEST_ARGUMENTS_SHOWN: usize = 4 << 10;
 /// Providers give these before the model has run, but may do so as an event of a stream.
 const REFUSALS: [&str; 5] = [
     "context_length_exceeded",
@@ -38,7 +41,8 @@ pub(super) struct Charging {
 /// What a provider has said and counted in one try.
 #[derive(Default)]
 pub(super) struct Answered {
-    pub text: Option<Json>,
+    /// Its text, or with calls an object that has both.
+    pub output: Option<Json>,
     pub usage: Option<Json>,
     /// Whether that usage is all that there will be.
     pub is_final: bool,
@@ -51,20 +55,39 @@ pub(super) struct Answered {
 impl Answered {
     pub fn new(
         exchange: &Exchange,
+        calls: &[Call],
         provider: &Provider,
         failure: Option<&Failure>,
         is_final: bool,
         took: Duration,
     ) -> Self {
-        let text = Some(exchange.text()).filter(|text| !text.is_empty());
-        let text = text.map(|text| Value::from(provider.without_key(text.into())).into());
+        let output = output_of(exchange.text(), calls)
+            .and_then(|output| Json::parse(&provider.without_key(output)).ok());
         let (usage, error) =
             (exchange.usage(), failure.map(|own| provider.without_key(own.message.clone())));
         let is_refusal = failure.is_some_and(|own| REFUSALS.contains(&&*own.code))
-            && text.is_none()
+            && output.is_none()
             && !exchange.bill().is_counted();
-        Self { text, usage, is_final, error, took, is_refusal }
+        Self { output, usage, is_final, error, took, is_refusal }
     }
+}
+
+/// A call gets a step of its own only when its result comes back, which it may never do. So the
+/// turn's step shows the calls too, without what a rule might keep out of the trace.
+fn output_of(text: &str, calls: &[Call]) -> Option<String> {
+    let text = Some(text).filter(|text| !text.is_empty());
+    if calls.is_empty() {
+        return text.map(|text| Value::from(text).to_string());
+    }
+    let shown = |Call { name, arguments, flaw, .. }: &Call| {
+        let name = Value::from(mask_text(&ContentKind::ALL, &shorten(name, LONGEST_NAME)));
+        if flaw.is_some() || arguments.text().len() > LARGEST_ARGUMENTS_SHOWN {
+            return format!(r#"{{"name":{name}}}"#);
+        }
+        format!(r#"{{"name":{name},"arguments":{}}}"#, mask(&ContentKind::ALL, arguments).text())
+    };
+    let (text, calls) = (Value::from(text), Vec::from_iter(calls.iter().map(shown)).join(","));
+    Some(format!(r#"{{"content":{text},"tool_calls":[{calls}]}}"#))
 }
 
 impl Charging {
@@ -117,9 +140,9 @@ impl Charging {
 
     /// The try's step: at its true usage, or else at all that it could have used.
     pub async fn step_of(&self, engine: &Engine, held: &MeteredCall, answered: Answered) -> Report {
-        let Answered { text, usage, is_final, error, took, .. } = answered;
+        let Answered { output, usage, is_final, error, took, .. } = answered;
         let mut report = Report {
-            output: text,
+            output,
             error: error.map(|error| json!(error).into()),
             latency_ms: Some(took.as_micros() as f64 / 1e3),
             ..self.step()

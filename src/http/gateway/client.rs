@@ -26,6 +26,18 @@ pub(super) struct Client {
     has_sent: bool,
 }
 
+/// Tells whether the client is still there, without borrowing it.
+pub(super) struct Presence {
+    has_left: Arc<AtomicBool>,
+    stream: Option<mpsc::Sender<Bytes>>,
+}
+
+impl Presence {
+    pub fn has_left(&self) -> bool {
+        self.has_left.load(Relaxed) || self.stream.as_ref().is_some_and(mpsc::Sender::is_closed)
+    }
+}
+
 /// The body of a streamed answer.
 pub(super) struct Chunks(mpsc::Receiver<Bytes>);
 
@@ -67,7 +79,11 @@ impl Client {
     }
 
     pub fn has_left(&self) -> bool {
-        self.has_left.load(Relaxed) || self.stream.as_ref().is_some_and(mpsc::Sender::is_closed)
+        self.presence().has_left()
+    }
+
+    pub fn presence(&self) -> Presence {
+        Presence { has_left: self.has_left.clone(), stream: self.stream.clone() }
     }
 
     /// Resolves at each tick, with whether a keep-alive is due, and at once when a stream closes.

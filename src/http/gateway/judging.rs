@@ -1,9 +1,10 @@
 //! Deciding the tool calls of one try, with the wait for a person.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 
 use futures_util::future::join_all;
 
+use super::client::{Presence, left};
 use super::relay::Relay;
 use crate::domain::conversation::DeliveredCall;
 use crate::domain::guard::{ToolCall, ToolSchema};
@@ -12,9 +13,9 @@ use crate::domain::json::Json;
 use crate::domain::llm::{Call, Decision, Failure};
 use crate::domain::record::Fingerprint;
 use crate::domain::run::{GuardRequest, Verdict};
-use crate::domain::step::Report;
-use crate::engine::{MeteredCall, Proposed};
-use crate::gate::{self, Denial, DenialKind, Gate, Holder, Permit, ToolUse};
+use crate::domain::step::{Report, StepKind};
+use crate::engine::{Conversant, MeteredCall, Proposed};
+use crate::gate::{self, Denial, DenialKind, Gate, Holder, ToolUse};
 use crate::http::embedded::Embedded;
 
 /// One decision for each call.
@@ -23,14 +24,38 @@ pub(super) struct Judged {
     pub decisions: Vec<Decision>,
     /// Whether a person has yet to decide one, so that asking the model again would not help.
     pub is_pending: bool,
-    /// Each call's name, and its arguments and approval as it would be delivered.
-    calls: Vec<(String, Json, Option<ApprovalId>)>,
+    /// Those that are not refused, in order.
+    pub allowed: Vec<Allowed>,
 }
 
-struct Editing;
+/// A call that the guard has allowed, and so counted, as it would be delivered.
+#[derive(Clone)]
+pub(super) struct Allowed {
+    name: String,
+    args: Json,
+    approval: Option<ApprovalId>,
+    /// No later than the version of the agent that allowed it.
+    agent_version: u64,
+}
 
-impl Holder for Editing {
+/// One call, while it is held for a person.
+struct Holding<'a> {
+    who: &'a Conversant,
+    client: &'a Presence,
+    agent_version: Cell<u64>,
+}
+
+impl Holder for Holding<'_> {
     const CAN_EDIT: bool = true;
+
+    async fn before_claim(&self) -> Result<(), Denial> {
+        // The approval is left for a repeat of the call.
+        if self.client.has_left() {
+            return Err(Denial::unchecked(left().message));
+        }
+        self.agent_version.set(self.who.agent_version());
+        Ok(())
+    }
 }
 
 /// Under `max_steps`, once all of a turn's calls have been judged.
@@ -49,13 +74,9 @@ impl Judged {
     }
 
     /// `keys` has one for each call that the client is given.
-    pub fn delivered_as(self, keys: &[Option<Fingerprint>]) -> Vec<DeliveredCall> {
-        let given = self.calls.into_iter().zip(keys);
-        given
-            .filter_map(|((name, args, approval), key)| {
-                Some(DeliveredCall::new((*key)?, name, args, approval))
-            })
-            .collect()
+    pub fn delivered_as(&self, keys: &[Option<Fingerprint>]) -> Vec<DeliveredCall> {
+        let given = keys.iter().flatten().zip(self.allowed.iter().cloned());
+        given.map(|(key, own)| DeliveredCall::new(*key, own.name, own.args, own.approval)).collect()
     }
 }
 
@@ -83,14 +104,22 @@ impl Relay {
             let request = GuardRequest { call, turn: Some(held.id().to_string()) };
             proposed.push(Proposed { request, schema });
         }
+        let agent_version = self.turn.who.agent_version();
         let verdicts = self.turn.settle_and_guard(held, report, proposed.clone()).await?;
         let have_steps = steps_left(&verdicts) >= calls.len() as u64;
-        if have_steps && verdicts.iter().all(|verdict| verdict.stop.is_none()) {
+        let are_whole = calls.iter().all(|call| call.flaw.is_none());
+        if have_steps && are_whole && verdicts.iter().all(|verdict| verdict.stop.is_none()) {
             let decisions = vec![Decision::Allow; calls.len()];
-            let calls = calls.into_iter().map(|call| (call.name, call.arguments, None)).collect();
-            return Ok(Judged { decisions, calls, is_pending: false });
+            let allowed = |Call { name, arguments: args, .. }| Allowed {
+                name,
+                args,
+                approval: None,
+                agent_version,
+            };
+            let allowed = calls.into_iter().map(allowed).collect();
+            return Ok(Judged { decisions, allowed, is_pending: false });
         }
-        Box::pin(self.hold_calls(calls, proposed, verdicts)).await
+        Box::pin(self.hold_calls(calls, proposed, verdicts, agent_version)).await
     }
 
     async fn hold_calls(
@@ -98,10 +127,12 @@ impl Relay {
         calls: Vec<Call>,
         proposed: Vec<Proposed>,
         verdicts: Vec<Verdict>,
+        agent_version: u64,
     ) -> Result<Judged, Failure> {
         let (services, who, run) = (self.services.clone(), self.turn.who.clone(), self.turn.run);
         let gate =
             Gate { backend: Embedded::new(&services, who.caller), wait: who.settings().wait() };
+        let (client, counted) = (self.client.presence(), RefCell::new(Vec::new()));
         let admit = async |((call, proposed), first): ((&Call, Proposed), Verdict)| {
             let first = Cell::new(Some(first));
             let ask = async || {
@@ -112,51 +143,102 @@ impl Relay {
                 }))
             };
             let asked = ToolUse::new(call.name.clone(), call.arguments.clone());
-            let permit = gate.admit_with(run, &asked, None, &Editing, ask).await?;
-            if let Some((edited, schema)) = permit.edited_args.clone().zip(call.schema.clone()) {
+            let holding =
+                Holding { who: &who, client: &client, agent_version: agent_version.into() };
+            let permit = gate.admit_with(run, &asked, None, &holding, ask).await?;
+            let allowed = Allowed {
+                name: asked.tool,
+                args: permit.edited_args.clone().unwrap_or(asked.args),
+                approval: permit.approval,
+                agent_version: holding.agent_version.get(),
+            };
+            counted.borrow_mut().push(allowed.clone());
+            let mut misfit = None;
+            if let Some((edited, schema)) = permit.edited_args.zip(call.schema.clone()) {
                 let tool = ToolSchema { name: call.name.clone(), schema };
-                if let Some(why) =
-                    services.engine.misfit(&who, tool, edited).await.map_err(gate::Problem::from)?
-                {
-                    return Err(Denial::new(format_args!(
-                        "A person approved it with other arguments, but {why}."
-                    )));
-                }
+                misfit = services
+                    .engine
+                    .misfit(&who, tool, edited)
+                    .await
+                    .map_err(gate::Problem::from)?;
             }
-            Ok(permit)
+            Ok::<_, Denial>((allowed, misfit))
         };
         let mut steps_left = steps_left(&verdicts);
         let deciding = join_all(calls.iter().zip(proposed).zip(verdicts).map(admit));
+        let is_stop = |denial: &Denial| denial.kind == DenialKind::Stopped;
         let outcomes = match self.watching(deciding).await {
-            Ok(outcomes) => outcomes,
-            // The client must not hear of a stop that a crash could undo.
-            Err(failure) => return self.turn.sync().await.map_err(Failure::from).and(Err(failure)),
+            Ok(_) if client.has_left() => Err(left()),
+            Ok(all) if all.iter().any(|own| own.as_ref().is_err_and(is_stop)) => {
+                Err(self.turn.why_stopped().await.into())
+            }
+            outcomes => outcomes,
         };
-        let mut judged = Judged::default();
+        let outcomes = match outcomes {
+            Ok(outcomes) => outcomes,
+            Err(failure) => return Err(self.give_up(counted.take(), failure).await),
+        };
+        let (mut judged, mut withdrawn) = (Judged::default(), Vec::new());
+        let agent_version = who.agent_version();
+        let mut withdraw = |call: Allowed, why: &str| {
+            let message = Denial::new(why).message;
+            withdrawn.push((call, message.clone()));
+            Decision::Refuse(message)
+        };
         for (call, outcome) in calls.into_iter().zip(outcomes) {
-            let (mut args, mut approval) = (call.arguments, None);
             judged.decisions.push(match (outcome, call.flaw) {
-                (Err(denial), _) if denial.kind == DenialKind::Stopped => {
-                    return Err(self.turn.why_stopped().await.into());
-                }
                 (_, Some(flaw)) => Decision::Refuse(flaw),
                 (Err(denial), None) => {
                     judged.is_pending |= denial.kind != DenialKind::Refused;
                     Decision::Refuse(denial.message)
                 }
-                (Ok(Permit { approval: None, .. }), None) if steps_left == 0 => {
+                (Ok((allowed, Some(why))), None) => withdraw(
+                    allowed,
+                    &format!("A person approved it with other arguments, but {why}."),
+                ),
+                (Ok((allowed, None)), None) if allowed.agent_version != agent_version => {
+                    let why = "The agent's rules changed while it waited for a call beside it. \
+                               Make it again if you still need it.";
+                    withdraw(allowed, why)
+                }
+                (Ok((Allowed { approval: None, .. }, None)), None) if steps_left == 0 => {
                     Decision::Refuse(Denial::no_step_left().message)
                 }
-                (Ok(permit), None) => {
-                    (approval, steps_left) = (permit.approval, steps_left.saturating_sub(1));
-                    permit.edited_args.map_or(Decision::Allow, |edited| {
-                        args = edited.clone();
-                        Decision::Edit(edited)
-                    })
+                (Ok((allowed, None)), None) => {
+                    steps_left = steps_left.saturating_sub(1);
+                    let edit = (allowed.args != call.arguments).then(|| allowed.args.clone());
+                    judged.allowed.push(allowed);
+                    edit.map_or(Decision::Allow, Decision::Edit)
                 }
             });
-            judged.calls.push((call.name, args, approval));
+        }
+        for (call, why) in withdrawn {
+            self.log_as_not_run(call, &why).await;
         }
         Ok(judged)
+    }
+
+    /// Ends a turn that delivers nothing, though these calls were allowed.
+    pub async fn give_up(&self, allowed: Vec<Allowed>, failure: Failure) -> Failure {
+        for call in allowed {
+            let why = format!("This call was not delivered: {}", failure.message);
+            Box::pin(self.log_as_not_run(call, &why)).await;
+        }
+        // The client must not hear of a stop that a crash could undo.
+        self.turn.sync().await.map_or_else(Into::into, |()| failure)
+    }
+
+    /// Until a call is logged, its tool's facts are in doubt and its approval's outcome is unknown.
+    /// That is the safe side, so a failure to log it changes nothing for the client.
+    async fn log_as_not_run(&self, Allowed { name, args, approval, .. }: Allowed, why: &str) {
+        let report = Report {
+            kind: StepKind::ToolCall,
+            tool_name: Some(name),
+            input: Some(args),
+            error: Some(serde_json::Value::from(why).into()),
+            approval,
+            ..Report::default()
+        };
+        _ = self.services.engine.log_step(self.turn.who.caller, self.turn.run, report, None).await;
     }
 }

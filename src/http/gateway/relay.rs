@@ -110,10 +110,6 @@ fn decoder_for(answer: &Response) -> Result<Option<Decoder>, Failure> {
 }
 
 impl Upstream {
-    fn into_memory(self) -> Memory {
-        self.memory
-    }
-
     /// For a route that costs nothing.
     pub async fn pass_free(
         self,
@@ -176,7 +172,7 @@ impl Relay {
         who: Conversant,
         whose: Whose,
         request: Request,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Box<Self>, Refusal> {
         let (services, context) = (call.services.clone(), headers::context(&call.request)?);
         let (engine, project) = (&services.engine, who.caller.project);
         let charging =
@@ -186,10 +182,10 @@ impl Relay {
         let (turn, exchange) = begun.map_err(|(run, error)| Refusal { run, ..error.into() })?;
         let client = Client::new(Link::of(&call.request).has_left.clone());
         let (exchange, out) = (Arc::new(Mutex::new(exchange)), Vec::new());
-        Ok(Self { services, turn, exchange, context, upstream, charging, client, out })
+        Ok(Box::new(Self { services, turn, exchange, context, upstream, charging, client, out }))
     }
 
-    pub async fn answer(mut self) -> Result<HttpResponse, Refusal> {
+    pub async fn answer(mut self: Box<Self>) -> Result<HttpResponse, Refusal> {
         let run = Some(self.turn.run);
         let first = match self.ask().await {
             Ok(first) => first,
@@ -209,77 +205,94 @@ impl Relay {
         }
         // In a task of its own, so that a stop cuts the call though the client has stopped reading.
         let (chunks, engine) = (self.client.begin_stream(), self.services.engine.clone());
-        let streaming = async move { engine.with_shared_syncs(self.stream(first)).await };
+        let streaming = Box::pin(self.stream(first));
+        let streaming = async move { engine.with_shared_syncs(streaming).await };
         actix_web::rt::spawn(Requester::current().carry(Box::pin(streaming)));
         Ok(head.set_body(BoxBody::new(chunks)))
     }
 
-    async fn stream(mut self, first: Try) {
+    async fn stream(mut self: Box<Self>, first: Try) {
         if let Err(failure) = self.converse(first).await {
             self.exchange.lock().fail(&failure, &mut self.out);
         }
         let last = self.take_out();
         // A client that has stopped reading keeps no more than what it has yet to read.
         let (held, sending) = (last.len(), self.client.send(last));
-        let mut memory = self.upstream.into_memory();
-        drop((self.turn, self.exchange));
+        let mut memory = self.into_memory();
         if memory.fit_to(held).is_ok() {
             sending.await;
         }
     }
 
+    fn into_memory(self) -> Memory {
+        self.upstream.memory
+    }
+
     /// Leaves the end of the answer in `out`.
-    async fn converse(&mut self, mut current: Try) -> Result<(), Failure> {
-        for retries in 0.. {
-            let Try { held, answer, began } = current;
+    async fn converse(&mut self, first: Try) -> Result<(), Failure> {
+        let (mut next, mut retries) = (Some(first), 0);
+        while let Some(Try { held, answer, began }) = next {
             let calls = self.read(answer).await;
-            let (failure, is_final) = match &calls {
-                Ok(_) => (None, true),
-                Err((failure, is_final)) => (Some(failure.clone()), *is_final),
-            };
-            let (provider, took) = (self.upstream.forwarder.provider.clone(), began.elapsed());
-            let answered = self.work(Reads::Answer, move |exchange, _| {
-                Answered::new(exchange, &provider, failure.as_ref(), is_final, took)
-            });
-            let answered = answered.await?;
-            if let Err((failure, _)) = &calls
-                && answered.is_refusal
-            {
-                held.release().await?;
-                return Err(failure.clone());
-            }
-            let report = self.charging.step_of(&self.services.engine, &held, answered).await;
-            let tokens = report.tokens;
-            let calls = match calls.map_err(|(failure, _)| failure) {
-                Ok(calls) if !self.client.has_left() => calls,
-                unwanted => {
-                    held.settle(report).await?;
-                    return Err(unwanted.err().unwrap_or_else(left));
-                }
-            };
-            let judged = self.judge(held, report, calls).await?;
-            let (can_ask_again, forces_call) = {
-                let exchange = self.exchange.lock();
-                (exchange.can_ask_again(), exchange.request().forces_call)
-            };
-            match judged.refusal_of_all() {
-                Some(_) if can_ask_again && retries < MOST_RETRIES && !judged.is_pending => {}
-                Some(why) if forces_call => {
-                    self.turn.sync().await?;
-                    return Err(Failure::new(403, "tool_call_refused", why));
-                }
-                _ => return self.deliver(judged, tokens).await,
-            }
-            self.work(Reads::Answer, move |exchange, _| exchange.ask_again(&judged.decisions))
-                .await?;
-            // The provider would take another body under the same key for a mistake.
-            self.upstream.headers.remove("idempotency-key");
-            current = self.ask().await.map_err(|why| match why {
-                NoAnswer::Failed(failure) => failure,
-                NoAnswer::Refused(own) => Failure::of_provider(own.status().as_u16(), own.body()),
-            })?;
+            // Boxed, so that an open stream holds no room for what comes after it.
+            next = Box::pin(self.conclude(held, began, calls, retries < MOST_RETRIES)).await?;
+            retries += 1;
         }
-        unreachable!("the tries are counted")
+        Ok(())
+    }
+
+    /// Charges a try and judges it. Gives the next try, if the model is asked again.
+    async fn conclude(
+        &mut self,
+        held: MeteredCall,
+        began: Instant,
+        calls: Result<Vec<Call>, (Failure, bool)>,
+        may_retry: bool,
+    ) -> Result<Option<Try>, Failure> {
+        let (provider, took) = (self.upstream.forwarder.provider.clone(), began.elapsed());
+        let answered = self.work(Reads::Answer, move |exchange, _| {
+            let (given, failure, is_final) = match &calls {
+                Ok(calls) => (&calls[..], None, true),
+                Err((failure, is_final)) => (&[][..], Some(failure), *is_final),
+            };
+            let answered = Answered::new(exchange, given, &provider, failure, is_final, took);
+            (answered, calls.map_err(|(failure, _)| failure))
+        });
+        let (answered, calls) = answered.await?;
+        if let Err(failure) = &calls
+            && answered.is_refusal
+        {
+            held.release().await?;
+            return Err(failure.clone());
+        }
+        let report = self.charging.step_of(&self.services.engine, &held, answered).await;
+        let tokens = report.tokens;
+        let calls = match calls {
+            Ok(calls) if !self.client.has_left() => calls,
+            unwanted => {
+                held.settle(report).await?;
+                return Err(unwanted.err().unwrap_or_else(left));
+            }
+        };
+        let judged = self.judge(held, report, calls).await?;
+        let (can_ask_again, forces_call) = {
+            let exchange = self.exchange.lock();
+            (exchange.can_ask_again(), exchange.request().forces_call)
+        };
+        match judged.refusal_of_all() {
+            Some(_) if can_ask_again && may_retry && !judged.is_pending => {}
+            Some(why) if forces_call => {
+                self.turn.sync().await?;
+                return Err(Failure::new(403, "tool_call_refused", why));
+            }
+            _ => return self.deliver(judged, tokens).await.map(|()| None),
+        }
+        self.work(Reads::Answer, move |exchange, _| exchange.ask_again(&judged.decisions)).await?;
+        // The provider would take another body under the same key for a mistake.
+        self.upstream.headers.remove("idempotency-key");
+        Box::pin(self.ask()).await.map(Some).map_err(|why| match why {
+            NoAnswer::Failed(failure) => failure,
+            NoAnswer::Refused(own) => Failure::of_provider(own.status().as_u16(), own.body()),
+        })
     }
 
     /// Holds a call's worst case and makes it.
@@ -336,6 +349,8 @@ impl Relay {
     async fn read(&mut self, mut answer: Response) -> Result<Vec<Call>, (Failure, bool)> {
         let reading = async {
             let mut decoder = decoder_for(&answer)?;
+            // They would keep the buffer that they arrived in.
+            *answer.headers_mut() = HeaderMap::new();
             while let Some(chunk) =
                 self.waiting_for_provider(answer.chunk()).await?.map_err(Unanswered::from)?
             {
@@ -368,9 +383,17 @@ impl Relay {
             let mut end = Vec::new();
             (exchange.finish(&decisions, &mut end), end)
         });
-        let (delivered, end) = finish.await?;
-        let calls = judged.delivered_as(&delivered.calls);
-        self.turn.deliver(delivered, calls, tokens).await?;
+        let noted = match finish.await {
+            Ok((delivered, end)) => {
+                let calls = judged.delivered_as(&delivered.calls);
+                self.turn.deliver(delivered, calls, tokens).await.map(|()| end).map_err(Into::into)
+            }
+            Err(failure) => Err(failure),
+        };
+        let end = match noted {
+            Ok(end) => end,
+            Err(failure) => return Err(self.give_up(judged.allowed, failure).await),
+        };
         match self.out.is_empty() {
             true => self.out = end,
             false => self.out.extend(end),
