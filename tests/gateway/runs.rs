@@ -91,6 +91,57 @@ fn headers_name_the_run_before_the_conversation_does() {
 }
 
 #[test]
+fn a_subject_cannot_spend_in_another_subjects_run() {
+    let world = World::new(json!({}));
+    let mut bobs = world.chat().header("X-Checkrein-Subject", "bob");
+    bobs.say("Hi");
+    let in_his_run = world.chat().header("X-Checkrein-Run", &bobs.run().id);
+    let mut anas = in_his_run.clone().header("X-Checkrein-Subject", "ana");
+    refusal(&anas.user("Hello").send(), 403).mentions("subject");
+    in_his_run.header("X-Checkrein-Subject", "bob").say("More");
+}
+
+#[test]
+fn a_request_with_another_system_prompt_is_no_repeat() {
+    let world = World::new(json!({}));
+    world.provider.will([Say::raw(500, "", "{}")]);
+    for customer in ["ana", "bob"] {
+        let mut chat = world.chat();
+        chat.messages().push(json!({"role": "system", "content": customer}));
+        chat.user("Refund me").send();
+    }
+    assert_eq!(world.runs().len(), 2);
+}
+
+#[test]
+fn a_conversation_stays_in_its_run_though_others_have_spoken_since() {
+    let world = World::new(json!({}));
+    let mut chat = world.chat();
+    chat.say("Hi");
+    for number in 0..10 {
+        chat.user("And you?").messages().push(Say::text(&format!("View {number}")).message());
+    }
+    chat.say("Sum it up");
+    world.only_run();
+}
+
+#[test]
+fn a_result_is_logged_though_the_kill_switch_keeps_its_idle_run_from_going_on() {
+    let world = World::new(json!({}));
+    world.provider.will([Say::call(REFUND, refund(5))]);
+    let mut chat = world.chat();
+    chat.say("Refund me");
+    world.server.edit(json!({"idle_timeout_seconds": 0.05}));
+    eventually("completion", || (chat.run().trace()["status"] == "completed").then_some(()));
+    world.server.edit(json!({"kill_switch": true}));
+    chat.results(["paid"]);
+    for _ in 0..2 {
+        refusal(&chat.send(), 403).mentions("kill switch");
+    }
+    kinds(chat.run()).is(json!(["user_message", "llm_turn", "tool_call"]));
+}
+
+#[test]
 fn a_key_for_one_run_uses_that_run() {
     let world = World::new(json!({}));
     let run = world.server.run();

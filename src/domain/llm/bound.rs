@@ -10,7 +10,7 @@ use super::conversation::digest_of;
 use super::fields::{objects, spells};
 use super::{Api, Request};
 use crate::domain::json::{Kind, Node};
-use crate::domain::record::Fingerprint;
+use crate::domain::record::{Fingerprint, fingerprint};
 
 /// What a provider puts around a conversation, and its instructions on calling tools.
 const FRAME_TOKENS: u64 = 100;
@@ -125,6 +125,11 @@ impl Sizes {
 
     fn conversation(&self) -> Section {
         self.prefixes.last().copied().unwrap_or_default()
+    }
+
+    pub fn digest(&self) -> Fingerprint {
+        let conversation = self.conversation().digest;
+        fingerprint(&[&self.reading, &self.tools.digest, &self.system.digest, &conversation])
     }
 
     pub fn measured(&self, tokens: u64, ids: Vec<Fingerprint>) -> Measured {

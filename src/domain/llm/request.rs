@@ -9,7 +9,7 @@ use super::fields::{count, field, flag, text};
 use super::framing::Framing;
 use super::{Api, Call, Earlier, Failure, Kind, Protocol, Route, Said, gemini, plain};
 use crate::domain::json::{Document, Json, Node, shorten};
-use crate::domain::record::Fingerprint;
+use crate::domain::record::{Fingerprint, fingerprint};
 use crate::domain::usage::{MAX_TOOLS, Service, tool_name};
 
 pub(super) const MAX_CHOICES: usize = 128;
@@ -139,6 +139,11 @@ impl Request {
     /// Stands for its whole history. If that ends in something said, this is that thing's key.
     pub fn key(&self) -> Fingerprint {
         self.conversation.key()
+    }
+
+    /// Unlike [`Self::key`], it also stands for the model, the tools, the system prompt and results.
+    pub fn input_digest(&self) -> Fingerprint {
+        fingerprint(&[&self.key(), &self.sizes.digest()])
     }
 
     /// The keys of our earlier answers that it holds or names, the most telling first.

@@ -14,6 +14,8 @@ use crate::domain::time::Timestamp;
 
 /// After this long a run that the gateway started is complete, unless its agent sets another time.
 pub const IDLE_CONVERSATION: Duration = Duration::from_mins(10);
+/// An SDK logs a turn at once. An older one with as many tokens is another call.
+const TURNS_REPORTED: usize = 16;
 
 fn replacing(number: u64, note: Note) -> RunEvent {
     RunEvent::Noted((number, Some(Arc::new(note))))
@@ -123,8 +125,8 @@ impl LiveRun {
         if !is_turn || hold.is_some_and(|hold| hold.if_interrupted.is_some()) {
             return None;
         }
-        let (number, turn) =
-            self.notes.turns().find(|(_, turn)| turn.unreported_tokens == report.tokens)?;
+        let mut recent = self.notes.turns().take(TURNS_REPORTED);
+        let (number, turn) = recent.find(|(_, turn)| turn.unreported_tokens == report.tokens)?;
         let reported = Note::Turn(TurnNote { unreported_tokens: 0, ..turn.clone() });
         let released = reservation.and_then(|id| self.unreserve(id));
         Some([replacing(number, reported)].into_iter().chain(released).collect())

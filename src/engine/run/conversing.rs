@@ -18,7 +18,7 @@ use crate::engine::{Engine, Result};
 /// For the calls and kept turns of one run.
 const MOST_NOTED_BYTES: usize = 16 << 20;
 /// How many keys of a request's last answers may lead to its run. A client can add answers.
-const LEADS: usize = 8;
+const LEADS: usize = 32;
 /// A request is compared with this many earlier ones, to tell how much of it they held.
 const REQUESTS_COMPARED: usize = 256;
 

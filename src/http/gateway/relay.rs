@@ -205,8 +205,7 @@ impl Relay {
         }
         // In a task of its own, so that a stop cuts the call though the client has stopped reading.
         let (chunks, engine) = (self.client.begin_stream(), self.services.engine.clone());
-        let streaming = Box::pin(self.stream(first));
-        let streaming = async move { engine.with_shared_syncs(streaming).await };
+        let streaming = async move { engine.with_shared_syncs(self.stream(first)).await };
         actix_web::rt::spawn(Requester::current().carry(Box::pin(streaming)));
         Ok(head.set_body(BoxBody::new(chunks)))
     }

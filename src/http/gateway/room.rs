@@ -13,7 +13,7 @@ const WAIT_FOR_SOCKET: Duration = Duration::from_millis(250);
 /// Calls get this fraction of `max_memory_bytes`, and as much again for keys that hold little.
 const MEMORY_PART: usize = 8;
 /// For the buffers of a connection to the provider, and the task.
-const BYTES_PER_CALL: usize = 24 << 10;
+const BYTES_PER_CALL: usize = 32 << 10;
 /// A call's charge moves in steps of this size, so that few chunks touch it.
 pub(super) const GRAIN: usize = 8 << 10;
 

@@ -49,6 +49,21 @@ impl Conversant {
         &self.agent.config.agent.settings.gateway
     }
 
+    /// As it is now, which may be later than when the request came.
+    pub fn agent_version(&self) -> u64 {
+        self.handle.published().config.agent.version
+    }
+
+    /// Takes the run up again if it was idle. Naming another subject's run would spend its budget.
+    pub(super) fn enter(&self, run: &mut RunActor, engine: &Engine) -> Result<()> {
+        let own = &run.live.run.shares().subject;
+        if self.subject.is_some() && self.subject != *own {
+            let why = "the run that is named is not for this subject; name one that is";
+            return Err(Error::Forbidden(why.into()).into());
+        }
+        run.act(engine, |run, context| run.reopen(context))
+    }
+
     /// Refuses what the agent may not ask for, and stored things that this key was not given.
     async fn check(&self, engine: &Engine, request: &Request) -> Result<()> {
         let lists = self.agent.gateway_lists(engine).await?;
@@ -80,7 +95,7 @@ impl Conversant {
         let (version, period) =
             (self.agent.config.agent.version, engine.now().millis() / REPEAT_MILLIS);
         let numbers = [version, period, request.bytes() as u64].map(u64::to_le_bytes);
-        self.speaker.digest(&fingerprint(&[&request.key(), numbers.as_flattened()]))
+        self.speaker.digest(&fingerprint(&[&request.input_digest(), numbers.as_flattened()]))
     }
 }
 
@@ -127,10 +142,9 @@ impl Engine {
             (self.admit(Lane::Write).await?, who.caller.run.map_or(whose, Whose::Run));
         let found = self.find_run(who, &whose, &[], Finding::Any).await?;
         let id = self.found_or_started(who, &whose, found).await?;
-        let reopen = async |run: &mut RunActor, engine: &Engine| {
-            run.act(engine, |run, context| run.reopen(context))
-        };
-        self.ask_run(Some(*who.caller), id, ticket, reopen).durable(self).await.map(|()| id)
+        let own = who.clone();
+        let enter = async move |run: &mut RunActor, engine: &Engine| own.enter(run, engine);
+        self.ask_run(Some(*who.caller), id, ticket, enter).durable(self).await.map(|()| id)
     }
 
     async fn found_or_started(
@@ -267,9 +281,9 @@ impl Engine {
     }
 
     /// Lets the records that `work` appends between two waits share one sync.
-    pub async fn with_shared_syncs<T>(&self, work: impl Future<Output = T>) -> T {
-        let mut work = std::pin::pin!(work);
-        std::future::poll_fn(|context| self.core.log.gathering(|| work.as_mut().poll(context)))
-            .await
+    pub fn with_shared_syncs<T>(&self, work: impl Future<Output = T>) -> impl Future<Output = T> {
+        // An `async fn` would hold room for `work` twice.
+        let mut work = Box::pin(work);
+        std::future::poll_fn(move |context| self.core.log.gathering(|| work.as_mut().poll(context)))
     }
 }

@@ -5,10 +5,3 @@ mod turn;
 
 pub use finding::{Conversant, Whose};
 pub use turn::{Proposed, Turn};
-
-impl Conversant {
-    /// As it is now, which may be later than when the request came.
-    pub fn agent_version(&self) -> u64 {
-        self.handle.published().config.agent.version
-    }
-}

@@ -65,7 +65,13 @@ impl Turn {
         let (caller, repeat) =
             (*who.caller, Repeat(unanswered.map(|own| (engine.clone(), own, run))));
         let begin = async move |actor: &mut RunActor, engine: &Engine| {
-            actor.act(engine, |run, context| run.reopen(context))?;
+            if let Err(refusal) = who.enter(actor, engine) {
+                if matches!(refusal, Error::Refused(domain::Error::KillSwitch(_))) {
+                    // Its results are of calls that have run, and so are still logged.
+                    _ = actor.hear_request(engine, asking).await;
+                }
+                return Err(refusal);
+            }
             let stops = actor.listen(engine, stop_signals);
             let (asking, number) = actor.hear_request(engine, asking).await?;
             let (engine, note) = (engine.clone(), (number, asking.request.key()));
