@@ -50,6 +50,16 @@ fn routes_pass_by_a_list() {
 }
 
 #[test]
+fn a_body_that_nests_too_deeply_is_refused() {
+    for (config, depth) in [("", 200_000), ("max_json_depth = 20", 30)] {
+        let world = World::configured(json!({}), config);
+        let nested = "[".repeat(depth) + &"]".repeat(depth);
+        let body = format!(r#"{{"model": "test", "messages": [], "more": {nested}}}"#);
+        refusal(&world.client().post(CHAT, body), 400).mentions("nest");
+    }
+}
+
+#[test]
 fn the_providers_key_never_comes_back() {
     let world = World::new(json!({}));
     let quoting = format!(r#"{{"error": {{"message": "bad key {PROVIDER_KEY}"}}}}"#);

@@ -32,7 +32,7 @@ use super::openapi::{Operation, kind};
 use super::respond::Answer;
 use super::router::Routes;
 use crate::domain::access::Drive;
-use crate::domain::json::shorten;
+use crate::domain::json::{MAX_NESTING, shorten};
 use crate::domain::llm::{Failure, Kind, Protocol, Request, Route};
 use crate::outbound::providers::{Forwarder, Provider};
 
@@ -179,9 +179,11 @@ async fn read_request(
         .map_err(|why| Failure::new(415, "unsupported_encoding", why))?;
     let body = call.read().await?;
     let is_slow = body.len() > LARGE_BODY || decoder.is_some();
+    // Reading a request refuses deep nesting too, so only a lower limit needs a pass of its own.
+    let depth = if limits.json_depth < MAX_NESTING { limits.json_depth } else { usize::MAX };
     let read = move |route: &Route| -> Result<_, Refusal> {
         let decoded = decoder.map(|decoder| decoder.whole(&body)).transpose()?;
-        let text = text_of(decoded.as_deref().unwrap_or(&body), limits.json_depth)?;
+        let text = text_of(decoded.as_deref().unwrap_or(&body), depth)?;
         // One copy is kept for asking again, and one is sent.
         memory.fit_to(2 * text.len())?;
         Ok((Request::read(route, text.as_bytes())?, memory))

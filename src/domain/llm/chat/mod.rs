@@ -48,6 +48,9 @@ impl Wire for Chat {
     }
 
     fn settings(&self, request: &Request, limit: Option<u64>) -> Vec<Change<'static>> {
+        if limit.is_none() && !request.is_stream {
+            return Vec::new();
+        }
         let (mut changes, mut has_limit, mut options) = (Vec::new(), false, JsonStr::EMPTY_OBJECT);
         for (key, value) in request.body.borrowed().members() {
             if key == "stream_options" && value.is_object() {
