@@ -105,10 +105,10 @@ fn a_subject_cannot_spend_in_another_subjects_run() {
 fn a_request_with_another_system_prompt_is_no_repeat() {
     let world = World::new(json!({}));
     world.provider.will([Say::raw(500, "", "{}")]);
-    for customer in ["ana", "bob"] {
+    for (customer, status) in [("ana", 500), ("bob", 200)] {
         let mut chat = world.chat();
         chat.messages().push(json!({"role": "system", "content": customer}));
-        chat.user("Refund me").send();
+        chat.user("Refund me").send().raw(status);
     }
     assert_eq!(world.runs().len(), 2);
 }

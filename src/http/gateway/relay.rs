@@ -77,12 +77,12 @@ enum Reads {
 
 /// What ends a wait early.
 #[derive(Clone, Copy, PartialEq)]
-enum Ends {
+enum EndsWith {
     /// For work that sees a stop by itself, and can say more of it.
-    WithClient,
-    WithClientOrRun,
+    Client,
+    ClientOrRun,
     /// A stop, a stream's client leaving, or the provider's silence.
-    WithCall,
+    Call,
 }
 
 /// Why a try has no answer to read.
@@ -303,7 +303,7 @@ impl Relay {
                 .fit_to(2 * (exchange.request().bytes() + exchange.held_bytes()))?;
             self.charging.next_call(&exchange)
         };
-        let mut held = self.wait(self.turn.hold(call, if_interrupted), Ends::WithClient).await??;
+        let mut held = self.wait(self.turn.hold(call, if_interrupted), EndsWith::Client).await??;
         let limit = self.charging.limit(&held);
         let body = self.work(Reads::Request, move |exchange, _| exchange.begin(limit)).await?;
         let Upstream { forwarder, route, headers, .. } = &self.upstream;
@@ -439,26 +439,30 @@ impl Relay {
         &mut self,
         work: impl Future<Output = T>,
     ) -> Result<T, Failure> {
-        self.wait(work, Ends::WithCall).await
+        self.wait(work, EndsWith::Call).await
     }
 
     pub async fn watching<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Failure> {
-        self.wait(work, Ends::WithClientOrRun).await
+        self.wait(work, EndsWith::ClientOrRun).await
     }
 
     /// Awaits `work` with keep-alives.
-    async fn wait<T>(&mut self, work: impl Future<Output = T>, ends: Ends) -> Result<T, Failure> {
+    async fn wait<T>(
+        &mut self,
+        work: impl Future<Output = T>,
+        ends: EndsWith,
+    ) -> Result<T, Failure> {
         let (mut work, mut waited) = (pin!(work), Duration::ZERO);
         loop {
             let is_quiet = tokio::select! {
                 biased;
-                why = self.turn.stopped(), if ends != Ends::WithClient => return Err(why.into()),
+                why = self.turn.stopped(), if ends != EndsWith::Client => return Err(why.into()),
                 done = &mut work => return Ok(done),
                 is_quiet = self.client.tick() => is_quiet,
             };
             waited += TICK;
             let mut exchange = self.exchange.lock();
-            let is_call = ends == Ends::WithCall;
+            let is_call = ends == EndsWith::Call;
             // A whole answer is awaited though its client has left: only that says what it cost.
             if self.client.has_left() && (!is_call || exchange.request().is_stream) {
                 return Err(left());
