@@ -93,8 +93,9 @@ export function playAll() {
 }
 
 async function playAlone(t, play, options) {
-  const server = await new Server().start();
+  const server = new Server();
   t.after(() => server.stop());
+  await server.start();
   const site = { baseURL: server.publicUrl, ignoreHTTPSErrors: true };
   const context = await browser.newContext({ ...site, ...options });
   t.after(() => context.close());

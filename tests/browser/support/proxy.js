@@ -10,14 +10,15 @@ const MANUAL = new URL('../../../docs/operations.md', import.meta.url);
 
 export class Proxy {
   #child;
+  /** Holds the port until nginx starts, so that no other test is given it. */
+  #probe;
 
   /** The server must be told the proxy's address before the proxy is told the server's. */
   async choosePort() {
-    const probe = createServer().listen(0, '127.0.0.1');
-    await once(probe, 'listening');
-    this.port = probe.address().port;
+    this.#probe = createServer().listen(0, '127.0.0.1').unref();
+    await once(this.#probe, 'listening');
+    this.port = this.#probe.address().port;
     this.url = `https://localhost:${this.port}`;
-    await once(probe.close(), 'close');
     return this;
   }
 
@@ -37,6 +38,7 @@ export class Proxy {
     const [config, pid] = [join(folder, 'nginx.conf'), join(folder, 'nginx.pid')];
     const main = `daemon off; master_process off; pid ${pid}; events {}`;
     writeFileSync(config, `${main} http { access_log off; ${buffers.join(' ')} ${settings} }`);
+    this.#probe.close();
     this.#child = spawn('nginx', ['-e', 'stderr', '-c', config], { stdio: 'ignore' });
     return () => existsSync(pid);
   }
