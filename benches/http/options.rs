@@ -31,8 +31,8 @@ pub struct Options {
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     pub seconds: Option<u64>,
 
-    /// How many steps or calls are stored for `history`, `migration`, `dashboard`, `fleet-replay`
-    /// and `contended`; `replay`, `rules` and `facts` take up to 100,000, and
+    /// How many steps or calls are stored for `history`, `search`, `migration`, `dashboard`,
+    /// `fleet-replay` and `contended`; `replay`, `rules` and `facts` take up to 100,000, and
     /// `execute` as many executions
     #[arg(long, value_name = "N", default_value_t = 1_000_000, value_parser = value_parser!(u64).range(1..))]
     pub steps: u64,
@@ -73,7 +73,7 @@ pub struct Options {
     #[arg(long, value_name = "PATH")]
     pub binary: Option<PathBuf>,
 
-    /// For `migration`, a build that writes format 1
+    /// For `migration`, a build that writes format 1; for `search`, one that has no index
     #[arg(long, value_name = "PATH")]
     pub earlier: Option<PathBuf>,
 

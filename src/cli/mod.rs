@@ -27,7 +27,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use self::client::Remote;
 use self::commands::{
-    Group, agents, approvals, audit, data, executions, keys, policy, prices, replay, runs,
+    Group, agents, approvals, audit, data, executions, keys, policy, prices, replay, runs, search,
 };
 use self::failure::{CommandResult, Exit, Failure, about};
 use self::server::{Local, ServeArgs};
@@ -54,6 +54,8 @@ enum Command {
     /// List, read, follow, halt and top up runs
     #[command(alias = "run")]
     Runs(Group<runs::Command>),
+    /// Find runs, calls, approvals and executions by their words and ids
+    Search(search::Search),
     /// Decide the calls that wait for a person
     #[command(alias = "approval")]
     Approvals(Group<approvals::Command>),
@@ -133,6 +135,7 @@ fn run(command: Command) -> CommandResult {
         Command::Demo(demo) => demo.run(),
         Command::Agents(group) => agents::run(group),
         Command::Runs(group) => group.run(runs::run),
+        Command::Search(search) => search.run(),
         Command::Approvals(group) => group.run(approvals::run),
         Command::Replay(replay) => replay.run(),
         Command::Executions(group) => group.run(executions::run),

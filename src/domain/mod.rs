@@ -33,6 +33,7 @@ pub mod redaction;
 pub mod replay;
 pub mod run;
 pub mod schema;
+pub mod search;
 pub mod sensitive;
 pub mod session;
 pub mod spelling;

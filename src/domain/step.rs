@@ -168,6 +168,8 @@ pub enum Decision {
 }
 
 impl Decision {
+    pub const ALL: [Self; 3] = [Self::Allow, Self::Block, Self::Escalate];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Allow => "allow",

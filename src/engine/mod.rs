@@ -60,8 +60,9 @@ pub use threads::Threads;
 use tokio::sync::watch;
 
 pub use crate::store::{
-    Activity, ActivityRow, AllRunsFilter, ApprovalFilter, AuditFilter, DeliveryFilter,
-    Disagreement, ExecutionFilter, ExtractionFilter, Grain, Page, RunFilter, Window,
+    Activity, ActivityRow, AllRunsFilter, ApprovalFilter, AuditFilter, COUNTED_MATCHES, CallFilter,
+    CallMarks, DeliveryFilter, Disagreement, ExecutionFilter, ExtractionFilter, FoundCall, Grain,
+    Page, RunFilter, Window,
 };
 
 use crate::domain::execution::Lease;

@@ -9,12 +9,18 @@ use chrono::{DateTime, NaiveDate, NaiveTime};
 
 use super::ApiError;
 use super::fields::{Fields, Shape, choices, fields, unknown};
-use super::openapi::{kind, optional};
+use super::openapi::{Unnamed, kind, optional};
 use crate::domain::json::shorten;
+use crate::domain::search::Query;
 use crate::domain::time::Timestamp;
 use crate::engine::Window;
 
 pub(super) const LARGEST_PAGE: u64 = 1000;
+
+/// The `q` of a list.
+pub(super) const WORDS: Unnamed = optional(|| {
+    kind::described(kind::text(), "Whole words and ids, in any letter case. A match has them all.")
+});
 
 fields! {
     pub(super) const PAGING: PagingParams = {
@@ -101,6 +107,10 @@ impl Param {
         self.expect(choices(all, name), |text| {
             all.iter().copied().find(|choice| name(*choice).eq_ignore_ascii_case(text))
         })
+    }
+
+    pub fn words(&self) -> Result<Option<Query>, ApiError> {
+        Ok(Query::parse(self.value.as_deref().unwrap_or_default())?)
     }
 
     /// How long a long poll may last.

@@ -10,6 +10,7 @@ use super::ApiError;
 use super::query::Paging;
 use super::sending::{JSON, whole};
 use crate::domain::json::{self, Rope};
+use crate::engine::COUNTED_MATCHES;
 
 pub(super) type Answer = Result<HttpResponse, ApiError>;
 
@@ -97,7 +98,12 @@ impl<Item> List<Item> {
         self.paged_up_to(paging, total, u64::MAX)
     }
 
-    pub fn paged_up_to(self, Paging { page, limit }: Paging, total: u64, cap: u64) -> Self {
+    /// A search stops counting, so its total may be only a least.
+    pub fn paged_by_search(self, paging: Paging, total: u64, is_search: bool) -> Self {
+        self.paged_up_to(paging, total, if is_search { COUNTED_MATCHES } else { u64::MAX })
+    }
+
+    fn paged_up_to(self, Paging { page, limit }: Paging, total: u64, cap: u64) -> Self {
         let (total, total_capped) = (total.min(cap), total > cap);
         let pagination =
             Pagination { page, limit, total, pages: total.div_ceil(limit), total_capped };

@@ -4,13 +4,17 @@ use serde::{Deserialize, Serialize};
 
 use super::Error;
 use super::index::{Page, Tag, Window, select};
+use super::search::Search;
 use super::tables::{APPROVALS, DUE, Key, Rows, View};
 use crate::domain::approval::{Approval, ApprovalStatus};
 use crate::domain::id::{AgentId, ApprovalId, Id, KeyId, ProjectId, RunId};
+use crate::domain::search::Query;
 use crate::domain::time::Timestamp;
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct ApprovalFilter {
+    /// In its ids, its rule or the call as it was proposed.
+    pub words: Option<Query>,
     pub run: Option<RunId>,
     pub agent: Option<AgentId>,
     pub status: Option<ApprovalStatus>,
@@ -67,7 +71,8 @@ impl View {
             filter.agent.map(|agent| Tag::ApprovalOfAgent(agent.ordinal())),
             Some(Tag::ApprovalOfProject(project.ordinal())),
         ];
-        select(self, &Tag::given(tags), window)
+        let search = Search::approvals(project, filter.words.as_ref());
+        search.select(self, &Tag::given(tags), window, |_, bitmap| Ok(bitmap))
     }
 
     pub fn due_approvals(&self) -> Result<Vec<DueApproval>, Error> {

@@ -1,15 +1,19 @@
 //! Reading executions.
 
-use super::index::{BLOCK, Bitmap, Page, Tag, Window, select, select_narrowed};
+use super::index::{BLOCK, Bitmap, Page, Tag, Window, select};
+use super::search::Search;
 use super::tables::View;
 use super::{Error, trace};
 use crate::domain::execution::{ExecutionStatus, Ledger, Stage, Start};
 use crate::domain::id::{AgentId, Id, KeyId, ProjectId, RunId};
 use crate::domain::run::Run;
+use crate::domain::search::Query;
 use crate::domain::time::Timestamp;
 
 #[derive(Clone, Debug, Default)]
 pub struct ExecutionFilter {
+    /// In its ids, input or output, or in the arguments of its calls.
+    pub words: Option<Query>,
     pub agent: Option<AgentId>,
     pub status: Option<ExecutionStatus>,
     pub session: Option<String>,
@@ -46,7 +50,8 @@ impl View {
             Some(Tag::ExecutionOfProject(project.ordinal())),
         ];
         let end = filter.before.map_or(u64::MAX, Id::ordinal);
-        select_narrowed(self, &Tag::given(tags), Window { skip: 0, take }, |block, mut bitmap| {
+        let search = Search::runs(project, filter.words.as_ref());
+        search.select(self, &Tag::given(tags), Window { skip: 0, take }, |block, mut bitmap| {
             if block > end / BLOCK {
                 return Ok(Bitmap::default());
             }

@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use super::Error;
 use super::index::{Page, Tag, Window, select};
+use super::search::Search;
 use super::tables::{
     ATTEMPTS, EXTRACTIONS, EXTRACTIONS_ENDED, FAMILIES, Key, OUTPUTS, PROMPTS, Rows,
     SCHEMA_TALLIES, SCHEMA_VERSIONS, SCHEMAS, TALLIES, View, WEBHOOKS,
@@ -14,6 +15,7 @@ use crate::domain::extraction::{
 use crate::domain::id::{ExtractionId, Id, ProjectId, RunId, SchemaId, WebhookId};
 use crate::domain::json::shorten;
 use crate::domain::record::fingerprint;
+use crate::domain::search::Query;
 use crate::domain::time::Timestamp;
 
 /// Characters of each prompt and each attempt's text that a list shows.
@@ -21,6 +23,8 @@ const LISTED_CHARS: usize = 10_000;
 
 #[derive(Clone, Debug, Default)]
 pub struct ExtractionFilter {
+    /// In its id, slug, prompt or output.
+    pub words: Option<Query>,
     pub status: Option<Status>,
     /// The id of one version, or a slug for all of them.
     pub schema: Option<String>,
@@ -137,7 +141,8 @@ impl View {
             filter.status.map(Tag::ExtractionIn),
             Some(Tag::ExtractionOfProject(project.ordinal())),
         ];
-        select(self, &Tag::given(tags), window)
+        let search = Search::extractions(project, filter.words.as_ref());
+        search.select(self, &Tag::given(tags), window, |_, bitmap| Ok(bitmap))
     }
 
     /// Of every project.

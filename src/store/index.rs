@@ -174,7 +174,7 @@ impl Tag {
     }
 
     /// No tag's encoding begins another's, so this is a clean prefix.
-    fn key(self) -> Key {
+    pub fn key(self) -> Key {
         let mut key = Key::EMPTY;
         codec::encode_onto(&mut key.0, &self);
         key
@@ -183,7 +183,7 @@ impl Tag {
 
 /// One block of ordinals.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Bitmap([u64; WORDS]);
+pub(super) struct Bitmap(pub [u64; WORDS]);
 
 impl Bitmap {
     pub fn set(&mut self, ordinal: u64, on: bool) {
@@ -191,7 +191,7 @@ impl Bitmap {
         self.0[word] = if on { self.0[word] | bit } else { self.0[word] & !bit };
     }
 
-    fn count(&self) -> u64 {
+    pub fn count(&self) -> u64 {
         self.0.iter().map(|word| u64::from(word.count_ones())).sum()
     }
 
@@ -338,19 +338,17 @@ pub(super) fn note_time(
     writer.put(times, &block, &(earliest.min(at), latest.max(at)))
 }
 
-/// The ordinals that carry every tag, and whose time is in `span`.
-pub(super) fn select_within(
+/// Narrows a block to the ordinals whose time is in `span`.
+pub(super) fn within(
     rows: &impl Rows,
-    tags: &[Tag],
-    window: Window,
     span: &Range<Timestamp>,
     times: Times,
     time_of: impl Fn(u64) -> Result<Timestamp, Error>,
-) -> Result<Page<u64>, Error> {
-    if *span == (Timestamp::default()..Timestamp::MAX) {
-        return select(rows, tags, window);
-    }
-    select_narrowed(rows, tags, window, |block, mut bitmap| {
+) -> impl Fn(u64, Bitmap) -> Result<Bitmap, Error> {
+    move |block, mut bitmap| {
+        if *span == (Timestamp::default()..Timestamp::MAX) {
+            return Ok(bitmap);
+        }
         // The clock may have jumped, so order says nothing; but most blocks lie wholly on one side
         // of each bound.
         let (earliest, latest) = rows.require(times, &Key::number(block))?;
@@ -363,7 +361,7 @@ pub(super) fn select_within(
             }
         }
         Ok(bitmap)
-    })
+    }
 }
 
 /// `narrow` may clear bits in each block before it is counted.
@@ -371,7 +369,7 @@ pub(super) fn select_narrowed(
     rows: &impl Rows,
     tags: &[Tag],
     window: Window,
-    narrow: impl Fn(u64, Bitmap) -> Result<Bitmap, Error>,
+    mut narrow: impl FnMut(u64, Bitmap) -> Result<Bitmap, Error>,
 ) -> Result<Page<u64>, Error> {
     let mut page = Page::default();
     let Some((first, others)) = tags.split_first() else { return Ok(page) };

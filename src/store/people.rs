@@ -1,7 +1,7 @@
 //! Reading people, their sessions and the audit log.
 
 use super::Error;
-use super::index::{Page, Tag, Window, select_within};
+use super::index::{Page, Tag, Window, select_narrowed, within};
 use super::tables::{AUDIT, AUDIT_TIMES, Key, PEOPLE, Rows, SESSIONS, View};
 use crate::domain::audit::{Action, AuditEntry};
 use crate::domain::id::{AgentId, Id, ProjectId};
@@ -65,7 +65,7 @@ impl View {
         ]);
         let time_of = |ordinal| Ok(self.require(AUDIT, &Key::number(ordinal))?.at);
         let span = filter.since.unwrap_or_default()..filter.until.unwrap_or(Timestamp::MAX);
-        select_within(self, &tags, window, &span, AUDIT_TIMES, time_of)
+        select_narrowed(self, &tags, window, within(self, &span, AUDIT_TIMES, time_of))
     }
 
     pub fn audit_entry_at(&self, ordinal: u64) -> Result<Option<AuditEntry>, Error> {

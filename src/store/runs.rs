@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::index::{Page, Tag, Window, has_all, select, select_within};
+use super::index::{Bitmap, Page, Tag, Window, has_all, select, select_narrowed, within};
+use super::search::Search;
 use super::tables::{
     CHECKPOINTS, ENDED, Key, LABELS, PERMITS, REPLAYS, RUNS, Rows, RunRow, STARTS, View,
 };
@@ -10,11 +11,14 @@ use super::{Error, trace};
 use crate::domain::id::{AgentId, Id, KeyId, ProjectId, ReplayId, RunId};
 use crate::domain::replay::Replay;
 use crate::domain::run::{Checkpoint, LabelledRun, Permit, Phase, Run};
+use crate::domain::search::Query;
 use crate::domain::step::Step;
 use crate::domain::time::Timestamp;
 
 #[derive(Clone, Debug, Default)]
 pub struct RunFilter {
+    /// In its ids, goal or summary, or in the arguments of its calls.
+    pub words: Option<Query>,
     pub agent: Option<AgentId>,
     pub phase: Option<Phase>,
     pub external_id: Option<String>,
@@ -83,11 +87,13 @@ impl View {
             Some(Tag::RunOfProject(project.ordinal())),
         ];
         let span = filter.since.unwrap_or_default()..filter.until.unwrap_or(Timestamp::MAX);
+        let search = Search::runs(project, filter.words.as_ref());
         let Some(only) = filter.only.map(Id::ordinal) else {
-            return self.started_in(&Tag::given(tags), &span, window);
+            return search.select(self, &Tag::given(tags), window, self.started_within(&span));
         };
         let is_found = has_all(self, &Tag::given(tags), only)?
-            && span.contains(&self.bare_run_at(only)?.started_at);
+            && span.contains(&self.bare_run_at(only)?.started_at)
+            && search.matches(self, only)?;
         Ok(window.of(is_found.then_some(only).into_iter()))
     }
 
@@ -97,8 +103,14 @@ impl View {
         span: &Range<Timestamp>,
         window: Window,
     ) -> Result<Page<u64>, Error> {
-        let started_at = |ordinal| Ok(self.bare_run_at(ordinal)?.started_at);
-        select_within(self, tags, window, span, STARTS, started_at)
+        select_narrowed(self, tags, window, self.started_within(span))
+    }
+
+    fn started_within(
+        &self,
+        span: &Range<Timestamp>,
+    ) -> impl Fn(u64, Bitmap) -> Result<Bitmap, Error> {
+        within(self, span, STARTS, move |ordinal| Ok(self.bare_run_at(ordinal)?.started_at))
     }
 
     /// The running runs of `agent` that have recorded nothing since `cutoff`.

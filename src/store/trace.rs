@@ -123,6 +123,20 @@ pub(super) fn read(rows: &impl Rows, row: &RunRow, from: u64) -> Result<Vec<Step
     Ok(steps)
 }
 
+/// One step, for which it unpacks only one chunk.
+pub(super) fn read_one(rows: &impl Rows, row: &RunRow, index: u64) -> Result<Step, Error> {
+    let missing = || Error::Damaged(format!("the trace of run {} lacks step {index}", row.run.id));
+    let last = milestone_after(rows, row, index)?.1;
+    let chunks = chain(rows, last, |chunk| chunk.first_index > index)?;
+    let chunk = chunks.first().filter(|_| index < row.tail.length).ok_or_else(missing)?;
+    let encoded = chunk.contents()?;
+    let mut rest = encoded.as_slice();
+    for _ in chunk.first_index..index {
+        codec::decode_front::<Step>(&mut rest)?;
+    }
+    codec::decode_front(&mut rest)
+}
+
 /// The end of the page that has step `index`, and that page's last chunk.
 fn milestone_after(
     rows: &impl Rows,

@@ -79,6 +79,7 @@ const ROUTES: &[Route] = &[
     ("GET", "/agent-runs", "", 200, READERS),
     ("GET", "/agent-runs?agent_id=AGENT", "", 200, READERS),
     ("GET", "/agent-runs/stream", "", 101, READERS),
+    ("GET", "/tool-calls", "", 200, READERS),
     ("GET", "/agent-runs/export", "", 200, READERS),
     ("GET", "/agent-runs/RUN", "", 200, READERS),
     ("GET", "/agent-runs/RUN/checkpoint", "", 200, READERS),

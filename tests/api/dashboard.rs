@@ -115,10 +115,13 @@ const OF_ONE: [&str; 22] = [
 ];
 const FOR_ADMINS: [&str; 2] = ["/ui/keys", "/ui/audit"];
 /// Each shows its owner something that is called private.
-const LISTS: [&str; 12] = [
+const LISTS: [&str; 15] = [
     "/",
     "/ui/runs",
     "/ui/runs?parent=RUN",
+    "/ui/calls",
+    "/ui/calls?run=RUN",
+    "/ui/search?q=shared",
     "/ui/runs?subject=shared",
     "/ui/runs?external_id=shared",
     "/ui/durable-executions",

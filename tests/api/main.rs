@@ -47,6 +47,7 @@ mod rules;
 mod run_keys;
 mod runs;
 mod schemas;
+mod search;
 mod secrets;
 mod shadow;
 mod shared_budgets;

@@ -17,6 +17,7 @@ mod mcp;
 mod prices;
 mod replay;
 mod runs;
+mod search;
 mod shell;
 mod suggest;
 mod wrap;

@@ -28,3 +28,18 @@ fn large_schemas_are_listed_whole_in_little_memory() {
     let whole = listed["versions"].list().iter().filter(|one| one["description"] == text);
     assert_eq!(whole.count(), LARGE_ITEMS + 1);
 }
+
+#[test]
+fn an_execution_is_found_by_its_prompt_and_its_output_until_it_is_erased() {
+    let world = World::launched(|launch, _| launch);
+    world.schema(json!({"definition": {"type": "object"}}));
+    for (prompt, city) in [("Read invoice INV-7", "Lisbon"), ("Read invoice INV-8", "Porto")] {
+        world.execute(merged(once(), json!({"prompt": prompt})), [say(json!({"city": city}))]).ok();
+    }
+    let found = |query| world.get(&format!("/executions?q={query}")).ok()["executions"].take();
+    assert_eq!(found("invoice").list().len(), 2);
+    let first = found("inv-7+LISBON");
+    first.has(json!([{"output": {"city": "Lisbon"}}]));
+    world.delete(&format!("/executions/{}", first[0]["id"].string())).ok();
+    found("invoice").has(json!([{"output": {"city": "Porto"}}]));
+}

@@ -32,3 +32,21 @@ fn large_steps_are_listed_by_id_in_little_memory() {
     check(server.get_in_little_memory(server, &path));
     server.get(&attempt.path("/steps")).holds(&unfinished);
 }
+
+#[test]
+fn an_execution_is_found_by_its_calls_and_its_output() {
+    let world = World::new("default_action: allow");
+    let (attempt, other) = (world.begin(), world.begin());
+    attempt.runs("ship", json!({"parcel": "PX-17"}), json!("sent"));
+    attempt.finish(json!({"note": "Left with a neighbour"}));
+    other.runs("ship", json!({"parcel": "PX-18"}), json!("sent"));
+    let (server, id) = (&world.server, attempt.read("")["id"].clone());
+    for query in ["px-17", "NEIGHBOUR+ship", &id.string()] {
+        let found = server.get(&format!("/v0/executions?q={query}")).ok();
+        found.has(json!({"executions": [{"id": id}]}));
+    }
+    let agent = attempt.read("")["agent_id"].string();
+    let calls = server.get(&format!("/tool-calls?q=px-17&agent_id={agent}")).ok();
+    calls.has(json!({"calls": [{"run_id": id, "decision": "allow"}]}));
+    server.get("/agent-runs?q=px-17").ok().has(json!({"runs": []}));
+}

@@ -24,6 +24,7 @@ mod reservations;
 mod rules;
 mod scaling;
 mod sdk;
+mod search;
 mod soak;
 mod step;
 pub mod stock;
@@ -48,6 +49,7 @@ pub const ALL: &[(&str, Scenario)] = &[
     ("rules", rules::run),
     ("facts", facts::run),
     ("history", history::run),
+    ("search", search::run),
     ("migration", migration::run),
     ("dashboard", dashboard::run),
     ("fleet-replay", fleet_replay::run),

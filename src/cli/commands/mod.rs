@@ -11,6 +11,7 @@ pub mod policy;
 pub mod prices;
 pub mod replay;
 pub mod runs;
+pub mod search;
 
 use std::time::Duration;
 

@@ -107,6 +107,13 @@ impl<T: Send + 'static> Listing<T> {
         Listing { total, engine, items: Items { view, source }, is_light }
     }
 
+    /// Gives each item with something more, from the same view of the store.
+    pub(super) fn beside<More: 'static>(self, read: ReadMore<T, More>) -> Listing<(T, More)> {
+        let Self { total, engine, items: Items { view, source }, is_light } = self;
+        let source = Box::new(Beside { items: source, read });
+        Listing { total, engine, items: Items { view, source }, is_light }
+    }
+
     /// Has `read` take as many items as it wants, off the caller's thread and from one view of the
     /// store. Gives the rest of the list, if there may be any.
     pub async fn piece<U: Send + 'static>(
@@ -172,6 +179,29 @@ where
 
     fn is_spent(&self) -> bool {
         self.keys.len() == 0
+    }
+}
+
+type ReadMore<T, More> = fn(&View, &T) -> Result<More, store::Error>;
+
+struct Beside<T, More> {
+    items: Box<dyn Source<T>>,
+    read: ReadMore<T, More>,
+}
+
+impl<T, More> Source<(T, More)> for Beside<T, More> {
+    fn next(&mut self, view: &mut LazyView) -> Result<Option<(T, More)>> {
+        let Some(item) = self.items.next(view)? else { return Ok(None) };
+        let more = (self.read)(view.get()?, &item)?;
+        Ok(Some((item, more)))
+    }
+
+    fn is_spent(&self) -> bool {
+        self.items.is_spent()
+    }
+
+    fn pause(&mut self, view: LazyView) {
+        self.items.pause(view);
     }
 }
 

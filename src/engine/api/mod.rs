@@ -11,6 +11,7 @@ mod audit;
 mod batch;
 mod brakes;
 mod budgets;
+mod calls;
 mod channels;
 mod checking;
 mod executions;

@@ -16,7 +16,7 @@ use crate::http::authorized::Authorized;
 use crate::http::fields::fields;
 use crate::http::listing::{self, array};
 use crate::http::openapi::{Unnamed, kind, optional};
-use crate::http::query::{LARGEST_PAGE, Paging, paged_params, params};
+use crate::http::query::{LARGEST_PAGE, Paging, WORDS, paged_params, params};
 use crate::http::respond::{Answer, List, encode_onto, ok, written};
 use crate::http::sending;
 
@@ -27,6 +27,7 @@ fields! {
         status: STATUS,
     };
     pub(super) const INBOX: InboxParams = {
+        q: WORDS,
         status: STATUS,
         agent_id: optional(kind::agent),
     };
@@ -103,13 +104,15 @@ pub(super) async fn inbox(call: Authorized<Read>) -> Answer {
     let (given, paging) = paged_params(&call.request, &INBOX, 50)?;
     let status = given.status.one_of(&ApprovalStatus::ALL, ApprovalStatus::name)?;
     let agent = agents::filter(&call, given.agent_id).await?;
-    let filter = ApprovalFilter { agent, status, ..ApprovalFilter::default() };
+    let filter =
+        ApprovalFilter { words: given.q.words()?, agent, status, ..ApprovalFilter::default() };
     list(call, filter, paging).await
 }
 
 async fn list(call: Authorized<Read>, filter: ApprovalFilter, paging: Paging) -> Answer {
+    let is_search = filter.words.is_some();
     let found = call.engine().approvals(call.caller, filter, paging.window()).await?;
-    let envelope = List::of("approvals", [(); 0]).paged(paging, found.total);
+    let envelope = List::of("approvals", [(); 0]).paged_by_search(paging, found.total, is_search);
     let format = array(envelope, |out, one| encode_onto(out, &ApprovalView::from(one)));
     listing::answer(call.caller, found, format).await
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::agents;
-use super::wire::{ApprovalView, CheckpointView, ResumeView, RunView, StepView};
+use super::wire::{ApprovalView, CheckpointView, ListedRunView, ResumeView, RunView, StepView};
 use crate::domain::access::Read;
 use crate::domain::approval::Approval;
 use crate::domain::json::Rope;
@@ -17,14 +17,12 @@ use crate::http::authorized::Authorized;
 use crate::http::fields::fields;
 use crate::http::listing::{self, Array, Format, array};
 use crate::http::openapi::{kind, optional, view};
-use crate::http::query::{Param, paged_params, params};
+use crate::http::query::{Param, WORDS, paged_params, params};
 use crate::http::respond::{Answer, List, encode, encode_onto, ok};
-
-/// With an id or a time in the filter, `total` stops here.
-const COUNT_CAP: u64 = 10_000;
 
 fields! {
     pub(super) const FILTER: FilterParams = {
+        q: WORDS,
         agent_id: optional(kind::agent),
         status: optional(|| kind::one_of(&Phase::ALL, Phase::name)),
         external_id: optional(kind::text),
@@ -45,6 +43,7 @@ async fn read_filter(
     given: FilterParams<Param>,
 ) -> Result<RunFilter, ApiError> {
     let FilterParams {
+        q,
         agent_id,
         status,
         external_id,
@@ -55,6 +54,7 @@ async fn read_filter(
         until,
     } = given;
     Ok(RunFilter {
+        words: q.words()?,
         agent: agents::filter(call, agent_id).await?,
         phase: status.one_of(&Phase::ALL, Phase::name)?,
         external_id: external_id.value,
@@ -70,11 +70,12 @@ async fn read_filter(
 pub(super) async fn list(call: Authorized<Read>) -> Answer {
     let (given, paging) = paged_params(&call.request, &FILTER, 20)?;
     let filter = read_filter(&call, given).await?;
-    let capped = filter.external_id.is_some() || filter.since.or(filter.until).is_some();
-    let runs = call.engine().runs(call.caller, filter, paging.window()).await?;
-    let cap = if capped { COUNT_CAP } else { u64::MAX };
-    let envelope = List::of("runs", [(); 0]).paged_up_to(paging, runs.total, cap);
-    let format = array(envelope, |out, run| encode_onto(out, &RunView::from(run)));
+    let is_search = filter.words.is_some()
+        || filter.external_id.is_some()
+        || filter.since.or(filter.until).is_some();
+    let runs = call.engine().runs(call.caller, filter, paging.window()).await?.marked();
+    let envelope = List::of("runs", [(); 0]).paged_by_search(paging, runs.total, is_search);
+    let format = array(envelope, |out, run| encode_onto(out, &ListedRunView::from(run)));
     listing::answer(call.caller, runs, format).await
 }
 

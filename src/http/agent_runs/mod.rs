@@ -4,6 +4,7 @@ mod agents;
 mod approvals;
 mod batch;
 mod budgets;
+mod calls;
 mod history;
 mod replays;
 mod rollout;
@@ -160,7 +161,10 @@ fn budget_routes(routes: &mut Routes) {
 
 fn history_routes(routes: &mut Routes) {
     routes.get("/agent-runs", history::list, "List runs", |op| {
-        op.query(&history::FILTER).query(&PAGING).gives_page::<RunView>("runs")
+        op.query(&history::FILTER).query(&PAGING).gives_page::<wire::ListedRunView>("runs")
+    });
+    routes.get("/tool-calls", calls::list, "Find tool calls, in any run", |op| {
+        op.query(&calls::FILTER).query(&PAGING).gives_page::<calls::CallView>("calls")
     });
     routes.get("/agent-runs/{run}", history::inspect, "Get a run with its steps", |op| {
         op.query(&history::INSPECT).gives_json(200, history::trace_schema())

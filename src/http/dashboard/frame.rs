@@ -5,6 +5,7 @@ use actix_web::{HttpRequest, HttpResponse};
 use maud::{DOCTYPE, Markup, html};
 
 use super::assets;
+use super::pages::search::search_box;
 use super::parts::format::count;
 use super::parts::icons::Icon;
 use super::parts::text::{plain, text};
@@ -111,6 +112,7 @@ impl Frame {
                 header.side {
                     (brand())
                     (project_choice(visit, &project))
+                    (search_box(visit))
                     (self.navigation(visit))
                     (account(visit))
                 }
@@ -202,6 +204,7 @@ fn dialogs() -> Markup {
                 dl.facts {
                     dt { "Next or previous row" } dd { kbd { "j" } " " kbd { "k" } }
                     dt { "Open the row" } dd { kbd { "Enter" } }
+                    dt { "Search" } dd { kbd { "s" } }
                     dt { "Filter" } dd { kbd { "/" } }
                     @for (_, _, name, _, key) in SECTIONS {
                         dt { (name) } dd { kbd { "g" } " then " kbd { (key) } }

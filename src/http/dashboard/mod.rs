@@ -15,8 +15,8 @@ mod visit;
 pub(super) use session::caller_of_script;
 
 use self::pages::{
-    agent, agents, approval, approvals, audit, channels, editor, executions, history, keys,
-    overview, run, run_tabs, runs, schemas, settings, shadow, suggestions, webhooks,
+    agent, agents, approval, approvals, audit, calls, channels, editor, executions, history, keys,
+    overview, run, run_tabs, runs, schemas, search, settings, shadow, suggestions, webhooks,
 };
 use self::visit::{Shown, Visit};
 use super::incoming::Incoming;
@@ -38,6 +38,8 @@ pub(super) fn routes(routes: &mut Routes) {
     page(routes, "/", overview::show);
     page(routes, "/ui", overview::show);
     page(routes, "/ui/", overview::show);
+    page(routes, search::PATH, search::show);
+    page(routes, calls::CALLS.1, calls::list);
     page(routes, "/ui/runs", runs::list);
     page(routes, "/ui/all-runs", runs::list_all);
     page(routes, "/ui/durable-executions", runs::list_durable);

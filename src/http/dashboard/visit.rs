@@ -52,11 +52,11 @@ pub(super) struct Screen {
 pub(super) type Shown = Result<Screen, ApiError>;
 
 pub(super) fn screen(
-    section: Section,
+    section: impl Into<Option<Section>>,
     title: impl Into<String>,
     draw: impl FnOnce(&Visit) -> Markup + Send + 'static,
 ) -> Shown {
-    Ok(Screen { section: Some(section), title: title.into(), draw: Box::new(draw) })
+    Ok(Screen { section: section.into(), title: title.into(), draw: Box::new(draw) })
 }
 
 pub(super) fn with_query(path: &str, name: &str, value: &str) -> String {

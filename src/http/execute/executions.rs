@@ -16,11 +16,12 @@ use crate::http::authorized::Authorized;
 use crate::http::fields::fields;
 use crate::http::listing::{self, array};
 use crate::http::openapi::{kind, optional};
-use crate::http::query::{Paging, params};
+use crate::http::query::{Paging, WORDS, params};
 use crate::http::respond::{Answer, List, Measure, deleted, encode_onto, written};
 
 fields! {
     pub(super) const LIST: ListParams = {
+        q: WORDS,
         status: optional(|| kind::one_of(&Status::ALL, Status::name)),
         schema_id: optional(kind::text),
         run_id: optional(kind::text),
@@ -30,15 +31,17 @@ fields! {
 }
 
 pub(super) async fn list(call: Authorized<Oversee>) -> Answer {
-    let ListParams { status, schema_id, run_id, page, limit } = params(&call.request, &LIST)?;
+    let ListParams { q, status, schema_id, run_id, page, limit } = params(&call.request, &LIST)?;
     let paging = Paging { page: clamped(&page, 1, u64::MAX)?, limit: clamped(&limit, 20, 100)? };
     let filter = ExtractionFilter {
+        words: q.words()?,
         status: status.one_of(&Status::ALL, Status::name)?,
         schema: schema_id.value,
         run: run_id.value.map(|run| run.parse().unwrap_or_else(|_| RunId::none())),
     };
+    let is_search = filter.words.is_some();
     let found = call.engine().transcripts(call.caller, filter, paging.window()).await?;
-    let envelope = List::of("executions", [(); 0]).paged(paging, found.total);
+    let envelope = List::of("executions", [(); 0]).paged_by_search(paging, found.total, is_search);
     let format = array(envelope, |out, one| encode_onto(out, &ExecutionView::from(one)));
     listing::answer(call.caller.read(), found, format).await
 }

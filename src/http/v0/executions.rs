@@ -23,7 +23,7 @@ use crate::http::authorized::Authorized;
 use crate::http::fields::fields;
 use crate::http::listing::{self, array};
 use crate::http::openapi::{kind, optional};
-use crate::http::query::{Param, params};
+use crate::http::query::{Param, WORDS, params};
 use crate::http::respond::{Answer, as_created, encode_onto, ok, written};
 use crate::http::sending;
 
@@ -31,6 +31,7 @@ const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 fields! {
     pub(super) const LIST: ListParams = {
+        q: WORDS,
         agent_id: optional(kind::agent),
         status: optional(|| kind::one_of(&ExecutionStatus::ALL, ExecutionStatus::name)),
         session: optional(kind::text),
@@ -95,6 +96,7 @@ pub(super) async fn list(call: Authorized<Read>) -> Answer {
     }
     let id = |param: Param| param.value.map(|text| uuid(param.name, &text)).transpose();
     let filter = ExecutionFilter {
+        words: given.q.words()?,
         agent: agent_filter(&call, given.agent_id).await?,
         status: given.status.one_of(&ExecutionStatus::ALL, ExecutionStatus::name)?,
         session: given.session.value,

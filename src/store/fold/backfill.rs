@@ -5,7 +5,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Durability, Fold, Round};
-use crate::store::tables::{ATTEMPTS, EXTRACTIONS, Key, POSITION, RUNS, Rows, RunRow};
+use crate::store::tables::{
+    ATTEMPTS, EXTRACTIONS, Key, LABELS, OUTPUTS, POSITION, PROMPTS, RUNS, Rows, RunRow,
+};
 use crate::store::{Error, trace};
 
 /// Steps, runs and extractions.
@@ -74,6 +76,9 @@ impl Round<'_> {
                             let asked = (attempt.model.name.as_str(), attempt.started_at);
                             self.count_attempt(&extraction, asked, result)?;
                         }
+                        let prompt = self.writer.require(PROMPTS, &key)?;
+                        let output = self.writer.get(OUTPUTS, &key)?;
+                        self.index_extraction(&extraction, Some(&prompt), output.as_ref())?;
                         Backfill::Extraction { ordinal: key.last_number() + 1 }
                     }
                 }
@@ -85,9 +90,13 @@ impl Round<'_> {
 
     /// One page of the run's steps, from index `first`. Gives how many that was.
     fn backfill_run(&mut self, row: &RunRow, first: u64) -> Result<u64, Error> {
+        if first == 0 {
+            self.index_run(&row.run, &self.writer.require(LABELS, &Key::of(row.run.id))?)?;
+        }
         let steps = trace::read(&self.writer, row, first)?;
         for (index, step) in (first..).zip(&steps) {
             self.count_usage(&row.run, index, step);
+            self.index_step(&row.run, index, step)?;
         }
         Ok(steps.len() as u64)
     }

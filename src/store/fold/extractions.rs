@@ -12,6 +12,7 @@ use crate::domain::record::fingerprint;
 use crate::store::Error;
 use crate::store::extractions::{family_key, webhook_key};
 use crate::store::index::Tag;
+use crate::store::search::Kind;
 use crate::store::tables::{
     ATTEMPTS, EXTRACTIONS, EXTRACTIONS_ENDED, FAMILIES, Key, OUTPUTS, PROMPTS, Rows,
     SCHEMA_TALLIES, SCHEMA_VERSIONS, SCHEMAS, TALLIES, WEBHOOKS,
@@ -106,6 +107,7 @@ impl Round<'_> {
                 self.position.ordinals.observe(id);
                 self.tags.change(&self.writer, ordinal, &[], &Tag::of_extraction(&extraction))?;
                 self.writer.put(PROMPTS, &key, &prompt)?;
+                self.index_extraction(&extraction, Some(&prompt), None)?;
             }
             ExtractionEvent::Asking(model) => {
                 open.asking = Some(Attempt { model, started_at: self.now, result: None });
@@ -129,7 +131,10 @@ impl Round<'_> {
                 let unpriced = open.asking.is_some().into();
                 self.tally(extraction, Tally { unpriced, ..Tally::of_ended(extraction) });
                 self.writer.put(EXTRACTIONS_ENDED, &ended_key(extraction), &id)?;
-                output.map_or(Ok(()), |output| self.writer.put(OUTPUTS, &key, &output))?;
+                if let Some(output) = output {
+                    self.writer.put(OUTPUTS, &key, &output)?;
+                    self.index_extraction(extraction, None, Some(&output))?;
+                }
                 return self.save_extraction(&open);
             }
             ExtractionEvent::DeliveryQueued(_) => {}
@@ -168,6 +173,7 @@ impl Round<'_> {
         let lifetime = (extraction.created_at, extraction.updated_at);
         self.erase_usage(extraction.project, Spender::Extraction(id.ordinal()), lifetime)?;
         self.writer.delete(EXTRACTIONS_ENDED, &ended_key(&extraction))?;
+        self.unindex(extraction.project, Kind::Extraction, id.ordinal());
         self.writer.delete(PROMPTS, &key)?;
         self.writer.delete(OUTPUTS, &key)?;
         self.writer.delete(EXTRACTIONS, &key)

@@ -9,6 +9,7 @@ use crate::domain::record::{Receipt, Scope};
 use crate::domain::run::Run;
 use crate::domain::time::Timestamp;
 use crate::store::index::{Tag, Window, select};
+use crate::store::search::Kind;
 use crate::store::tables::{
     APPROVALS, CHECKPOINTS, DELIVERIES, ENDED, FORGET, HOLDS, Key, LABELS, PERMITS, RECEIPTS,
     REPLAYS, RUN_SCHEMAS, RUNS, Rows, TALLIES_OF_RUNS, Table,
@@ -95,6 +96,7 @@ impl Round<'_> {
             self.tags.change(&self.writer, approval, owner.as_slice(), &[])?;
             let approval = self.writer.require(APPROVALS, &Key::number(approval))?;
             self.replace_approval(Some(&approval), None)?;
+            self.unindex(approval.project, Kind::Approval, approval.id.ordinal());
         }
         for delivery in self.tagged(Tag::DeliveryOfRun(ordinal))? {
             self.erase_delivery(&Key::number(delivery))?;
@@ -108,6 +110,7 @@ impl Round<'_> {
         }
         let lifetime = (row.run.started_at, row.run.updated_at);
         self.erase_usage(row.run.project, Spender::Run(ordinal), lifetime)?;
+        self.unindex_run(&row.run)?;
         trace::erase(&mut self.writer, &row)?;
         self.erase_notes(id)?;
         self.writer.delete_all(RECEIPTS, Key::scope(Scope::Run(id)))?;

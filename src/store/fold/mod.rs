@@ -9,6 +9,7 @@ mod outbox;
 mod people;
 mod restoring;
 mod runs;
+mod search;
 mod sharing;
 mod usage;
 
@@ -113,6 +114,7 @@ struct Round<'t> {
     records: usize,
     extractions: OpenExtractions,
     activity: activity::Counted,
+    search: search::PendingSearch,
     usage: usage::PendingUsage,
     notes: conversations::PendingNotes,
 }
@@ -132,6 +134,7 @@ impl<'t> Round<'t> {
             records,
             extractions,
             activity,
+            search: Default::default(),
             usage: Default::default(),
             notes: Default::default(),
         })
@@ -247,6 +250,7 @@ impl<'t> Round<'t> {
         self.tags.flush(&mut self.writer)?;
         // Last, so that they find every row that the round wrote.
         self.erase_runs()?;
+        self.close_search()?;
         self.forget_expired()?;
         self.tags.flush(&mut self.writer)?;
         self.writer.put(POSITION, &Key::EMPTY, &self.position)?;

@@ -57,6 +57,7 @@ impl Round<'_> {
     pub(super) fn start_run(&mut self, run: Run, labels: &Labels) -> Result<(), Error> {
         self.position.ordinals.observe(run.id);
         self.count_start(&run);
+        self.index_run(&run, labels)?;
         let mut tags = Tag::of_run(&run);
         tags.extend(labels.external_id.as_deref().map(Tag::external_id));
         self.tags.change(&self.writer, run.id.ordinal(), &[], &tags)?;
@@ -104,6 +105,7 @@ impl Round<'_> {
         }
         open.row.run.apply(&event, self.now);
         self.count_event(&open.row.run, &event)?;
+        self.index_event(&open.row.run, &event)?;
         let Run { id, agent, .. } = open.row.run;
         match event {
             RunEvent::StepLogged(step) => {

@@ -171,6 +171,12 @@ tables! {
     DIGESTS = 51, RunId;
     /// By project, hour, spender and a hash of the model.
     USAGE = 52, super::usage::UsageRow;
+    /// By project, kind, group and number. See `search`.
+    SEGMENTS = 53, super::search::Header;
+    /// By segment and part.
+    SEGMENT_PARTS = 54, serde_bytes::ByteBuf;
+    /// By run: how many.
+    BLOCKED_CALLS = 55, u64;
 }
 
 /// Checks that `row` is a row of table `number`.

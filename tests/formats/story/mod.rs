@@ -17,13 +17,16 @@ use checkrein::domain::id::RunId;
 use checkrein::domain::json::Json;
 use checkrein::domain::money::Money;
 use checkrein::domain::run::{Choice, Ending, NewRun, Phase, Status, Verdict};
+use checkrein::domain::search::Query;
 use checkrein::domain::step::{Decision, Report, StepKind};
 use checkrein::domain::tool::{
     Action, ActiveHours, Enforced, MaxTotal, MaxValue, Patterns, Period, RateLimit, RequiresPrior,
     Tool, ValueList,
 };
 use checkrein::domain::zone::Zone;
-use checkrein::engine::{ApprovalFilter, DeliveryFilter, Options, RunFilter, SavedAgent, Window};
+use checkrein::engine::{
+    ApprovalFilter, CallFilter, DeliveryFilter, Options, RunFilter, SavedAgent, Window,
+};
 use wal::fake::FakeDisk;
 
 use crate::world::{DAY, Files, HOUR, World, call, disk_of, files, key, tools, unedited};
@@ -188,6 +191,19 @@ pub fn check(world: &World) {
         let filter = RunFilter { phase, external_id, since: Some(engine.now()), ..of_agent };
         let run = live.run.id;
         assert_eq!(list(filter), [live]);
+        let with = |words| RunFilter {
+            words: Query::parse(words).unwrap(),
+            agent: Some(config.agent.id),
+            ..RunFilter::default()
+        };
+        assert_eq!((list(with("REFUND")).len(), list(with("refund done"))), (3, vec![ended]));
+        let strict = CallFilter {
+            words: with("strict").words,
+            agent: Some(config.agent.id),
+            ..CallFilter::default()
+        };
+        let calls = world.all(engine.tool_calls(world.may(), strict, Window::ALL)).unwrap();
+        assert_eq!(Vec::from_iter(calls.iter().map(|call| (call.run.id, call.index))), [(run, 1)]);
 
         assert_eq!((start(world, agent, "live"), step(world, run)), (run, 0));
         assert_eq!(guard(world, run, "pay").decision(), Decision::Allow);

@@ -25,6 +25,9 @@ const HALTS_EVERY: u64 = 13;
 
 const AGENTS: usize = 4;
 
+/// In a step, this stands for a text that no other step has.
+pub const UNIQUE: &str = "<unique>";
+
 pub fn external_id(number: u64) -> String {
     format!("ticket-{number}")
 }
@@ -141,7 +144,11 @@ impl Loader {
             let trace = self.trace(run.number);
             let next =
                 run.acknowledged..run.length.min(run.acknowledged + STEPS_PER_RUN_IN_A_BATCH);
-            sent.extend(next.map(|index| (position, &trace[index as usize % trace.len()])));
+            let step = |index: u64| {
+                trace[index as usize % trace.len()]
+                    .replace(UNIQUE, &format!("{}_{index}", run.number))
+            };
+            sent.extend(next.map(|index| (position, step(index))));
         }
         let items =
             sent.iter().map(|(position, step)| workload::step_item(&live[*position].id, step));

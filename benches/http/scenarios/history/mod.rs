@@ -8,8 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Instant;
 
-use self::loading::Loader;
-pub use self::loading::external_id;
+pub use self::loading::{Loader, UNIQUE, external_id};
 use super::prelude::*;
 use super::stock::Stock;
 use crate::common::airline::Airline;
@@ -76,7 +75,7 @@ pub fn load_and_kill(options: &Options, server: &Server) -> u64 {
     loader.steps()
 }
 
-fn traces(options: &Options) -> Vec<Vec<Value>> {
+pub fn traces(options: &Options) -> Vec<Vec<Value>> {
     options.airline.as_ref().map_or_else(synthetic::traces, |folder| Airline::read(folder).traces())
 }
 

@@ -125,7 +125,7 @@ async fn list(context: &Context, filter: &Filter, paging: &Paging) -> CommandRes
             let [id, steps, tokens, usd, goal] =
                 run.pick(["id", "step_count", "tokens", "usd", "goal"]).map(Raw::text);
             let started = terminal::time(run.get("started_at"));
-            table.row([id, names.of(run), status(run), steps, tokens, usd, started, goal]);
+            table.row([id, names.of(run), marked_status(run), steps, tokens, usd, started, goal]);
         }
         table.print().map(|()| paging.mention_more(answer))
     })
@@ -152,6 +152,15 @@ async fn top_up(context: &Context, caps: TopUp) -> CommandResult {
 
 fn report(run: Raw) -> CommandResult {
     terminal::line(format_args!("{} is {}", run.get("id").text(), status(run)))
+}
+
+/// Such as "running [2 blocked] [1 waiting]", of a run in a list.
+pub fn marked_status(run: Raw) -> String {
+    let mark = |name| {
+        let calls = run.get(&format!("{name}_calls")).count().filter(|calls| *calls > 0)?;
+        Some(format!(" [{calls} {name}]"))
+    };
+    status(run) + &String::from_iter(["blocked", "waiting"].into_iter().filter_map(mark))
 }
 
 /// Such as "halted (budget_usd, agent)".

@@ -31,7 +31,8 @@ pub(super) use replay::{
 };
 pub(super) use resume::{CHECKPOINT, CheckpointView, ResumeView, SavedView, parse_checkpoint};
 pub(super) use run::{
-    ENDING, RunView, StartedView, SummaryView, new_run_schema, parse_ending, parse_new_run,
+    ENDING, ListedRunView, RunView, StartedView, SummaryView, new_run_schema, parse_ending,
+    parse_new_run,
 };
 pub use step::parse_step;
 pub(super) use step::{STEP, StepReceipt, StepView};

@@ -10,6 +10,7 @@ use crate::domain::id::{AgentId, RunId};
 use crate::domain::money::Money;
 use crate::domain::run::{Ending, LabelledRun, NewRun, Phase, Run, Standing};
 use crate::domain::time::Timestamp;
+use crate::engine::CallMarks;
 use crate::http::ApiError;
 use crate::http::error::HaltView;
 use crate::http::fields::{Field, fields};
@@ -238,6 +239,21 @@ impl<'a> From<&'a LabelledRun> for RunView<'a> {
             parent_run_id: run.parent(),
             step_count: run.spent.steps - run.shares().steps_below,
         }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = ListedRun)]
+pub struct ListedRunView<'a> {
+    #[serde(flatten)]
+    run: RunView<'a>,
+    blocked_calls: u64,
+    waiting_calls: u64,
+}
+
+impl<'a> From<&'a (LabelledRun, CallMarks)> for ListedRunView<'a> {
+    fn from((run, marks): &'a (LabelledRun, CallMarks)) -> Self {
+        Self { run: run.into(), blocked_calls: marks.blocked, waiting_calls: marks.waiting }
     }
 }
 

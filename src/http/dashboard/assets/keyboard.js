@@ -12,6 +12,7 @@ const SHORTCUTS = {
   g: () => (isGoing = true),
   j: () => step(1),
   k: () => step(-1),
+  s: () => document.querySelector('#search input').focus(),
   '/': () => document.querySelector('.filters :is([type=search], select)')?.focus(),
   '?': () => document.getElementById('shortcuts').showModal(),
 };

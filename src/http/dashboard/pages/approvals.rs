@@ -8,7 +8,7 @@ use crate::engine::ApprovalFilter;
 use crate::http::dashboard::approval_path;
 use crate::http::dashboard::frame::Section;
 use crate::http::dashboard::parts::format::{ago, words};
-use crate::http::dashboard::parts::forms::{agent_choice, filters};
+use crate::http::dashboard::parts::forms::{agent_choice, filters, search};
 use crate::http::dashboard::parts::json::line;
 use crate::http::dashboard::parts::text::{message, text};
 use crate::http::dashboard::parts::widgets::{
@@ -18,17 +18,24 @@ use crate::http::dashboard::visit::{Shown, Visit, screen};
 
 pub async fn list(visit: Visit) -> Shown {
     let status = visit.param("status").one_of(&ApprovalStatus::ALL, ApprovalStatus::name)?;
-    let status = status.unwrap_or(ApprovalStatus::Pending);
+    let query = visit.param("q").words()?;
+    // A search looks at decided calls too.
+    let default = query.is_none().then_some(ApprovalStatus::Pending);
+    let status = status.or(default);
     let (agent, paging) = (visit.agent_filter().await?, visit.paging(ROWS)?);
-    let filter = ApprovalFilter { agent, status: Some(status), ..ApprovalFilter::default() };
+    let filter = ApprovalFilter { words: query, agent, status, ..ApprovalFilter::default() };
     let approvals = visit.engine.approvals(visit.caller, filter, paging.window()).await?;
     let page = rows(&visit, approvals, row).await?;
     let agents = visit.engine.agents(visit.caller).await?;
     screen(Section::Approvals, "Approvals", move |visit| {
         let statuses = ApprovalStatus::ALL.map(|one| {
-            let is_default = one == ApprovalStatus::Pending && visit.value("status").is_none();
+            let is_default = Some(one) == default && visit.value("status").is_none();
             (words(one.name()), if is_default { "" } else { one.name() })
         });
+        let any = default.is_none().then(|| ("All".into(), ""));
+        let statuses = Vec::from_iter(any.into_iter().chain(statuses));
+        let controls =
+            html! { (search(visit, "q", "Words or ids")) (agent_choice(visit, &agents)) };
         html! {
             (heading(
                 "Approvals",
@@ -37,13 +44,13 @@ pub async fn list(visit: Visit) -> Shown {
             ))
             .toolbar {
                 (choices(visit, "status", &statuses))
-                (filters(visit, &["status"], agent_choice(visit, &agents)))
+                (filters(visit, &["status"], controls))
             }
             .card {
                 @if !page.items.is_empty() {
                     (table(&page.items))
                     (pager(visit, paging, page.total))
-                } @else if status == ApprovalStatus::Pending && page.total == 0 {
+                } @else if status == default && default.is_some() && page.total == 0 {
                     (empty("Nothing is waiting", "A call appears here when a rule escalates it."))
                 } @else {
                     (nothing(visit, "approvals", ""))
@@ -80,7 +87,7 @@ fn kill_note(visit: &Visit, approval: &Approval) -> Markup {
     html! { @if is_stopped { span.alarm { "kill switch is on" } " · " } }
 }
 
-fn table(rows: &[Markup]) -> Markup {
+pub fn table(rows: &[Markup]) -> Markup {
     html! {
         table {
             thead {
@@ -95,7 +102,7 @@ fn table(rows: &[Markup]) -> Markup {
     }
 }
 
-fn row(visit: &Visit, approval: &Approval) -> Markup {
+pub fn row(visit: &Visit, approval: &Approval) -> Markup {
     html! {
         tr id=(approval.id.to_string()) {
             td.wide { (badge(approval.status().name())) }

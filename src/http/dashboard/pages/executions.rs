@@ -30,6 +30,7 @@ fn cost(extraction: &Extraction) -> String {
 
 pub async fn list(visit: Visit) -> Shown {
     let filter = ExtractionFilter {
+        words: visit.param("q").words()?,
         status: visit.param("status").one_of(&Status::ALL, Status::name)?,
         schema: visit.param("schema").value,
         run: None,
@@ -47,7 +48,9 @@ pub async fn list(visit: Visit) -> Shown {
             ))
             .toolbar {
                 (status_choices(visit, Status::ALL.map(Status::name)))
-                (filters(visit, &["status"], search(visit, "schema", "Schema slug")))
+                (filters(visit, &["status"], html! {
+                    (search(visit, "q", "Words or ids")) (search(visit, "schema", "Schema slug"))
+                }))
             }
             .card {
                 @if page.items.is_empty() {
@@ -65,7 +68,7 @@ pub async fn list(visit: Visit) -> Shown {
     })
 }
 
-fn table(rows: &[Markup]) -> Markup {
+pub fn table(rows: &[Markup]) -> Markup {
     html! {
         table {
             thead { tr {
@@ -82,7 +85,7 @@ fn table(rows: &[Markup]) -> Markup {
     }
 }
 
-fn row(_: &Visit, Transcript { extraction, prompt, .. }: &Transcript) -> Markup {
+pub fn row(_: &Visit, Transcript { extraction, prompt, .. }: &Transcript) -> Markup {
     html! {
         tr id=(extraction.id.to_string()) {
             td { (badge(extraction.status().name())) }

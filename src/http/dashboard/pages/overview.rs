@@ -8,7 +8,7 @@ use super::{approvals, rows, runs, welcome};
 use crate::domain::approval::ApprovalStatus;
 use crate::domain::id::AgentId;
 use crate::domain::run::{LabelledRun, Phase};
-use crate::engine::{AllRunsFilter, ApprovalFilter, Page, Window};
+use crate::engine::{AllRunsFilter, ApprovalFilter, CallMarks, Page, Window};
 use crate::http::ApiError;
 use crate::http::dashboard::frame::Section;
 use crate::http::dashboard::parts::format::{ago, count, counted, roughly, spend};
@@ -36,7 +36,7 @@ pub async fn show(visit: Visit) -> Shown {
     if any_run == 0 {
         return screen(Section::Overview, "Overview", welcome::page);
     }
-    let live = rows(&visit, live, live_row).await?;
+    let live = rows(&visit, live.marked(), live_row).await?;
     let pending = pending_approvals(&visit, agent).await?;
     let agents = engine.agents(visit.caller).await?;
     screen(Section::Overview, "Overview", move |visit| {
@@ -45,6 +45,7 @@ pub async fn show(visit: Visit) -> Shown {
         let link = |list: &str| format!("/ui/{list}{of_agent}");
         let (running, inbox) = (link("all-runs?status=running"), link("approvals?status=pending"));
         let lately = link(&format!("all-runs?within={}", trends.range.name));
+        let blocked = link(&format!("calls?decision=block&within={}", trends.range.name));
         let controls = html! {
             (filters(visit, &["range"], agent_choice(visit, &agents)))
             (range_choices(visit))
@@ -81,7 +82,7 @@ pub async fn show(visit: Visit) -> Shown {
                     format!("{} tokens {period}", roughly(total.tokens)),
                     None,
                 ))
-                (stat("Blocked calls", &count(total.blocked), &period, None))
+                (stat("Blocked calls", &count(total.blocked), &period, Some(&blocked)))
             }
             (trends.charts(visit))
             .pair.now {
@@ -119,7 +120,8 @@ fn live_list(rows: &[Markup]) -> Markup {
     }
 }
 
-fn live_row(visit: &Visit, labelled @ LabelledRun { run, .. }: &LabelledRun) -> Markup {
+fn live_row(visit: &Visit, (labelled, marks): &(LabelledRun, CallMarks)) -> Markup {
+    let run = &labelled.run;
     html! {
         tr id=(run.id.to_string()) {
             td.main {
@@ -128,6 +130,7 @@ fn live_row(visit: &Visit, labelled @ LabelledRun { run, .. }: &LabelledRun) -> 
                     (text(&visit.agent_name(run.agent), 60))
                     " · " (counted(run.spent.steps, "step"))
                     (runs::kill_note(visit, run))
+                    (runs::call_note(*marks))
                 }
             }
             td.number { (runs::spent(run)) }

@@ -2,14 +2,15 @@
 
 use maud::{Markup, html};
 
+use super::calls::CALLS;
 use super::range::{Range, range_menu};
 use super::{ROWS, rows};
 use crate::domain::execution::ExecutionStatus;
 use crate::domain::id::RunId;
 use crate::domain::run::{LabelledRun, Phase, Run};
-use crate::engine::{AllRunsFilter, ExecutionFilter, Page, RunFilter};
+use crate::engine::{AllRunsFilter, CallMarks, ExecutionFilter, Page, RunFilter};
 use crate::http::dashboard::frame::Section;
-use crate::http::dashboard::parts::format::{ago, count, counted, roughly, span, spend};
+use crate::http::dashboard::parts::format::{ago, count, counted, matches, roughly, span, spend};
 use crate::http::dashboard::parts::forms::{agent_choice, chip, filters, search};
 use crate::http::dashboard::parts::json::gist;
 use crate::http::dashboard::parts::text::{prose, text};
@@ -65,6 +66,7 @@ pub fn duration(visit: &Visit, run: &Run) -> String {
 pub async fn list(visit: Visit) -> Shown {
     let within = Range::chosen(&visit, "within")?;
     let filter = RunFilter {
+        words: visit.param("q").words()?,
         agent: visit.agent_filter().await?,
         phase: visit.param("status").one_of(&Phase::ALL, Phase::name)?,
         external_id: visit.param("external_id").value,
@@ -76,11 +78,12 @@ pub async fn list(visit: Visit) -> Shown {
     };
     let paging = visit.paging(ROWS)?;
     let runs = visit.engine.runs(visit.caller, filter, paging.window()).await?;
-    let page = rows(&visit, runs, row).await?;
+    let page = rows(&visit, runs.titled().marked(), row).await?;
     let agents = visit.engine.agents(visit.caller).await?;
     screen(Section::Runs, "Runs", move |visit| {
         let controls = html! {
             (parent_filter(visit))
+            (search(visit, "q", "Words or ids"))
             (search(visit, "external_id", "External id"))
             (search(visit, "subject", "Subject"))
             (search(visit, "session", "Session"))
@@ -96,6 +99,7 @@ pub async fn list(visit: Visit) -> Shown {
 
 pub async fn list_durable(visit: Visit) -> Shown {
     let filter = ExecutionFilter {
+        words: visit.param("q").words()?,
         agent: visit.agent_filter().await?,
         status: visit.param("status").one_of(&ExecutionStatus::ALL, ExecutionStatus::name)?,
         session: visit.param("session").value,
@@ -104,15 +108,20 @@ pub async fn list_durable(visit: Visit) -> Shown {
         ..ExecutionFilter::default()
     };
     let (executions, oldest) = visit.engine.executions(visit.caller, filter, ROWS).await?;
-    let page = rows(&visit, executions, row).await?;
+    let page = rows(&visit, executions.marked(), row).await?;
     let agents = visit.engine.agents(visit.caller).await?;
     screen(Section::Runs, DURABLE.0, move |visit| {
         let controls = html! {
             (parent_filter(visit))
+            (search(visit, "q", "Words or ids"))
             (search(visit, "session", "Session"))
             (agent_choice(visit, &agents))
         };
         let noun = if visit.value("before").is_some() { "older execution" } else { "execution" };
+        let total = match visit.value("q") {
+            Some(_) => format!("{} matching", matches(page.total)),
+            None => counted(page.total, noun),
+        };
         let links = [
             ("Newest", visit.value("before").map(|_| visit.link_with("before", ""))),
             ("Older", oldest.map(|oldest| visit.link_with("before", oldest))),
@@ -132,10 +141,7 @@ pub async fn list_durable(visit: Visit) -> Shown {
                     ))
                 } @else {
                     (table(&page.items))
-                    (steppers(
-                        &counted(page.total, noun),
-                        &links,
-                    ))
+                    (steppers(&total, &links))
                 }
             }
         }
@@ -150,7 +156,7 @@ pub async fn list_all(visit: Visit) -> Shown {
         since: within.map(|range| range.since(visit.engine.now())),
     };
     let runs = visit.engine.all_runs(visit.caller.may()?, filter, paging.window()).await?;
-    let page = rows(&visit, runs, row).await?;
+    let page = rows(&visit, runs.marked(), row).await?;
     let agents = visit.engine.agents(visit.caller).await?;
     screen(Section::Runs, "Runs", move |visit| {
         let controls = html! { (agent_choice(visit, &agents)) (range_menu(within)) };
@@ -187,10 +193,10 @@ fn parent_filter(visit: &Visit) -> Markup {
     }
 }
 
-fn top(current: &str) -> Markup {
+pub fn top(current: &str) -> Markup {
     html! {
         (heading("Runs", "Every task that an agent has taken on, newest first.", html! {}))
-        (tabs(current, [AGENT_RUNS, DURABLE, ALL].map(|(name, path)| (name, path.into()))))
+        (tabs(current, [AGENT_RUNS, DURABLE, ALL, CALLS].map(|(name, path)| (name, path.into()))))
     }
 }
 
@@ -210,7 +216,7 @@ fn notes(LabelledRun { run, labels }: &LabelledRun) -> Markup {
     }
 }
 
-fn table(rows: &[Markup]) -> Markup {
+pub fn table(rows: &[Markup]) -> Markup {
     html! {
         table {
             thead { tr {
@@ -225,7 +231,16 @@ fn table(rows: &[Markup]) -> Markup {
     }
 }
 
-fn row(visit: &Visit, labelled @ LabelledRun { run, .. }: &LabelledRun) -> Markup {
+/// It comes before the notes, which a narrow row may cut off.
+pub fn call_note(CallMarks { blocked, waiting }: CallMarks) -> Markup {
+    html! {
+        @if waiting > 0 { " · " span.caution { (counted(waiting, "call")) " waiting" } }
+        @if blocked > 0 { " · " span.alarm { (counted(blocked, "call")) " blocked" } }
+    }
+}
+
+pub fn row(visit: &Visit, (labelled, marks): &(LabelledRun, CallMarks)) -> Markup {
+    let run = &labelled.run;
     html! {
         tr id=(run.id.to_string()) {
             td { (status(run)) }
@@ -234,6 +249,7 @@ fn row(visit: &Visit, labelled @ LabelledRun { run, .. }: &LabelledRun) -> Marku
                 small {
                     (text(&visit.agent_name(run.agent), 60))
                     (kill_note(visit, run))
+                    (call_note(*marks))
                     (notes(labelled))
                 }
             }

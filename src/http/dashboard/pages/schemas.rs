@@ -83,7 +83,7 @@ pub async fn show(visit: Visit) -> Shown {
     )?;
     let versions = versions.gather(|one| (one.schema.label, one.schema.created_at)).await?.items;
     let filter =
-        ExtractionFilter { schema: Some(schema.label.id.to_string()), status: None, run: None };
+        ExtractionFilter { schema: Some(schema.label.id.to_string()), ..Default::default() };
     let listed = engine.transcripts(caller.may()?, filter, COUNT_ONLY).await?.total;
     screen(Section::Schemas, schema.label.name.clone(), move |_| {
         let (label, ended) = (&schema.label, tally.total());

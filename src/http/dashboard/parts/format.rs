@@ -6,6 +6,7 @@ use maud::{Markup, html};
 
 use crate::domain::money::Money;
 use crate::domain::time::Timestamp;
+use crate::engine::COUNTED_MATCHES;
 
 fn grouped(digits: &str) -> String {
     let mut out = String::new();
@@ -21,6 +22,11 @@ pub fn count(number: u64) -> String {
 }
 
 /// Such as `1 run` or `2 runs`.
+/// The total of a search, which stops counting.
+pub fn matches(total: u64) -> String {
+    if total > COUNTED_MATCHES { format!("{}+", count(COUNTED_MATCHES)) } else { count(total) }
+}
+
 pub fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
 }

@@ -2,7 +2,7 @@
 
 use maud::{Markup, Render, html};
 
-use super::format::{count, words};
+use super::format::{count, matches, words};
 use super::icons::Icon;
 use super::text::text;
 use crate::domain::id::AgentId;
@@ -160,6 +160,15 @@ pub fn steppers(summary: &str, links: &[(&str, Option<String>)]) -> Markup {
 }
 
 pub fn pager(visit: &Visit, paging: Paging, total: u64) -> Markup {
+    pager_of(visit, paging, total, if visit.value("q").is_some() { matches } else { count })
+}
+
+/// For a list that is a search even without words.
+pub fn search_pager(visit: &Visit, paging: Paging, total: u64) -> Markup {
+    pager_of(visit, paging, total, matches)
+}
+
+fn pager_of(visit: &Visit, paging: Paging, total: u64, show: fn(u64) -> String) -> Markup {
     let (skip, page) = (paging.window().skip, paging.page);
     if skip >= total {
         return html! {};
@@ -169,5 +178,5 @@ pub fn pager(visit: &Visit, paging: Paging, total: u64) -> Markup {
         ("Newer", (page > 1).then(|| visit.link_with("page", page - 1))),
         ("Older", (end < total).then(|| visit.link_with("page", page + 1))),
     ];
-    steppers(&format!("{}–{} of {}", count(skip + 1), count(end), count(total)), &links)
+    steppers(&format!("{}–{} of {}", count(skip + 1), count(end), show(total)), &links)
 }
