@@ -28,6 +28,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use self::client::Remote;
 use self::commands::{
     Group, agents, approvals, audit, data, executions, keys, policy, prices, replay, runs, search,
+    subjects,
 };
 use self::failure::{CommandResult, Exit, Failure, about};
 use self::server::{Local, ServeArgs};
@@ -66,6 +67,9 @@ enum Command {
     Executions(Group<executions::Command>),
     /// Set and test policy bundles
     Policy(Group<policy::Command>),
+    /// Erase all that is kept about a customer or user
+    #[command(alias = "subject")]
+    Subjects(Group<subjects::Command>),
     /// List, create and revoke keys
     #[command(alias = "key")]
     Keys(Group<keys::Command>),
@@ -141,6 +145,7 @@ fn run(command: Command) -> CommandResult {
         Command::Executions(group) => group.run(executions::run),
         Command::Policy(group) => group.run(policy::run),
         Command::Keys(group) => group.run(keys::run),
+        Command::Subjects(group) => group.run(subjects::run),
         Command::Audit(audit) => audit.run(),
         Command::Channels(group) => group.run(commands::channels::run),
         Command::Deliveries(group) => group.run(commands::channels::run_deliveries),

@@ -13,6 +13,9 @@ use super::run::Run;
 use super::spending::Subject;
 use super::time::Timestamp;
 
+pub const RUN_KEY: &str = "a run's key";
+const SUBJECT_KEY: &str = "a subject's key";
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Project {
     pub id: ProjectId,
@@ -90,6 +93,19 @@ impl KeyRequest {
 impl Key {
     pub fn revoked(&self, at: Timestamp) -> Self {
         Self { revoked_at: Some(at), ..self.clone() }
+    }
+
+    /// Its name in whatever outlives a subject, after whom the key may be named.
+    pub fn lasting_name(&self) -> &str {
+        match (self.run, &self.subject) {
+            (Some(_), _) => RUN_KEY,
+            (None, Some(_)) => SUBJECT_KEY,
+            (None, None) => &self.name,
+        }
+    }
+
+    pub fn without_subject(&self) -> Self {
+        Self { name: self.lasting_name().into(), subject: None, ..self.clone() }
     }
 
     pub fn caller(&self) -> Caller {

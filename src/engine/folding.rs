@@ -38,6 +38,14 @@ struct Queue {
     closed: bool,
 }
 
+/// What the fold is to do next.
+pub(super) enum Next {
+    Round(Durability),
+    Idle,
+    /// The log has closed, and all of it is snapshotted.
+    Closed,
+}
+
 impl Backlog {
     pub fn new(folded: Seq, max_bytes: usize) -> Self {
         Self {
@@ -102,28 +110,35 @@ impl Backlog {
         }
     }
 
-    /// Blocks until a round is due. `None` once the log has closed and all of it is snapshotted.
+    /// Blocks until a round is due, or else until `idle_at`.
     /// Rounds for a query's sake wait until `rested`, so that queries cannot hog the fold.
-    pub fn next_round(&self, rested: Instant) -> Option<Durability> {
+    pub fn next_round(&self, rested: Instant, idle_at: Option<Instant>) -> Next {
         let mut queue = self.queue.lock();
         loop {
             let Some((since, bytes)) = queue.unsnapshotted else {
                 if queue.closed {
-                    return None;
+                    return Next::Closed;
                 }
-                self.changed.wait(&mut queue);
+                match idle_at {
+                    Some(at) if at <= Instant::now() => return Next::Idle,
+                    Some(at) => _ = self.changed.wait_until(&mut queue, at),
+                    None => self.changed.wait(&mut queue),
+                }
                 continue;
             };
             let (now, snapshot_at) = (Instant::now(), since + SNAPSHOT_INTERVAL);
             if queue.closed || bytes >= self.snapshot_bytes || now >= snapshot_at {
-                return Some(Durability::Durable);
+                return Next::Round(Durability::Durable);
             }
             let wanted = queue.wanted > self.folded() && !queue.batches.is_empty();
             if wanted && now >= rested {
-                return Some(Durability::Visible);
+                return Next::Round(Durability::Visible);
+            }
+            if idle_at.is_some_and(|at| at <= now) {
+                return Next::Idle;
             }
             let wake_at = if wanted { rested.min(snapshot_at) } else { snapshot_at };
-            self.changed.wait_until(&mut queue, wake_at);
+            self.changed.wait_until(&mut queue, idle_at.map_or(wake_at, |at| at.min(wake_at)));
         }
     }
 

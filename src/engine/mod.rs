@@ -37,14 +37,15 @@ mod signals;
 mod start;
 mod threads;
 mod watched;
+mod wiping;
 
 use std::sync::Arc;
 
 pub use api::{
     Addressed, Analytics, Announcement, BatchAnswer, BatchItem, Begun, Capped, Claim, Conversant,
-    Extracted, Items, Listing, MeteredCall, Named, NewExtraction, NewKey, NewSession, Outgoing,
-    Proposed, Recording, ReplayPlan, Resumed, STILL_KILLED, SavedAgent, SavedSchema, SignedIn,
-    Signer, StepChoice, Trace, TracePart, Turn, Viewer, Waiting, Whose,
+    ErasedSubject, Extracted, Items, Listing, MeteredCall, Named, NewExtraction, NewKey,
+    NewSession, Outgoing, Proposed, Recording, ReplayPlan, Resumed, STILL_KILLED, SavedAgent,
+    SavedSchema, SignedIn, Signer, StepChoice, Trace, TracePart, Turn, Viewer, Waiting, Whose,
 };
 pub use buffers::{Buffer, Direction};
 pub use capacity::{Capacity, Share};
@@ -58,6 +59,7 @@ pub use requester::{Party, Requester};
 pub use start::Machinery;
 pub use threads::Threads;
 use tokio::sync::watch;
+pub use wiping::WipeState;
 
 pub use crate::store::{
     Activity, ActivityRow, AllRunsFilter, ApprovalFilter, AuditFilter, COUNTED_MATCHES, CallFilter,

@@ -13,6 +13,7 @@ use super::api::Turns;
 use super::folding::Backlog;
 use super::outbox::Outboxes;
 use super::panics::deciding;
+use super::wiping::{WipeState, Wiping};
 
 use super::marks::Marks;
 use super::metrics::Metrics;
@@ -32,6 +33,7 @@ pub struct Machinery {
     pub(super) engine: Engine,
     pub(super) writer: wal::Writer,
     pub(super) fold: Fold,
+    pub(super) wiping: Wiping,
 }
 
 impl Machinery {
@@ -50,6 +52,12 @@ impl Machinery {
     pub fn fold(&mut self, durability: Durability) -> Result<(), store::Error> {
         let folded = self.engine.fold_round(&mut self.fold, durability);
         folded.inspect_err(|error| self.engine.fail(error))
+    }
+
+    /// Copies about `bytes` of the store, if a wipe is due or under way.
+    pub fn wipe(&mut self, bytes: usize) -> Result<WipeState, store::Error> {
+        let state = self.engine.wipe_step(&mut self.wiping, &self.fold, bytes);
+        state.inspect_err(|error| self.engine.fail(error))
     }
 
     pub fn log(&self) -> &wal::Log {
@@ -116,7 +124,7 @@ impl Engine {
         engine.load_agendas(&view)?;
         engine.interrupt_extractions(&view)?;
         engine.measure_disk();
-        Ok(Machinery { engine, writer, fold })
+        Ok(Machinery { engine, writer, fold, wiping: Wiping::default() })
     }
 
     fn load_directory(&self, view: &View) -> Result<(), store::Error> {

@@ -9,13 +9,16 @@ use actix::System;
 use tokio::runtime::{Builder, Handle};
 use wal::Disk;
 
+use super::folding::Next;
 use super::pool::{Runtimes, start_pool_thread};
+use super::wiping::{BYTES_PER_STEP, WipeState, Wiping};
 use super::{Engine, Health, Machinery, Options};
 use crate::store::pace::politely;
 use crate::store::{self, Fold};
 
 /// How long a round gives way to requests. Queries wait for it, and writers once it falls behind.
 const FOLD_PATIENCE: Duration = Duration::from_millis(10);
+const WIPE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Keeps an engine running. Dropping it shuts the engine down.
 pub struct Threads {
@@ -43,7 +46,7 @@ impl Engine {
         let providers = EventLoop::start("providers", || ())?;
         let runtimes =
             Runtimes { blocking: queues.runtime.clone(), providers: providers.runtime.clone() };
-        let Machinery { engine, writer, fold } =
+        let Machinery { engine, writer, fold, wiping } =
             Self::recover(disk, options, queues.system.arbiter().clone(), Some(runtimes))?;
 
         let for_log = engine.clone();
@@ -55,7 +58,7 @@ impl Engine {
         })?;
         let for_fold = engine.clone();
         let fold = spawn("fold", move || {
-            if let Err(error) = for_fold.fold_until_closed(fold) {
+            if let Err(error) = for_fold.fold_until_closed(fold, wiping) {
                 for_fold.fail(&error);
             }
         })?;
@@ -66,17 +69,32 @@ impl Engine {
         ))
     }
 
-    fn fold_until_closed(&self, mut fold: Fold) -> Result<(), store::Error> {
-        let mut rested = Instant::now();
-        while let Some(durability) = self.core.backlog.next_round(rested) {
+    fn fold_until_closed(&self, mut fold: Fold, mut wiping: Wiping) -> Result<(), store::Error> {
+        let (mut rested, mut wipe_at) = (Instant::now(), Some(Instant::now()));
+        loop {
+            match self.core.backlog.next_round(rested, wipe_at) {
+                Next::Round(durability) => {
+                    let started = Instant::now();
+                    politely(FOLD_PATIENCE, || self.fold_round(&mut fold, durability))?;
+                    rested = match durability {
+                        store::Durability::Visible => Instant::now() + started.elapsed(),
+                        store::Durability::Durable => started,
+                    };
+                }
+                Next::Idle => {}
+                Next::Closed => return Ok(()),
+            }
             let started = Instant::now();
-            politely(FOLD_PATIENCE, || self.fold_round(&mut fold, durability))?;
-            rested = match durability {
-                store::Durability::Visible => Instant::now() + started.elapsed(),
-                store::Durability::Durable => started,
-            };
+            if wipe_at.is_none_or(|at| at <= started) {
+                let step = || self.wipe_step(&mut wiping, &fold, BYTES_PER_STEP);
+                wipe_at = match politely(FOLD_PATIENCE, step)? {
+                    WipeState::NothingErased => None,
+                    WipeState::Waiting => Some(started + WIPE_CHECK_INTERVAL),
+                    // It rests for as long as it has worked.
+                    WipeState::Copying => Some(Instant::now() + started.elapsed()),
+                };
+            }
         }
-        Ok(())
     }
 }
 

@@ -27,6 +27,7 @@ mod router;
 mod sending;
 mod server;
 mod socket;
+mod subjects;
 mod usage;
 mod v0;
 

@@ -18,7 +18,7 @@ use super::mcp::{self, McpServers};
 use super::metrics::Latencies;
 use super::router::{Router, Routes};
 use super::socket::Socket;
-use super::{access, agent_runs, audit, dashboard, execute, gateway, operations, v0};
+use super::{access, agent_runs, audit, dashboard, execute, gateway, operations, subjects, v0};
 use crate::engine::Engine;
 use crate::outbound::extractor::Extractor;
 use crate::outbound::notify::Sender;
@@ -159,6 +159,7 @@ pub(super) fn routes() -> Routes {
     access::routes(routes.under("Keys and projects"));
     super::usage::routes(routes.under("Usage"));
     audit::routes(routes.under("Audit log"));
+    subjects::routes(routes.under("Subjects"));
     super::notifications::routes(routes.under("Notifications"));
     operations::routes(routes.under("Operations"));
     routes

@@ -28,13 +28,18 @@ mod runs;
 mod scratch;
 mod search;
 mod sharing;
+mod subjects;
 mod tables;
 mod trace;
 mod usage;
 mod verify;
+mod wiping;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
 
 pub use activity::{Activity, ActivityRow, Grain};
 pub use all_runs::AllRunsFilter;
@@ -52,9 +57,11 @@ pub use receipts::first_answer;
 use redb::ReadableDatabase;
 pub use runs::RunFilter;
 pub use search::{COUNTED_MATCHES, CallFilter, CallMarks, DEEPEST_CALL, FoundCall};
+pub use subjects::OfSubject;
 pub use tables::View;
 pub use usage::UsageCursor;
 pub use verify::{Verified, verify};
+pub use wiping::{Copied, Wipe};
 
 /// The version of the stored types and tables. A release that adds to them raises it, so that
 /// earlier releases refuse its data at once.
@@ -64,14 +71,18 @@ const FILE: &str = "store.redb";
 
 #[derive(Clone)]
 pub struct Store {
-    database: Arc<redb::Database>,
+    /// A wipe replaces it.
+    database: Arc<ArcSwap<redb::Database>>,
+    /// There while a wipe is copying the rows.
+    changes: Arc<Mutex<Option<wiping::Changes>>>,
     reusable: Arc<AtomicU64>,
 }
 
 impl Store {
     /// Hold it briefly: pages that it can see are not reused.
     pub fn view(&self) -> Result<View, Error> {
-        Ok(View::new(self.database.begin_read()?))
+        let database = self.database.load_full();
+        Ok(View::new(database.begin_read()?, database))
     }
 
     /// About how much of its file has been freed since it was opened, and not used again.

@@ -13,7 +13,7 @@ use super::tables::{Key, POSITION, Position, Rows, VERSION};
 use super::{Durability, Error, FILE, FORMAT, Fold, Store, decode_record, format1, known_format};
 
 /// A store gets its real name only once it is whole.
-const UNFINISHED_FILE: &str = "store.new";
+pub(super) const UNFINISHED_FILE: &str = "store.new";
 const PEEK_CACHE_BYTES: usize = 16 << 20;
 const ROUND_BYTES: usize = 32 << 20;
 
@@ -89,11 +89,12 @@ fn initialise(disk: &Arc<dyn Disk>, cache_bytes: usize) -> Result<(), Error> {
 }
 
 impl Store {
-    fn open(file: Arc<dyn wal::File>, cache_bytes: usize) -> Result<Self, Error> {
+    pub(super) fn open(file: Arc<dyn wal::File>, cache_bytes: usize) -> Result<Self, Error> {
         let mut builder = redb::Database::builder();
         let database =
             builder.set_cache_size(cache_bytes).create_with_backend(CheckedPages::new(file))?;
-        Ok(Self { database: Arc::new(database), reusable: Arc::default() })
+        let database = Arc::new(arc_swap::ArcSwap::from_pointee(database));
+        Ok(Self { database, changes: Arc::default(), reusable: Arc::default() })
     }
 
     /// Opens the folder's store, if it has one, without writing to it.

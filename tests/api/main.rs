@@ -53,6 +53,7 @@ mod shadow;
 mod shared_budgets;
 mod stream;
 mod stream_frames;
+mod subjects;
 mod suggest;
 mod top_up;
 mod turns;

@@ -19,5 +19,6 @@ mod replay;
 mod runs;
 mod search;
 mod shell;
+mod subjects;
 mod suggest;
 mod wrap;

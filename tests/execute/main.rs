@@ -8,6 +8,7 @@ mod batch;
 mod brakes;
 mod durability;
 mod failures;
+mod forgetting;
 mod lists;
 mod parallel;
 mod provider;

@@ -8,6 +8,7 @@ mod airline;
 mod callers;
 mod calls;
 mod crowd;
+mod forgetting;
 mod memory;
 mod money;
 mod passing;

@@ -74,6 +74,7 @@ impl Machine {
             unload_after: Duration::from_secs(one_of([0, 1, 4])),
             min_free_bytes: one_of([0, FREE_FLOOR, FREE_FLOOR]),
             retention: Some(Duration::from_millis(RETENTION)),
+            wipe_after: Duration::from_secs(one_of([0, 30, 600])),
             prices: prices().into(),
             ..Options::default()
         };

@@ -23,4 +23,5 @@ mod quorums;
 mod restore;
 mod retention;
 mod usage;
+mod wiping;
 mod world;

@@ -129,6 +129,13 @@ impl World {
         machinery.fold(Durability::Durable).unwrap();
     }
 
+    /// One step of the log, and one of a wipe.
+    pub fn wipe(&self, bytes: usize) -> Result<checkrein::engine::WipeState, store::Error> {
+        let mut machinery = self.machinery.borrow_mut();
+        machinery.write()?;
+        machinery.wipe(bytes)
+    }
+
     /// As many sweeps for idle runs as that many seconds would bring.
     pub fn sweep(&self, seconds: u64) {
         self.wait_without_folding(async {

@@ -9,6 +9,7 @@ mod budgets;
 mod client;
 mod expect;
 mod fixtures;
+mod forgetting;
 mod memory;
 mod receiver;
 mod run;

@@ -7,6 +7,7 @@ mod agents;
 mod approvals;
 mod brakes;
 mod dispatch;
+mod forgetting;
 mod harness;
 mod keys;
 mod limits;

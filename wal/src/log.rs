@@ -49,6 +49,8 @@ struct Queue {
     batch: Option<Batch>,
     reserve: usize,
     state: State,
+    /// Whether the writer is to begin a new segment, even with no batch.
+    ends_segment: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,7 +73,12 @@ impl Log {
             synced: Watermark::new(last),
             sealed: Mutex::new(sealed),
             releasing: Mutex::new(()),
-            queue: Mutex::new(Queue { batch: None, reserve: 0, state: State::Open }),
+            queue: Mutex::new(Queue {
+                batch: None,
+                reserve: 0,
+                state: State::Open,
+                ends_segment: false,
+            }),
             queue_changed: Condvar::new(),
             appended: AtomicU64::new(last),
         }))
@@ -137,9 +144,26 @@ impl Log {
 
     /// Drops what is queued and fails its waiters. The writer returns [`Error::Stopped`].
     pub fn fail(&self) {
-        *self.0.queue.lock() = Queue { batch: None, reserve: 0, state: State::Failed };
+        *self.0.queue.lock() =
+            Queue { batch: None, reserve: 0, state: State::Failed, ends_segment: false };
         self.0.queue_changed.notify_one();
         self.0.synced.stop();
+    }
+
+    /// Has the writer seal the segment in use, so that [`Log::release`] can delete all that is synced.
+    pub fn end_segment(&self) {
+        self.0.queue.lock().ends_segment = true;
+        self.0.queue_changed.notify_one();
+    }
+
+    /// Whether the writer has yet to do that. A log that has failed never will.
+    pub fn is_ending_segment(&self) -> bool {
+        let queue = self.0.queue.lock();
+        queue.ends_segment || queue.state == State::Failed
+    }
+
+    pub(crate) fn segment_ended(&self) {
+        self.0.queue.lock().ends_segment = false;
     }
 
     /// Deletes the segments that hold nothing after `folded`, which must be durable in the store.
@@ -183,7 +207,9 @@ impl Log {
 
     /// Blocks until the writer has something to do, or returns false after `patience`.
     pub(crate) fn wait_for_work(&self, patience: Option<Duration>) -> bool {
-        let idle = |queue: &mut Queue| queue.batch.is_none() && queue.state == State::Open;
+        let idle = |queue: &mut Queue| {
+            queue.batch.is_none() && queue.state == State::Open && !queue.ends_segment
+        };
         let mut queue = self.0.queue.lock();
         match patience {
             Some(patience) => _ = self.0.queue_changed.wait_while_for(&mut queue, idle, patience),

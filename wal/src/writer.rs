@@ -42,6 +42,7 @@ impl Writer {
 
     /// Writes and syncs what is queued, if anything, and releases its waiters.
     pub fn step(&mut self) -> Result<Option<Batch>, Error> {
+        self.end_segment_if_asked()?;
         let (mut batch, state) = self.log.take();
         if state == State::Failed {
             return Err(Error::Stopped);
@@ -93,6 +94,9 @@ impl Writer {
                 self.vouch()?;
                 continue;
             }
+            if self.end_segment_if_asked()? {
+                continue;
+            }
             // There was work but no batch, so the log is closed and drained.
             let Some(batch) = self.step()? else { return self.vouch() };
             on_batch(batch);
@@ -115,6 +119,23 @@ impl Writer {
         self.owes_vouch = true;
         batch.sync_time = started.elapsed();
         Ok(())
+    }
+
+    /// Gives whether it was asked.
+    fn end_segment_if_asked(&mut self) -> Result<bool, Error> {
+        if !self.log.is_ending_segment() {
+            return Ok(false);
+        }
+        if self.log.state() == State::Failed {
+            return Err(Error::Stopped);
+        }
+        if !self.segment.is_empty() {
+            self.change_segment().inspect_err(|_| self.log.fail())?;
+            // The seal vouches for the last batch.
+            self.owes_vouch = false;
+        }
+        self.log.segment_ended();
+        Ok(true)
     }
 
     fn change_segment(&mut self) -> Result<(), Error> {

@@ -12,6 +12,7 @@ pub mod prices;
 pub mod replay;
 pub mod runs;
 pub mod search;
+pub mod subjects;
 
 use std::time::Duration;
 

@@ -57,6 +57,7 @@ pub struct Config {
     pub store_cache_bytes: usize,
     pub unload_after_seconds: u32,
     pub retention_days: f64,
+    pub wipe_after_seconds: u32,
     pub min_free_bytes: u64,
     pub webhook_timeout_seconds: NonZeroU32,
     pub execute_timeout_seconds: NonZeroU32,
@@ -183,6 +184,7 @@ impl Config {
             store_cache_bytes: self.store_cache_bytes,
             unload_after: Duration::from_secs(self.unload_after_seconds.into()),
             retention: Some(retention).filter(|retention| !retention.is_zero()),
+            wipe_after: Duration::from_secs(self.wipe_after_seconds.into()),
             min_free_bytes: self.min_free_bytes,
             prices: Arc::new(Prices::default().with(self.prices.clone())),
             mapping: self.mapping()?,
@@ -294,7 +296,7 @@ mod tests {
                 max_unfolded_bytes,
                 min_free_bytes,
                 memory,
-                retention,
+                (retention, options.wipe_after),
                 options.terms,
             )
         };

@@ -132,7 +132,8 @@ impl Engine {
         let caller = caller.may::<Administer>()?;
         let ticket = self.admit(Lane::Write).await?;
         let create = self.ask_project(caller.project, ticket, async move |actor, engine| {
-            if let Some(key) = actor.journal.first_answer(engine, idempotency).await? {
+            if let Some(first) = actor.journal.first_answer(engine, idempotency).await? {
+                let key = Key { name: request.name, subject: request.subject, ..first };
                 return Ok(NewKey { key, secret: None });
             }
             request.check(engine.now())?;
@@ -146,7 +147,8 @@ impl Engine {
             actor
                 .journal
                 .audit(Act::new(&caller, Action::KeyCreated, key.id).detail(describe(&key)));
-            actor.commit(engine, None, vec![key.clone()], idempotency, &key);
+            // The receipt outlives an erased subject, and a repeat brings the names again.
+            actor.commit(engine, None, vec![key.clone()], idempotency, &key.without_subject());
             Ok(NewKey { key, secret: Some(secret) })
         });
         create.await
@@ -255,5 +257,5 @@ impl Engine {
 }
 
 fn describe(key: &Key) -> String {
-    format!("{} ({})", key.name, key.role.name())
+    format!("{} ({})", key.lasting_name(), key.role.name())
 }

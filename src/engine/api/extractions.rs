@@ -128,7 +128,7 @@ impl Engine {
         Ok(count)
     }
 
-    fn erase_extractions(&self, project: ProjectId, ids: Vec<ExtractionId>) -> Seq {
+    pub(super) fn erase_extractions(&self, project: ProjectId, ids: Vec<ExtractionId>) -> Seq {
         let change = Change::Extraction(ExtractionChange::Erased(ids));
         self.append_for(project, &Record { at: self.now(), change, receipt: None })
     }

@@ -31,7 +31,8 @@ impl Engine {
         let read = self.on_run(caller, run, Lane::Read, async |run, _| Ok(run.live.run.clone()));
         let (found, ticket) = (read.await?, self.admit(Lane::Write).await?);
         let create = self.ask_project(caller.project, ticket, async move |actor, engine| {
-            if let Some(key) = actor.journal.first_answer(engine, idempotency).await? {
+            if let Some(first) = actor.journal.first_answer(engine, idempotency).await? {
+                let key = Key { name: request.name, ..first };
                 return Ok(NewKey { key, secret: None });
             }
             engine.check_run_key(&caller, &request, &found)?;
@@ -47,7 +48,7 @@ impl Engine {
             };
             keys.push(key.clone());
             // The receipt outlives an erased run, so it does not hold the run's subject.
-            actor.commit(engine, None, keys, idempotency, &Key { subject: None, ..key.clone() });
+            actor.commit(engine, None, keys, idempotency, &key.without_subject());
             Ok(NewKey { key, secret: Some(secret) })
         });
         let new = create.await?;

@@ -23,6 +23,7 @@ pub(super) struct Metrics {
     by_decision: [Counter; 3],
     halts: Labelled,
     pub steps: Counter,
+    pub unwiped_seconds: Gauge,
     pub executions: ExecutionMetrics,
     usage: usage::Readings,
     sync_seconds: Histogram,
@@ -42,6 +43,7 @@ impl Metrics {
             by_decision,
             halts,
             steps: Counter::default(),
+            unwiped_seconds: Gauge::default(),
             executions: ExecutionMetrics::new(),
             usage: usage::Readings::default(),
             sync_seconds: Histogram::new(exponential_buckets(0.000_05, 2.0, 16)),
@@ -70,6 +72,8 @@ impl Engine {
         registry.register("decisions", "Guard decisions", metrics.decisions.clone());
         registry.register("halts", "Runs halted", metrics.halts.clone());
         registry.register("steps", "Steps stored", metrics.steps.clone());
+        let unwiped = metrics.unwiped_seconds.clone();
+        registry.register("unwiped_seconds", "Age of the oldest erased bytes on disk", unwiped);
         registry.register("log_sync_seconds", "Time to sync a batch", metrics.sync_seconds.clone());
         registry.register("log_batch_records", "Records per sync", metrics.batch_records.clone());
         let (memory, charged) = (self.memory(), Family::<_, Gauge>::default());

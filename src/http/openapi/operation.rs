@@ -74,6 +74,7 @@ impl Operation {
                 "schema" => kind::described(kind::text(), "A schema's id or slug."),
                 "channel" => kind::described(kind::text(), "A channel's id or name."),
                 "step" => kind::step_id(),
+                "subject" => kind::name(),
                 _ => kind::id(),
             };
             operation = operation.parameter("path", name, true, schema).fails(&[404]);

@@ -174,6 +174,7 @@ impl Round<'_> {
         self.erase_usage(extraction.project, Spender::Extraction(id.ordinal()), lifetime)?;
         self.writer.delete(EXTRACTIONS_ENDED, &ended_key(&extraction))?;
         self.unindex(extraction.project, Kind::Extraction, id.ordinal());
+        self.owe_wipe();
         self.writer.delete(PROMPTS, &key)?;
         self.writer.delete(OUTPUTS, &key)?;
         self.writer.delete(EXTRACTIONS, &key)

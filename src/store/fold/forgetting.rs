@@ -15,6 +15,7 @@ use crate::store::tables::{
     REPLAYS, RUN_SCHEMAS, RUNS, Rows, TALLIES_OF_RUNS, Table,
 };
 use crate::store::usage::Spender;
+use crate::store::wiping::Unwiped;
 use crate::store::{Error, FORMAT, codec, first_answer, trace};
 
 /// A backlog of expired rows is worked off over many rounds, so that no round takes long.
@@ -33,6 +34,12 @@ impl Round<'_> {
         key: &Key,
     ) -> Result<(), Error> {
         self.writer.put(FORGET, &expiry_key(at, table, key), &())
+    }
+
+    /// Call it when users' text leaves the tables, so that its bytes leave the folder too.
+    pub(super) fn owe_wipe(&mut self) {
+        let since = self.position.unwiped.map_or(self.now, |earlier| earlier.since);
+        self.position.unwiped = Some(Unwiped { since, latest: self.position.folded });
     }
 
     pub(super) fn forget_expired(&mut self) -> Result<(), Error> {
@@ -54,6 +61,7 @@ impl Round<'_> {
         let mut subjects = BTreeSet::new();
         for id in std::mem::take(&mut self.erased) {
             let run = self.erase_run(id)?;
+            self.owe_wipe();
             if let Some(subject) = &run.shares().subject {
                 subjects.insert((run.agent, subject.clone()));
                 self.forget_subject_of_start(&run)?;

@@ -85,14 +85,14 @@ impl Store {
         durability: Durability,
         change: impl FnOnce(Writer) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let mut transaction = self.database.begin_write()?;
+        let mut transaction = self.database.load().begin_write()?;
         match durability {
             Durability::Visible => transaction.set_durability(redb::Durability::None)?,
             // Without it, opening after a crash walks the whole file.
             Durability::Durable => transaction.set_quick_repair(true),
         }
-        let freed = Cell::new(0);
-        let result = change(Writer::new(&transaction, &freed)?)?;
+        let (freed, mut changes) = (Cell::new(0), self.changes.lock());
+        let result = change(Writer::new(&transaction, &freed, changes.as_mut())?)?;
         transaction.commit()?;
         // New rows may leave their pages half empty.
         let change = if freed.get() < 0 { 2 * freed.get() } else { freed.get() };

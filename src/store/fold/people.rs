@@ -2,6 +2,8 @@
 
 use super::Round;
 use crate::domain::access::KeyHash;
+use crate::domain::access::RUN_KEY;
+use crate::domain::audit::Action;
 use crate::domain::audit::{Act, AuditEntry};
 use crate::domain::id::KeyId;
 use crate::domain::people::{Identity, Person};
@@ -37,6 +39,10 @@ impl Round<'_> {
     }
 
     pub(super) fn audit(&mut self, act: Act) -> Result<(), Error> {
+        // Its record takes the subject's name off its keys.
+        if act.action == Action::SubjectErased {
+            self.owe_wipe();
+        }
         let last = self.writer.scan(AUDIT, Key::EMPTY.prefix())?.next_back().transpose()?;
         let ordinal = last.map_or(0, |(key, _)| key.last_number() + 1);
         let entry = AuditEntry { at: self.now, author: self.author(act.by)?, act };
@@ -49,8 +55,8 @@ impl Round<'_> {
         if let Some(person) = self.writer.get(PEOPLE, &Key::of(id))? {
             return Ok(Identity { groups: Vec::new(), ..person.identity });
         }
-        // A key for one run may be named after its subject, and is deleted with no trace.
-        let lasting = self.writer.get(KEYS, &Key::of(id))?.filter(|key| key.run.is_none());
-        Ok(Identity::bare(id, lasting.map_or("a run's key".into(), |key| key.name)))
+        // A key for one run is deleted with no trace.
+        let key = self.writer.get(KEYS, &Key::of(id))?;
+        Ok(Identity::bare(id, key.as_ref().map_or(RUN_KEY, |key| key.lasting_name()).into()))
     }
 }

@@ -196,6 +196,8 @@ pub(super) struct Position {
     pub chunks: u64,
     #[serde(default)]
     pub backfill: Backfill,
+    #[serde(default)]
+    pub unwiped: Option<super::wiping::Unwiped>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -1,7 +1,7 @@
 //! Reading and writing a table's rows as its type.
 
 use std::cell::{Cell, OnceCell};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use redb::{ReadableTable, ReadableTableMetadata, TableDefinition, TableHandle};
 use serde::Serialize;
@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 
 use super::{ALL, Key, Span, Table, unknown_table};
 use crate::store::pace::give_way;
+use crate::store::wiping::Changes;
 use crate::store::{Error, codec, format1};
 
 type Bytes = &'static [u8];
@@ -66,11 +67,16 @@ pub(in crate::store) trait Rows {
 pub struct View {
     tables: [OnceCell<redb::ReadOnlyTable<Bytes, Bytes>>; ALL.len()],
     transaction: redb::ReadTransaction,
+    /// Keeps the file open after a wipe has replaced it.
+    _database: Arc<redb::Database>,
 }
 
 impl View {
-    pub(in crate::store) fn new(transaction: redb::ReadTransaction) -> Self {
-        Self { tables: std::array::from_fn(|_| OnceCell::new()), transaction }
+    pub(in crate::store) fn new(
+        transaction: redb::ReadTransaction,
+        database: Arc<redb::Database>,
+    ) -> Self {
+        Self { tables: std::array::from_fn(|_| OnceCell::new()), transaction, _database: database }
     }
 
     /// The numbers of the tables in the file, in order. An older file lacks the later ones.
@@ -122,15 +128,17 @@ pub(in crate::store) struct Writer<'t> {
     encoded: Vec<u8>,
     /// The bytes of rows removed, less those of rows written.
     freed: &'t Cell<i64>,
+    changes: Option<&'t mut Changes>,
 }
 
 impl<'t> Writer<'t> {
     pub fn new(
         transaction: &'t redb::WriteTransaction,
         freed: &'t Cell<i64>,
+        changes: Option<&'t mut Changes>,
     ) -> Result<Self, Error> {
         let tables = (0..ALL.len()).map(|number| transaction.open_table(definition(number)));
-        Ok(Self { tables: tables.collect::<Result<_, _>>()?, encoded: Vec::new(), freed })
+        Ok(Self { tables: tables.collect::<Result<_, _>>()?, encoded: Vec::new(), freed, changes })
     }
 
     pub fn put<R: Serialize>(&mut self, table: Table<R>, key: &Key, row: &R) -> Result<(), Error> {
@@ -149,9 +157,10 @@ impl<'t> Writer<'t> {
 
     pub fn delete_all<R>(&mut self, table: Table<R>, prefix: Key) -> Result<(), Error> {
         let Span { start, end } = prefix.prefix();
-        let table = &mut self.tables[usize::from(table.number)];
+        let (number, table) = (table.number, &mut self.tables[usize::from(table.number)]);
         let is_kept = |key: &[u8], row: &[u8]| {
             self.freed.update(|freed| freed + (key.len() + row.len()) as i64);
+            self.changes.iter_mut().for_each(|changes| changes.note(number, key, 0));
             false
         };
         Ok(table.retain_in(start.0.as_slice()..end.0.as_slice(), is_kept)?)
@@ -161,6 +170,8 @@ impl<'t> Writer<'t> {
     pub fn set_raw(&mut self, number: u8, key: &[u8], row: Option<&[u8]>) -> Result<(), Error> {
         let table =
             self.tables.get_mut(usize::from(number)).ok_or_else(|| unknown_table(number))?;
+        let bytes = row.map_or(0, <[u8]>::len);
+        self.changes.iter_mut().for_each(|changes| changes.note(number, key, bytes));
         let old = match row {
             Some(row) => table.insert(key, row)?,
             None => table.remove(key)?,

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use checkrein::engine::Machinery;
+use checkrein::engine::WipeState;
 use checkrein::store::{self, Durability};
 use fastrand::Rng;
 
@@ -39,6 +40,7 @@ pub const EVENTS: &[&str] = &[
     "a repeat",
     "an audit",
     "refused: disk_full",
+    "a step of a wipe",
 ];
 
 const CRASHES: usize = 10;
@@ -200,7 +202,8 @@ impl<'a> Simulation<'a> {
     async fn turn(&mut self, life: &mut Life) -> Result<(), End> {
         self.machine.set_clock(self.machine.now() + self.random.u64(1..2_000));
         match self.random.u16(..1000) {
-            0..600 => return self.send(life).await,
+            0..580 => return self.send(life).await,
+            580..600 => return self.wipe(life),
             600..820 => return self.step(life, |it| it.write().map(drop)),
             820..845 => return self.step(life, |it| it.fold(Durability::Visible)),
             845..875 => return self.step(life, |it| it.fold(Durability::Durable)),
@@ -239,6 +242,15 @@ impl<'a> Simulation<'a> {
             Ok(()) if carries_on => Ok(()),
             Ok(()) => Err(self.blame(&"it has stopped")),
         }
+    }
+
+    fn wipe(&mut self, life: &mut Life) -> Result<(), End> {
+        let (bytes, mut state) = (self.random.usize(1..100_000), None);
+        self.step(life, |it| it.wipe(bytes).map(|own| state = Some(own)))?;
+        if state == Some(WipeState::Copying) {
+            self.note("a step of a wipe");
+        }
+        Ok(())
     }
 
     fn blame(&self, error: &dyn std::fmt::Display) -> End {

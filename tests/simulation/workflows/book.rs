@@ -33,6 +33,7 @@ pub enum Promise {
     Ends,
     Extraction,
     Conversation,
+    Erasure,
     Serves,
 }
 
@@ -51,6 +52,7 @@ impl Promise {
             Self::Ends => "every execution ends once faults stop, and is followed up",
             Self::Extraction => "an extraction keeps its attempts and ends once",
             Self::Conversation => "a conversation keeps its run, which has each part of it once",
+            Self::Erasure => "an erased subject's runs are gone, and no other run is",
             Self::Serves => "the engine fails only when its disk does",
         }
     }
@@ -83,6 +85,7 @@ pub struct Book {
     /// Those that are between two calls. They are the agent's, so a restart spares them.
     pub workers: Vec<Worker>,
     pub extractions: BTreeMap<Ticket, Acknowledged>,
+    pub served: Vec<super::subjects::Served>,
     pub gateway_key: String,
     pub conversations: [Conversation; CONVERSATIONS],
     /// An answer of this life said that the engine has failed.

@@ -8,6 +8,7 @@ mod book;
 mod conversations;
 mod executions;
 mod extractions;
+mod subjects;
 mod worker;
 
 use std::cell::RefCell;
@@ -49,6 +50,7 @@ pub const EVENTS: &[&str] = &[
     "haunt: lease_superseded",
     "a conversation goes on",
     "a conversation is completed",
+    "a subject is erased",
     "an extraction is repeated",
     "an extraction reads as SUCCESS",
     "an extraction reads as FAILED",
@@ -107,6 +109,7 @@ impl Simulation {
         let registering = async move {
             executions::register(&client).await?;
             extractions::register(&client).await?;
+            subjects::register(&client).await?;
             conversations::register(&client).await
         };
         let key = finish(&mut life.machinery, registering).await;
@@ -143,6 +146,7 @@ impl Simulation {
         let auditing = async move {
             executions::audit(&hands, thorough).await?;
             extractions::audit(&hands).await?;
+            subjects::audit(&hands).await?;
             conversations::audit(&hands).await
         };
         finish(&mut life.machinery, auditing)
@@ -208,6 +212,9 @@ impl Simulation {
                 self.spawn(life, "converse", |hands| conversations::take_turn(hands, number));
             }
             730..738 => self.spawn(life, "complete", conversations::complete_idle),
+            738..750 => self.spawn(life, "serve", subjects::serve),
+            750..756 => self.spawn(life, "erase", subjects::erase),
+            756..770 => return life.machinery.wipe(self.random.usize(1..200_000)).map(drop),
             _ => self.let_workers_call(life),
         }
         Ok(())
