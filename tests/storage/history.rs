@@ -89,6 +89,7 @@ fn every_filter_and_page_lists_what_a_plain_search_finds() {
     for _ in 0..300 {
         let mut like = || random.choice(&runs).filter(|_| random.u8(..3) == 0);
         let filter = RunFilter {
+            words: Default::default(),
             session: None,
             subject: None,
             parent: None,
