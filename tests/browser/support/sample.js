@@ -159,6 +159,8 @@ export async function populate(server, say = (text) => text) {
     settings: `/ui/agents/${agent.id}/settings`,
     history: `/ui/agents/${agent.id}/history`,
     version: `/ui/agents/${agent.id}/history/1`,
+    calls: '/ui/calls',
+    search: `/ui/search?q=${agent.id}`,
     schemas: '/ui/schemas',
     schema: '/ui/schemas/contact',
     executions: '/ui/executions',
