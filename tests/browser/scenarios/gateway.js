@@ -60,7 +60,7 @@ scenario('a conversation is known by what was first asked', async ({ server, pag
   const [{ id }] = (await server.call('GET /agent-runs')).runs;
 
   await signIn(page);
-  for (const path of ['/', '/ui/all-runs']) {
+  for (const path of ['/', '/ui/all-runs', '/ui/runs']) {
     await page.goto(path);
     assert.equal(await page.locator(`[data-row][href$="${id}"]`).textContent(), 'Please refund order 4471');
   }

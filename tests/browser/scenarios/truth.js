@@ -46,9 +46,16 @@ scenario('every figure is the total of the list that it links to', async ({ serv
     await run.post('budget', { max_usd: 2 });
     await run.step({ type: 'llm_turn', cost_usd: 1 });
   }
-  await server.durableAgent('restock', ALLOW_ALL);
-  await server.execution({ agent_id: 'restock', input: {} });
+  await server.durableAgent('restock', 'default_action: deny\nrules: []');
+  await (await server.execution({ agent_id: 'restock', input: {} })).step('order', {});
+  // The charts' totals outlast an erased run, and its calls do not.
+  const erased = await server.run({ agent: 'shop' });
+  await server.call('PATCH /agents/shop', { unknown_tools: 'block' });
+  await erased.guard('wire', {});
+  await erased.post('end', {});
+  await server.call(`DELETE /agent-runs/${erased.id}`);
   await signIn(page);
+  assert.equal(await stat(page, 'Blocked calls').locator('strong').textContent(), '1');
   await sees(stat(page, 'Live runs'), '4 started in the last 24 hours, of which 2 halted');
   for (const query of ['', '?agent=restock&range=7d']) {
     await page.goto(`/${query}`);

@@ -8,10 +8,11 @@ use super::{approvals, rows, runs, welcome};
 use crate::domain::approval::ApprovalStatus;
 use crate::domain::id::AgentId;
 use crate::domain::run::{LabelledRun, Phase};
-use crate::engine::{AllRunsFilter, ApprovalFilter, CallMarks, Page, Window};
+use crate::domain::step::Decision;
+use crate::engine::{AllRunsFilter, ApprovalFilter, CallFilter, CallMarks, Page, Window};
 use crate::http::ApiError;
 use crate::http::dashboard::frame::Section;
-use crate::http::dashboard::parts::format::{ago, count, counted, roughly, spend};
+use crate::http::dashboard::parts::format::{ago, count, counted, matches, roughly, spend};
 use crate::http::dashboard::parts::forms::{agent_choice, filters};
 use crate::http::dashboard::parts::text::text;
 use crate::http::dashboard::parts::widgets::{card, empty, heading, stat};
@@ -26,11 +27,14 @@ pub async fn show(visit: Visit) -> Shown {
     let runs = |phase, since, window| {
         engine.all_runs(caller, AllRunsFilter { agent, phase, since }, window)
     };
-    let (live, started, halted, any_run) = tokio::try_join!(
+    let (decision, since) = (Some(Decision::Block), Some(trends.since));
+    let blocks = CallFilter { agent, decision, since, ..CallFilter::default() };
+    let (live, started, halted, any_run, blocks) = tokio::try_join!(
         runs(Some(Phase::Running), None, LATEST),
         runs(None, Some(trends.since), COUNT_ONLY),
         runs(Some(Phase::Halted), Some(trends.since), COUNT_ONLY),
         engine.all_runs(caller, AllRunsFilter::default(), COUNT_ONLY),
+        async { Ok(engine.tool_calls(visit.caller, blocks, COUNT_ONLY).await?.total) },
     )?;
     let [started, halted, any_run] = [started, halted, any_run].map(|list| list.total);
     if any_run == 0 {
@@ -82,7 +86,7 @@ pub async fn show(visit: Visit) -> Shown {
                     format!("{} tokens {period}", roughly(total.tokens)),
                     None,
                 ))
-                (stat("Blocked calls", &count(total.blocked), &period, Some(&blocked)))
+                (stat("Blocked calls", &matches(blocks), &period, Some(&blocked)))
             }
             (trends.charts(visit))
             .pair.now {
