@@ -133,7 +133,7 @@ const ROUTES: &[Route] = &[
     ("POST", "/agent-runs/RUN/halt", "", 200, HALTERS),
     ("POST", "/agent-runs/RUN/end", r#"{"status":"failed"}"#, 200, DRIVERS),
     ("DELETE", "/agent-runs/RUN", "", 200, ADMIN),
-    ("DELETE", "/subjects/nobody", "", 200, ADMIN),
+    ("DELETE", "/subjects/Nobody", "", 200, ADMIN),
 ("DELETE", "/agents/AGENT", "", 200, ADMIN),
 
     ("GET", "/schemas", "", 200, READERS),
