@@ -15,8 +15,8 @@ mod soak;
 use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use soak::Hog;
-use soak::cases::{CONNECTIONS, GROUPS, MEMORY, POOL};
+use soak::cases::{CONNECTIONS, DOORS, GROUPS, MEMORY, POOL};
+use soak::{Hog, upstream};
 
 #[track_caller]
 fn withstands(name: &str, size: f64, seconds: u64, misuse: impl FnOnce(&Hog)) {
@@ -49,6 +49,14 @@ fn clients_that_fill_memory_or_the_pool() {
     for (name, case) in [MEMORY, POOL].concat() {
         withstands(name, 0.02, 300, |hog| case(hog).expect("time for all of it"));
     }
+}
+
+#[test]
+fn clients_of_the_gateway_and_of_searches() {
+    for (name, case) in DOORS {
+        withstands(name, 0.05, 300, |hog| case(hog).expect("time for all of it"));
+    }
+    assert_eq!(*upstream::REACHED.lock(), upstream::ALL.into());
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use super::Hog;
+use super::{Hog, doors};
 use crate::harness::{Value, json};
 
 pub type Case = (&'static str, fn(&Hog) -> Option<()>);
@@ -30,7 +30,16 @@ pub const MEMORY: &[Case] = &[
 pub const POOL: &[Case] =
     &[("a batch over large schemas", large_schemas), ("costly conditions", costly_conditions)];
 
-pub const GROUPS: &[&[Case]] = &[CONNECTIONS, MEMORY, POOL];
+pub const DOORS: &[Case] = &[
+    ("gateway calls with no answer", doors::unanswered_turns),
+    ("gateway streams that no one reads", doors::unread_streams),
+    ("gateway tool calls without end", doors::endless_tool_calls),
+    ("MCP calls with no answer", doors::unanswered_mcp_calls),
+    ("notifications that no one takes", doors::owed_notifications),
+    ("searches and reports", doors::searches_and_reports),
+];
+
+pub const GROUPS: &[&[Case]] = &[CONNECTIONS, MEMORY, POOL, DOORS];
 
 /// As many clients as the mix has, each as busy as it can be with small guards and steps.
 pub const ORDINARY: &[&[Case]] = &[ORDINARY_WORK; GROUPS.len()];

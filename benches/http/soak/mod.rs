@@ -4,7 +4,9 @@
 
 mod bystander;
 pub mod cases;
+mod doors;
 mod hog;
+pub mod upstream;
 
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -22,18 +24,19 @@ use crate::harness::{Client, Launch};
 /// The server finds the cap by itself, and ends if it passes it.
 pub fn capped(binary: &Path, folder: TempDir) -> Launch {
     let script = r#"ulimit -d 1048576 && exec "$0" serve --data-dir data --listen 127.0.0.1:0"#;
-    Launch::of("/bin/sh".into(), folder).args(&["-c", script, binary.to_str().expect("UTF-8")])
+    let launch = Launch::of("/bin/sh".into(), folder).file("config.toml", &upstream::config());
+    launch.args(&["-c", script, binary.to_str().expect("UTF-8")])
 }
 
 fn endpoint(client: &Client) -> Endpoint {
     Endpoint { address: client.url().replace("http://", ""), key: client.key().into() }
 }
 
-/// Runs `misuse` in a new project, beside a bystander. `size` multiplies the size of each case.
+/// Runs `misuse` in the first project, beside a bystander. `size` multiplies the size of each case.
 pub fn play(server: &Client, size: f64, limit: Duration, misuse: impl FnOnce(&Hog)) -> Observed {
-    let (project, is_over) = (server.new_project(), AtomicBool::new(false));
-    let watchers = bystander::Watchers::new(&server.new_project(), &project);
-    let hog = Hog::new(&project, size, Instant::now() + limit);
+    let is_over = AtomicBool::new(false);
+    let watchers = bystander::Watchers::new(&server.new_project(), server);
+    let hog = Hog::new(server, size, Instant::now() + limit);
     thread::scope(|scope| {
         let watching = scope.spawn(|| watchers.watch(&is_over));
         let played = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| misuse(&hog)));
