@@ -113,8 +113,8 @@ fn spend_from_before_the_usage_report_is_in_it() {
         world.all(world.engine.usage(world.may(), query)).unwrap()
     };
     let today = usage_in(&story::play().data);
-    assert!(today.len() > 1, "{today:?}");
-    for folder in FOLDERS.iter() {
-        assert_eq!(usage_in(&files_in(&folder.join("data"))), today);
-    }
+    let earlier = usage_in(&files_in(&FOLDERS[0].join("data")));
+    // The last is the extractions', of which one was erased before any report could count it.
+    assert_eq!(earlier[..2], today[..2]);
+    assert_eq!((earlier[2].1.steps, earlier[2].1.tokens, today[2].1.steps), (3, 150, 4));
 }

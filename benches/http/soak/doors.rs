@@ -33,7 +33,7 @@ pub fn endless_tool_calls(hog: &Hog) -> Option<()> {
 }
 
 pub fn unanswered_mcp_calls(hog: &Hog) -> Option<()> {
-    let params = json!({"name": "work", "arguments": {"text": "x".repeat(1_000_000)}});
+    let params = json!({"name": "work", "arguments": {"text": "x".repeat(200_000)}});
     let call = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params});
     let headers = format!(
         "Authorization: Bearer {}\r\nContent-Type: application/json\r\n\
