@@ -223,3 +223,20 @@ fn a_stored_response_must_be_one_that_this_key_was_given() {
     ask(&world.client(), Some("resp_1")).ok();
     kinds(&world.only_run()).is(json!(["user_message", "llm_turn", "user_message", "llm_turn"]));
 }
+
+#[test]
+fn a_conversation_that_moves_to_a_new_run_is_not_taken_to_have_fetched_nothing() {
+    let facts = json!({"page": {"from": "fetch", "optional": true}});
+    let policy = json!({"require": {"that": "page == null"}});
+    for (earlier, is_sent) in [("fetch", false), ("look_up", true)] {
+        let world = World::new(
+            json!({"policies": [{"tools": ["send"], "facts": facts, "policy": policy}]}),
+        );
+        world.provider.will([Say::call(earlier, "{}"), Say::call("send", "{}")]);
+        let mut chat = world.chat();
+        chat.say("Read it, and send it");
+        chat.client = world.bearing(world.server.for_agent("support").key());
+        let answer = chat.results(["<html>"]).next();
+        assert_eq!((world.runs().len(), answer["tool_calls"].is_array()), (2, is_sent), "{answer}");
+    }
+}

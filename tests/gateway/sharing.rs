@@ -111,8 +111,10 @@ fn a_turn_that_an_sdk_logs_too_is_charged_once() {
         world.run_of(&reply),
         json!({"type": "llm_turn", "model": "test", "usage": reply.ok()["usage"]}),
     );
-    run.step(&step).ok();
-    assert_eq!(charged_micros(&run), world.provider.billed_micros());
+    run.step(merged(step.clone(), json!({"model": "gpt-5-test"}))).ok();
+    assert_eq!(charged_micros(&run), 2 * world.provider.billed_micros(), "it is another model's");
     run.step(&step).ok();
     assert_eq!(charged_micros(&run), 2 * world.provider.billed_micros());
+    run.step(&step).ok();
+    assert_eq!(charged_micros(&run), 3 * world.provider.billed_micros());
 }

@@ -63,6 +63,9 @@ pub struct TurnNote {
     pub measured: Option<Measured>,
     /// The tokens that the client was told of, until it logs the same turn through an SDK.
     pub unreported_tokens: u64,
+    /// As the request named it.
+    #[serde(default)]
+    pub model: String,
 }
 
 /// A tool call that the client was given, until its result is logged.

@@ -164,6 +164,11 @@ impl RuleSet {
         self.recorders.scopes.iter().any(|scope| *scope != Scope::Run)
     }
 
+    /// Whether a later call could be judged by this tool's having been called at all.
+    pub fn heeds_calls_of(&self, tool: &str) -> bool {
+        self.counts_start(self.target(CallKind::Tool, tool))
+    }
+
     /// Whether such a call's decision depends on no other, and changes none.
     pub fn judges_alone(&self, kind: CallKind, name: &str) -> bool {
         self.max_repeats.is_none()

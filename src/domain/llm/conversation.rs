@@ -136,6 +136,8 @@ pub(super) struct Conversation {
     pub entries: Vec<Range<usize>>,
     pub answers: Vec<Answer>,
     items: Vec<Item>,
+    /// Where the name of each earlier call is.
+    called: Vec<Range<usize>>,
     /// The answer that is being read. At the end, one that the model is asked to go on with.
     open: Option<OpenAnswer>,
     unanswered: Vec<Unanswered>,
@@ -148,7 +150,7 @@ pub(super) struct Conversation {
 impl Conversation {
     pub fn new(body: Json) -> Self {
         let (entries, answers, items, open, unanswered, chain, last) = Default::default();
-        Self { body, entries, answers, items, open, unanswered, chain, last }
+        Self { body, entries, answers, items, called: Vec::new(), open, unanswered, chain, last }
     }
 
     pub fn len(&self) -> usize {
@@ -245,6 +247,16 @@ impl Conversation {
 
     pub fn add_call(&mut self, call: CallKey) {
         self.open.iter_mut().for_each(|open| open.print.add_call(call));
+    }
+
+    /// `call` is the object that has its `name`.
+    pub fn add_tool_of(&mut self, call: Node<'_>) {
+        let name = call.get("name").map(|name| self.span(name));
+        self.called.extend(name);
+    }
+
+    pub fn tools_called(&self) -> impl Iterator<Item = Cow<'_, str>> {
+        self.called.iter().filter_map(|name| string_lossy(&self.body.text()[name.clone()]))
     }
 
     /// For a call whose result is found by [`Self::call_answered`].

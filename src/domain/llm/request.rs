@@ -157,6 +157,11 @@ impl Request {
         self.conversation.said(after)
     }
 
+    /// The tool of each call in its history.
+    pub fn tools_called(&self) -> impl Iterator<Item = std::borrow::Cow<'_, str>> {
+        self.conversation.tools_called()
+    }
+
     pub fn after_last_answer(&self) -> usize {
         self.answers().next().map_or(0, |answer| answer.after)
     }

@@ -21,6 +21,19 @@ fn replacing(number: u64, note: Note) -> RunEvent {
     RunEvent::Noted((number, Some(Arc::new(note))))
 }
 
+/// A request and its answer may name a model with and without its provider and its date.
+fn may_be_same_model(a: &str, b: &str) -> bool {
+    let [a, b] = [a, b].map(|name| {
+        let name = name.rsplit('/').next().unwrap_or(name);
+        name.strip_suffix("-latest").unwrap_or(name)
+    });
+    let is_dated = |long: &str, short: &str| {
+        let date = long.strip_prefix(short).and_then(|rest| rest.strip_prefix('-'));
+        date.is_some_and(|date| date.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-'))
+    };
+    a == b || is_dated(a, b) || is_dated(b, a)
+}
+
 impl LiveRun {
     /// `heard_at` is its last call, recorded or not. A run that waits for a model is not idle.
     pub fn end_if_idle(&self, heard_at: Timestamp, context: Context) -> Vec<RunEvent> {
@@ -126,7 +139,10 @@ impl LiveRun {
             return None;
         }
         let mut recent = self.notes.turns().take(TURNS_REPORTED);
-        let (number, turn) = recent.find(|(_, turn)| turn.unreported_tokens == report.tokens)?;
+        let (number, turn) = recent.find(|(_, turn)| {
+            turn.unreported_tokens == report.tokens
+                && report.model().is_none_or(|model| may_be_same_model(model, &turn.model))
+        })?;
         let reported = Note::Turn(TurnNote { unreported_tokens: 0, ..turn.clone() });
         let released = reservation.and_then(|id| self.unreserve(id));
         Some([replacing(number, reported)].into_iter().chain(released).collect())

@@ -1,5 +1,6 @@
 //! A run's part in a turn of the gateway, and telling when a client repeats what that has done.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::RunActor;
@@ -21,6 +22,7 @@ const MOST_NOTED_BYTES: usize = 16 << 20;
 const LEADS: usize = 32;
 /// A request is compared with this many earlier ones, to tell how much of it they held.
 const REQUESTS_COMPARED: usize = 256;
+const MOST_DOUBTED_TOOLS: usize = 256;
 
 /// A request, with what its last answers are known by.
 pub struct Asking {
@@ -62,6 +64,11 @@ impl RunActor {
 
     /// Logs what is new in a request. Gives it back, with the number of its note.
     pub async fn hear_request(&mut self, engine: &Engine, asking: Asking) -> Result<(Asking, u64)> {
+        let has_history = asking.request.tools_called().next().is_some();
+        let asking = match has_history && self.live.run.trace_length == 0 {
+            true => self.doubt_earlier_calls(engine, asking).await?,
+            false => asking,
+        };
         let (notes, key) = (&self.live.notes, asking.request.key());
         let earlier = || notes.turns().take(REQUESTS_COMPARED);
         let repeated = earlier().find(|(_, own)| own.request == key);
@@ -105,6 +112,32 @@ impl RunActor {
         let number =
             self.decide(engine, None, |run, context| run.hear_messages(messages, key, context))?;
         Ok((asking, number))
+    }
+
+    /// For a conversation that began elsewhere. Its results cannot be trusted, but nor may a rule
+    /// take its tools to be uncalled, so each that a rule heeds is logged as having failed.
+    async fn doubt_earlier_calls(&mut self, engine: &Engine, asking: Asking) -> Result<Asking> {
+        let agent = self.read_agent();
+        let rules = Box::pin(agent.compile_rules(engine)).await?.enforced.clone();
+        let is_large = asking.request.bytes() > 4 * QUICK_BYTES;
+        let find = move || {
+            let called = BTreeSet::from_iter(asking.request.tools_called());
+            let heeded = called.into_iter().filter(|tool| rules.heeds_calls_of(tool));
+            let heeded = Vec::from_iter(heeded.take(MOST_DOUBTED_TOOLS).map(String::from));
+            (asking, heeded)
+        };
+        let (asking, heeded) = if is_large { Box::pin(engine.parse(find)).await? } else { find() };
+        for tool in heeded {
+            let why = "it was called before this run began, so its result is not known";
+            let report = Report {
+                kind: StepKind::ToolCall,
+                tool_name: Some(tool),
+                error: Some(serde_json::Value::from(why).into()),
+                ..Report::default()
+            };
+            Box::pin(self.log_step_with(engine, report, None, None)).await?;
+        }
+        Ok(asking)
     }
 
     /// Notes what the client is about to be given, unless the brakes have come on meanwhile.

@@ -185,7 +185,10 @@ fn read_message(message: Node<'_>, request: &mut Request) -> Result<(), Failure>
     for block in objects(content) {
         match &*text(block, "type")? {
             "text" => {}
-            "tool_use" => request.conversation.add_call(CallKey::of_id(&text(block, "id")?)),
+            "tool_use" => {
+                request.conversation.add_tool_of(block);
+                request.conversation.add_call(CallKey::of_id(&text(block, "id")?));
+            }
             "tool_result" => {
                 let (call, result) = (text(block, "tool_use_id")?, field(block, "content")?);
                 let status = text(block, "status")?;

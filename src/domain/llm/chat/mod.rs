@@ -128,6 +128,7 @@ fn read_message(message: Node<'_>, request: &mut Request) -> Result<(), Failure>
         "assistant" => {
             for call in list(message, "tool_calls")?.chain(list(message, LEGACY)?) {
                 let function = object(call, "function")?.unwrap_or(call);
+                conversation.add_tool_of(function);
                 match &*text(call, "id")? {
                     "" => {
                         let (name, arguments) =

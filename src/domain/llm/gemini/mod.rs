@@ -126,6 +126,7 @@ fn read_content(content: Node<'_>, request: &mut Request) -> Result<(), Failure>
         read_media(part, request)?;
         if let Some(call) = object(part, "functionCall")? {
             let (id, name) = (text(call, "id")?, text(call, "name")?);
+            request.conversation.add_tool_of(call);
             request.conversation.add_call_by_content(&id, &name, field(call, "args")?);
         }
         if let Some(result) = object(part, "functionResponse")? {

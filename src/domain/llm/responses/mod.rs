@@ -177,6 +177,7 @@ fn read_item(item: Node<'_>, request: &mut Request) -> Result<(), Failure> {
             request.conversation.add_result(CallKey::of_id(&call).key, content, is_error);
         }
         _ if CallKind::of(item)?.is_some() => {
+            request.conversation.add_tool_of(item);
             request.conversation.add_call(CallKey::of_id(&text(item, "call_id")?));
         }
         _ => {}

@@ -39,6 +39,7 @@ pub struct Turn {
     pub run: RunId,
     /// Its note's number, and its request's key.
     note: (u64, Fingerprint),
+    model: String,
     stops: Listener,
     repeat: Repeat,
 }
@@ -75,7 +76,8 @@ impl Turn {
             let stops = actor.listen(engine, stop_signals);
             let (asking, number) = actor.hear_request(engine, asking).await?;
             let (engine, note) = (engine.clone(), (number, asking.request.key()));
-            Ok((Self { engine, who, run, note, stops, repeat }, actor.exchange_for(asking)))
+            let model = asking.request.models.first().cloned().unwrap_or_default();
+            Ok((Self { engine, who, run, note, model, stops, repeat }, actor.exchange_for(asking)))
         };
         engine.durable_if_refused(engine.ask_run(Some(caller), run, Ticket::EXEMPT, begin)).await
     }
@@ -164,7 +166,9 @@ impl Turn {
         }
         let ((number, request), Delivered { keys, kept, measured, .. }) = (self.note, answer);
         let digests = keys.iter().map(|key| self.who.speaker.digest(key)).collect();
-        let turn = (number, TurnNote { request, digests, measured, unreported_tokens: tokens });
+        let model = self.model.clone();
+        let turn =
+            (number, TurnNote { request, digests, measured, unreported_tokens: tokens, model });
         let kept = kept.into_iter().map(|own| Note::Kept(Box::new(own)));
         let more = kept.chain(calls.into_iter().map(Note::Call)).collect();
         let note = self.engine.ask_run(None, self.run, Ticket::EXEMPT, async move |run, engine| {
