@@ -17,6 +17,7 @@ use super::guard::{Sources, Toolbox};
 use super::id::{AgentId, KeyId, ProjectId};
 use super::json::Json;
 use super::money::Money;
+use super::redact::Redaction;
 use super::redaction::redacted_url;
 use super::schema::Schema;
 use super::spending::SharedBudget;
@@ -76,6 +77,8 @@ pub struct Settings {
     pub shadow_bundle: Option<Arc<str>>,
     #[serde(default)]
     pub gateway: GatewaySettings,
+    #[serde(default)]
+    pub redact: Option<Arc<Redaction>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -148,6 +151,7 @@ pub struct Edit {
     pub bundle: Option<Option<Arc<str>>>,
     pub profile: Option<Profile>,
     pub gateway: GatewayEdit,
+    pub redact: Option<Option<Arc<Redaction>>>,
     /// The version that it was made from, or 0 for an agent that is new or deleted. It changes no
     /// other.
     pub if_version: Option<u64>,
@@ -180,6 +184,7 @@ impl Edit {
         self.shadow_bundle.get_or_insert_default();
         self.tools.get_or_insert_default();
         self.policies.get_or_insert_default();
+        self.redact.get_or_insert_default();
         self.gateway = self.gateway.replacing();
         self
     }
@@ -190,6 +195,7 @@ impl Edit {
         [tools.is_some(), policies.is_some(), shadow.is_some(), shadow_policies.is_some()]
             .into_iter()
             .chain([bundle.is_some(), shadow_bundle.is_some(), self.profile.is_some()])
+            .chain([matches!(self.redact, Some(Some(_)))])
             .any(|is_given| is_given)
     }
 
@@ -224,6 +230,7 @@ impl Edit {
             let compiled = schema.as_ref().map(Schema::compile).transpose();
             compiled.map_err(|why| Error::InvalidSchema(format!("`{name}`: {why}")))?;
         }
+        self.check_redaction(current)?;
         Ok((toolbox, warnings))
     }
 
@@ -256,6 +263,7 @@ impl Edit {
             shadow_policies: self.shadow_policies.unwrap_or(old.shadow_policies),
             shadow_bundle: self.shadow_bundle.unwrap_or(old.shadow_bundle),
             gateway: self.gateway.applied_to(old.gateway),
+            redact: self.redact.unwrap_or(old.redact),
         }
     }
 }

@@ -9,6 +9,7 @@
 mod counting;
 mod decider;
 mod quorum;
+mod redacting;
 
 use std::time::Duration;
 
@@ -24,6 +25,7 @@ use super::guard::{Args, ToolCall, without_model_prefix};
 use super::id::{AgentId, ApprovalId, KeyId, ProjectId, RunId};
 use super::json::{Json, canonical};
 use super::record::{Fingerprint, fingerprint};
+use super::redact::RedactedApproval;
 use super::time::Timestamp;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -104,6 +106,12 @@ pub struct Progress {
     /// Whether its next signature is that of whoever has just edited it.
     #[serde(default)]
     pub awaits_editor: bool,
+    /// While it holds values that its agent redacts.
+    #[serde(default)]
+    pub redacted: Option<Box<RedactedApproval>>,
+    /// Those values are gone, so its call can no longer be given out.
+    #[serde(default)]
+    pub is_redacted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -167,11 +175,16 @@ pub enum ApprovalEvent {
     Edited {
         args: Json,
         slots: Vec<Slot>,
+        /// If `args` holds anything to redact.
+        #[serde(default)]
+        redacted: Option<Json>,
     },
     /// Replaces `also_required`.
     Required(Requirements),
     /// A signature that leaves it pending.
     Signed(Decider),
+    /// It was approved, and its run has stopped for good before the call began.
+    Abandoned,
 }
 
 impl Resolution {
@@ -195,7 +208,9 @@ impl Approval {
             ApprovalEvent::Claimed => self.progress.claimed_at = Some(at),
             ApprovalEvent::Logged => self.progress.logged = true,
             ApprovalEvent::AskedAgain(asked) => self.asked = Some(*asked),
-            ApprovalEvent::Edited { args, slots } => {
+            ApprovalEvent::Abandoned => self.redact(),
+            ApprovalEvent::Edited { args, slots, redacted } => {
+                self.note_redacted_edit(redacted.clone());
                 self.slots.clone_from(slots);
                 self.progress.edit = Some(args.clone());
                 self.progress.signatures.clear();
@@ -204,6 +219,9 @@ impl Approval {
             }
             ApprovalEvent::Required(all) => self.progress.also_required = all.clone(),
             ApprovalEvent::Signed(by) => self.progress.signatures.push((at, by.clone())),
+        }
+        if !self.is_open() {
+            self.redact();
         }
     }
 
@@ -215,7 +233,7 @@ impl Approval {
         let asked_for = |at: Timestamp| {
             Duration::from_millis(at.millis().saturating_sub(self.created_at.millis()))
         };
-        let Progress { revision, also_required, .. } = self.progress;
+        let Progress { revision, also_required, redacted, is_redacted, .. } = self.progress;
         Self {
             expires_at: self.expires_at.map(|at| now.plus(asked_for(at)).max(at)),
             slots: Vec::new(),
@@ -224,6 +242,8 @@ impl Approval {
                 edit,
                 revision,
                 also_required,
+                redacted,
+                is_redacted,
                 ..Progress::default()
             },
             ..self
@@ -280,7 +300,7 @@ impl Approval {
 
     /// Whether its call has not started, and still could.
     pub fn is_unclaimed(&self) -> bool {
-        self.is_open() && self.progress.claimed_at.is_none()
+        self.is_open() && self.progress.claimed_at.is_none() && !self.progress.is_redacted
     }
 
     pub fn next_due(&self) -> Option<Timestamp> {
@@ -296,6 +316,7 @@ impl Approval {
         let texts = self.message.iter().chain([&self.reason]).chain(&self.approvers);
         let texts = texts.map(String::len).sum::<usize>();
         let required = self.required.weight() + self.progress.also_required.weight();
-        size_of::<Self>() + self.args.text().len() + edited + deciders + texts + required
+        let redacted = self.progress.redacted.as_ref().map_or(0, |own| own.bytes());
+        size_of::<Self>() + self.args.text().len() + edited + deciders + texts + required + redacted
     }
 }

@@ -160,6 +160,7 @@ impl Act {
             ApprovalEvent::Resolved(Resolution::Expired(_))
             | ApprovalEvent::Claimed
             | ApprovalEvent::Logged
+            | ApprovalEvent::Abandoned
             | ApprovalEvent::Edited { .. }
             | ApprovalEvent::Required(_)
             | ApprovalEvent::AskedAgain(_) => return None,

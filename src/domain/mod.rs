@@ -29,6 +29,7 @@ pub mod output_limits;
 pub mod people;
 pub mod prices;
 pub mod record;
+pub mod redact;
 pub mod redaction;
 pub mod replay;
 pub mod run;

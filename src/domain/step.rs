@@ -10,6 +10,7 @@ use super::guard::{CallKind, Violation};
 use super::id::ApprovalId;
 use super::json::Json;
 use super::money::Money;
+use super::redact::HiddenInStep;
 use super::time::Timestamp;
 use super::tool::Action;
 
@@ -29,6 +30,9 @@ pub struct Report {
     pub cost: Money,
     pub latency_ms: Option<f64>,
     pub billing: Option<Box<Billing>>,
+    /// Set by the engine, if it has redacted the step.
+    #[serde(default)]
+    pub hidden: Option<Box<HiddenInStep>>,
 }
 
 impl Report {
@@ -37,6 +41,15 @@ impl Report {
         let Self { input, output, error, context, validation_errors, retry_log, .. } = self;
         let texts = [input, output, error, context, validation_errors, retry_log];
         texts.into_iter().flatten().chain(self.usage()).map(|json| json.text().len()).sum()
+    }
+
+    /// With stand-ins for its redacted values.
+    pub fn input_for_rules(&self) -> Option<&Json> {
+        self.hidden.as_ref().and_then(|own| own.input.as_ref()).or(self.input.as_ref())
+    }
+
+    pub fn output_for_rules(&self) -> Option<&Json> {
+        self.hidden.as_ref().and_then(|own| own.output.as_ref()).or(self.output.as_ref())
     }
 
     pub fn spend(&self) -> Spend {
@@ -195,6 +208,19 @@ impl Step {
         self.report.input.clone().or_else(|| self.report.output.clone())
     }
 
+    pub fn payload_for_rules(&self) -> Option<Json> {
+        self.report.input_for_rules().or(self.report.output_for_rules()).cloned()
+    }
+
+    /// A result or an error as the execution's agent reported it, while the execution lasts.
+    pub fn payload_for_agent(&self) -> Option<Json> {
+        self.real_outcome().cloned().or_else(|| self.payload())
+    }
+
+    pub fn real_outcome(&self) -> Option<&Json> {
+        self.report.hidden.as_ref()?.real.as_ref()
+    }
+
     pub fn guard_record(&self) -> Option<&GuardRecord> {
         match &self.source {
             Source::Guard(record) => Some(record),
@@ -211,16 +237,25 @@ impl Step {
                 if wanted(CallKind::Tool, name) =>
             {
                 let progress = match report.error {
-                    None => Progress::Succeeded(report.output.clone().unwrap_or_else(Json::null)),
+                    None => Progress::Succeeded(
+                        report.output_for_rules().cloned().unwrap_or_else(Json::null),
+                    ),
                     Some(_) => Progress::Failed,
                 };
-                let (kind, name, args) = (CallKind::Tool, name.clone(), report.input.clone());
+                let (kind, name, args) =
+                    (CallKind::Tool, name.clone(), report.input_for_rules().cloned());
                 let started_at = allowed_at.unwrap_or(self.at);
                 let call = CallEvent { kind, name, args, progress, started_at };
                 events.extend(call.with_start().map(Event::Call));
             }
-            (_, StepKind::UserMessage, _) => events
-                .extend(report.input.iter().chain(&report.output).cloned().map(Event::UserMessage)),
+            (_, StepKind::UserMessage, _) => events.extend(
+                report
+                    .input_for_rules()
+                    .into_iter()
+                    .chain(report.output_for_rules())
+                    .cloned()
+                    .map(Event::UserMessage),
+            ),
             _ => {}
         }
         events.into_iter().chain((report.tokens > 0).then_some(Event::Tokens(report.tokens)))
@@ -233,6 +268,7 @@ impl Step {
         let model =
             billing.flat_map(|own| [&own.model, &own.provider, &own.service_tier]).flatten();
         let names: usize = self.report.tool_name.iter().chain(model).map(String::len).sum();
-        size_of::<Self>() + 64 + self.report.json_bytes() + record + names
+        let hidden = self.report.hidden.as_ref().map_or(0, |own| own.bytes());
+        size_of::<Self>() + 64 + self.report.json_bytes() + record + names + hidden
     }
 }

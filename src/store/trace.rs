@@ -179,6 +179,24 @@ pub(super) fn reprice(
     Ok(())
 }
 
+/// Writes the chunks again that hold the real result or error of a redacted step.
+pub(super) fn drop_real_outcomes(writer: &mut Writer, row: &RunRow) -> Result<(), Error> {
+    let mut next = row.tail.chunk;
+    while let Some(key) = next.map(Key::number) {
+        let (chunk, mut encoded, mut has_changed) =
+            (writer.require(CHUNKS, &key)?, Vec::new(), false);
+        chunk.each(|mut step: Step| {
+            has_changed |= step.report.hidden.as_mut().and_then(|own| own.real.take()).is_some();
+            codec::encode_onto(&mut encoded, &step);
+        })?;
+        if has_changed {
+            writer.put(CHUNKS, &key, &chunk.with_contents(&encoded))?;
+        }
+        next = chunk.previous;
+    }
+    Ok(())
+}
+
 /// An execution's changes are a second chain of chunks. It is only ever read whole.
 pub(super) fn append_changes(
     writer: &mut Writer,

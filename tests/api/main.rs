@@ -39,6 +39,7 @@ mod prices;
 mod pricing;
 mod quorums;
 mod races;
+mod redact;
 mod replay;
 mod repository;
 mod reservations;

@@ -1,8 +1,8 @@
-//! Executions are erased with their subject.
+//! Executions are erased with their subject, and redacted as their run is.
 
 use std::thread;
 
-use crate::provider::Gate;
+use crate::provider::{Gate, say};
 use crate::support::*;
 use crate::world::*;
 
@@ -30,4 +30,18 @@ fn those_of_a_subjects_runs_and_those_in_its_name_go_with_it_once_they_have_ende
     world.forgets(NAME);
     world.forgets(WORDS);
     assert_eq!(world.executions("").list().len(), 1);
+}
+
+#[test]
+fn under_a_run_only_the_caller_gets_what_its_agent_redacts() {
+    let world = World::new();
+    let run = world.run_of(json!({"redact": {"fields": ["name"], "kinds": ["card_number"]}}));
+    let output = json!({"name": WORDS, "email": "a@b.example"});
+    let body = request(json!({"run_id": run.id, "prompt": "Card 4111111111111111"}));
+    world.providers.will([say(format!("{{\"name\": \"{WORDS}")), say(&output)]);
+    let answer = world.idempotent("once").post("/execute", &body).ok();
+    assert!(answer.to_string().contains(WORDS));
+    assert!(world.stored(&answer).to_string().contains("a@b.example"));
+    assert!(!world.has_on_disk(WORDS) && !world.has_on_disk("4111111111111111"));
+    world.idempotent("once").post("/execute", &body).refused(409, "conflict");
 }

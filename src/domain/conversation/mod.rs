@@ -201,6 +201,11 @@ impl Notes {
         })
     }
 
+    /// Those that hold what a model wrote.
+    pub fn with_content(&self) -> impl Iterator<Item = (u64, &Note)> {
+        self.of_kind(CALLS).chain(self.of_kind(KEPT))
+    }
+
     /// Adds notes from the next number on, and drops the oldest that leave no room for them.
     pub fn adding(&self, new: Vec<Note>, most_bytes: usize) -> Vec<NoteChange> {
         let mut bytes = self.bytes() + new.iter().map(Note::weight).sum::<usize>();

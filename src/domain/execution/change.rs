@@ -100,6 +100,8 @@ pub enum StepChange {
     Spawned(RunId),
     /// Its outcome came after the execution had ended, and is in the trace.
     ReportedLate,
+    /// Its error has been redacted. The real one is with the step at this index in the trace.
+    ErrorKept(u64),
 }
 
 /// What a step asks to do.
@@ -140,7 +142,10 @@ impl ExecutionChange {
                 | Self::Dispatch(_, DispatchChange::Claimed | DispatchChange::SignedRequest)
                 | Self::Step(
                     _,
-                    StepChange::Revisited | StepChange::Spawned(_) | StepChange::ReportedLate
+                    StepChange::Revisited
+                        | StepChange::Spawned(_)
+                        | StepChange::ReportedLate
+                        | StepChange::ErrorKept(_)
                 )
         )
     }

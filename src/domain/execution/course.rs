@@ -9,6 +9,7 @@ use crate::domain::access::Caller;
 use crate::domain::budget::HaltReason;
 use crate::domain::id::RunId;
 use crate::domain::json::Json;
+use crate::domain::redact::Redactor;
 use crate::domain::run::{Context, Decided, LabelledRun, LiveRun, NewRun, Run, RunEvent, Status};
 use crate::domain::spending::Subject;
 
@@ -60,6 +61,7 @@ impl NewExecution {
         }
         created.labels.payloads =
             Some(Box::new(Payloads { input: self.input, ..Payloads::default() }));
+        Redactor::of(context.agent).iter_mut().for_each(|own| own.input(&mut created.labels));
         created.run.execution = Some(Box::new(Execution {
             stage: Stage::Pending,
             created_by: caller.key,
@@ -122,7 +124,7 @@ impl LiveRun {
         Ok(match conclusion {
             Conclusion::Failed(reason) => self.stop(Status::Failed, Some(reason), context),
             Conclusion::Completed { output, state } => {
-                let mut events = vec![RunEvent::Concluded { output, state }];
+                let mut events = vec![RunEvent::Concluded { output, state, real_output: None }];
                 events.extend(self.stop(Status::Completed, None, context));
                 events
             }

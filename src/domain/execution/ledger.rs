@@ -68,6 +68,8 @@ pub struct StepState {
     pub approval: Option<ApprovalId>,
     pub started_at: Option<Timestamp>,
     pub completed_at: Option<Timestamp>,
+    /// Where its real error is in the trace, if that has been redacted.
+    pub error_at: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -90,6 +92,20 @@ pub struct StepDetail {
 }
 
 impl StepDetail {
+    /// `outcome` is what the trace holds at its `outcome_at`.
+    pub fn with_outcome(
+        mut state: StepState,
+        args: Option<Json>,
+        mut outcome: Option<Json>,
+    ) -> Self {
+        if let StepStatus::Failed(error) = &mut state.status
+            && let Some(real) = outcome.take()
+        {
+            *error = real;
+        }
+        Self { state, args, result: outcome }
+    }
+
     /// `payload` gives what the trace holds at an index.
     pub fn new(state: StepState, payload: impl Fn(u64) -> Option<Json>) -> Self {
         Self {
@@ -136,6 +152,10 @@ impl StepState {
         }
     }
 
+    pub fn outcome_at(&self) -> Option<u64> {
+        self.result_at().or(self.error_at)
+    }
+
     pub fn awaits_child(&self) -> bool {
         self.child.is_some() && self.status == StepStatus::Executing
     }
@@ -170,6 +190,7 @@ impl StepState {
             StepChange::Approval(id, _) => return self.approval = Some(*id),
             StepChange::Spawned(child) => return self.child = Some(*child),
             StepChange::Revisited => return,
+            StepChange::ErrorKept(index) => return self.error_at = Some(*index),
         };
         if self.status.is_terminal() {
             self.completed_at.get_or_insert(at);
@@ -217,6 +238,7 @@ impl Ledger {
                     approval,
                     started_at,
                     completed_at,
+                    error_at: None,
                 });
             }
             ExecutionChange::Step(number, change) => {

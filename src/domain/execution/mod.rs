@@ -26,6 +26,7 @@ pub use course::{Conclusion, NewExecution, Start};
 pub use dispatching::{Attempted, Credentials};
 pub use ledger::{Event, Incidents, Ledger, StepDetail, StepState, StepStatus};
 pub use settling::{Meter, Outcome};
+pub(super) use settling::{indeterminate_error, is_indeterminate};
 pub use submitting::{Submission, Submitted, Tried};
 
 use super::id::{DispatchId, KeyId, RunId};

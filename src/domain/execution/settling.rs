@@ -66,13 +66,13 @@ fn was_refused(result: &Json) -> bool {
     })
 }
 
-pub(super) fn indeterminate_error() -> Json {
+pub fn indeterminate_error() -> Json {
     let message = "An earlier attempt started this step and its outcome is unknown. \
                    Check whether it took effect before doing it another way.";
     json!({ "reason": "indeterminate", "message": message }).into()
 }
 
-pub(super) fn is_indeterminate(error: &Json) -> bool {
+pub fn is_indeterminate(error: &Json) -> bool {
     error.text().contains("indeterminate")
         && Document::read(error).is_ok_and(|error| {
             error.root().get("reason").and_then(|reason| reason.as_str()).as_deref()
@@ -131,8 +131,7 @@ impl LiveRun {
             Status::Failed => failure("subagent_failed"),
             Status::Halted(_) => failure("subagent_cancelled"),
             Status::Completed => {
-                let result =
-                    child.labels.payloads.as_ref().and_then(|payloads| payloads.output.clone());
+                let result = child.labels.clone().unredacted().payloads.and_then(|own| own.output);
                 Outcome::Succeeded { result, meter: Meter::default() }
             }
         };

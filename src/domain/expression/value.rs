@@ -14,6 +14,7 @@ use super::number::Number;
 use super::time::Time;
 use super::work::Work;
 use crate::domain::json::{Kind, Node};
+use crate::domain::redact::stand_in;
 
 pub(super) type Evaluated<'a> = Result<Value<'a>, Fault>;
 
@@ -82,8 +83,15 @@ impl<'a> Value<'a> {
             Kind::Number => Self::Number(Number::parse(node.text(), work)?),
             Kind::Array => Self::List(List::Json(node)),
             Kind::Object => Self::Map(Map::Json(node)),
+            Kind::String if node.text()[1..].starts_with(stand_in::MARK) => {
+                return Err("has been redacted".into());
+            }
             Kind::String => match node.name() {
                 Cow::Borrowed(plain) => Self::String(Payload::Borrowed(plain)),
+                // JSON inside a string may have been redacted in part.
+                Cow::Owned(_) if stand_in::is_within(node) => {
+                    return Err("has been redacted".into());
+                }
                 Cow::Owned(decoded) => {
                     work.allocate(2 * node.text().len())?;
                     Self::String(Payload::Made(decoded.into()))

@@ -61,6 +61,9 @@ pub struct Ending {
     /// The schema's fallback providers that could not be asked, if the requested model failed.
     #[serde(default)]
     pub skipped: Vec<SkippedProvider>,
+    /// Whether the output that is kept differs from the one that was given.
+    #[serde(default)]
+    pub is_redacted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -204,6 +207,12 @@ impl Extraction {
 impl Ending {
     pub fn interrupted() -> Self {
         let error = Some("the server stopped before this execution finished".into());
-        Self { source: Source::Nowhere, error, run_status: None, skipped: Vec::new() }
+        Self {
+            source: Source::Nowhere,
+            error,
+            run_status: None,
+            skipped: Vec::new(),
+            is_redacted: false,
+        }
     }
 }

@@ -178,9 +178,9 @@ impl<'a> Checks<'a> {
             let query = rule.clause.query(&Content::of(args), false);
             self.assessment.prerequisites.push((rule.clone(), query.expect("they have been read")));
         }
-        let goal = self.proposal.run.and_then(|(_, labels)| labels.goal.as_deref());
+        let labels = self.proposal.run.map(|(_, labels)| labels);
         for rule in &policy.seen_in {
-            if let Err(explanation) = rule.check(args, goal, self.past) {
+            if let Err(explanation) = rule.check(args, labels, self.past) {
                 self.violated(&rule.enforcement, explanation);
             }
         }

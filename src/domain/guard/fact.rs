@@ -9,8 +9,9 @@ use super::variables::BUILT_IN;
 use super::{Cause, Rule, Violation};
 use crate::domain::condition::Path;
 use crate::domain::expression::Input;
-use crate::domain::json::{IndexedJson, Kind};
+use crate::domain::json::{IndexedJson, Kind, Unreadable};
 use crate::domain::record::{Fingerprint, fingerprint};
+use crate::domain::redact::{EarlierRead, Part};
 use crate::domain::tool::{Action, FactRule};
 
 #[derive(Debug)]
@@ -98,6 +99,17 @@ impl Fact {
         })
     }
 
+    /// The paths that it matches earlier calls by.
+    pub fn earlier_reads(&self) -> impl Iterator<Item = EarlierRead<'_>> {
+        [(Part::Args, &self.by_args), (Part::Result, &self.by_result)].into_iter().flat_map(
+            move |(part, by)| {
+                by.links
+                    .iter()
+                    .map(move |link| EarlierRead::new(Some(&self.name), part, link.path(false)))
+            },
+        )
+    }
+
     /// Whether a call that has given no result yet can put it in doubt.
     pub fn heeds_starts(&self) -> bool {
         self.all || self.optional
@@ -112,16 +124,20 @@ impl Fact {
         mut add: impl FnMut(Entry),
     ) {
         // A call that was logged without its arguments could have been about anything.
-        let by_args = self.by_args.key_of_earlier(self.identity, args).ok().flatten();
+        let by_args = self.by_args.key_of_earlier(self.identity, args);
+        let mut is_hidden = by_args == Err(Unreadable::Redacted);
+        let by_args = by_args.ok().flatten();
         let (scope, result) = (self.scope, by_args.zip(result));
         if let Some((key, value)) = result {
             let key = self.by_result.key_of_earlier(key, &Content::of(value.root()));
+            is_hidden |= key == Err(Unreadable::Redacted);
             if let Ok(Some(key)) = key {
                 let adds = Addition::Result { key, value: value.clone(), keeps_all: self.all };
                 add(Entry { scope, adds });
             }
         }
-        if self.heeds_starts() {
+        // A result that cannot be placed is never known, so its call stays unfinished.
+        if self.heeds_starts() && !(is_hidden && *progress != Progress::Started) {
             let (key, has_ended) =
                 (by_args.unwrap_or(self.identity), *progress != Progress::Started);
             let (unfinished, failed) =

@@ -7,8 +7,9 @@ use super::guidance::quote;
 use super::names::{Match, Names, is_blank};
 use super::seen_in::is_scalar;
 use crate::domain::condition::{Condition, Path, Test};
-use crate::domain::json::{Document, Json, Node, Unreadable, canonical, loose_key};
+use crate::domain::json::{Document, Json, Node, Unreadable};
 use crate::domain::record::{Fingerprint, fingerprint};
+use crate::domain::redact::stand_in::{self, Digest};
 
 /// A regex that falls back to its slowest engine scans once for about this much of its size.
 const REGEX_BYTES_PER_PASS: usize = 256;
@@ -64,6 +65,9 @@ impl Predicates {
         key: Fingerprint,
         content: &Content,
     ) -> Result<Option<Fingerprint>, Unreadable> {
+        for condition in &self.conditions {
+            content.root()?.map_or(Ok(()), |root| stand_in::check_value(&condition.path, root))?;
+        }
         if self.hold(content)? { self.key(key, content, false) } else { Ok(None) }
     }
 
@@ -79,7 +83,7 @@ impl Predicates {
     /// `None` if a linked value is missing.
     fn key(
         &self,
-        key: Fingerprint,
+        mut key: Fingerprint,
         content: &Content,
         is_new: bool,
     ) -> Result<Option<Fingerprint>, Unreadable> {
@@ -87,19 +91,43 @@ impl Predicates {
             return Ok(Some(key));
         }
         let Some(root) = content.root()? else { return Ok(None) };
-        Ok(self.links.iter().try_fold(key, |key, link| {
-            let value = match link {
-                Link::EqualsArg { earlier, new } => {
-                    loose_key(if is_new { new } else { earlier }.get(root)?)
+        for link in &self.links {
+            let path = link.path(is_new);
+            if !is_new {
+                stand_in::check_way(path, root)?;
+            }
+            let values = match link {
+                Link::EqualsArg { .. } => path.get(root).map(|value| vec![value]),
+                Link::Match { .. } => {
+                    path.values(root).filter(|all| all.first().is_some_and(is_scalar))
                 }
-                Link::Match { earlier, new } => {
-                    let value = *if is_new { new } else { earlier }.values(root)?.first()?;
-                    is_scalar(&value).then(|| loose_key(value))?
-                }
-                Link::Same(path) => path.values(root)?.into_iter().flat_map(canonical).collect(),
+                Link::Same(_) => path.values(root),
             };
-            Some(fingerprint(&[&key, &value]))
-        }))
+            let (Some(values), mut bytes) = (values, key.to_vec()) else { return Ok(None) };
+            for value in values {
+                let digest = if is_new { Digest::of(value) } else { Digest::of_recorded(value)? };
+                bytes.extend(matches!(link, Link::Same(_)).then_some(digest.kind));
+                bytes.extend(digest.loose);
+            }
+            key = fingerprint(&[&bytes]);
+        }
+        Ok(Some(key))
+    }
+}
+
+impl Link {
+    /// In the new call's arguments, or else in the earlier call.
+    pub fn path(&self, is_new: bool) -> &Path {
+        match self {
+            Self::EqualsArg { earlier, new } | Self::Match { earlier, new } => {
+                if is_new {
+                    new
+                } else {
+                    earlier
+                }
+            }
+            Self::Same(path) => path,
+        }
     }
 }
 

@@ -13,6 +13,7 @@ use super::rule_set::arguments;
 use super::seen_in::SeenIn;
 use super::{CallKind, RuleSet, Toolbox};
 use crate::domain::json::{Document, IndexedJson};
+use crate::domain::redact::EarlierRead;
 
 /// The rules that look at earlier calls. Those that keep the same things are listed once.
 #[derive(Debug, Default)]
@@ -63,6 +64,16 @@ impl RuleSet {
         self.clauses_about(target).next().is_some()
             || self.facts_from(target).next().is_some()
             || self.seen_in_from(target).next().is_some()
+    }
+
+    /// The paths in earlier calls whose values its rules need.
+    pub fn earlier_reads(&self) -> Vec<EarlierRead<'_>> {
+        let mut all = Vec::from_iter(self.bundle.iter().flat_map(|own| own.earlier_reads()));
+        for policy in self.tools.all_policies() {
+            all.extend(policy.facts.iter().flat_map(|fact| fact.earlier_reads()));
+            all.extend(policy.required.iter().flat_map(|rule| rule.formula.earlier_reads()));
+        }
+        all
     }
 
     pub fn heeds(&self, event: &Event) -> bool {

@@ -7,8 +7,10 @@ use super::history::{Addition, Entry, Past, Scope};
 use super::predicates::Sources;
 use super::requirements::path;
 use crate::domain::condition::{Found, Path};
-use crate::domain::json::{Kind, Node, loose_key};
+use crate::domain::json::{Document, Kind, Node, loose_key};
 use crate::domain::record::{Fingerprint, fingerprint};
+use crate::domain::redact::stand_in;
+use crate::domain::run::Labels;
 use crate::domain::tool;
 
 #[derive(Debug)]
@@ -39,22 +41,42 @@ impl SeenIn {
     }
 
     pub fn entry_of_result(&self, result: Node) -> Entry {
-        self.entry(sources_in_result(result).map(|value| self.key(&loose_key(value))).collect())
+        let mut keys = Vec::new();
+        for value in sources_in_result(result) {
+            match stand_in::digests(value) {
+                Some(digests) => keys.extend(digests.map(|own| self.key_of_digest(own))),
+                None => keys.push(self.key(&loose_key(value))),
+            }
+        }
+        self.entry(keys)
     }
 
     pub fn entry_of_message(&self, message: Node) -> Entry {
+        if let Some(digests) = stand_in::digests(message) {
+            return self.entry(digests.map(|own| self.key_of_digest(own)).collect());
+        }
         let mut keys = Vec::new();
         visit_words_of_message(message, |word| keys.push(self.key(word.as_bytes())));
         self.entry(keys)
     }
 
-    pub fn check(&self, args: Node, goal: Option<&str>, past: &Past) -> Result<(), Explanation> {
+    pub fn check(
+        &self,
+        args: Node,
+        labels: Option<&Labels>,
+        past: &Past,
+    ) -> Result<(), Explanation> {
         let history = past.get(self.scope);
-        let mut of_goal = None;
+        let (goal, mut of_goal) = (labels.and_then(|own| own.goal.as_deref()), None);
+        let hidden = labels.and_then(Labels::hidden_goal).map(Document::of_string);
+        let hidden = hidden.as_ref().and_then(|own| stand_in::digests(own.root()));
+        let hidden = foldhash::HashSet::<Fingerprint>::from_iter(hidden.into_iter().flatten());
         let mut is_seen = |value: Node| {
             let value = loose_key(value);
             let in_goal = || goal.into_iter().flat_map(words).map(str::as_bytes).collect();
-            history.has_seen(&self.key(&value))
+            let digest = stand_in::of_key(&value);
+            history.has_seen(&self.key_of_digest(digest))
+                || hidden.contains(&digest)
                 || foldhash::HashSet::<&[u8]>::contains(
                     of_goal.get_or_insert_with(in_goal),
                     &*value,
@@ -82,7 +104,11 @@ impl SeenIn {
     }
 
     fn key(&self, value: &[u8]) -> Fingerprint {
-        fingerprint(&[&self.identity, value])
+        self.key_of_digest(stand_in::of_key(value))
+    }
+
+    fn key_of_digest(&self, digest: Fingerprint) -> Fingerprint {
+        std::array::from_fn(|at| self.identity[at] ^ digest[at])
     }
 
     fn entry(&self, values: Vec<Fingerprint>) -> Entry {

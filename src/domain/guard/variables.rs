@@ -11,6 +11,7 @@ use super::predicates::Content;
 use crate::domain::condition::Regexes;
 use crate::domain::expression::{Expression, Input, InvalidExpression, Work};
 use crate::domain::json::{IndexedJson, Json};
+use crate::domain::redact::{EarlierRead, Part, stand_in};
 use crate::domain::run::{Labels, Run};
 use crate::domain::spelling::suggest;
 use crate::domain::zone::Zone;
@@ -80,6 +81,15 @@ impl Formula {
 
     pub fn facts(&self) -> impl Iterator<Item = &str> {
         self.facts.iter().map(|(_, name)| &**name)
+    }
+
+    /// The paths into its facts.
+    pub fn earlier_reads(&self) -> impl Iterator<Item = EarlierRead<'_>> {
+        self.facts.iter().flat_map(move |(at, name)| {
+            let read =
+                move |path| EarlierRead { fact: Some(name.as_str()), part: Part::Result, path };
+            self.expression.paths(*at).into_iter().map(read)
+        })
     }
 
     /// The paths into the arguments that it reads.
@@ -179,6 +189,7 @@ fn describe_run(agent: &str, run: &Run, labels: &Labels, fields: &[&str]) -> Ind
     for field in fields {
         let value = match *field {
             "agent" => Value::from(agent).to_string(),
+            "goal" if labels.hidden_goal().is_some() => stand_in::UNKNOWN.into(),
             "goal" => Value::from(labels.goal.as_deref()).to_string(),
             "subject" => Value::from(run.shares().subject.as_deref()).to_string(),
             "session" => Value::from(run.session()).to_string(),

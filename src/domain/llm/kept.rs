@@ -36,9 +36,12 @@ pub struct Kept {
 impl Kept {
     /// Its rough size, in memory and in a request.
     pub fn bytes(&self) -> usize {
+        size_of::<Self>() + size_of_val(&*self.keys) + self.texts().map(str::len).sum::<usize>()
+    }
+
+    pub fn texts(&self) -> impl Iterator<Item = &str> {
         let results = self.results.iter().map(|(_, result)| result);
-        let texts = self.entries.iter().chain(results).chain(&self.edits).chain(&self.note);
-        size_of::<Self>() + size_of_val(&*self.keys) + texts.map(String::len).sum::<usize>()
+        self.entries.iter().chain(results).chain(&self.edits).chain(&self.note).map(String::as_str)
     }
 }
 

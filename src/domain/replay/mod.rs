@@ -43,6 +43,20 @@ pub struct ReplayReport {
     /// Why calls were `skipped`, and how many.
     #[serde(default)]
     pub not_judged: Vec<(Skip, u64)>,
+    /// The first of those that were skipped for their redacted values.
+    #[serde(default)]
+    pub redacted_calls: Vec<RedactedCall>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RedactedCall {
+    pub run: RunId,
+    pub step_index: u64,
+    pub tool_name: String,
+}
+
+impl RedactedCall {
+    const MOST_LISTED: usize = 1000;
 }
 
 /// What the decisions under the tried rules are compared with.
@@ -79,6 +93,7 @@ pub enum Skip {
     EditNeedsArguments,
     EditNeedsContext,
     Masked,
+    Redacted,
 }
 
 impl Skip {
@@ -91,6 +106,7 @@ impl Skip {
             Self::RanAsApproved => ("approved", "its request for approval is judged in its place"),
             Self::NotLogged => ("not_logged", "the trace has no step that names it"),
             Self::Masked => ("masked", "it held blocked content, which was not stored"),
+            Self::Redacted => ("redacted", "some of its values were redacted"),
             Self::NoArguments => ("no_args", "it was logged without its arguments"),
             Self::NoContext => ("no_context", "it was logged without its context"),
             Self::EditNeedsArguments => {

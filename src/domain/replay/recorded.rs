@@ -204,9 +204,12 @@ impl<'a> RunReader<'a> {
     ) -> Result<(), E> {
         let (report, logged) = (&step.report, Position::of_step(index));
         if let Some((kind, name)) = self.kind_of(index, step).zip(report.tool_name.clone()) {
-            let (args, context) = (report.input.clone(), report.context.clone());
+            let (args, context) = (report.input_for_rules().cloned(), report.context.clone());
             let mut call =
                 RecordedCall::new(index, ToolCall { tool_name: name, args, context }, kind);
+            let is_redacted =
+                report.hidden.as_ref().is_some_and(|own| own.input.is_some() || own.in_context);
+            call.skip = is_redacted.then_some(Skip::Redacted);
             if self.gates.is_some() && self.remembers(kind, &call.call.tool_name) {
                 self.running.insert(index, start_of(&call.call, kind, step.at));
             }
@@ -214,7 +217,7 @@ impl<'a> RunReader<'a> {
                 Source::Guard(record) => {
                     call.review = approval()?.map(|approval| review(&approval, &call.call));
                     (call.skip, call.record) =
-                        (self.why_not_again(record), Some((**record).clone()));
+                        (self.why_not_again(record).or(call.skip), Some((**record).clone()));
                     self.push(step.at, logged, Due::Call(Box::new(call)));
                 }
                 // The step that asked for the approval stands for the call.
@@ -286,7 +289,7 @@ impl<'a> RunReader<'a> {
         }
         let Source::Outcome { call, succeeded } = step.source else { return Vec::new() };
         let progress = match succeeded {
-            true => Progress::Succeeded(step.payload().unwrap_or_else(Json::null)),
+            true => Progress::Succeeded(step.payload_for_rules().unwrap_or_else(Json::null)),
             false => Progress::Failed,
         };
         Vec::from_iter(

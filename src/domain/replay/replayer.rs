@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use super::RedactedCall;
 use super::counts::{Counter, RunCounts, SharedCounts, Side};
 use super::histories::{Histories, OpenGroups};
 use super::recorded::{Due, RecordedCall, RunReader, start_of};
@@ -17,6 +18,7 @@ use crate::domain::guard::history::{Entry, Event, Progress};
 use crate::domain::guard::{
     Assessment, CallKind, Cause, Evaluation, Proposal, Rule, RuleSet, Stage, ToolCall, Uncounted,
 };
+use crate::domain::json::shorten;
 use crate::domain::run::{Group, LabelledRun, Run};
 use crate::domain::time::Timestamp;
 use crate::domain::tool::Action;
@@ -275,6 +277,12 @@ impl<'a> Replayer<'a> {
             violations.push(evaluation.violation.take());
         }
         if let Some(why) = call.skip {
+            let listed = &mut self.report.redacted_calls;
+            if why == Skip::Redacted && listed.len() < RedactedCall::MOST_LISTED {
+                let (run, tool_name) =
+                    (run.run.borrow().run.id, shorten(&call.call.tool_name, 256).into());
+                listed.push(RedactedCall { run, step_index: call.step_index, tool_name });
+            }
             return self.report.skip(why, 1);
         }
         let after = violations.pop().expect("one rule set is being tried");

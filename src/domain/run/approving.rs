@@ -123,7 +123,7 @@ impl Draft<'_> {
             self.approval.slots.iter().partition(|slot| slot.counts == Counted::Total);
         let totals = rules.slots(None);
         slots.extend(&totals);
-        self.change(ApprovalEvent::Edited { args: rules.assessment.args, slots });
+        self.change(ApprovalEvent::Edited { args: rules.assessment.args, slots, redacted: None });
         self.add(before.into_iter().map(RunEvent::SlotReturned));
         self.add(totals.into_iter().map(RunEvent::SlotTaken));
     }

@@ -102,13 +102,14 @@ impl LiveRun {
         }
         let progress = match change {
             StepChange::Executing => Progress::Started,
-            StepChange::Succeeded { result_at, .. } => {
-                Progress::Succeeded(step(*result_at)?.payload().unwrap_or_else(Json::null))
-            }
+            StepChange::Succeeded { result_at, .. } => Progress::Succeeded(
+                step(*result_at)?.payload_for_rules().unwrap_or_else(Json::null),
+            ),
             StepChange::Failed(_) | StepChange::Cancelled => Progress::Failed,
             _ => return Ok(Vec::new()),
         };
-        let (kind, name, args) = (call.kind, call.target.clone(), step(call.args_at)?.payload());
+        let (kind, name, args) =
+            (call.kind, call.target.clone(), step(call.args_at)?.payload_for_rules());
         Ok(vec![(*at, Event::Call(CallEvent { kind, name, args, progress, started_at }))])
     }
 

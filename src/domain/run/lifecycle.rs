@@ -4,10 +4,11 @@ use super::{Context, LabelledRun, Labels, LiveRun, Run, RunEvent, Shares, Status
 use crate::domain::Error;
 use crate::domain::access::{Caller, Role};
 use crate::domain::agent::Agent;
-use crate::domain::approval::{ClosedReason, Resolution};
+use crate::domain::approval::{ApprovalEvent, ClosedReason, Resolution};
 use crate::domain::budget::{Budget, HaltReason, Spend};
 use crate::domain::execution::ExecutionChange;
 use crate::domain::id::RunId;
+use crate::domain::redact::Redactor;
 use crate::domain::spending::Subject;
 use crate::domain::time::Timestamp;
 
@@ -76,7 +77,9 @@ impl NewRun {
             ended_at: halt.map(|_| now),
             owner: caller.owner(),
         };
-        Ok(LabelledRun { run, labels: self.labels() })
+        let mut labels = self.labels();
+        Redactor::of(agent).iter_mut().for_each(|own| own.goal(&mut labels));
+        Ok(LabelledRun { run, labels })
     }
 
     pub fn subject<'a>(&'a self, parent: Option<&'a Run>) -> Option<&'a Subject> {
@@ -196,6 +199,11 @@ impl LiveRun {
             for approval in self.pending_approvals() {
                 events.extend(self.resolve(approval, Resolution::Expired(reason), context));
             }
+        }
+        if self.run.execution.is_some() || (status.is_aborted() && !status.is_at_cap()) {
+            let unused = self.approvals_awaiting_step().filter(|own| own.is_unclaimed());
+            let unused = unused.filter(|own| own.progress.redacted.is_some());
+            events.extend(unused.map(|own| RunEvent::Approval(own.id, ApprovalEvent::Abandoned)));
         }
         if status.halt_reason().is_some() {
             events.extend(self.cancel_open_steps());

@@ -11,6 +11,7 @@ use crate::domain::budget::HaltReason;
 use crate::domain::guard::ToolCall;
 use crate::domain::id::ApprovalId;
 use crate::domain::json::Json;
+use crate::domain::record::Fingerprint;
 use crate::domain::spending::Account;
 use crate::domain::step::{Position, Report, Source, Step, StepKind};
 use crate::domain::time::Timestamp;
@@ -46,6 +47,9 @@ pub struct Permit {
     /// The length of the trace at the time.
     #[serde(default)]
     pub next_step: u64,
+    /// What its step will be known by, if `args` has been redacted.
+    #[serde(default)]
+    pub key: Option<Fingerprint>,
 }
 
 impl Permit {
@@ -57,7 +61,7 @@ impl Permit {
 impl LiveRun {
     pub(super) fn permit(&self, tool_name: &str, args: Json, at: Timestamp) -> RunEvent {
         let (number, next_step) = (self.next_permit(), self.run.trace_length);
-        let permit = Permit { number, tool_name: tool_name.into(), args, at, next_step };
+        let permit = Permit { number, tool_name: tool_name.into(), args, at, next_step, key: None };
         RunEvent::Permitted(Box::new(permit))
     }
 

@@ -75,7 +75,9 @@ impl Candidates {
         let comparand = Comparand::new(&input);
         args.retain(|args| comparand.is(args));
         let (tool, unkeyed) = search.unzip();
-        let keyed = |own: Permit| (own.number, call_key(&own.tool_name, &own.args));
+        let keyed = |own: Permit| {
+            (own.number, own.key.unwrap_or_else(|| call_key(&own.tool_name, &own.args)))
+        };
         Compared {
             matches: Matches { args, permit },
             key: tool.map(|tool| call_key(&tool, &input)),

@@ -36,6 +36,7 @@ pub use lifecycle::{Ending, NewRun};
 pub use live::{Context, LiveRun};
 pub use logging::{Permit, StepAnswer};
 pub use matching::Matches;
+pub(super) use permits::call_key;
 pub use repricing::{Priceable, Repricing};
 pub use reserving::{Hold, Reservation};
 pub use shared_caps::SharedCaps;
@@ -51,6 +52,7 @@ use super::execution::{Execution, ExecutionChange, Payloads};
 use super::guard::ToolSchema;
 use super::id::{AgentId, ApprovalId, KeyId, ProjectId, RunId};
 use super::json::Json;
+use super::redact::HiddenInLabels;
 use super::replay::Replay;
 use super::spending::{Account, Movement};
 use super::step::Step;
@@ -89,6 +91,8 @@ pub struct Labels {
     pub external_id: Option<String>,
     pub summary: Option<String>,
     pub payloads: Option<Box<Payloads>>,
+    #[serde(default)]
+    pub hidden: Option<Box<HiddenInLabels>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -192,6 +196,9 @@ pub enum RunEvent {
     Concluded {
         output: Option<Json>,
         state: Option<Json>,
+        /// For a subagent's parent, if `output` has been redacted.
+        #[serde(default)]
+        real_output: Option<Json>,
     },
     Permitted(Box<Permit>),
     PermitUsed(u64),
@@ -212,6 +219,8 @@ pub enum RunEvent {
     Repriced(Vec<Repricing>),
     /// A change to what it remembers of its conversation through the gateway.
     Noted(NoteChange),
+    /// Its record drops notes that held values which its agent redacts.
+    RealValuesDropped,
 }
 
 /// What `decide` gives: the events of one atomic record, and the answer once they are durable.
@@ -252,6 +261,7 @@ impl Run {
             RunEvent::ChargedBelow(movement) => self.charge_below(**movement),
             RunEvent::Booked(_)
             | RunEvent::Noted(_)
+            | RunEvent::RealValuesDropped
             | RunEvent::SchemasSupplied(_)
             | RunEvent::SlotTaken(_)
             | RunEvent::TokenTaken(_)
@@ -303,13 +313,41 @@ impl Labels {
     pub fn weight(&self) -> usize {
         let texts = [&self.goal, &self.external_id, &self.summary].into_iter().flatten();
         let payloads = self.payloads.iter().flat_map(|all| [&all.input, &all.output, &all.state]);
-        texts.map(String::len).chain(payloads.flatten().map(|json| json.text().len())).sum()
+        let hidden = self.hidden.iter().map(|own| own.bytes());
+        texts
+            .map(String::len)
+            .chain(payloads.flatten().map(|json| json.text().len()))
+            .chain(hidden)
+            .sum()
+    }
+
+    /// The stand-in for the words of its goal, if that has been redacted.
+    pub fn hidden_goal(&self) -> Option<&Json> {
+        self.hidden.as_ref()?.goal.as_ref()
+    }
+
+    /// Puts back the real input and output, for as long as those are kept.
+    pub fn unredacted(mut self) -> Self {
+        if let (Some(hidden), Some(payloads)) = (self.hidden.take(), &mut self.payloads) {
+            payloads.input = hidden.input.or(payloads.input.take());
+            payloads.output = hidden.output.or(payloads.output.take());
+        }
+        self
     }
 
     pub fn apply(&mut self, event: &RunEvent) {
         match (event, &mut self.payloads) {
             (RunEvent::Stopped { summary, .. }, _) => self.summary.clone_from(summary),
-            (RunEvent::Concluded { output, state }, Some(payloads)) => {
+            (RunEvent::Execution(ExecutionChange::Finished), _) => {
+                self.hidden.iter_mut().for_each(|own| own.input = None)
+            }
+            (RunEvent::Execution(ExecutionChange::FollowedUp), _) => {
+                self.hidden.iter_mut().for_each(|own| own.output = None)
+            }
+            (RunEvent::Concluded { output, state, real_output }, Some(payloads)) => {
+                if real_output.is_some() {
+                    self.hidden.get_or_insert_default().output.clone_from(real_output);
+                }
                 (payloads.output, payloads.state) = (output.clone(), state.clone());
             }
             _ => {}

@@ -19,7 +19,7 @@ pub struct Permits {
 }
 
 /// Equal for calls of one tool with equal arguments.
-pub(super) fn call_key(tool: &str, args: &Json) -> Fingerprint {
+pub fn call_key(tool: &str, args: &Json) -> Fingerprint {
     match Document::read(args) {
         Ok(document) => fingerprint(&[tool.as_bytes(), &canonical(document.root())]),
         Err(_) => fingerprint(&[tool.as_bytes(), b"text", args.text().as_bytes()]),
@@ -96,7 +96,7 @@ mod tests {
             if random.bool() {
                 let number = permits.last_key_value().map_or(0, |(last, _)| last + 1);
                 let (tool_name, at) = (tool.into(), Timestamp::default());
-                permits.insert(Permit { number, tool_name, args, at, next_step: 0 });
+                permits.insert(Permit { number, tool_name, args, at, next_step: 0, key: None });
                 inserted += 1;
                 continue;
             }

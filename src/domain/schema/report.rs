@@ -94,7 +94,7 @@ impl From<Unreadable> for ValidationError {
             Unreadable::DuplicateKey { object, key } => {
                 Complaint::new("duplicateKey", message, json!({ "key": key })).at(object)
             }
-            Unreadable::TooDeep | Unreadable::TooLarge => {
+            Unreadable::TooDeep | Unreadable::TooLarge | Unreadable::Redacted => {
                 Self::at_root("limit", message, json!({}))
             }
         }

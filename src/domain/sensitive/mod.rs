@@ -35,6 +35,11 @@ pub fn find(kind: ContentKind, text: &str) -> Option<Range<usize>> {
     find_from(kind, text, 0)
 }
 
+/// Every match, in order.
+pub fn find_all(kind: ContentKind, text: &str) -> impl Iterator<Item = Range<usize>> {
+    std::iter::successors(find(kind, text), move |last| find_from(kind, text, last.end))
+}
+
 /// `from` is 0, or the end of the previous match.
 fn find_from(kind: ContentKind, text: &str, from: usize) -> Option<Range<usize>> {
     match kind {
@@ -90,7 +95,7 @@ pub fn mask_text<'a>(kinds: &[ContentKind], text: &'a str) -> Cow<'a, str> {
 }
 
 /// What a JSON string says, or a number's digits with no exponent.
-fn reading(value: &str) -> Option<Cow<'_, str>> {
+pub fn reading(value: &str) -> Option<Cow<'_, str>> {
     string_lossy(value).or_else(|| {
         let number = Number::parse(value)?;
         let plain = value.contains(['e', 'E']).then(|| number.plain()).flatten();

@@ -78,7 +78,9 @@ impl Engine {
         if let Some(id) = topic.run() {
             let reply = self.ask_run(None, id, Ticket::EXEMPT, async move |run, engine| {
                 let approval = match topic.approval() {
-                    Some(of) => Some(Arc::unwrap_or_clone(run.approval(engine, of.id).await?)),
+                    Some(of) => {
+                        Some(Arc::unwrap_or_clone(run.approval(engine, of.id).await?.shown()))
+                    }
                     None => None,
                 };
                 Ok((Some(run.labelled()), approval))

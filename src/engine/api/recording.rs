@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use wal::Seq;
 
+use crate::domain::Error;
 use crate::domain::access::{Drive, May};
 use crate::domain::delivery::{Delivery, Topic};
 use crate::domain::extraction::{
@@ -15,8 +16,10 @@ use crate::domain::id::{ExtractionId, RunId};
 use crate::domain::json::Json;
 use crate::domain::money::Money;
 use crate::domain::record::{Change, Idempotency, Record};
+use crate::domain::redact::{Redaction, Redactor};
 use crate::domain::time::Timestamp;
 use crate::engine::admission::Lane;
+use crate::engine::admission::Ticket;
 use crate::engine::{Engine, Result};
 use crate::store::{self, View};
 
@@ -51,6 +54,8 @@ pub struct Recording {
     extraction: Extraction,
     /// As they were at the start, for an end that cannot wait to look them up.
     webhooks: Arc<[Webhook]>,
+    /// Of its run's agent.
+    redaction: Option<Arc<Redaction>>,
     unwritten: Vec<ExtractionEvent>,
 }
 
@@ -81,6 +86,7 @@ impl Engine {
     ) -> Result<Begun> {
         let (project, ticket) = (caller.project, self.admit(Lane::Write).await?);
         let webhooks = self.webhooks_of(project).await?;
+        let redaction = self.redaction_in(new.run).await?;
         let start = move |engine: &Engine| {
             let NewExtraction { schema, prompt, requested, run, user } = new;
             let now = engine.now();
@@ -103,7 +109,13 @@ impl Engine {
             let started =
                 ExtractionEvent::Started { extraction: extraction.clone().into(), prompt };
             let unwritten = vec![started, ExtractionEvent::Asking(first)];
-            Box::new(Recording { engine: engine.clone(), extraction, webhooks, unwritten })
+            Box::new(Recording {
+                engine: engine.clone(),
+                extraction,
+                webhooks,
+                redaction,
+                unwritten,
+            })
         };
         if idempotency.is_none() {
             let mut recording = start(self);
@@ -129,6 +141,14 @@ impl Engine {
         begin.await
     }
 
+    async fn redaction_in(&self, run: Option<RunId>) -> Result<Option<Arc<Redaction>>> {
+        let Some(run) = run else { return Ok(None) };
+        let read = self.ask_run(None, run, Ticket::EXEMPT, async |run, _| {
+            Ok(run.read_agent().config.agent.settings.redact.clone())
+        });
+        read.early().await.0
+    }
+
     pub async fn extraction_once_ended(
         &self,
         caller: May<Drive>,
@@ -136,6 +156,10 @@ impl Engine {
     ) -> Result<Extracted> {
         loop {
             let transcript = self.transcript(caller.read(), id).await?;
+            if transcript.extraction.ending.as_ref().is_some_and(|own| own.is_redacted) {
+                let why = "the output that this `Idempotency-Key` was given has been redacted; use a new key";
+                return Err(Error::Conflict(why.into()).into());
+            }
             if transcript.extraction.ending.is_some() {
                 return Ok(Extracted {
                     extraction: transcript.extraction,
@@ -150,7 +174,13 @@ impl Engine {
     pub(in crate::engine) fn interrupt_extractions(&self, view: &View) -> Result<(), store::Error> {
         for extraction in view.running_extractions()? {
             let webhooks = view.webhooks(extraction.project)?.into();
-            drop(Recording { engine: self.clone(), extraction, webhooks, unwritten: Vec::new() });
+            drop(Recording {
+                engine: self.clone(),
+                extraction,
+                webhooks,
+                redaction: None,
+                unwritten: Vec::new(),
+            });
         }
         Ok(())
     }
@@ -188,8 +218,11 @@ impl Recording {
     }
 
     fn take_change(&mut self, at: Timestamp) -> Change {
-        let events = std::mem::take(&mut self.unwritten);
+        let mut events = std::mem::take(&mut self.unwritten);
         events.iter().for_each(|event| self.extraction.apply(event, at));
+        if let Some(mut redactor) = self.redaction.clone().map(Redactor::new) {
+            events.iter_mut().for_each(|event| redactor.extraction_event(event));
+        }
         Change::Extraction(ExtractionChange::Progressed { id: self.extraction.id, events })
     }
 

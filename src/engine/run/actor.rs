@@ -16,6 +16,7 @@ use crate::domain::approval::{Approval, ApprovalEvent};
 use crate::domain::execution::ExecutionStatus;
 use crate::domain::id::{ApprovalId, RunId};
 use crate::domain::record::Scope;
+use crate::domain::redact::Redactor;
 use crate::domain::run::{Checkpoint, LabelledRun, LiveRun, OpenCall, RunEvent};
 use crate::domain::step::Step;
 use crate::domain::time::Timestamp;
@@ -47,6 +48,8 @@ pub struct RunActor {
     pub(super) timers: Timers,
     pub(super) history: Option<Box<OwnHistory>>,
     pub(super) schemas: Option<Arc<RunSchemas>>,
+    /// What has been redacted ahead of a commit, while it handles a message.
+    pub(super) redactor: Option<Box<Redactor>>,
     /// For what it keeps until it is unloaded.
     pub(super) charge: Charge,
     /// Held while it handles a message.
@@ -73,6 +76,7 @@ impl RunActor {
             timers: Timers::default(),
             history: None,
             schemas: None,
+            redactor: None,
             ancestors: Vec::new(),
         }
     }
@@ -157,7 +161,13 @@ impl RunActor {
 
     /// Brings approval `id` into memory if it is one of this run's.
     pub(super) async fn fetch_approval(&mut self, engine: &Engine, id: ApprovalId) -> Result<()> {
-        if let Some(own) = self.live.approval(id).ok().filter(|_| self.is_abridged).cloned() {
+        if let Some(own) = self
+            .live
+            .approval(id)
+            .ok()
+            .filter(|own| self.is_abridged && !own.progress.is_redacted)
+            .cloned()
+        {
             let stored = Box::pin(engine.read(move |view| view.approval(id))).await?;
             let args = stored.map_or_else(|| own.args.clone(), |stored| stored.args);
             if !Requester::current().is_urgent() {
@@ -224,7 +234,7 @@ impl RunActor {
                 if let Some(due) = DueApproval::of(&approval) {
                     core.expiries.add(due.at, approval.id, due);
                 }
-                core.feed.publish(run, seq, now, || Happening::ApprovalRequested(approval.clone()));
+                core.feed.publish(run, seq, now, || Happening::ApprovalRequested(approval.shown()));
             }
             RunEvent::Approval(id, event) => {
                 let Ok(approval) = self.live.approval(id).cloned() else { return };
@@ -233,10 +243,10 @@ impl RunActor {
                 }
                 if let ApprovalEvent::Signed(_) = event {
                     core.feed
-                        .publish(run, seq, now, || Happening::ApprovalUpdated(approval.clone()));
+                        .publish(run, seq, now, || Happening::ApprovalUpdated(approval.shown()));
                 }
                 if let ApprovalEvent::Resolved(_) = event {
-                    let resolved = || Happening::ApprovalResolved(approval.clone());
+                    let resolved = || Happening::ApprovalResolved(approval.shown());
                     core.feed.publish(run, seq, now, resolved);
                     self.stop_waiting_for(engine, &approval);
                 }
@@ -253,6 +263,7 @@ impl RunActor {
             RunEvent::Execution(fact) => self.react_to_change(engine, &fact, now),
             RunEvent::Booked(_)
             | RunEvent::Noted(_)
+            | RunEvent::RealValuesDropped
             | RunEvent::BudgetChanged(_)
             | RunEvent::Adopted
             | RunEvent::Repriced(_)

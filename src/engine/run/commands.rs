@@ -6,10 +6,11 @@ use super::RunActor;
 use crate::domain;
 use crate::domain::approval::{Approval, Asked, Decider};
 use crate::domain::guard::CallKind;
-use crate::domain::guard::{Stage, SuppliedSchemas, ToolCall, ToolSchema};
+use crate::domain::guard::{Args, Stage, SuppliedSchemas, ToolCall, ToolSchema};
 use crate::domain::id::{ApprovalId, KeyId};
 use crate::domain::json::{Json, QUICK_BYTES};
 use crate::domain::record::Idempotency;
+use crate::domain::redact::Part;
 use crate::domain::run::{
     Checkpoint, CheckpointMark, Choice, Context, GuardRequest, LabelledRun, LiveRun, Matches,
     Recheck, Review, RunEvent, StepAnswer, Verdict,
@@ -46,6 +47,7 @@ impl RunActor {
             self.fetch_approval(engine, id).await?;
         }
         let report = engine.priced(self.live.run.project, report).await?;
+        self.redact_step_ahead(engine, &report).await;
         let compared = match self.live.candidates(&report).filter(|_| !self.is_abridged) {
             Some(open) if open.is_slow() => {
                 Some(Box::pin(engine.compute(|| open.compare())).await?)
@@ -68,7 +70,11 @@ impl RunActor {
         request: GuardRequest,
         mut idempotency: Option<Idempotency>,
     ) -> Result<Verdict> {
-        if let Some(first) = self.journal.first_answer::<Verdict>(engine, idempotency).await? {
+        if let Some(mut first) = self.journal.first_answer::<Verdict>(engine, idempotency).await? {
+            // Arguments with a redacted value were not kept, and a repeat brings the same ones.
+            if first.decision() != Decision::Block {
+                first.args.get_or_insert_with(|| Args::new(request.call.args.as_ref()).json);
+            }
             if self.are_brakes_off(engine)? || first.decision() != Decision::Allow {
                 return Ok(first);
             }
@@ -110,6 +116,8 @@ impl RunActor {
             }
             turn => turn.and_then(|turn| Asked::new(&turn, &call)),
         };
+        let sent = [(call.args.as_ref(), Part::Args), (call.context.as_ref(), Part::Context)];
+        self.redact_ahead(engine, sent).await;
         let stage = (Stage::Proposed, None);
         let assessed = self.assess_declared(engine, &call, CallKind::Tool, stage, declared).await?;
         let (assessment, position) = (&assessed.assessment, self.live.position());
@@ -209,8 +217,15 @@ impl RunActor {
         idempotency: Option<Idempotency>,
     ) -> Result<Json> {
         self.refuse_if_ancestor_erased()?;
-        if let Some(first) = self.journal.first_answer(engine, idempotency).await? {
-            return self.refuse_dispatch(engine).map(|()| first);
+        if let Some(first) = self.journal.first_answer::<Json>(engine, idempotency).await? {
+            self.refuse_dispatch(engine)?;
+            if first != Json::null() {
+                return Ok(first);
+            }
+            // They held a redacted value, so only the approval has them, until it closes.
+            let approval = self.approval(engine, id).await?;
+            let args = approval.approved_args().filter(|_| !approval.progress.is_redacted);
+            return Ok(args.ok_or(domain::Error::AlreadyClaimed)?.clone());
         }
         let approval = self.approval(engine, id).await?;
         self.live.refuse_if_execution()?;
@@ -231,7 +246,11 @@ impl RunActor {
         approval: &Approval,
         args: &Json,
     ) -> Result<ToolCall> {
-        let context = self.step_at(engine, approval.step_index).await?.report.context.clone();
+        let context =
+            match approval.progress.redacted.as_ref().and_then(|own| own.real_context.clone()) {
+                None => self.step_at(engine, approval.step_index).await?.report.context.clone(),
+                real => real,
+            };
         Ok(ToolCall { tool_name: approval.tool_name.clone(), args: Some(args.clone()), context })
     }
 

@@ -11,6 +11,7 @@ use crate::domain;
 use crate::domain::counter::Counters;
 use crate::domain::outbox::News;
 use crate::domain::record::{Change, Idempotency};
+use crate::domain::redact::KeptAnswer;
 use crate::domain::run::{Context, Decided, LiveRun, RunEvent, SharedCaps, movement};
 use crate::domain::spending::Movement;
 use crate::domain::time::Timestamp;
@@ -46,7 +47,7 @@ impl Inputs<'_> {
 
 impl RunActor {
     /// Decides a command against the agent as it is now, and commits the outcome.
-    pub fn decide<Answer: Serialize>(
+    pub fn decide<Answer: Serialize + 'static>(
         &mut self,
         engine: &Engine,
         idempotency: Option<Idempotency>,
@@ -112,11 +113,17 @@ impl RunActor {
         inputs: Inputs,
         mut events: Vec<RunEvent>,
         idempotency: Option<Idempotency>,
-        answer: &impl Serialize,
+        answer: &(impl Serialize + 'static),
     ) {
         if events.is_empty() {
             return;
         }
+        let mut redactor = self.take_redactor(&inputs.agent.config.agent);
+        redactor.iter_mut().for_each(|own| own.events(&self.live, &mut events));
+        let answer = match redactor.filter(|_| idempotency.is_some()) {
+            Some(mut redactor) => redactor.answer(answer, &events),
+            None => KeptAnswer::Whole(answer),
+        };
         events.extend(self.live.account_charges(&events, inputs.context(engine)));
         let (Inputs { now, locked, .. }, own_agent) = (inputs, self.live.run.agent);
         let charges = self.charge_ancestors(engine, &events, now);
@@ -131,7 +138,7 @@ impl RunActor {
             false => Change::Together([own].into_iter().chain(charges).collect()),
         };
         let change = engine.commit_with_news(project, news, change, now, |change| {
-            self.journal.commit(engine, project, now, change, idempotency, answer)
+            self.journal.commit(engine, project, now, change, idempotency, &answer)
         });
 
         let (own, charges) = split(change);

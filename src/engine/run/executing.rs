@@ -1,6 +1,7 @@
 //! What a run's actor does when the run is an execution.
 
 use super::RunActor;
+use super::redacting::unquoted;
 use crate::domain::execution::{
     Credentials, DispatchChange, ExecutionChange, Meter, Outcome, StepDetail, StepId, Submission,
     Submitted, Tried,
@@ -9,7 +10,9 @@ use crate::domain::guard::CallKind;
 use crate::domain::guard::Stage;
 use crate::domain::json::Json;
 use crate::domain::prices::Pricer;
+use crate::domain::redact::Part;
 use crate::domain::run::LabelledRun;
+use crate::domain::step::Step;
 use crate::domain::time::Timestamp;
 use crate::domain::usage::BYTES_PER_TOKEN;
 use crate::engine::api::Claim;
@@ -48,13 +51,14 @@ impl RunActor {
         self.renew_lease(engine, engine.now());
         let metrics = &engine.core.metrics.executions;
         let (call, kind) = (&submission.call, submission.kind);
+        self.redact_ahead(engine, [(call.args.as_ref(), Part::of_call(kind)[0])]).await;
         let answer = match tried {
             Tried::Answered(decided) => self.decide_once(engine, |_, _| Ok(decided))?,
             Tried::Granted(id) => {
                 let assessed = Box::pin(self.assess(engine, call, kind, (Stage::Approved, None)));
                 let assessed = assessed.await?;
                 self.decide_by_rules(engine, assessed, None, |run, rules, context| {
-                    run.start_granted(id, rules, context)
+                    run.start_granted(id, unquoted(rules, call, kind, context), context)
                 })?
             }
             Tried::New(new) => {
@@ -62,7 +66,7 @@ impl RunActor {
                 let assessed = self.assess(engine, call, kind, (Stage::Proposed, None)).await?;
                 metrics.policy_seconds.observe(started.elapsed().as_secs_f64());
                 self.decide_by_rules(engine, assessed, None, |run, rules, context| {
-                    run.propose(new, &submission, rules, context)
+                    run.propose(new, &submission, unquoted(rules, call, kind, context), context)
                 })?
             }
         };
@@ -77,6 +81,10 @@ impl RunActor {
         outcome: Result<Option<Json>, Option<Json>>,
         credentials: Credentials,
     ) -> Result<Submitted> {
+        let kind = self.live.execution()?.1.step(id)?.1.call.kind;
+        let part = if outcome.is_ok() { Part::of_call(kind)[1] } else { Part::Other };
+        let (Ok(reported) | Err(reported)) = &outcome;
+        self.redact_ahead(engine, [(reported.as_ref(), part)]).await;
         let outcome = match outcome {
             Ok(result) => {
                 Outcome::Succeeded { meter: self.meter(engine, id, &result).await?, result }
@@ -112,19 +120,30 @@ impl RunActor {
 
     async fn with_result(&mut self, engine: &Engine, mut answer: Submitted) -> Result<Submitted> {
         if let Submitted::Succeeded { result_at, result, .. } = &mut answer {
-            *result = self.step_at(engine, *result_at).await?.payload();
+            *result = self.step_at(engine, *result_at).await?.payload_for_agent();
+        }
+        if let Submitted::Failed(id, error) = &mut answer
+            && let Some(index) = self.live.execution()?.1.step(*id)?.1.error_at
+            && let Some(real) = self.step_at(engine, index).await?.payload_for_agent()
+        {
+            *error = real;
         }
         Ok(answer)
     }
 
-    pub async fn step_detail(&mut self, engine: &Engine, id: StepId) -> Result<StepDetail> {
+    pub async fn step_detail(
+        &mut self,
+        engine: &Engine,
+        id: StepId,
+        payload: fn(&Step) -> Option<Json>,
+    ) -> Result<StepDetail> {
         let state = self.live.execution()?.1.step(id)?.1.clone();
         let args = self.step_at(engine, state.call.args_at).await?.payload();
-        let result = match state.result_at() {
-            Some(index) => self.step_at(engine, index).await?.payload(),
+        let outcome = match state.outcome_at() {
+            Some(index) => payload(&*self.step_at(engine, index).await?),
             None => None,
         };
-        Ok(StepDetail { state, args, result })
+        Ok(StepDetail::with_outcome(state, args, outcome))
     }
 
     /// Does whatever has fallen due. Gives the execution if it has finished and owes a follow-up,

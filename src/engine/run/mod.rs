@@ -10,6 +10,7 @@ mod groups;
 mod history;
 mod memory;
 mod queue;
+mod redacting;
 mod registry;
 mod repricing;
 mod room;

@@ -203,6 +203,7 @@ impl Engine {
                 Err(error) => Err(error),
             };
             actor.release_ancestors(engine);
+            actor.redactor = None;
             held.note_use(engine, actor);
             (answer, actor.rests_on())
         })

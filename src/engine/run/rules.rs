@@ -116,7 +116,7 @@ impl RunActor {
     }
 
     /// Weighs the call against the counters, decides and commits, all under one lock.
-    pub(super) fn decide_by_rules<Answer: Serialize>(
+    pub(super) fn decide_by_rules<Answer: Serialize + 'static>(
         &mut self,
         engine: &Engine,
         Assessed { assessment, replaced, mut histories, name, agent, now }: Assessed,

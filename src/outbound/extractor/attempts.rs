@@ -86,7 +86,13 @@ impl Plan {
             Source::Requested | Source::Cheaper => Vec::new(),
             _ => self.skipped(&legs),
         };
-        let ending = Ending { source, error, run_status: attempts.brakes.status, skipped };
+        let ending = Ending {
+            source,
+            error,
+            run_status: attempts.brakes.status,
+            skipped,
+            is_redacted: false,
+        };
         attempts.recording.end(ending, output).await
     }
 

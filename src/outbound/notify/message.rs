@@ -102,7 +102,7 @@ impl Message {
             self.add("Outcome", approval.outcome());
             self.add_any("Note", approval.decider().and_then(|by| by.note.as_ref()));
         }
-        let is_edited = *approval.current_args() != approval.args;
+        let is_edited = approval.is_edited();
         for (label, text, most) in [
             ("Tool", &*approval.tool_name, LONGEST_FACT),
             (

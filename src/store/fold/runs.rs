@@ -67,9 +67,15 @@ impl Round<'_> {
         if let Some(key) = ended_key(&run) {
             self.writer.put(ENDED, &key, &run.id)?;
         }
+        let has_real_values = labels.hidden.as_ref().is_some_and(|own| own.input.is_some());
         self.runs.insert(
             run.id,
-            OpenRun::new(RunRow { run, tail: trace::Tail::default(), changes: None }),
+            OpenRun::new(RunRow {
+                run,
+                tail: trace::Tail::default(),
+                changes: None,
+                has_real_values,
+            }),
         );
         Ok(())
     }
@@ -106,6 +112,7 @@ impl Round<'_> {
         open.row.run.apply(&event, self.now);
         self.count_event(&open.row.run, &event)?;
         self.index_event(&open.row.run, &event)?;
+        self.follow_real_values(open, &event)?;
         let Run { id, agent, .. } = open.row.run;
         match event {
             RunEvent::StepLogged(step) => {
@@ -167,6 +174,9 @@ impl Round<'_> {
                 Act::of_decision(&before, &event).map_or(Ok(()), |act| self.audit(act))?;
                 let mut after = before.clone();
                 after.apply(&event, self.now);
+                if after.progress.is_redacted && !before.progress.is_redacted {
+                    self.owe_wipe();
+                }
                 self.replace_approval(Some(&before), Some(&after))?;
             }
             RunEvent::CheckpointSaved(checkpoint) => open.checkpoint = Some(checkpoint),
@@ -178,9 +188,28 @@ impl Round<'_> {
                 self.writer.put(REPLAYS, &Key::of(replay.id), &replay)?;
             }
             RunEvent::Erased => self.erased.push(id),
+            RunEvent::RealValuesDropped => self.owe_wipe(),
         }
         if open.steps.len().max(open.changes.len()) >= trace::CHUNK_BYTES {
             open.cut_chunk(&mut self.writer, &mut self.position.chunks)?;
+        }
+        Ok(())
+    }
+
+    /// An execution's agent needs the real values of what is redacted, until the execution ends.
+    fn follow_real_values(&mut self, open: &mut OpenRun, event: &RunEvent) -> Result<(), Error> {
+        match event {
+            RunEvent::StepLogged(step) => open.row.has_real_values |= step.real_outcome().is_some(),
+            RunEvent::Concluded { real_output: Some(_), .. } => open.row.has_real_values = true,
+            RunEvent::Execution(ExecutionChange::Finished | ExecutionChange::FollowedUp)
+                if open.row.has_real_values =>
+            {
+                self.relabel(open.row.run.id, event)?;
+                open.cut_chunk(&mut self.writer, &mut self.position.chunks)?;
+                trace::drop_real_outcomes(&mut self.writer, &open.row)?;
+                self.owe_wipe();
+            }
+            _ => {}
         }
         Ok(())
     }

@@ -206,4 +206,7 @@ pub(super) struct RunRow {
     pub tail: Tail,
     /// The latest chunk of an execution's changes.
     pub changes: Option<u64>,
+    /// Whether it is an execution that has been given values to keep only until it ends.
+    #[serde(default)]
+    pub has_real_values: bool,
 }

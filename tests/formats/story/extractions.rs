@@ -34,8 +34,13 @@ fn extract(world: &World, name: &str, prompt: &str) -> ExtractionId {
         cost: Some(usd("0.002")),
         latency_ms: 300,
     });
-    let ending =
-        Ending { source: Source::Requested, error: None, run_status: None, skipped: Vec::new() };
+    let ending = Ending {
+        source: Source::Requested,
+        error: None,
+        run_status: None,
+        skipped: Vec::new(),
+        is_redacted: false,
+    };
     world.wait(recording.end(ending, Some(json(r#"{"total": 3}"#)))).unwrap();
     id
 }

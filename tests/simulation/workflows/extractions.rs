@@ -68,7 +68,13 @@ fn result(ticket: Ticket, attempt: u32) -> AttemptResult {
 }
 
 fn success() -> Ending {
-    Ending { source: Source::Requested, error: None, run_status: None, skipped: Vec::new() }
+    Ending {
+        source: Source::Requested,
+        error: None,
+        run_status: None,
+        skipped: Vec::new(),
+        is_redacted: false,
+    }
 }
 
 fn acknowledge(book: &mut Book, ticket: Ticket, id: ExtractionId, asked: u32, has_ended: bool) {

@@ -31,6 +31,7 @@ pub fn agent(agent: Raw) -> CommandResult {
         ("Max output tokens", text("max_output_tokens")),
         ("Gateway wait (s)", text("gateway_wait_seconds")),
         ("Provider tools", each("provider_tools", |glob| glob.text())),
+        ("Redacts", redacts(agent.get("redact"))),
         ("Webhook", text("approval_webhook_url")),
     ])?;
     for (name, heading) in
@@ -45,6 +46,11 @@ pub fn agent(agent: Raw) -> CommandResult {
         }
     }
     Ok(())
+}
+
+fn redacts(redact: Raw) -> String {
+    let all = redact.pick(["fields", "kinds"]).into_iter().flat_map(|list| list.items());
+    Vec::from_iter(all.map(Raw::text)).join(", ")
 }
 
 /// A tool's name, or the tools that a policy binds.

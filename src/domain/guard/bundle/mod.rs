@@ -24,6 +24,7 @@ use super::names::{main_shell_for, plain_name, without_model_prefix};
 use super::predicates::{Content, Predicates, Target};
 use super::variables::{Formula, Variables};
 use crate::domain::json::{QUICK_BYTES, Unreadable};
+use crate::domain::redact::EarlierRead;
 use crate::domain::tool::{Action, FactRule, Tool};
 use crate::memory::Footprint;
 
@@ -163,6 +164,13 @@ impl Bundle {
 
     pub(super) fn facts(&self) -> &[Arc<Fact>] {
         &self.facts
+    }
+
+    pub(super) fn earlier_reads(&self) -> impl Iterator<Item = EarlierRead<'_>> {
+        let of_facts = self.facts.iter().flat_map(|fact| fact.earlier_reads());
+        let formulas = self.rules.iter().flat_map(|rule| &rule.expr);
+        let of_clauses = self.clauses().flat_map(|(_, clause)| clause.earlier_reads());
+        of_facts.chain(formulas.flat_map(|own| own.earlier_reads())).chain(of_clauses)
     }
 
     pub(super) fn has_conditions(&self) -> bool {

@@ -8,8 +8,10 @@ use super::total::{Amount, Value};
 use super::{Addition, Entry, Scope};
 use crate::domain::condition::Path;
 use crate::domain::guard::predicates::{Content, Predicates};
-use crate::domain::json::{Node, Number, Unreadable, loose_key};
-use crate::domain::record::{Fingerprint, fingerprint};
+use crate::domain::json::{Node, Number, Unreadable};
+use crate::domain::record::Fingerprint;
+use crate::domain::redact::stand_in::{self, Digest};
+use crate::domain::redact::{EarlierRead, Part};
 use crate::domain::time::Timestamp;
 
 #[derive(Debug)]
@@ -55,6 +57,15 @@ impl Clause {
         let measures = usize::from(!matches!(self.measure, Measure::Count));
         let links = self.result.as_ref().map_or(0, |result| result.links.len());
         self.arguments.passes() + links + measures
+    }
+
+    /// What it needs the very values of. Comparing for equality works on redacted ones too.
+    pub fn earlier_reads(&self) -> impl Iterator<Item = EarlierRead<'_>> {
+        let summed = if let Measure::Sum(path) = &self.measure { Some(path) } else { None };
+        let in_args = self.arguments.conditions.iter().map(|own| &own.path).chain(summed);
+        let in_result = self.result.iter().flat_map(|own| &own.conditions).map(|own| &own.path);
+        let in_args = in_args.map(|path| EarlierRead::new(None, Part::Args, path));
+        in_args.chain(in_result.map(|path| EarlierRead::new(None, Part::Result, path)))
     }
 
     /// For an earlier call whose target the clause selects.
@@ -107,7 +118,9 @@ impl Clause {
                 Some(args.get(path)?.and_then(amount_in).map_or(Value::NoAmount, Value::Amount))
             }
             Measure::Distinct(path) => {
-                args.get(path)?.map(|value| Value::Distinct(fingerprint(&[&loose_key(value)])))
+                args.root()?.map_or(Ok(()), |root| stand_in::check_way(path, root))?;
+                let digest = args.get(path)?.map(Digest::of_recorded).transpose()?;
+                digest.map(|own| Value::Distinct(own.loose))
             }
         })
     }

@@ -38,6 +38,9 @@ pub enum Unreadable {
     TooLarge,
     #[error("must NOT have duplicate key '{key}'")]
     DuplicateKey { object: String, key: String },
+    /// It holds a stand-in for a redacted value, or what looks like one.
+    #[error("must NOT hold U+FDD0, which marks a redacted value")]
+    Redacted,
 }
 
 /// Keys and values in the order of the text.

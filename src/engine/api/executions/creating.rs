@@ -10,6 +10,7 @@ use crate::domain::execution::{ExecutionChange, ExecutionStatus, NewExecution, S
 use crate::domain::id::{AgentId, ProjectId, RunId};
 use crate::domain::json::{Json, same_value};
 use crate::domain::record::{Change, Record, Scope};
+use crate::domain::redact::HiddenInLabels;
 use crate::domain::run::{Context, LabelledRun, LiveRun, RunEvent, Status};
 use crate::engine::admission::{Lane, Ticket};
 use crate::engine::agent::AgentHandle;
@@ -70,7 +71,12 @@ impl Engine {
             first.labels.payloads.as_ref().and_then(|payloads| payloads.input.clone());
         let [first_input, input] =
             [first_input, creation.new.input].map(|input| input.unwrap_or_else(Json::null));
-        if compares_input && !self.compute(move || same_value(&first_input, &input)).await? {
+        let first_key = first.labels.hidden.as_ref().and_then(|own| own.input_key);
+        let is_same = move || match first_key {
+            Some(key) => key == HiddenInLabels::key_of_input(&input),
+            None => same_value(&first_input, &input),
+        };
+        if compares_input && !self.compute(is_same).await? {
             let why = "this `idempotency_key` was used with a different `input`; use a new key";
             return Err(Error::Conflict(why.into()).into());
         }

@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 
 use crate::domain::execution::{StepDetail, StepState};
 use crate::domain::json::Json;
+use crate::domain::step::Step;
 use crate::engine::Result;
 use crate::engine::api::listing::{LazyView, Source};
 use crate::engine::api::trace::{Cursor, Steps};
@@ -38,6 +39,7 @@ type Payloads = [Option<Json>; 2];
 
 pub(super) struct Details {
     trace: Steps,
+    payload: fn(&Step) -> Option<Json>,
     steps: VecDeque<StepState>,
     /// For the first of `steps`.
     batch: VecDeque<Payloads>,
@@ -48,10 +50,21 @@ pub(super) struct Details {
 
 impl Details {
     /// Reads the first batch, which is usually the only one.
-    pub fn new(trace: Steps, steps: VecDeque<StepState>, view: &mut LazyView) -> Result<Self> {
+    pub fn new(
+        trace: Steps,
+        payload: fn(&Step) -> Option<Json>,
+        steps: VecDeque<StepState>,
+        view: &mut LazyView,
+    ) -> Result<Self> {
         let batch_bytes = LEAST_BATCH_BYTES.max(steps.len() * BATCH_BYTES_PER_STEP);
-        let mut details =
-            Self { trace, steps, batch: VecDeque::new(), batch_bytes, likely_to_fit: usize::MAX };
+        let mut details = Self {
+            trace,
+            payload,
+            steps,
+            batch: VecDeque::new(),
+            batch_bytes,
+            likely_to_fit: usize::MAX,
+        };
         details.read_batch(view)?;
         Ok(details)
     }
@@ -62,7 +75,7 @@ impl Details {
         let mut wanted = Vec::with_capacity(2 * batch.len());
         for (place, step) in self.steps.iter().take(batch.len()).enumerate() {
             wanted.push((step.call.args_at, place, 0));
-            wanted.extend(step.result_at().map(|index| (index, place, 1)));
+            wanted.extend(step.outcome_at().map(|index| (index, place, 1)));
         }
         wanted.sort_unstable_by_key(|(index, ..)| *index);
 
@@ -70,7 +83,7 @@ impl Details {
         let (mut cursor, mut bytes) = (Cursor::new(self.trace.clone()), 0);
         for (index, place, which) in wanted {
             let Some(payloads) = batch.get_mut(place) else { continue };
-            payloads[which] = cursor.step(view, index)?.and_then(|step| step.payload());
+            payloads[which] = cursor.step(view, index)?.as_deref().and_then(self.payload);
             bytes += weigh(&payloads[which]);
             while bytes > self.batch_bytes && batch.len() > 1 {
                 bytes -= batch.pop().iter().flatten().map(weigh).sum::<usize>();
@@ -88,7 +101,7 @@ impl Source<StepDetail> for Details {
             self.read_batch(view)?;
         }
         let next = self.steps.pop_front().zip(self.batch.pop_front());
-        Ok(next.map(|(state, [args, result])| StepDetail { state, args, result }))
+        Ok(next.map(|(state, [args, outcome])| StepDetail::with_outcome(state, args, outcome)))
     }
 
     fn is_spent(&self) -> bool {

@@ -7,6 +7,7 @@ use crate::domain::execution::{
 };
 use crate::domain::id::{AgentId, ProjectId, RunId};
 use crate::domain::json::Json;
+use crate::domain::redact::{Part, Redactor};
 use crate::engine::admission::Lane;
 use crate::engine::deltas::Delta;
 use crate::engine::run::RunActor;
@@ -131,7 +132,10 @@ impl Engine {
             if credentials.lease.is_some() {
                 run.live.check_latest_lease(credentials)?;
             }
-            engine.core.feed.deltas.publish(id, delta);
+            let redactor = Redactor::of(&run.read_agent().config.agent);
+            let hiding = redactor.and_then(|mut own| own.hide(&delta.data, Part::Other));
+            let data = hiding.map_or(delta.data, |own| own.shown.clone());
+            engine.core.feed.deltas.publish(id, Delta { data, ..delta });
             Ok(())
         })
         .await

@@ -6,7 +6,9 @@ use crate::domain::access::{May, Read};
 use crate::domain::execution::{Event, StepDetail, StepId};
 use crate::domain::id::RunId;
 use crate::domain::json::Json;
+use crate::domain::redact::{Part, Redactor};
 use crate::domain::run::LabelledRun;
+use crate::domain::step::Step;
 use crate::engine::admission::{Lane, Ticket};
 use crate::engine::api::listing::LazyView;
 use crate::engine::api::trace::Steps;
@@ -22,9 +24,23 @@ pub enum Viewer {
     Agent(Signer),
 }
 
+impl Viewer {
+    /// An agent goes on from what it reported, so it is given the real values.
+    fn is_agent(&self) -> bool {
+        matches!(self, Self::Agent(_))
+    }
+
+    fn payload(&self) -> fn(&Step) -> Option<Json> {
+        if self.is_agent() { Step::payload_for_agent } else { Step::payload }
+    }
+}
+
 impl Engine {
     pub async fn execution(&self, viewer: Viewer, id: RunId) -> Result<LabelledRun> {
-        self.view(viewer, id, async |run, _| Ok(run.labelled())).await
+        let is_agent = viewer.is_agent();
+        let LabelledRun { run, labels } =
+            self.view(viewer, id, async |run, _| Ok(run.labelled())).await?;
+        Ok(LabelledRun { run, labels: if is_agent { labels.unredacted() } else { labels } })
     }
 
     /// Newest first, with the id of the last one listed if more follow it.
@@ -65,7 +81,9 @@ impl Engine {
         id: RunId,
         step: StepId,
     ) -> Result<StepDetail> {
-        self.view(viewer, id, async move |run, engine| run.step_detail(engine, step).await).await
+        let payload = viewer.payload();
+        self.view(viewer, id, async move |run, engine| run.step_detail(engine, step, payload).await)
+            .await
     }
 
     /// The execution, and its steps as they stood with it.
@@ -75,6 +93,7 @@ impl Engine {
         id: RunId,
         choice: StepChoice,
     ) -> Result<(LabelledRun, Listing<StepDetail>)> {
+        let payload = viewer.payload();
         let snapshot = self.view(viewer, id, async |run, _| {
             Ok((run.labelled(), Steps::of(run), run.live.execution()?.1.steps().clone()))
         });
@@ -83,7 +102,7 @@ impl Engine {
             let chosen = choice.among(&states);
             drop(states);
             let total = chosen.len() as u64;
-            Ok((total, Details::new(trace, chosen, &mut view)?))
+            Ok((total, Details::new(trace, payload, chosen, &mut view)?))
         });
         let (total, details) = reading.await?;
         Ok((execution, Listing::new(self, total, details)))
@@ -91,10 +110,15 @@ impl Engine {
 
     /// What the execution before this one left: its state, or else its output.
     pub async fn previous_state(&self, viewer: Viewer, id: RunId) -> Result<Option<Json>> {
+        let is_agent = viewer.is_agent();
         let previous = self.view(viewer, id, async |run, _| Ok(run.live.execution()?.0.previous));
         let Some(previous) = previous.await? else { return Ok(None) };
-        let left = self.ask_run(None, previous, Ticket::EXEMPT, async |run, _| {
-            Ok(run.live.labels.payloads.clone().and_then(|left| left.state.or(left.output)))
+        let left = self.ask_run(None, previous, Ticket::EXEMPT, async move |run, _| {
+            let left = run.live.labels.payloads.clone().and_then(|left| left.state.or(left.output));
+            let redactor = Redactor::of(&run.read_agent().config.agent).filter(|_| !is_agent);
+            let hiding =
+                redactor.zip(left.as_ref()).and_then(|(mut own, left)| own.hide(left, Part::Other));
+            Ok(hiding.map(|own| own.shown.clone()).or(left))
         });
         left.durable(self)
             .await

@@ -12,6 +12,7 @@ use super::gateway::{globs_schema, read_gateway_wait, read_globs, read_output_li
 use super::policy::{
     SharedPolicyView, policies_schema, read_policies, read_repeats, show_policies,
 };
+use super::redact::{REDACT, RedactView, read_redact};
 use super::run::BudgetView;
 use super::tool::{TOOL, ToolView, patches_schema, read_patches, read_tools};
 use crate::domain::agent::{AgentConfig, Edit};
@@ -64,6 +65,7 @@ fields! {
         shadow_bundle: BUNDLE,
         shadow_policies: POLICIES,
         budgets: optional(budgets_schema),
+        redact: optional(|| REDACT.schema()),
         shadow_tools: optional(patches_schema),
         tools: optional(|| {
             kind::list(kind::titled("NewTool", TOOL.schema_requiring(&["args_schema"])))
@@ -122,6 +124,7 @@ fn read_edit(given: AgentFields<Field>, limits: Limits) -> Result<Edit, ApiError
             .tools
             .change(|tools| read_tools(tools, limits))?
             .map(Option::unwrap_or_default),
+        redact: given.redact.change(read_redact)?,
         if_version: given.if_version.count()?,
         copied_from: given.version.count()?,
         ..read_guard_settings(
@@ -195,6 +198,7 @@ pub struct AgentView<'a> {
     timezone: Option<&'static str>,
     unknown_tools: &'static str,
     budgets: Vec<SharedBudgetView>,
+    redact: Option<RedactView<'a>>,
     max_repeats: Option<u64>,
     tools: Vec<ToolView<'a>>,
     shadow_tools: Option<&'a Json>,
@@ -231,6 +235,7 @@ impl<'a> From<&'a AgentConfig> for AgentView<'a> {
             unknown_tools: action_name(settings.unknown_tools),
             tools: tools.iter().map(ToolView::from).collect(),
             budgets: settings.budgets.iter().map(SharedBudgetView::from).collect(),
+            redact: settings.redact.as_deref().map(RedactView::from),
             max_repeats: settings.max_repeats,
             shadow_tools: settings.shadow.as_ref().map(|shadow| &shadow.written),
             policies: show_policies(&settings.policies),

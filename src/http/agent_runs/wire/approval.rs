@@ -163,7 +163,7 @@ impl<'a> From<&'a Approval> for ApprovalView<'a> {
             compared: show_compared(&approval.compared),
             status: approval.status().name(),
             validated_args: approval.approved_args(),
-            edited: *approval.current_args() != approval.args,
+            edited: approval.is_edited(),
             edited_args: approval.progress.edit.as_ref().filter(|_| approval.is_pending()),
             decided_by: by.and_then(|by| by.name.as_deref()),
             decided_by_key: by.map(|by| by.key),

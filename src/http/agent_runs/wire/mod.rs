@@ -7,6 +7,7 @@ mod events;
 mod gateway;
 mod guard;
 mod policy;
+mod redact;
 mod replay;
 mod resume;
 mod run;

@@ -172,7 +172,18 @@ struct ReportView<'a> {
     validation_now_failing: u64,
     skipped: u64,
     not_judged: Vec<NotJudged>,
+    /// Up to 1,000 of the calls that were skipped for their redacted values.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    redacted_calls: Vec<RedactedCallView<'a>>,
     changes: Vec<ChangeView<'a>>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = RedactedCall)]
+struct RedactedCallView<'a> {
+    run_id: RunId,
+    step_index: u64,
+    tool_name: &'a str,
 }
 
 /// Calls that were skipped for one reason.
@@ -214,6 +225,11 @@ impl<'a> ReportView<'a> {
             reason: &change.reason,
             rule: change.rule.as_deref(),
         });
+        let redacted_calls = report.redacted_calls.iter().map(|own| RedactedCallView {
+            run_id: own.run,
+            step_index: own.step_index,
+            tool_name: &own.tool_name,
+        });
         let not_judged = report.not_judged.iter().map(|&(why, count)| {
             let (reason, message) = why.words();
             NotJudged { reason, message, count }
@@ -230,6 +246,7 @@ impl<'a> ReportView<'a> {
             validation_now_failing: report.validation_now_failing,
             skipped: report.skipped,
             not_judged: not_judged.collect(),
+            redacted_calls: redacted_calls.collect(),
             changes: changes.collect(),
         }
     }

@@ -98,6 +98,7 @@ pub fn parse_step(body: JsonStr) -> Result<Report, ApiError> {
         cost: cost.unwrap_or_default(),
         billing: is_billed.then(read_billing).transpose()?,
         latency_ms: given.latency_ms.measure()?,
+        hidden: None,
     })
 }
 
