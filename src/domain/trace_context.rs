@@ -39,7 +39,7 @@ impl Run {
     }
 
     /// For a child that is given none.
-    pub fn trace_parent_of_children(&self) -> Option<TraceParent> {
+    pub(super) fn trace_parent_of_children(&self) -> Option<TraceParent> {
         self.trace_parent().map(|own| TraceParent { span: self.span_id(), ..own })
     }
 }

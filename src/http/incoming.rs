@@ -21,9 +21,11 @@ use super::server::Services;
 use super::{ApiError, Limits, sending};
 use crate::domain;
 use crate::domain::json::{Rope, nests_deeper_than};
+use crate::domain::trace_context::TraceParent;
 use crate::engine::{Buffer, Direction, Engine, Party, Requester};
 use crate::outbound::extractor::Extractor;
 use crate::outbound::notify::Sender;
+use crate::outbound::traces::read_trace_parent;
 
 /// A body up to this size does not count against the memory limit for bodies.
 const SMALL_BODY: usize = 16 << 10;
@@ -56,6 +58,11 @@ impl Admit for Incoming {
 }
 
 impl Incoming {
+    /// The caller's span, for a run that this request starts.
+    pub fn trace_parent(&self) -> Option<TraceParent> {
+        read_trace_parent(self.request.headers().get("traceparent")?.to_str().ok()?)
+    }
+
     pub fn new(
         request: HttpRequest,
         pattern: &'static str,

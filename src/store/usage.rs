@@ -54,6 +54,8 @@ impl UsageRow {
     }
 }
 
+type Parts = Vec<(UsageGroup, Used)>;
+
 /// How far a report has read.
 pub struct UsageCursor(Key);
 
@@ -70,7 +72,7 @@ impl View {
         project: ProjectId,
         query: &UsageQuery,
         UsageCursor(from): UsageCursor,
-    ) -> Result<(Vec<(UsageGroup, Used)>, Option<UsageCursor>), Error> {
+    ) -> Result<(Parts, Option<UsageCursor>), Error> {
         let (mut parts, end) = (Vec::new(), Key::of(project).and(query.period.end.millis()));
         if from >= end {
             return Ok((parts, None));
@@ -91,12 +93,7 @@ impl View {
         Ok((parts, None))
     }
 
-    fn usage_of(
-        &self,
-        row: &UsageRow,
-        query: &UsageQuery,
-        parts: &mut Vec<(UsageGroup, Used)>,
-    ) -> Result<(), Error> {
+    fn usage_of(&self, row: &UsageRow, query: &UsageQuery, parts: &mut Parts) -> Result<(), Error> {
         let is_whole = query.takes_whole(row.first_at, row.last_at);
         // The subject is read from the run, so that erasing the run leaves no name here.
         let needs_run = !is_whole || query.subject.is_some() || query.groups_by(GroupBy::Subject);

@@ -57,6 +57,7 @@ mod stream_frames;
 mod subjects;
 mod suggest;
 mod top_up;
+mod traces;
 mod turns;
 mod usage;
 mod webhooks;

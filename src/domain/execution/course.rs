@@ -12,6 +12,7 @@ use crate::domain::json::Json;
 use crate::domain::redact::Redactor;
 use crate::domain::run::{Context, Decided, LabelledRun, LiveRun, NewRun, Run, RunEvent, Status};
 use crate::domain::spending::Subject;
+use crate::domain::trace_context::TraceParent;
 
 #[derive(Clone, Debug, Default)]
 pub struct NewExecution {
@@ -22,6 +23,7 @@ pub struct NewExecution {
     pub spawned_by: Option<Origin>,
     /// Whose budget it spends from. If none is given, its parent's.
     pub subject: Option<Subject>,
+    pub trace_parent: Option<TraceParent>,
 }
 
 /// What an execution inherits when its turn comes.
@@ -47,7 +49,8 @@ impl NewExecution {
         context: Context,
     ) -> Result<LabelledRun, Error> {
         let name = &context.agent.settings.name;
-        let new = NewRun { subject: self.subject, ..NewRun::default() };
+        let new =
+            NewRun { subject: self.subject, trace_parent: self.trace_parent, ..NewRun::default() };
         let mut created = new.start(caller, parent, context).map_err(|error| match error {
             Error::KillSwitch(_) => Error::Forbidden(error.to_string()),
             other => other,

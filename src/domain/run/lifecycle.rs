@@ -11,6 +11,7 @@ use crate::domain::id::RunId;
 use crate::domain::redact::Redactor;
 use crate::domain::spending::Subject;
 use crate::domain::time::Timestamp;
+use crate::domain::trace_context::TraceParent;
 
 const MOST_ANCESTORS: usize = 16;
 
@@ -25,6 +26,8 @@ pub struct NewRun {
     pub parent: Option<RunId>,
     /// A child has its parent's.
     pub session: Option<String>,
+    /// If none is given, it joins its parent's trace.
+    pub trace_parent: Option<TraceParent>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -108,7 +111,9 @@ impl NewRun {
             let why = "`session` differs from the parent's, which a family shares; leave it out";
             return Err(Error::Invalid(why.into()));
         }
-        Ok(Shares { ancestors, subject, session, ..Shares::default() })
+        let trace_parent =
+            self.trace_parent.or_else(|| parent?.trace_parent_of_children()).map(Box::new);
+        Ok(Shares { ancestors, subject, session, trace_parent, ..Shares::default() })
     }
 
     pub fn labels(self) -> Labels {

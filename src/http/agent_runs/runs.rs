@@ -5,12 +5,14 @@ use super::wire::{
     parse_ending, parse_guard, parse_new_run, parse_step, parse_tool_schemas,
 };
 use crate::domain::access::{Administer, Drive, Halt};
+use crate::domain::run::NewRun;
 use crate::http::authorized::Authorized;
 use crate::http::fields::well_formed;
 use crate::http::respond::{Answer, created, deleted, ok};
 
 pub(super) async fn start(mut call: Authorized<Drive>) -> Answer {
     let ((agent, new), once) = call.body("start", parse_new_run).await?;
+    let new = NewRun { trace_parent: call.trace_parent(), ..new };
     let started = call.engine().start_run(call.caller, &agent, new, once).await?;
     created(StartedView::from(&started.run))
 }

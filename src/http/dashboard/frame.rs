@@ -72,6 +72,7 @@ pub(super) enum Section {
     Overview,
     Runs,
     Approvals,
+    Spend,
     Agents,
     Schemas,
     Executions,
@@ -81,10 +82,11 @@ pub(super) enum Section {
 }
 
 /// Each with its name, its path, and the key that goes there after `g`.
-const SECTIONS: [(Section, Icon, &str, &str, &str); 9] = [
+const SECTIONS: [(Section, Icon, &str, &str, &str); 10] = [
     (Section::Overview, Icon::Chart, "Overview", "/", "o"),
     (Section::Runs, Icon::Pulse, "Runs", "/ui/runs", "r"),
     (Section::Approvals, Icon::Inbox, "Approvals", "/ui/approvals", "i"),
+    (Section::Spend, Icon::Coin, "Spend", "/ui/spend", "p"),
     (Section::Agents, Icon::Agent, "Agents", "/ui/agents", "a"),
     (Section::Schemas, Icon::Braces, "Schemas", "/ui/schemas", "s"),
     (Section::Executions, Icon::Spark, "Executions", "/ui/executions", "e"),

@@ -16,7 +16,7 @@ pub(super) use session::caller_of_script;
 
 use self::pages::{
     agent, agents, approval, approvals, audit, calls, channels, editor, executions, history, keys,
-    overview, run, run_tabs, runs, schemas, search, settings, shadow, suggestions, webhooks,
+    overview, run, run_tabs, runs, schemas, search, settings, shadow, spend, suggestions, webhooks,
 };
 use self::visit::{Shown, Visit};
 use super::incoming::Incoming;
@@ -50,6 +50,7 @@ pub(super) fn routes(routes: &mut Routes) {
     page(routes, "/ui/runs/{id}/payloads", run_tabs::payloads);
     page(routes, "/ui/approvals", approvals::list);
     page(routes, "/ui/approvals/{id}", approval::show);
+    page(routes, "/ui/spend", spend::show);
     page(routes, "/ui/agents", agents::list);
     page(routes, "/ui/new-agent", agents::new);
     page(routes, "/ui/agents/{id}", agent::show);

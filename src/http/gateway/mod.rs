@@ -95,7 +95,8 @@ impl Door {
         let provider = provider.map_err(|why| Failure::new(404, "not_found", why.to_string()))?;
         let (engine, mut route) = (call.engine().clone(), route_of(call, &provider)?);
         let (subject, whose) = headers::naming(&call.request)?;
-        let who = engine.conversant(caller, subject)?;
+        let mut who = engine.conversant(caller, subject)?;
+        who.trace_parent = call.trace_parent();
         let (mut headers, has_credential) =
             headers::to_provider(call, &key.unwrap_or_default(), &mut route);
         match has_credential {

@@ -13,6 +13,7 @@ use super::signed::{FromViewer, path_id, uuid};
 use super::wire::{DeltaView, EventView, ExecutionView, StepView, parse_new_execution};
 use crate::domain::access::{Drive, Halt, Read};
 use crate::domain::execution::ExecutionStatus;
+use crate::domain::execution::NewExecution;
 use crate::domain::id::RunId;
 use crate::domain::json::Json;
 use crate::domain::run::LabelledRun;
@@ -68,6 +69,7 @@ pub(super) struct Previous {
 
 pub(super) async fn create(mut call: Authorized<Drive>) -> Answer {
     let ((agent, new), _) = call.body("create", parse_new_execution).await?;
+    let new = NewExecution { trace_parent: call.trace_parent(), ..new };
     let execution = call.engine().create_execution(call.caller, &agent, new).await?;
     as_created(answer(call.engine(), execution).await)
 }

@@ -12,6 +12,7 @@ use crate::domain::llm::{Exchange, Request};
 use crate::domain::record::{Change, Record, Scope, fingerprint};
 use crate::domain::run::{Context, IDLE_CONVERSATION, LabelledRun, NewRun, RunEvent, SharedCaps};
 use crate::domain::spending::Subject;
+use crate::domain::trace_context::TraceParent;
 use crate::engine::admission::{Lane, Ticket};
 use crate::engine::agent::{AgentHandle, Published};
 use crate::engine::digests::Finding;
@@ -39,6 +40,8 @@ pub enum Whose {
 pub struct Conversant {
     pub caller: May<Drive>,
     subject: Option<Subject>,
+    /// For a run that it starts.
+    pub trace_parent: Option<TraceParent>,
     pub speaker: Speaker,
     pub(super) handle: Arc<AgentHandle>,
     agent: Arc<Published>,
@@ -107,7 +110,14 @@ impl Engine {
         let (handle, subject) =
             (self.core.directory.agent(agent)?, self.subject_for(&caller, subject)?);
         let speaker = Speaker::new(caller.key, subject.as_deref());
-        Ok(Conversant { caller, subject, speaker, agent: handle.published(), handle })
+        Ok(Conversant {
+            caller,
+            subject,
+            trace_parent: None,
+            speaker,
+            agent: handle.published(),
+            handle,
+        })
     }
 
     /// Finds or starts a request's run, and logs what is new in its history. An error comes with
@@ -209,7 +219,11 @@ impl Engine {
         whose: &Whose,
         erased: Option<RunId>,
     ) -> Result<RunId> {
-        let mut new = NewRun { subject: who.subject.clone(), ..NewRun::default() };
+        let mut new = NewRun {
+            subject: who.subject.clone(),
+            trace_parent: who.trace_parent,
+            ..NewRun::default()
+        };
         let name = match whose {
             Whose::Session(name) => new.session.insert(name.clone()).clone(),
             Whose::ClientSession(name) => new.external_id.insert(name.clone()).clone(),

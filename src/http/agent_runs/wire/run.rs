@@ -82,7 +82,15 @@ pub fn parse_new_run(text: &str) -> Result<(String, NewRun), ApiError> {
     let parent = given.parent_run_id.text()?.map(|id| id.parse()).transpose()?;
     Ok((
         agent,
-        NewRun { goal, external_id, budget, subject, parent, session: given.session.name()? },
+        NewRun {
+            goal,
+            external_id,
+            budget,
+            subject,
+            parent,
+            session: given.session.name()?,
+            trace_parent: None,
+        },
     ))
 }
 

@@ -272,6 +272,11 @@ fn limits(Agent { settings, .. }: &Agent, json: &str) -> Markup {
             dt { "Equal calls" } dd { (cap(settings.max_repeats.map(count))) }
             dt { "Other tools" }
             dd { (badge(&string_field(json, "unknown_tools").unwrap_or_default())) }
+            @if let Some(redact) = field(json, "redact") {
+                @let lists = ["fields", "kinds"].map(|list| names(field(redact, list)));
+                @let lists = Vec::from_iter(lists.into_iter().filter(|list| !list.is_empty()));
+                dt { "Redacted" } dd { (text(&lists.join(", "), 1000)) }
+            }
         }
     };
     card("Each run", html! {}, facts)

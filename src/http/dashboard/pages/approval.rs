@@ -186,7 +186,7 @@ fn denial_form(visit: &Visit, approval: &Approval) -> Markup {
 
 fn call(approval: &Approval) -> Markup {
     let source = format!("/agent-approvals/{}", approval.id);
-    let edited = Some(approval.current_args()).filter(|args| **args != approval.args);
+    let edited = approval.is_edited().then(|| approval.current_args());
     html! {
         section.card.padded id="call" {
             (part("Why it stopped", html! {

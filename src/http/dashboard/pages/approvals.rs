@@ -65,7 +65,7 @@ fn call(approval: &Approval) -> Markup {
         a data-row href=(approval_path(approval.id)) {
             strong.mono { (text(&approval.tool_name, 80)) } " " (line(approval.current_args().text(), 160))
         }
-        @if *approval.current_args() != approval.args { " " (toned("warn", "Edited")) }
+        @if approval.is_edited() { " " (toned("warn", "Edited")) }
     }
 }
 

@@ -7,7 +7,7 @@ use crate::domain::audit::{Act, Action, AuditEntry};
 use crate::engine::AuditFilter;
 use crate::http::dashboard::frame::Section;
 use crate::http::dashboard::parts::format::{time, words};
-use crate::http::dashboard::parts::forms::{agent_choice, filters, search};
+use crate::http::dashboard::parts::forms::{agent_choice, day, filters, search};
 use crate::http::dashboard::parts::text::text;
 use crate::http::dashboard::parts::widgets::{agent_link, heading, nothing, pager, short_id};
 use crate::http::dashboard::visit::{Shown, Visit, screen, with_query};
@@ -93,14 +93,6 @@ fn action_choice(visit: &Visit) -> Markup {
                 @let is_chosen = visit.value("action") == Some(action.name());
                 option value=(action.name()) selected[is_chosen] { (title(action)) }
             }
-        }
-    }
-}
-
-fn day(visit: &Visit, name: &str, label: &str) -> Markup {
-    html! {
-        label title="At the start of that day, in UTC" {
-            (label) " " input type="date" name=(name) value=[visit.value(name)];
         }
     }
 }

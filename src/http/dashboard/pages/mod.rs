@@ -24,6 +24,7 @@ pub mod schemas;
 pub mod search;
 pub mod settings;
 pub mod shadow;
+pub mod spend;
 pub mod suggestions;
 mod trends;
 pub mod webhooks;

@@ -18,6 +18,11 @@ const BUDGETS_HINT: &str = concat!(
     r#"Add "per": "subject" to give each customer that much."#,
 );
 
+const REDACT_HINT: &str = concat!(
+    r#"Such as {"fields": ["ssn"], "kinds": ["card_number", "secret"]}. "#,
+    "Rules judge the real values. What is stored already stays as it is.",
+);
+
 const PROVIDER_TOOLS_HINT: &str = r#"Such as ["web_search"]. No rule or cap can hold these."#;
 
 pub async fn show(visit: Visit) -> Shown {
@@ -47,6 +52,7 @@ pub async fn show(visit: Visit) -> Shown {
                 "An IANA zone, for rules about hours and days. \
                     Empty is the server's.",
             ).text())
+            (input("redact", "Values to keep out of traces", REDACT_HINT).code())
             h2 { "Gateway" }
             .columns {
                 (input("max_output_tokens", "Output tokens of one call", "").number("32000"))

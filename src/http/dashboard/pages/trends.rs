@@ -10,12 +10,11 @@ use crate::domain::id::AgentId;
 use crate::domain::time::Timestamp;
 use crate::engine::{Activity, Grain};
 use crate::http::ApiError;
-use crate::http::dashboard::parts::chart::{Chart, Series};
+use crate::http::dashboard::parts::chart::{Chart, RANKED_COLOURS, Series};
 use crate::http::dashboard::parts::format::{count, dollars, roughly, spend, usd};
 use crate::http::dashboard::parts::widgets::{agent_link, card};
 use crate::http::dashboard::visit::Visit;
 
-const AGENT_COLOURS: [&str; 5] = ["first", "second", "third", "fourth", "fifth"];
 const AGENTS_LISTED: usize = 10;
 
 pub struct Trends {
@@ -88,9 +87,9 @@ impl Trends {
 
     pub fn charts(&self, visit: &Visit) -> Markup {
         let (ranked, total) = (self.ranked(), self.total());
-        let (named, others) = ranked.split_at(ranked.len().min(AGENT_COLOURS.len()));
+        let (named, others) = ranked.split_at(ranked.len().min(RANKED_COLOURS.len()));
         let by_agent = |measure| {
-            let own = named.chunks(1).zip(AGENT_COLOURS).map(|(agent, colour)| {
+            let own = named.chunks(1).zip(RANKED_COLOURS).map(|(agent, colour)| {
                 self.series((visit.agent_name(agent[0].0), colour), agent, measure)
             });
             let rest = (!others.is_empty())
@@ -113,8 +112,8 @@ impl Trends {
             series,
         };
         let spending = Chart {
-            say: |level| format!("${}", (level * 1e4).round() / 1e4),
-            floor: 0.002,
+            say: Chart::in_dollars,
+            floor: Chart::LEAST_DOLLARS,
             ..chart(
                 "Spend",
                 spend(total.usd, total.lacks_prices()),

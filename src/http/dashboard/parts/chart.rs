@@ -6,6 +6,9 @@ use super::format::time;
 use super::text::plain;
 use crate::domain::time::Timestamp;
 
+/// For the largest series, in order. The rest go together.
+pub const RANKED_COLOURS: [&str; 5] = ["first", "second", "third", "fourth", "fifth"];
+
 pub struct Series {
     pub name: String,
     /// The class that colours it.
@@ -42,6 +45,12 @@ fn ceiling(highest: f64) -> f64 {
 }
 
 impl Chart<'_> {
+    pub const LEAST_DOLLARS: f64 = 0.002;
+
+    pub fn in_dollars(level: f64) -> String {
+        format!("${}", (level * 1e4).round() / 1e4)
+    }
+
     pub fn draw(&self) -> Markup {
         let columns = self.starts.len();
         let height = |column| self.stack(column).map(|(_, (size, _))| size).sum::<f64>();

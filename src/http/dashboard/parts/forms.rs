@@ -186,3 +186,11 @@ pub fn search(visit: &Visit, name: &str, label: &str) -> Markup {
             aria-label=(label) autocomplete="off";
     }
 }
+
+pub fn day(visit: &Visit, name: &str, label: &str) -> Markup {
+    html! {
+        label title="At the start of that day, in UTC" {
+            (label) " " input type="date" name=(name) value=[visit.value(name)];
+        }
+    }
+}

@@ -50,8 +50,13 @@ struct Gate {
 
 impl Gate {
     fn of(approval: &Approval) -> Self {
-        let edit = Some(approval.current_args()).filter(|args| **args != approval.args);
-        Self { status: approval.status(), edit: edit.map(|args| line(args.text(), GIST_BYTES)) }
+        // An open approval has real values, which a trace must not show.
+        let edit = approval.is_edited().then(|| {
+            let mut redacted = approval.clone();
+            redacted.redact();
+            line(redacted.current_args().text(), GIST_BYTES)
+        });
+        Self { status: approval.status(), edit }
     }
 }
 

@@ -57,6 +57,7 @@ pub fn parse_new_execution(text: &str) -> Result<(String, NewExecution), ApiErro
         idempotency_key: read_label(given.idempotency_key)?,
         spawned_by,
         subject: given.subject.name()?.map(Into::into),
+        trace_parent: None,
     };
     Ok((given.agent_id.required(Field::name)?, new))
 }
