@@ -20,6 +20,8 @@ use super::json::{Json, scalars, string_lossy};
 use super::step::{Decision, Step, StepKind};
 
 const MOST_QUERY_WORDS: usize = 32;
+/// A longer word is encoded data that no one types, and hashing it would slow the fold.
+const LONGEST_WORD: usize = 4096;
 
 /// The loosest first.
 const JOINERS: [u8; 3] = *b"@.-";
@@ -63,8 +65,16 @@ pub struct Query(Vec<Term>);
 impl Query {
     /// `None` if it is blank. One with only punctuation matches nothing.
     pub fn parse(text: &str) -> Result<Option<Self>, Error> {
-        let mut terms = Vec::new();
-        each_whole(text, &mut |whole| terms.push(Term::word(whole)));
+        let (mut terms, mut longest) = (Vec::new(), 0);
+        each_whole(text, &mut |whole| {
+            longest = longest.max(whole.len());
+            terms.push(Term::word(whole));
+        });
+        if longest > LONGEST_WORD {
+            return Err(Error::Invalid(format!(
+                "a word of `q` may have at most {LONGEST_WORD} bytes"
+            )));
+        }
         terms.sort_unstable();
         terms.dedup();
         if terms.len() > MOST_QUERY_WORDS {
@@ -109,7 +119,9 @@ fn is_object(text: &str) -> bool {
 }
 
 fn with_parts(whole: &[u8], found: &mut impl FnMut(Term)) {
-    found(Term::word(whole));
+    if whole.len() <= LONGEST_WORD {
+        found(Term::word(whole));
+    }
     let loosest = JOINERS.iter().find(|joiner| whole.contains(joiner));
     // The parts of a UUID mean nothing alone.
     let is_uuid = || whole.len() == 36 && uuid::Uuid::try_parse_ascii(whole).is_ok();

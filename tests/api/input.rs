@@ -98,7 +98,7 @@ fn a_list_refuses_what_it_cannot_filter_by_and_guesses_only_at_near_names() {
         server.get(&format!("{list}?limit=1")).invalid("`limit`; this request takes none");
     }
     server.get("/agent-approvals?limt=1").invalid("`limt`; did you mean `limit`?");
-    let all = "`zz`; the known ones are `status`, `agent_id`, `page`, `limit`";
+    let all = "`zz`; the known ones are `q`, `status`, `agent_id`, `page`, `limit`";
     server.get("/agent-approvals?zz=1").invalid(all);
 }
 

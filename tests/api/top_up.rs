@@ -20,7 +20,7 @@ fn a_top_up_resumes_a_run_once_it_covers_late_spend_too() {
         "budget": {"max_usd": 2, "max_tokens": 50, "max_steps": null},
     }));
     server.crash();
-    server.get("/agent-runs?status=running").ok()["runs"].is(json!([resumed]));
+    server.get("/agent-runs?status=running").ok()["runs"].has(json!([resumed]));
     run.allows("think", "{}");
     run.spend(1, 0.5).ok().has(json!({"halt_reason": "budget_usd"}));
 }

@@ -119,5 +119,5 @@ fn what_is_owed_to_a_deleted_webhook_is_given_up() {
     world.execute(once(), [invalid()]).expect(207);
     world.delete(&path).raw(204);
     let failed = eventually("the delivery", || deliveries(&world, "status=failed").get(0).cloned());
-    failed["attempts"].list().last().unwrap()["error"].mentions("the webhook has been erased");
+    failed["attempts"].list().last().unwrap()["error"].mentions("the webhook has been deleted");
 }

@@ -1,5 +1,7 @@
 //! People who have signed in, as approvers.
 
+use std::time::Duration;
+
 use checkrein::domain::access::{Caller, Role};
 use checkrein::domain::agent::Edit;
 use checkrein::domain::approval::Quorum;
@@ -9,6 +11,7 @@ use checkrein::engine::Options;
 
 use crate::world::{World, tools};
 
+const HOUR: Duration = Duration::from_hours(1);
 const ISSUER: &str = "https://id.example";
 
 fn sign_in(world: &World, subject: &str, address: &str, is_verified: bool, group: &str) -> Caller {
@@ -32,8 +35,12 @@ fn a_person_counts_once_and_only_by_a_verified_address_or_a_group() {
         groups: vec!["staff".into()],
         projects,
     };
-    let mapping =
-        Mapping { issuer: Some(ISSUER.into()), grants: vec![staff], ..Mapping::default() };
+    let mapping = Mapping {
+        issuer: Some(ISSUER.into()),
+        grants: vec![staff],
+        session_lifetime: HOUR,
+        group_lifetime: HOUR,
+    };
     let (world, [_, mut ask]) = (World::with(Options { mapping, ..Options::default() }), tools());
     let approvers = ["cfo", "Ana@Acme.com", "group:finance"].map(String::from).into();
     ask.quorum = Quorum { approvers, approvals_needed: Some(2) };

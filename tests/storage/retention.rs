@@ -121,6 +121,10 @@ fn an_erased_run_leaves_no_row_behind_and_its_neighbours_whole() {
         world.step(kept, "late").unwrap();
         world.rows()
     };
+    // The first erasure also begins the audit log's indexes.
+    world
+        .wait(world.engine.erase_run(world.may(), eventful_run(&world, "a first matter")))
+        .unwrap();
     let before = rows_once_keys_expire();
     let erased = eventful_run(&world, "a private matter");
     let holds_secret = || String::from_utf8_lossy(&world.backup().unwrap()).contains("private");
@@ -128,8 +132,8 @@ fn an_erased_run_leaves_no_row_behind_and_its_neighbours_whole() {
 
     world.wait(world.engine.erase_run(world.may(), erased)).unwrap();
     assert!(!holds_secret());
-    // The late step is one more chunk.
-    assert_eq!(rows_once_keys_expire(), before + 1);
+    // The late step's chunk and spend, the erased run's spend, and the audit entry with its index.
+    assert_eq!(rows_once_keys_expire(), before + 5);
     assert_eq!(world.wait(world.engine.replays(world.may(), kept, Window::ALL)).unwrap().total, 1);
     world.snapshot();
     assert_eq!(verify(&world.lose_power()).unwrap().steps, 5);

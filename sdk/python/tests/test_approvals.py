@@ -162,6 +162,16 @@ def test_a_pause_is_taken_up_in_a_later_run_and_only_once(made, admin, agent):
     assert made == [60] and "__interrupt__" not in again
 
 
+def test_a_tool_that_pauses_is_not_given_redacted_arguments(made, admin, agent, run):
+    admin.agents.update(agent, redact={"fields": ["amount"]})
+    graph = pausing_graph(made)
+    with run:
+        graph.invoke({"messages": [USER]}, THREAD)
+        graph.invoke(Command(resume=True), THREAD)
+        assert made == [60]
+        assert_sixty_is_counted_once(admin, run)
+
+
 def test_the_kill_stops_a_tool_that_has_paused(made, admin, agent, run):
     graph = pausing_graph(made)
     with pytest.raises(RunStopped), run:

@@ -251,6 +251,14 @@ def test_it_stays_paused_until_the_last_signature(talk, server, admin, agent, ru
     assert "paid 800" in go(admin, chat, run) and chat.paid == [800]
 
 
+def test_a_redacted_call_resumes_with_its_real_arguments(talk, admin, agent, run):
+    admin.agents.update(agent, redact={"fields": ["amount", "context"]})
+    chat = talk([900])
+    assert go(admin, chat, run) is None
+    admin.resolve_agent_approval(*approvals(admin, run), "approve")
+    assert (go(admin, chat, run), chat.paid) == ("paid 900", [900])
+
+
 def test_what_cannot_pause_refuses_the_setting(run, tmp_path):
     for refuses in (
         lambda: guarded(print, **PAUSE),

@@ -44,6 +44,8 @@ export interface Resumed<State = unknown> {
 }
 
 export interface RunFilter extends PageParams {
+  /** Whole words and ids, in its goal, summary, ids or calls. */
+  q?: string;
   agentId?: string;
   status?: wire.RunStatus;
   externalId?: string;

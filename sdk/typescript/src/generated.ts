@@ -34,6 +34,7 @@ export interface components {
       notify_resolved: boolean;
       policies: components['schemas']['SharedPolicy'][];
       provider_tools: string[];
+      redact?: components['schemas']['Redact'] | null;
       shadow_bundle?: string | null;
       shadow_policies?: components['schemas']['SharedPolicy'][] | null;
       shadow_tools: Partial<Tool>[] | null;
@@ -482,6 +483,19 @@ export interface components {
       safe_result?: unknown;
       seen_in?: components['schemas']['Rules'] | null;
     };
+    /** Redact */
+    Redact: {
+      fields: string[];
+      kinds: string[];
+    };
+    /** RedactedCall */
+    RedactedCall: {
+      /** Format: uuid */
+      run_id: string;
+      /** Format: int64 */
+      step_index: number;
+      tool_name: string;
+    };
     /** RejectedSchema */
     RejectedSchema: {
       name: string;
@@ -521,6 +535,8 @@ export interface components {
       /** Format: int64 */
       newly_blocked: number;
       not_judged: components['schemas']['NotJudged'][];
+      /** @description Up to 1,000 of the calls that were skipped for their redacted values. */
+      redacted_calls?: components['schemas']['RedactedCall'][];
       /** Format: int64 */
       runs?: number | null;
       /** Format: int64 */
@@ -940,6 +956,8 @@ export type NotJudged = components['schemas']['NotJudged'];
 export type OutputSchema = components['schemas']['OutputSchema'];
 export type Pagination = components['schemas']['Pagination'];
 export type Policy = components['schemas']['Policy'];
+export type Redact = components['schemas']['Redact'];
+export type RedactedCall = components['schemas']['RedactedCall'];
 export type RejectedSchema = components['schemas']['RejectedSchema'];
 export type Replay = components['schemas']['Replay'];
 export type ReplayChange = components['schemas']['ReplayChange'];

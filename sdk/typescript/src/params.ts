@@ -85,6 +85,8 @@ export interface AgentParams extends BudgetParams {
   gatewayWaitSeconds?: number | null;
   /** Globs for the tools that a provider may run for it. */
   providerTools?: string[] | null;
+  /** What to keep out of its traces: dotted paths, and detectors as in `blockedContent`. */
+  redact?: { fields?: string[]; kinds?: string[] } | null;
   timezone?: string | null;
   unknownTools?: Decision;
   tools?: ToolParams[];

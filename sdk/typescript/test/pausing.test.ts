@@ -108,6 +108,14 @@ for (const kind of KINDS) {
     assert.deepEqual(paid(chat), [900]);
   });
 
+  test(`${label}: a redacted call resumes with its real arguments`, async () => {
+    const redact = { fields: ['amount', 'context'] };
+    const { chat, run, id } = await paused(undefined, { redact });
+    await admin.resolveAgentApproval(id, 'approve');
+    await resume(chat, run);
+    assert.deepEqual(paid(chat), [900]);
+  });
+
   test(`${label}: the model is told of an expiry`, async () => {
     const { chat, run, id } = await paused(undefined, { approvalTimeoutSeconds: 0.001 });
     await run.waitForApproval(id);

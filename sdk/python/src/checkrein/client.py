@@ -158,7 +158,7 @@ class BaseClient(ABC, Generic[R]):
 
     @operation
     async def list_agent_runs(self, /, **filters: str | int | None) -> RunPage:
-        """By `agent_id`, `status`, `external_id`, `subject`, `session` and `parent_run_id`.
+        """By `q`, `agent_id`, `status`, `external_id`, `subject`, `session` and `parent_run_id`.
 
         `since` and `until` bound when they started. `page` and `limit` page the list.
         """

@@ -194,6 +194,13 @@ class Hold(TypedDict, total=False):
     wait_seconds: float
 
 
+class Redaction(TypedDict, total=False):
+    #: Dotted paths, such as `args.card.number`.
+    fields: Sequence[str]
+    #: Detectors, as in `blocked_content`.
+    kinds: Sequence[str]
+
+
 class AgentConfig(Caps, total=False):
     description: str | None
     budgets: Sequence[SharedBudget] | None
@@ -210,6 +217,8 @@ class AgentConfig(Caps, total=False):
     gateway_wait_seconds: float | None
     #: Globs for the tools that a provider may run for it.
     provider_tools: Sequence[str] | None
+    #: What to keep out of its traces.
+    redact: Redaction | None
     timezone: str | None
     unknown_tools: Literal["allow", "block", "escalate"]
     #: Anything that `tool_spec` takes or gives.

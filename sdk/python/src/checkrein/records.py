@@ -132,6 +132,17 @@ class Pagination(Record):
     total_capped: bool = False
 
 
+class Redact(Record):
+    fields: list[str]
+    kinds: list[str]
+
+
+class RedactedCall(Record):
+    run_id: str
+    step_index: int
+    tool_name: str
+
+
 class RejectedSchema(Record):
     name: str
     reason: str
@@ -149,6 +160,7 @@ class ReplayReport(Record):
     total_steps: int
     unchanged: int
     validation_now_failing: int
+    redacted_calls: list[RedactedCall] | None = None
     runs: int | None = None
 
 
@@ -495,6 +507,7 @@ class ExecutionBatch(Record):
 
 class ListedRun(Record):
     agent_id: str
+    blocked_calls: int
     budget: Budget
     id: str
     late: Amounts
@@ -505,6 +518,7 @@ class ListedRun(Record):
     step_count: int
     tokens: int
     usd: float
+    waiting_calls: int
     ended_at: str | None = None
     external_id: str | None = None
     goal: str | None = None
@@ -594,6 +608,7 @@ class Agent(Record):
     max_tokens: int | None = None
     max_usd: float | None = None
     models: list[str] | None = None
+    redact: Redact | None = None
     shadow_bundle: str | None = None
     shadow_policies: list[SharedPolicy] | None = None
     shadow_tools: Any = None
