@@ -43,6 +43,17 @@ fn each_attempt_is_a_turn_of_the_run() {
 }
 
 #[test]
+fn an_attempt_is_reported_under_its_model() {
+    let world = World::new();
+    let run = world.run_of(json!({}));
+    world.execute(under(&run), [valid()]).ok();
+    run.trace()["steps"].has(json!([{"model": "test", "provider": "openai"}]));
+    world.get("/usage?group_by=model").ok()["rows"].has(json!([
+        {"model": "test", "tokens": TOKENS, "usd": COST, "unpriced_steps": 0, "estimated_steps": 0},
+    ]));
+}
+
+#[test]
 fn a_spent_budget_stops_the_retries_and_the_fallbacks() {
     let world = World::new();
     world.schema(json!({"fallback_providers": ["groq"]}));
@@ -153,6 +164,8 @@ fn usage_that_never_arrives_is_charged_at_its_worst() {
     let asked = &world.providers.asked()[0];
     assert_eq!((asked.system.len() + asked.prompt.len()) as u64 + asked.max_tokens, 4000);
     run.trace()["steps"].has(json!([{"tokens": 4000, "input": {"usage_presumed": true}}]));
+    world.get("/usage?model=test").ok()["rows"]
+        .has(json!([{"tokens": 4000, "estimated_steps": 1}]));
 }
 
 #[test]

@@ -91,15 +91,10 @@ impl<'a> Brakes<'a> {
             latency_ms: Some(result.latency_ms as f64),
             ..turn(Some(extraction), model, is_presumed)
         };
-        if result.cost.is_none() && stated.is_some() {
-            let billing = Billing {
-                model: Some(model.name.clone()),
-                provider: Some(model.provider.clone()),
-                usage: stated,
-                counted: true,
-                ..Billing::default()
-            };
-            report.billing = Some(Box::new(billing));
+        let is_unpriced = result.cost.is_none() && stated.is_some();
+        let billing = report.billing.get_or_insert_default();
+        (billing.usage, billing.priced) = (stated, !is_unpriced);
+        if is_unpriced {
             // The money is spent, so the step is logged even if no part of it can be priced now.
             let priced = self.plan.engine.priced(self.plan.caller.project, report.clone()).await;
             report = priced.unwrap_or(report);
@@ -116,5 +111,19 @@ fn turn(extraction: Option<ExtractionId>, model: &Model, is_presumed: bool) -> R
         "model": model.name,
         "usage_presumed": is_presumed,
     });
-    Report { kind: StepKind::LlmTurn, input: Some(input.into()), ..Report::default() }
+    // The usage report and the exported span take the model from here.
+    let billing = Billing {
+        model: Some(model.name.clone()),
+        provider: Some(model.provider.clone()),
+        counted: true,
+        priced: true,
+        estimated: is_presumed,
+        ..Billing::default()
+    };
+    Report {
+        kind: StepKind::LlmTurn,
+        input: Some(input.into()),
+        billing: Some(Box::new(billing)),
+        ..Report::default()
+    }
 }
