@@ -1,5 +1,6 @@
 //! What each run spent on each model in each hour, so that a report reads few steps.
 
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::tables::{Key, RUNS, Rows, USAGE, View};
@@ -77,27 +78,42 @@ impl View {
         if from >= end {
             return Ok((parts, None));
         }
+        let (mut wanted, mut next) = (Vec::new(), None);
         for (count, row) in self.scan(USAGE, from..end)?.enumerate() {
             let (key, row) = row?;
             if count == ROWS_PER_VIEW {
-                return Ok((parts, Some(UsageCursor(key))));
+                next = Some(UsageCursor(key));
+                break;
             }
             let is_wanted = query.agent.is_none_or(|own| row.agent == Some(own))
                 && (query.model.is_none() || row.model == query.model)
                 && row.first_at < query.period.end
                 && row.last_at >= query.period.start;
             if is_wanted {
-                self.usage_of(&row, query, &mut parts)?;
+                wanted.push(row);
             }
         }
-        Ok((parts, None))
+        let place = |row: &UsageRow| (row.spender, Grain::Hour.floor(row.first_at));
+        for rows in wanted.chunk_by(|a, b| place(a) == place(b)) {
+            self.usage_of(rows, query, &mut parts)?;
+        }
+        Ok((parts, next))
     }
 
-    fn usage_of(&self, row: &UsageRow, query: &UsageQuery, parts: &mut Parts) -> Result<(), Error> {
-        let is_whole = query.takes_whole(row.first_at, row.last_at);
+    /// `rows` are one spender's in one hour. Its steps are read once for all of them, since a
+    /// client may name any number of models.
+    fn usage_of(
+        &self,
+        rows: &[UsageRow],
+        query: &UsageQuery,
+        parts: &mut Parts,
+    ) -> Result<(), Error> {
+        let is_split = |row: &UsageRow| !query.takes_whole(row.first_at, row.last_at);
         // The subject is read from the run, so that erasing the run leaves no name here.
-        let needs_run = !is_whole || query.subject.is_some() || query.groups_by(GroupBy::Subject);
-        let run = match row.spender {
+        let needs_run = query.subject.is_some()
+            || query.groups_by(GroupBy::Subject)
+            || rows.iter().any(is_split);
+        let run = match rows[0].spender {
             Spender::Run(ordinal) if needs_run => self.get(RUNS, &Key::number(ordinal))?,
             _ => None,
         };
@@ -105,35 +121,38 @@ impl View {
         if query.subject.is_some() && subject != query.subject.as_ref() {
             return Ok(());
         }
-        let group = |at| UsageGroup {
+        let group = |row: &UsageRow, at: Timestamp| UsageGroup {
             day: query.day_of(at),
             agent: row.agent.filter(|_| query.groups_by(GroupBy::Agent)),
             subject: subject.filter(|_| query.groups_by(GroupBy::Subject)).cloned(),
             model: row.model.as_ref().filter(|_| query.groups_by(GroupBy::Model)).cloned(),
         };
-        let Some(run) = run.as_ref().filter(|_| !is_whole) else {
-            let is_inside = query.period.contains(&row.first_at);
-            parts.extend(is_inside.then(|| (group(row.first_at), row.used)));
-            return Ok(());
-        };
-        // An edge of the period or of a day falls among these steps.
-        let (mut index, last) = row.steps;
+        // An edge of the period or of a day falls among these rows' steps.
+        let mut split = HashMap::<Option<&str>, &UsageRow>::default();
+        let (mut index, mut last) = (u64::MAX, 0_u64);
+        for row in rows {
+            if run.is_some() && is_split(row) {
+                split.insert(row.model.as_deref(), row);
+                (index, last) = (index.min(row.steps.0), last.max(row.steps.1));
+            } else if query.period.contains(&row.first_at) {
+                parts.push((group(row, row.first_at), row.used));
+            }
+        }
+        let Some(run) = run.as_ref() else { return Ok(()) };
+        let mut sums = HashMap::<UsageGroup, Used>::default();
         while index <= last {
             let page = trace::read(self, run, index)?;
             for step in page.iter().take((last - index + 1) as usize) {
+                let Some(&row) = split.get(&step.report.model()) else { continue };
                 let is_counted = (row.first_at..=row.last_at).contains(&step.at)
-                    && query.period.contains(&step.at)
-                    && step.report.model() == row.model.as_deref();
-                let Some(used) = Used::by_step(&step.report).filter(|_| is_counted) else {
-                    continue;
-                };
-                match parts.last_mut().filter(|(own, _)| *own == group(step.at)) {
-                    Some((_, sum)) => sum.add(used),
-                    None => parts.push((group(step.at), used)),
+                    && query.period.contains(&step.at);
+                if let Some(used) = Used::by_step(&step.report).filter(|_| is_counted) {
+                    sums.entry(group(row, step.at)).or_default().add(used);
                 }
             }
             index += page.len().max(1) as u64;
         }
+        parts.extend(sums);
         Ok(())
     }
 }

@@ -82,3 +82,37 @@ fn any_period_in_any_zone_adds_up_to_its_steps() {
         assert_eq!(BTreeMap::from_iter(found), expected, "{query:?}");
     }
 }
+
+#[test]
+fn an_edge_among_the_steps_of_many_models_splits_each() {
+    const MODELS: usize = 50;
+    let world = World::new();
+    let run = world.start_as(NewRun::default());
+    let log_each = |tokens: u64| {
+        for number in 0..MODELS {
+            let model = Some(format!("model-{number}"));
+            let billing = Billing { model, counted: true, priced: true, ..Billing::default() };
+            let report = Report { tokens, billing: Some(Box::new(billing)), ..Report::default() };
+            world.wait(world.engine.log_step(world.may(), run, report, None)).unwrap();
+        }
+    };
+    log_each(1);
+    world.pass(Duration::from_secs(1));
+    let edge = world.engine.now();
+    log_each(10);
+
+    for (period, tokens) in [(Timestamp::default()..edge, 1_u64), (edge..Timestamp::MAX, 10)] {
+        let query = UsageQuery {
+            period,
+            group_by: vec![GroupBy::Model],
+            zone: Zone::UTC,
+            agent: None,
+            subject: None,
+            model: None,
+        };
+        let rows =
+            world.wait(async { world.engine.usage(world.may(), query.clone()).await?.all().await });
+        let found = Vec::from_iter(rows.unwrap().into_iter().map(|(_, used)| used.tokens));
+        assert_eq!(found, [tokens; MODELS]);
+    }
+}
