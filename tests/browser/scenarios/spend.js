@@ -2,7 +2,7 @@
 
 import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
-import { button, scenario, sees, signIn } from '../support/browser.js';
+import { button, PHONE, scenario, sees, signIn } from '../support/browser.js';
 
 scenario('spend is charted and listed, with unpriced and estimated marked', async (world) => {
   const { server, page } = world;
@@ -25,6 +25,10 @@ scenario('spend is charted and listed, with unpriced and estimated marked', asyn
   await sees(page.locator('tbody tr').first(), 'ann $1.00 estimated');
   await sees(page.locator('tbody tr').last(), '<b>bob</b> 1 unpriced');
   assert.equal(await page.locator('.chart g').getAttribute('data-tip'), 'ann: $2.00');
+
+  await page.setViewportSize(PHONE.viewport);
+  const isCut = (cells) => cells.some((cell) => cell.scrollWidth > cell.clientWidth);
+  assert.equal(await page.locator('td.main').evaluateAll(isCut), false, 'a phone shows each mark');
 
   await page.getByRole('link', { name: 'ann', exact: true }).click();
   await sees(page.locator('.stat', { hasText: 'Tokens' }), '2,000');

@@ -197,7 +197,7 @@ fn row(visit: &Visit, by: GroupBy, Spender { group, total, .. }: &Spender) -> Ma
     let own = group.subject.as_deref().or(group.model.as_deref());
     html! {
         tr {
-            td.main {
+            td.main { .wrap {
                 @match (group.agent, own) {
                     (Some(id), _) => (agent_link(visit, id)),
                     (_, Some(own)) => a href=(visit.link_with(by.name(), own)) { (text(own, 80)) },
@@ -209,7 +209,7 @@ fn row(visit: &Visit, by: GroupBy, Spender { group, total, .. }: &Spender) -> Ma
                 @if total.estimated_steps > 0 {
                     " " (toned("plain", &format!("{} estimated", usd(total.estimated_usd))))
                 }
-            }
+            } }
             td.number.wide { (count(total.steps)) }
             td.number { (roughly(total.tokens)) }
             td.number { (cost(*total)) }
