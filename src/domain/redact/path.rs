@@ -54,16 +54,20 @@ impl<'a> Paths<'a> {
     }
 
     /// Whether a text that is not JSON has the last key of a path, quoted and before a colon, as a
-    /// code block or a truncated answer may.
+    /// code block or a truncated answer may. In a text that begins as an object, it needs no quotes.
     pub fn are_keys_in(&self, text: &str) -> bool {
         const QUOTES: [char; 2] = ['"', '\''];
         let is_key = |name: &&&str| **name != "*" && name.parse::<usize>().is_err();
         let keys = || self.0.iter().filter_map(|names| names.iter().rfind(is_key));
-        let quoted =
-            text.rsplit(':').skip(1).filter_map(|part| part.trim_end().strip_suffix(QUOTES));
-        let mut named =
+        let before_colons = text.rsplit(':').skip(1).map(str::trim_end);
+        let quoted = before_colons.clone().filter_map(|part| part.strip_suffix(QUOTES));
+        let named =
             quoted.filter_map(|own| own.trim_end_matches('\\').rsplit(['"', '\'', '.']).next());
-        named.any(|name| keys().any(|key| fits(key, name)))
+        let is_object = text.trim_start().starts_with('{');
+        let bare = before_colons.take_while(|_| is_object);
+        let bare =
+            bare.filter_map(|part| part.rsplit(['{', ',', '\n']).next()).map(str::trim_start);
+        named.chain(bare).any(|name| keys().any(|key| fits(key, name)))
     }
 
     /// `None` if a path ends at this member. A key that holds dots is several steps.

@@ -30,6 +30,7 @@ fn a_path_matches_at_any_depth_and_through_lists_dots_and_strings() {
         ("a.*.b", json!({"a": {"x": {"b": 1, "c": 2}}}), json!({"a": {"x": {"b": r, "c": 2}}})),
         ("a.b", json!({"a": r#"{"b":1}"#}), json!({"a": r#"{"b":"[redacted]"}"#})),
         ("a.b", json!([r#"```{"B" : 1"#, "{'b': 1}", "b: 1"]), json!([r, r, "b: 1"])),
+        ("b", json!(["{b: 1}", "{a: 1, B : 2", "{ab: 1}"]), json!([r, r, "{ab: 1}"])),
         ("args.a", json!({"a": 1}), json!({"a": r})),
         ("result.a", json!({"a": 1}), json!({"a": 1})),
         ("args", json!({"a": 1}), json!(r)),
