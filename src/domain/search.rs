@@ -23,6 +23,9 @@ const MOST_QUERY_WORDS: usize = 32;
 /// A longer word is encoded data that no one types, and hashing it would slow the fold.
 const LONGEST_WORD: usize = 4096;
 
+/// How many times over JSON in a string is read.
+const DEEPEST_ENCODING: u8 = 3;
+
 /// The loosest first.
 const JOINERS: [u8; 3] = *b"@.-";
 
@@ -98,11 +101,17 @@ pub fn terms_of_text(text: &str, found: &mut impl FnMut(Term)) {
 
 /// The same for the keys, strings and numbers of some JSON.
 pub fn terms_of_json(json: &Json, found: &mut impl FnMut(Term)) {
-    // Some providers give arguments as a string of JSON, which has escapes of its own.
-    let inner = string_lossy(json.text()).filter(|inner| is_object(inner));
-    let text = inner.unwrap_or(Cow::Borrowed(json.text()));
-    for scalar in scalars(&text).filter_map(|range| text.get(range)) {
-        terms_of_text(&string_lossy(scalar).unwrap_or(Cow::Borrowed(scalar)), found);
+    terms_of_scalars(json.text(), DEEPEST_ENCODING, found);
+}
+
+/// A string may hold JSON, which has escapes of its own. Some providers give all arguments so.
+fn terms_of_scalars(json: &str, levels: u8, found: &mut impl FnMut(Term)) {
+    for scalar in scalars(json).filter_map(|range| json.get(range)) {
+        let text = string_lossy(scalar).unwrap_or(Cow::Borrowed(scalar));
+        match levels > 0 && text.contains('\\') && is_container(&text) {
+            true => terms_of_scalars(&text, levels - 1, found),
+            false => terms_of_text(&text, found),
+        }
     }
 }
 
@@ -113,8 +122,8 @@ pub fn terms_of_id(id: impl ToString, found: &mut impl FnMut(Term)) {
     found(Term::word(&id[id.len().saturating_sub(8)..]));
 }
 
-fn is_object(text: &str) -> bool {
-    text.trim_start().starts_with('{')
+fn is_container(text: &str) -> bool {
+    text.trim_start().starts_with(['{', '['])
         && serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok()
 }
 
@@ -204,6 +213,7 @@ mod tests {
             (r#"{"n":-4200.5,"on":true}"#, "4200|4200.5", "420|true"),
             (r#"["one\ntwo \u00c9cole"]"#, "two|école|E\u{301}COLE", "ntwo|u00c9cole|ecole"),
             (r#""{\"a\":\"one\\ntwo\"}""#, "two", "ntwo"),
+            (r#"{"body":"[\"one\\ntwo \\u00e9t\\u00e9\"]"}"#, "body|two|été", "ntwo"),
             (r#""{not JSON at all""#, "json", "al"),
             (r#"["Straße “ΟΔΟΣ”—İzmir🙂Ａ1"]"#, "STRASSE|οδος|izmir|a1", "stra|🙂"),
             (r#"["请退款订单o_7"]"#, "订单|o_7", "取消"),
