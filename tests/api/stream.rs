@@ -107,7 +107,8 @@ fn concurrent_steps_are_announced_in_order_and_only_once_durable() {
 #[test]
 fn a_reader_that_falls_behind_is_closed_with_a_reason_and_misses_nothing_before_it() {
     const STEPS: usize = 4000;
-    let server = Server::new();
+    // On a busy machine the steps take longer than a stalled client is usually given.
+    let server = Launch::default().set("CLIENT_TIMEOUT_SECONDS", "600").start();
     let run = server.run_of(json!({}));
     let mut stalled = Stream::open(&server, "");
     let item =

@@ -39,7 +39,7 @@ def all_spans():
 
 def check():
     post("/agents", name="support", unknown_tools="block")
-    run = "/agent-runs/" + post("/agent-runs", agent="support", goal="private")["id"]
+    run = "/agent-runs/" + post("/agent-runs", agent="support", goal="private")["run_id"]
     usage = {"prompt_tokens": 900, "completion_tokens": 100}
     post(f"{run}/steps", type="llm_turn", model="gpt-4o", usage=usage, output="private")
     post(f"{run}/steps", type="tool_call", tool_name="find", input={"q": "private"})
