@@ -223,5 +223,5 @@ pub(super) fn text_of(body: &[u8], max_depth: usize) -> Result<&str, ApiError> {
         let message = format!("the body nests deeper than {max_depth} levels; flatten it");
         return Err(ApiError::invalid(message));
     }
-    Ok(if text.trim_ascii().is_empty() { "{}" } else { text })
+    Ok(if text.trim_start_matches([' ', '\t', '\r', '\n']).is_empty() { "{}" } else { text })
 }
