@@ -171,5 +171,6 @@ export async function populate(server, say = (text) => text) {
     mail: '/ui/new-channel?type=email',
     keys: '/ui/keys',
     audit: '/ui/audit',
+    spend: '/ui/spend?by=model',
   };
 }
