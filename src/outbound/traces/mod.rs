@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::TraceContextExt;
+use opentelemetry_otlp::{Protocol, WithExportConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
@@ -68,13 +69,20 @@ impl TraceExport {
         if !is_wanted || variable("SDK_DISABLED").as_deref() == Some("true") {
             return Ok(None);
         }
-        if of_otlp("PROTOCOL").as_deref() == Some("grpc") {
-            return Err("OTLP over gRPC is not supported; set OTEL_EXPORTER_OTLP_TRACES_PROTOCOL \
-                to `http/protobuf`, with the collector's HTTP endpoint"
-                .into());
-        }
+        // The library would default to JSON, which some collectors refuse.
+        let protocol = match of_otlp("PROTOCOL").as_deref() {
+            None | Some("http/protobuf") => Protocol::HttpBinary,
+            Some("http/json") => Protocol::HttpJson,
+            Some(_) => {
+                return Err("only OTLP over HTTP is supported; set \
+                    OTEL_EXPORTER_OTLP_TRACES_PROTOCOL to `http/protobuf`, with the collector's \
+                    HTTP endpoint"
+                    .into());
+            }
+        };
+        let exporter = opentelemetry_otlp::SpanExporter::builder().with_http();
         // Its error may quote the endpoint, which can hold a key.
-        let exporter = opentelemetry_otlp::SpanExporter::builder().build();
+        let exporter = exporter.with_protocol(protocol).build();
         let exporter = exporter.map_err(|_| "an OTEL_EXPORTER_OTLP_* variable is not valid")?;
         let rest = Arc::default();
         let mut processor =
