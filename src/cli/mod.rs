@@ -17,6 +17,7 @@ mod demo;
 mod failure;
 mod files;
 mod guard;
+mod npx;
 mod server;
 mod terminal;
 
@@ -118,6 +119,8 @@ enum Command {
         #[command(flatten)]
         remote: Remote,
     },
+    /// Exit with 0 if the server on this machine is ready, and else with 1
+    Health(Local),
     /// Print a script that completes these commands in a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -134,6 +137,9 @@ pub fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> CommandResult {
+    if matches!(command, Command::Serve(_) | Command::Demo(_)) {
+        npx::stop_with_it();
+    }
     match command {
         Command::Serve(args) => args.run(),
         Command::Demo(demo) => demo.run(),
@@ -160,6 +166,7 @@ fn run(command: Command) -> CommandResult {
         Command::Export { filter, remote } => {
             client::block_on(data::export(&remote.api()?, &filter))
         }
+        Command::Health(local) => client::block_on(commands::health::run(&local)),
         Command::Completions { shell } => {
             // Through a buffer, since the generator panics on a closed pipe.
             let mut script = Vec::new();

@@ -67,9 +67,11 @@ fn the_exit_code_says_why_a_command_failed() {
     server.cli(&format!("agents kill support --key {}", viewer.key())).exits(5, "role `viewer`");
     server.cli("agents list --key wrong").exits(5, "unknown");
     let broken = Receiver::scripted([Answer::Status(502)]);
-    server.cli(&format!("agents list --url {}", broken.url())).exits(6, "502");
+    server.cli(&format!("agents list --retry-for 1 --url {}", broken.url())).exits(6, "502");
     let silent = Receiver::scripted([Answer::HangUp]);
-    server.cli(&format!("agents list --url {}", silent.url())).exits(6, "no answer from");
+    server
+        .cli(&format!("agents list --retry-for 0 --url {}", silent.url()))
+        .exits(6, "no answer from");
 }
 
 #[test]
@@ -113,6 +115,15 @@ fn a_key_is_made_for_one_agent_or_for_others_and_may_expire() {
     keys[0].has(json!({"acts_for_others": true, "agent": null, "expires_at": null}));
     keys[1].has(json!({"agent": "support", "expires_at": "2999-01-01T00:00:00.000Z"}));
     server.cli("keys list").ok().shows("agent support");
+}
+
+#[test]
+fn health_needs_no_key_and_says_whether_the_local_server_is_ready() {
+    let (server, unready) = (Server::new(), Receiver::scripted([Answer::Status(503)]));
+    run(&mut server.bare(&["health"])).ok().shows("ready");
+    server.kill();
+    let address = unready.url().split('/').nth(2).unwrap().to_owned();
+    run(server.bare(&["health"]).env("CHECKREIN_LISTEN", address)).exits(1, "not ready (503");
 }
 
 #[test]

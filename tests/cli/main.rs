@@ -12,6 +12,7 @@ mod connection;
 mod cookbook;
 mod demo;
 mod executions;
+mod failover;
 mod hook;
 mod mcp;
 mod prices;

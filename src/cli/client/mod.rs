@@ -1,19 +1,24 @@
 //! Asking a running server.
 
 mod remote;
+mod retry;
 
 use std::fmt::Display;
-use std::time::Duration;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use reqwest::{Client, Method, Response, StatusCode, Url};
 
-pub use self::remote::{Remote, parse_url, url_of};
+pub use self::remote::{Remote, local_url, parse_url, url_of};
+use self::retry::Retries;
+use super::server::address;
 use super::{Exit, Failure};
 use crate::domain::json::Json;
 pub use crate::domain::json::raw::{Object, Raw, array};
-use crate::outbound::client::builder_for;
-use crate::outbound::client::root_cause;
+use crate::gate::random_name;
+use crate::outbound::client::{builder_for, retry_after, root_cause};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A replay of much traffic says nothing until it is done.
@@ -32,9 +37,9 @@ pub fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, 
 #[derive(Debug, thiserror::Error)]
 pub enum Problem {
     #[error("no answer from {server}: {cause}")]
-    NoAnswer { server: Url, cause: String },
+    NoAnswer { server: Url, cause: String, was_sent: bool },
     #[error("{} ({status})", Raw::of(body).get("message").or("the server refused"))]
-    Refused { status: StatusCode, body: Json },
+    Refused { status: StatusCode, body: Json, retry_after: Option<Duration> },
     #[error("{server} answered, but not as Checkrein does")]
     Garbled { server: Url },
     #[error("`{0}` cannot be a name or an id")]
@@ -70,10 +75,14 @@ impl Problem {
     }
 }
 
+#[derive(Clone)]
 pub struct Api {
     http: Client,
     url: Url,
     timeout: Option<Duration>,
+    retry_for: Duration,
+    /// The data folder, if the key is meant only for the server that runs on it.
+    folder: Option<PathBuf>,
 }
 
 impl Api {
@@ -89,12 +98,35 @@ impl Api {
             // A proxy would be handed the key in the clear.
             http = http.no_proxy();
         }
-        Ok(Self { http: http.build()?, url, timeout: None })
+        Ok(Self {
+            http: http.build()?,
+            url,
+            timeout: None,
+            retry_for: Duration::ZERO,
+            folder: None,
+        })
     }
 
-    /// Gives each request this long for its whole answer.
+    /// Gives each request this long for its whole answer, retries included.
     pub fn impatient(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
+    }
+
+    /// Sends a request again for this long, if that is safe and the server may only be away.
+    pub fn retrying_for(self, retry_for: Duration) -> Self {
+        Self { retry_for, ..self }
+    }
+
+    pub fn url(&self) -> &Url {
+        &self.url
+    }
+
+    /// Once a local server has gone, any program may have its port.
+    fn is_where_it_was(&self) -> bool {
+        self.folder.as_ref().is_none_or(|folder| {
+            let running = address::of_running_server(folder);
+            running.and_then(|own| url_of(own).ok()).as_ref() == Some(&self.url)
+        })
     }
 
     /// A page of the dashboard.
@@ -122,7 +154,8 @@ impl Api {
     }
 
     pub fn no_answer(&self, error: reqwest::Error) -> Problem {
-        Problem::NoAnswer { server: self.url.clone(), cause: root_cause(&error.without_url()) }
+        let (server, was_sent) = (self.url.clone(), !error.is_connect());
+        Problem::NoAnswer { server, cause: root_cause(&error.without_url()), was_sent }
     }
 
     pub fn garbled(&self) -> Problem {
@@ -136,7 +169,7 @@ pub struct Request<'a> {
     method: Method,
     url: Url,
     bad: Option<Problem>,
-    body: Option<String>,
+    body: Option<Bytes>,
     once: Option<String>,
     held: Duration,
 }
@@ -152,12 +185,17 @@ impl Request<'_> {
     }
 
     pub fn body(self, json: impl Display) -> Self {
-        Self { body: Some(json.to_string()), ..self }
+        Self { body: Some(json.to_string().into()), ..self }
     }
 
     /// Makes a write safe to send again.
     pub fn once(self, key: &str) -> Self {
         Self { once: Some(key.into()), ..self }
+    }
+
+    /// The same, under a key of its own. Only for a route that honours `Idempotency-Key`.
+    pub fn repeatable(self) -> Self {
+        self.once(&random_name())
     }
 
     /// Lets the server hold its answer for this long.
@@ -168,33 +206,61 @@ impl Request<'_> {
     /// The answer's JSON, or `null` for an answer with no content.
     pub async fn send(self) -> Result<Json, Problem> {
         let api = self.api;
-        match self.stream().await? {
-            response if response.status() == StatusCode::NO_CONTENT => Ok(Json::null()),
-            response => read_json(api, response).await?.ok_or_else(|| api.garbled()),
-        }
+        self.exchange(async |response: Response| match response.status() {
+            StatusCode::NO_CONTENT => Ok(Json::null()),
+            _ => read_json(api, response).await?.ok_or_else(|| api.garbled()),
+        })
+        .await
     }
 
     /// A successful answer, with its body still to be read.
     pub async fn stream(self) -> Result<Response, Problem> {
-        let Self { api, method, url, bad, body, once, held } = self;
-        bad.map_or(Ok(()), Err)?;
-        let mut request = api.http.request(method, url);
-        if let Some(body) = body {
-            request = request.body(body);
+        self.exchange(async |response: Response| Ok(response)).await
+    }
+
+    async fn exchange<T>(
+        mut self,
+        read: impl AsyncFn(Response) -> Result<T, Problem>,
+    ) -> Result<T, Problem> {
+        self.bad.take().map_or(Ok(()), Err)?;
+        let Api { timeout, retry_for, .. } = *self.api;
+        let deadline = timeout.map(|timeout| Instant::now() + timeout.max(retry_for) + self.held);
+        // Whoever waits for a decision asks again itself, with the time that it has left.
+        let period = if self.held.is_zero() { retry_for } else { Duration::ZERO };
+        let is_repeatable = self.method == Method::GET || self.once.is_some();
+        let mut retries = Retries::new(period, deadline, is_repeatable);
+        let mut answer = async { read(self.attempt(deadline).await?).await }.await;
+        while let Err(problem) = &answer
+            && let Some(pause) = retries.next_pause(problem)
+        {
+            tokio::time::sleep(pause).await;
+            if self.api.is_where_it_was() {
+                answer = async { read(self.attempt(deadline).await?).await }.await;
+            }
         }
-        if let Some(key) = once {
+        answer
+    }
+
+    async fn attempt(&self, deadline: Option<Instant>) -> Result<Response, Problem> {
+        let api = self.api;
+        let mut request = api.http.request(self.method.clone(), self.url.clone());
+        if let Some(body) = &self.body {
+            request = request.body(body.clone());
+        }
+        if let Some(key) = &self.once {
             request = request.header("Idempotency-Key", key);
         }
-        if let Some(timeout) = api.timeout {
-            request = request.timeout(timeout + held);
+        if let Some(deadline) = deadline {
+            request = request.timeout(deadline.duration_since(Instant::now()));
         }
         let response = request.send().await.map_err(|error| api.no_answer(error))?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);
         }
+        let retry_after = retry_after(response.headers());
         let body = read_json(api, response).await?.unwrap_or_else(Json::null);
-        Err(Problem::Refused { status, body })
+        Err(Problem::Refused { status, body, retry_after })
     }
 }
 

@@ -3,11 +3,13 @@
 use std::fmt::Display;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
+use std::time::Duration;
 
-use clap::Args;
+use clap::{Args, value_parser};
 use reqwest::Url;
 
 use super::Api;
+use crate::cli::server::config::Config;
 use crate::cli::server::{Local, address, admin_key};
 use crate::cli::{Exit, Failure};
 
@@ -26,6 +28,10 @@ pub struct Remote {
     /// The local server's settings [default: ./config.toml, if there is one]
     #[arg(long, global = true, value_name = "FILE", env = "CHECKREIN_CONFIG")]
     config: Option<PathBuf>,
+    /// How long to keep trying a server that may be restarting
+    #[arg(long, global = true, value_name = "SECONDS", default_value_t = 10)]
+    #[arg(value_parser = value_parser!(u64).range(0..=3600))]
+    retry_for: u64,
 }
 
 pub fn parse_url(text: &str) -> Result<Url, &'static str> {
@@ -40,23 +46,28 @@ pub fn parse_url(text: &str) -> Result<Url, &'static str> {
 
 impl Remote {
     pub fn api(&self) -> Result<Api, Failure> {
-        let (url, key) = self.url_and_key()?;
-        Api::new(url, &key)
+        Ok(self.api_and_key()?.0)
     }
 
-    pub fn url_and_key(&self) -> Result<(Url, String), Failure> {
+    pub fn api_and_key(&self) -> Result<(Api, String), Failure> {
+        let (url, key, folder) = self.find()?;
+        let api = Api::new(url, &key)?.retrying_for(Duration::from_secs(self.retry_for));
+        Ok((Api { folder, ..api }, key))
+    }
+
+    /// The server and the key, with the data folder if the key is that folder's own.
+    fn find(&self) -> Result<(Url, String, Option<PathBuf>), Failure> {
         let key = self.key.as_ref().map(|key| admin_key::checked(key, "the key")).transpose()?;
         if let (Some(url), Some(key)) = (&self.url, &key) {
-            return Ok((url.clone(), key.clone()));
+            return Ok((url.clone(), key.clone(), None));
         }
         let config =
             Local { data_dir: self.data_dir.clone(), config: self.config.clone() }.config()?;
-        let running = address::of_running_server(&config.data_dir);
         if let Some(key) = key {
-            let url = running.map_or_else(|| on_this_machine(&config.listen), url_of)?;
-            return Ok((url, key));
+            return Ok((local_url(&config)?, key, None));
         }
 
+        let running = address::of_running_server(&config.data_dir);
         let (folder, cure) = (config.data_dir.display(), "pass --key or set CHECKREIN_KEY");
         let own = running.filter(|own| self.url.as_ref().is_none_or(|url| leads_to(url, *own)));
         let own = own.ok_or_else(|| match &self.url {
@@ -71,12 +82,18 @@ impl Remote {
         let key =
             key.ok_or_else(|| Exit::NotAllowed.because(format!("no key was found; {cure}")))?;
         // By its address: `localhost` may lead to another program on the other loopback address.
-        Ok((url_of(own)?, key))
+        Ok((url_of(own)?, key, Some(config.data_dir)))
     }
 }
 
 pub fn url_of(address: impl Display) -> Result<Url, Failure> {
     Ok(format!("http://{address}").parse()?)
+}
+
+/// Of the server that runs on the data folder, or else of one that would.
+pub fn local_url(config: &Config) -> Result<Url, Failure> {
+    let running = address::of_running_server(&config.data_dir);
+    running.map_or_else(|| on_this_machine(&config.listen), url_of)
 }
 
 /// The settings may be those of any folder that the user is in, so they send no key elsewhere.

@@ -180,7 +180,7 @@ async fn decide(
     let send = async |name: Option<&String>| {
         let body = Object::new().text_if("decided_by", name).text_if("note", review.note.as_ref());
         let body = body.json_if("args", args.as_ref().map(Raw::of)).json_if("revision", revision);
-        context.api.post(&["agent-approvals", &id, verb]).body(body).send().await
+        context.api.post(&["agent-approvals", &id, verb]).repeatable().body(body).send().await
     };
     let user = std::env::var("USER").ok();
     let answer = match send(review.by.as_ref().or(user.as_ref())).await {

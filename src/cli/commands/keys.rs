@@ -5,9 +5,10 @@ use reqwest::Method;
 
 use super::{Context, full_id};
 use crate::cli::CommandResult;
-use crate::cli::client::{Object, Raw};
+use crate::cli::client::{Api, Object, Problem, Raw};
 use crate::cli::terminal::{self, Table};
 use crate::domain::access::Role;
+use crate::domain::json::Json;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -60,7 +61,7 @@ pub async fn run(context: &Context, command: Command) -> CommandResult {
             let body = body.text_if("agent", agent).text_if("expires_at", expires_at);
             let body = body.text_if("subject", subject).text_if("run_id", run);
             let body = body.json("acts_for_others", acts_for_others);
-            context.show(&api.post(&["keys"]).body(body).send().await?, |key| {
+            context.show(&create(api, &body).await?, |key| {
                 let id = key.get("id").text();
                 terminal::note(format_args!("Created the {role} key {id}. It is shown only now."));
                 terminal::line(key.get("key").text())
@@ -68,8 +69,22 @@ pub async fn run(context: &Context, command: Command) -> CommandResult {
         }
         Command::Revoke { id } => {
             let id = full_id(&id, api.get(&["keys"]), "keys").await?;
-            let answer = api.request(Method::DELETE, &["keys", &id]).send().await?;
+            let answer = api.request(Method::DELETE, &["keys", &id]).repeatable().send().await?;
             context.show(&answer, |_| terminal::line(format_args!("revoked {id}")))
         }
     }
+}
+
+/// A repeat of the request is not shown the secret, so a key whose first answer was lost is
+/// revoked, and another is made.
+pub async fn create(api: &Api, request: &Object) -> Result<Json, Problem> {
+    for _ in 0..3 {
+        let made = api.post(&["keys"]).repeatable().body(request).send().await?;
+        let [id, secret] = Raw::of(&made).pick(["id", "key"]);
+        if secret.present().is_some() {
+            return Ok(made);
+        }
+        api.request(Method::DELETE, &["keys", &id.text()]).repeatable().send().await?;
+    }
+    Err(api.garbled())
 }

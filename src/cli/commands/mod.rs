@@ -6,6 +6,7 @@ pub mod audit;
 pub mod channels;
 pub mod data;
 pub mod executions;
+pub mod health;
 pub mod keys;
 pub mod policy;
 pub mod prices;

@@ -46,7 +46,7 @@ pub async fn run(context: &Context, command: Command) -> CommandResult {
     match command {
         Command::Set { agent, file } => {
             let body = Object::new().text("bundle", read_bundle(&file)?);
-            context.api.post(&["v0", "policies", &agent]).body(body).send().await?;
+            context.api.post(&["v0", "policies", &agent]).repeatable().body(body).send().await?;
             let saved = context.api.get(&["v0", "agents", &agent]).send().await?;
             context.show(&saved, |_| terminal::line(format_args!("set the policy of {agent}")))
         }

@@ -7,6 +7,7 @@ use crate::domain::id::{ApprovalId, RunId};
 use crate::domain::json::Json;
 use crate::gate::{Backend, Decision, Denial, OpenApproval, Outcome, Problem, Standing, ToolUse};
 
+#[derive(Clone)]
 pub struct Client {
     pub api: Api,
     pub agent: String,
@@ -92,7 +93,7 @@ impl Backend for Client {
 
     async fn guard(&self, run: RunId, call: &ToolUse) -> Result<Decision, Problem> {
         let body = Object::new().text("tool_name", &call.tool).json("args", Raw::of(&call.args));
-        let request = self.api.post(&["agent-runs", &run.to_string(), "guard-tool"]);
+        let request = self.api.post(&["agent-runs", &run.to_string(), "guard-tool"]).repeatable();
         let verdict = request.body(body.json_if("context", call.context.as_ref())).send().await?;
         let verdict = Raw::of(&verdict);
         Ok(match (&*verdict.get("decision").text(), verdict.get("halt").source()) {
@@ -128,7 +129,9 @@ impl Backend for Client {
 
     async fn claim(&self, run: RunId, id: ApprovalId) -> Result<Json, Problem> {
         let path = ["agent-runs", &run.to_string(), "approvals", &id.to_string(), "claim"];
-        Ok(Raw::of(&self.api.post(&path).send().await?).get("validated_args").to_json())
+        Ok(Raw::of(&self.api.post(&path).repeatable().send().await?)
+            .get("validated_args")
+            .to_json())
     }
 
     async fn log(&self, run: RunId, name: &str, step: &Json) -> Result<Option<String>, Problem> {

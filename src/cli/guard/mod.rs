@@ -52,7 +52,7 @@ struct Options {
     /// A file that holds the key. It wins over --key
     #[arg(long, value_name = "FILE")]
     key_file: Option<PathBuf>,
-    /// How long to wait for an answer from Checkrein
+    /// How long to wait for an answer from Checkrein, trying again if it is away
     #[arg(long, value_name = "SECONDS", default_value_t = 10)]
     #[arg(value_parser = value_parser!(u64).range(1..=A_DAY))]
     timeout: u64,
@@ -90,8 +90,9 @@ impl Options {
     }
 
     fn gate(&self, key: &str) -> Result<Gate, Failure> {
+        let api = Api::new(self.url.clone(), key)?;
         let backend = Client {
-            api: Api::new(self.url.clone(), key)?.impatient(self.timeout()),
+            api: api.impatient(self.timeout()).retrying_for(self.timeout()),
             agent: self.agent.clone(),
             subject: self.subject.clone(),
             joined: self.joined_run()?,

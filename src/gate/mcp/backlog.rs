@@ -3,6 +3,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::convert::Infallible;
 use std::io;
 use std::rc::Rc;
 
@@ -65,7 +66,11 @@ impl<H: Host> Proxy<H> {
                 continue;
             };
             let name = self.step_name(backlog.stored.get());
-            let problem = self.host.gate().log(run, &name, &step).await.err();
+            let logging = async { self.host.gate().log(run, &name, &step).await };
+            let problem = tokio::select! {
+                logged = logging => logged.err(),
+                never = self.keep_while_waiting() => match never {},
+            };
             backlog.problem.replace(problem.as_ref().map(ToString::to_string));
             backlog.attempted.notify_waiters();
             if problem.is_some() {
@@ -76,6 +81,14 @@ impl<H: Host> Proxy<H> {
                 backlog.steps.borrow_mut().pop_front();
                 backlog.stored.update(|count| count + 1);
             }
+        }
+    }
+
+    /// An attempt may last as long as an outage, and this process may be killed meanwhile.
+    async fn keep_while_waiting(&self) -> Infallible {
+        loop {
+            sleep(RETRY_PAUSE).await;
+            let _ = self.keep_backlog(); // `drain` tries again, and reports.
         }
     }
 

@@ -88,7 +88,8 @@ fn only_the_users_own_prompts_are_recorded_and_an_outage_loses_none() {
     ]}));
     let steady = crate::mcp::Detour::to(&host.server);
     let hook = |event: Value| {
-        feed(&mut host.command(&["--url", &steady.url()]), event.to_string()).answer()
+        feed(&mut host.command(&["--url", &steady.url(), "--timeout=3"]), event.to_string())
+            .answer()
     };
     for (to, mut prompt, is_trusted) in [
         ("a@example.com", json!({"prompt": "Mail TO."}), true),

@@ -370,13 +370,24 @@ fn a_server_that_is_down_hangs_or_errs_lets_nothing_run() {
         let flags = ["--url", &server.url(), "--timeout", "1"];
         feed(&mut host.command(&flags), before(1).to_string()).answer()
     };
-    for broken in crate::mcp::broken_answers() {
-        assert_denied(
-            &through(&crate::mcp::checkrein_whose_guard_gives(broken)),
-            "could not check",
-        );
-    }
+    let broken = crate::mcp::broken_answers().map(crate::mcp::checkrein_whose_guard_gives);
+    together(broken.len(), |index| assert_denied(&through(&broken[index]), "could not check"));
     assert_denied(&through(&Receiver::scripted([Answer::HangUp])), "no answer");
+}
+
+#[test]
+fn a_failover_blocks_no_call_and_doubles_no_step_or_approval() {
+    let host = Host::new(supervised(json!({})));
+    let front = crate::failover::Flaky::before(&host.server);
+    let hook = || host.command(&["--url", &front.url()]);
+    let mut held = Running::start(&mut hook());
+    held.send(before(1).to_string());
+    held.close_input();
+    host.server.post(&format!("{}/approve", crate::mcp::pending_approval(&host.server)), "").ok();
+    held.wait().answer().is(json!({}));
+    feed(&mut hook(), after(1, "t-1").to_string()).answer().is(json!({}));
+    host.runs().each("step_count").is(json!([2]));
+    host.server.get("/agent-approvals").ok().has(json!({"pagination": {"total": 1}}));
 }
 
 #[test]
@@ -405,7 +416,8 @@ fn bad_input_or_none_blocks() {
 fn a_step_that_missed_the_server_is_recorded_before_the_next_call_is_judged() {
     let host = Host::new(json!({"max_steps": 1}));
     let steady = crate::mcp::Detour::to(&host.server);
-    let hook = |event: Value| feed(&mut host.command(&["--url", &steady.url()]), event.to_string());
+    let flags = ["--url", &steady.url(), "--timeout=3"];
+    let hook = |event: Value| feed(&mut host.command(&flags), event.to_string());
     hook(before(1)).answer().is(json!({}));
     steady.set_open(false);
     hook(after(1, "t-1")).exits(2, "will be recorded later");
@@ -418,7 +430,8 @@ fn a_step_that_missed_the_server_is_recorded_before_the_next_call_is_judged() {
 fn the_last_step_of_a_session_that_ended_in_an_outage_is_recorded_by_the_next() {
     let host = Host::new(json!({}));
     let steady = crate::mcp::Detour::to(&host.server);
-    let hook = |event: Value| feed(&mut host.command(&["--url", &steady.url()]), event.to_string());
+    let flags = ["--url", &steady.url(), "--timeout=3"];
+    let hook = |event: Value| feed(&mut host.command(&flags), event.to_string());
     let of = |session: &str| merged(before(1), json!({"session_id": session}));
     hook(before(1)).answer().is(json!({}));
     steady.set_open(false);

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use rustix::process::Signal;
 
 use super::*;
+use crate::failover::{Flaky, relay};
 
 fn reply(status: u16, body: impl Display) -> Answer {
     Answer::Body(status, &[], body.to_string())
@@ -27,18 +28,8 @@ impl Detour {
         let (is_open, server) = (Arc::new(AtomicBool::new(true)), server.without_key());
         let passes = is_open.clone();
         let front = Receiver::answering(move |_, request| {
-            let [method, path, _] = Vec::from_iter(request.request_line.split(' '))[..] else {
-                return Answer::HangUp;
-            };
-            watch(path);
-            let headers = ["authorization", "idempotency-key"].into_iter();
-            let headers = headers.filter_map(|name| Some((name, request.headers.get(name)?)));
-            let client =
-                headers.fold(server.clone(), |all, (name, value)| all.with_header(name, value));
-            match passes.load(SeqCst).then(|| client.try_send(method, path, &request.body)) {
-                Some(Ok(answer)) => reply(answer.status, answer.text),
-                _ => Answer::HangUp,
-            }
+            watch(request.request_line.split(' ').nth(1).unwrap_or_default());
+            if passes.load(SeqCst) { relay(&server, request) } else { Answer::HangUp }
         });
         Self { front, is_open }
     }
@@ -85,11 +76,12 @@ fn only_a_clear_allow_lets_a_call_through() {
         session.first_call(call(1, refund(5)));
         (session, checkrein)
     };
-    for verdict in broken_answers() {
-        let (session, _checkrein) = through(verdict);
+    let broken = broken_answers();
+    together(broken.len(), |index| {
+        let (session, _checkrein) = through(broken[index].clone());
         session.is_blocked(1, "could not check");
         session.nothing_got_through();
-    }
+    });
     through(reply(200, json!({"decision": "allow", "halt": false}))).0.runs(refund(5));
 }
 
@@ -148,6 +140,45 @@ fn the_steps_of_a_proxy_that_ends_in_an_outage_are_recorded_once_by_the_next() {
         let inputs = session.checkrein.get(&session.run_path()).ok()["steps"].each("input");
         inputs.is(Value::from_iter((1..=calls).map(refund)));
     }
+}
+
+#[test]
+fn a_failover_blocks_no_call_and_doubles_no_step() {
+    let mut front = None;
+    let mut session = Session::with(json!({}), |checkrein| {
+        vec![format!("--url={}", front.insert(Flaky::before(checkrein)).url())]
+    });
+    session.first_call(call(1, refund(1)));
+    session.runs(refund(1));
+    session.client_sends(call(2, refund(2)));
+    session.runs(refund(2));
+    let steps = json!([{"input": refund(1)}, {"input": refund(2)}]);
+    session.proxy.end().exits(0, "");
+    session
+        .checkrein
+        .get(&session.run_path())
+        .ok()
+        .has(json!({"status": "completed", "steps": steps}));
+}
+
+#[test]
+fn a_step_is_kept_on_disk_while_it_is_being_retried() {
+    let mut detour = None;
+    let session = Session::with(json!({}), |checkrein| {
+        vec![
+            format!("--url={}", detour.insert(Detour::to(checkrein)).url()),
+            "--timeout=600".into(),
+        ]
+    });
+    session.first_call(call(1, refund(1)));
+    session.requests.json();
+    detour.as_ref().unwrap().set_open(false);
+    session.server_sends(result(&json!(1), done()));
+    let runs = session.checkrein.path("home/.local/state/checkrein/runs");
+    eventually("the step's file", || {
+        let mut files = runs.read_dir().ok()?.next()?.ok()?.path().read_dir().ok()?.flatten();
+        files.find(|file| std::fs::read_to_string(file.path()).is_ok_and(|it| it.contains(REFUND)))
+    });
 }
 
 #[test]

@@ -50,7 +50,7 @@ impl Apply {
                 // So that it replaces nothing but what it shows. The file may name a version itself.
                 let expected = config.get("if_version").or(&seen.unwrap_or(0).to_string());
                 let body = Object::replacing(config, "if_version", expected);
-                let saved = context.api.post(&["agents"]).body(body).send().await?;
+                let saved = context.api.post(&["agents"]).repeatable().body(body).send().await?;
                 // It may have been killed and then deleted.
                 if current.is_none() && is_killed(&saved) && !is_killed(&wanted.view) {
                     wanted.warnings.push(STILL_KILLED.into());

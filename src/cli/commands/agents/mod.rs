@@ -70,7 +70,7 @@ async fn on_server(context: &Context, command: Command) -> CommandResult {
 }
 
 async fn switch(context: &Context, agent: &str, on: bool) -> CommandResult {
-    let request = context.api.request(Method::PATCH, &["agents", agent]);
+    let request = context.api.request(Method::PATCH, &["agents", agent]).repeatable();
     let answer = request.body(Object::new().json("kill_switch", on)).send().await?;
     context.show(&answer, |agent| {
         let verb = if on { "killed" } else { "revived" };

@@ -105,7 +105,10 @@ pub async fn run(context: &Context, command: Command) -> CommandResult {
         Command::Tail(reading) => reading.tail(context).await,
         Command::Halt { id } => {
             let id = locate(&context.api, &id).await?;
-            context.show(&context.api.post(&["agent-runs", &id, "halt"]).send().await?, report)
+            context.show(
+                &context.api.post(&["agent-runs", &id, "halt"]).repeatable().send().await?,
+                report,
+            )
         }
         Command::TopUp(caps) => top_up(context, caps).await,
     }
@@ -140,7 +143,8 @@ async fn top_up(context: &Context, caps: TopUp) -> CommandResult {
         Some("none") => body.json(name, "null"),
         cap => body.text_if(name, cap),
     });
-    let run = context.api.post(&["agent-runs", &id, "budget"]).body(body).send().await?;
+    let run =
+        context.api.post(&["agent-runs", &id, "budget"]).repeatable().body(body).send().await?;
     context.show(&run, report)?;
     match Raw::of(&run).get("status").is("running") {
         true => Ok(()),

@@ -40,7 +40,7 @@ impl Process {
         let status = if failure.is_some() { "failed" } else { "completed" };
         let ending = Object::new().text("status", status).text_if("summary", failure);
         let request = self.gate.backend.api.post(&["agent-runs", &run.to_string(), "end"]);
-        if let Err(problem) = request.body(ending).send().await {
+        if let Err(problem) = request.repeatable().body(ending).send().await {
             self.note(format_args!("the run was not ended: {problem}"));
         }
     }
@@ -81,7 +81,7 @@ impl Host for Process {
         tools: impl FnOnce() -> Json,
     ) -> Result<(), Problem> {
         let path = ["agent-runs", &run.to_string(), "tool-schemas"];
-        let request = self.gate.backend.api.request(Method::PUT, &path);
+        let request = self.gate.backend.api.request(Method::PUT, &path).repeatable();
         for tool in Raw::of(&request.body(tools().text()).send().await?).get("rejected").items() {
             let (name, reason) = (tool.get("name").text(), tool.get("reason").text());
             self.note(format_args!("calls of {name} are blocked: {reason}"));

@@ -193,6 +193,8 @@ async fn record_leftovers(proxy: Rc<Proxy<Process>>) {
 /// A wrong key or agent is reported at once. If Checkrein is only away, it may be back by the
 /// first call, which checks the key again.
 async fn check_setup(client: &Client) -> CommandResult {
+    // The MCP client is waiting to start, and may not wait long.
+    let client = Client { api: client.api.clone().retrying_for(Duration::ZERO), ..client.clone() };
     let checked = async {
         client.check_key().await?;
         client.api.get(&["agents", &client.agent]).send().await?;

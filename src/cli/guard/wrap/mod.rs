@@ -8,17 +8,17 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use reqwest::{Method, Url};
+use reqwest::Method;
 use tokio::time::sleep;
 
 use self::pointing::Providers;
 use self::process::{Ended, Signals};
-use crate::cli::client::{self, Api, Object, Problem, Raw, Remote, Request};
+use crate::cli::client::{self, Api, Object, Problem, Raw, Remote};
+use crate::cli::commands::keys;
 use crate::cli::{CommandResult, Failure, terminal};
 use crate::domain::json::Json;
-use crate::gate::random_name;
 
-/// For one answer, and for a server that is away when the run is to be ended.
+/// For one answer.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// For the gateway to charge the calls that the program's exit has cut.
 const SETTLING: Duration = Duration::from_secs(3);
@@ -63,12 +63,12 @@ impl Wrap {
     }
 
     async fn run_program(&self) -> Result<i32, Failure> {
-        let (url, own_key) = self.remote.url_and_key()?;
-        let api = Api::new(url.clone(), &own_key)?.impatient(PATIENCE);
+        let (api, own_key) = self.remote.api_and_key()?;
+        let api = api.impatient(PATIENCE);
         // Before the run starts, so that no signal leaves it open.
         let mut signals = Signals::listen()?;
         let run = self.start_run(&api).await?;
-        let ended = self.run_with_key(&api, &url, &own_key, &run, &mut signals).await;
+        let ended = self.run_with_key(&api, &own_key, &run, &mut signals).await;
         let failure = ended.as_ref().map_or_else(|why| Some(why.to_string()), Ended::failure);
         match end_run(&api, &run, failure).await {
             Ok(found) if matches!(ended, Ok(Ended::Exited(_))) => report(&api, Raw::of(&found)),
@@ -93,28 +93,27 @@ impl Wrap {
         let body = body.text_if("session", self.session.as_ref());
         let body = body.text_if("max_usd", self.max_usd.as_ref());
         let body = body.json_if("max_tokens", self.max_tokens).json_if("max_steps", self.max_steps);
-        let started = api.post(&["agent-runs"]).once(&random_name()).body(body).send().await?;
+        let started = api.post(&["agent-runs"]).repeatable().body(body).send().await?;
         Ok(Raw::of(&started).get("run_id").string().ok_or_else(|| api.garbled())?.into())
     }
 
     async fn run_with_key(
         &self,
         api: &Api,
-        url: &Url,
         own_key: &str,
         run: &str,
         signals: &mut Signals,
     ) -> Result<Ended, Failure> {
         let request = Object::new().text("name", "wrap").text("role", "agent").text("run_id", run);
-        let made = api.post(&["keys"]).body(request).send().await?;
+        let made = keys::create(api, &request).await?;
         let [id, key] = Raw::of(&made).pick(["id", "key"]).map(Raw::text);
         let ended = async {
-            let command = self.providers.command(&self.command, url, own_key, run, &key)?;
+            let command = self.providers.command(&self.command, api.url(), own_key, run, &key)?;
             signals.run(command).await
         };
         let ended = ended.await;
         // Ending the run revokes it too, unless the run has halted. A refusal means that it is gone.
-        if let Err(problem) = persist(|| api.request(Method::DELETE, &["keys", &id])).await
+        if let Err(problem) = api.request(Method::DELETE, &["keys", &id]).repeatable().send().await
             && problem.may_pass()
         {
             terminal::note(format_args!(
@@ -139,19 +138,8 @@ async fn end_run(api: &Api, run: &str, mut failure: Option<String>) -> Result<Js
     }
     let status = if failure.is_some() { "failed" } else { "completed" };
     let ending = Object::new().text("status", status).text_if("summary", failure);
-    persist(|| api.post(&["agent-runs", run, "end"]).body(&ending)).await?;
+    api.post(&["agent-runs", run, "end"]).repeatable().body(ending).send().await?;
     Ok(Raw::of(&read().send().await?).get("run").to_json())
-}
-
-/// Sends a request again for as long as the server may only be restarting.
-async fn persist<'a>(request: impl Fn() -> Request<'a>) -> Result<Json, Problem> {
-    let since = Instant::now();
-    loop {
-        match request().send().await {
-            Err(problem) if problem.may_pass() && since.elapsed() < PATIENCE => sleep(PAUSE).await,
-            answer => return answer,
-        }
-    }
 }
 
 fn report(api: &Api, run: Raw) {
