@@ -15,6 +15,8 @@ VENDORS = ("ANTHROPIC_", "GEMINI_", "GOOGLE_", "LANGCHAIN_", "LANGSMITH_", "OPEN
 for name in list(os.environ):
     if name.startswith(VENDORS) or name.lower().endswith("_proxy"):
         del os.environ[name]
+# Each client would read this bundle, which takes longer than most tests. None of them needs it.
+os.environ.pop("SSL_CERT_FILE", None)
 
 
 @pytest.fixture(scope="session")

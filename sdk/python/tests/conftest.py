@@ -20,6 +20,8 @@ os.environ.update(
     OPENAI_AGENTS_DISABLE_TRACING="1",
     OTEL_SDK_DISABLED="true",
 )
+# Each client would read this bundle, which takes longer than most tests. None of them needs it.
+os.environ.pop("SSL_CERT_FILE", None)
 
 REFUND = {
     "name": "refund",
