@@ -7,7 +7,7 @@ pub struct Batch {
     /// Room for a frame header, then the body, so that a record is copied only once.
     pub(crate) frame: Vec<u8>,
     pub(crate) first: Seq,
-    count: usize,
+    pub(crate) count: usize,
     pub(crate) sync_time: Duration,
 }
 

@@ -32,9 +32,14 @@ pub enum Error {
     AlreadyExists { file: String },
     #[error("the log has stopped after a failure")]
     Stopped,
+    #[error("an append may or may not have been committed: {0}")]
+    Remote(io::Error),
+    #[error("the lease was not renewed in time")]
+    LeasePassed,
 }
 
-/// The log stopped before it synced a record. The record may or may not survive a restart.
+/// The log stopped before it synced a record, or its lease has passed. The record may or may not
+/// survive a restart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the log stopped before the record was synced")]
 pub struct Failed;

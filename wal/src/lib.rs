@@ -2,7 +2,8 @@
 //!
 //! Any thread appends to the [`Log`] and waits for its record to be synced. One [`Writer`] takes
 //! everything that is queued, writes it as one frame and syncs once. After a restart, [`inspect`]
-//! checks the files and [`Recovery::resume`] replays them.
+//! checks the files and [`Recovery::resume`] replays them. With [`resume_remote`], the frames go
+//! to another system in place of files.
 //!
 //! ```
 //! use checkrein_wal::{Error, Options, fake::FakeDisk, inspect};
@@ -25,8 +26,10 @@ mod error;
 pub mod fake;
 mod folder;
 mod frame;
+mod lease;
 mod log;
 mod recovery;
+mod remote;
 mod scan;
 mod segment;
 mod spare;
@@ -37,8 +40,10 @@ pub use batch::Batch;
 pub use disk::{Disk, File};
 pub use error::{Error, Failed};
 pub use folder::Folder;
+pub use lease::Lease;
 pub use log::Log;
-pub use recovery::{Recovery, create, inspect};
+pub use recovery::{Recovery, create, exists, inspect, remove};
+pub use remote::{Epoch, Remote, RemoteWriter, resume_remote};
 pub use writer::{Options, Writer};
 
 /// A record's number. Records are numbered consecutively from 1.

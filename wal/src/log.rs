@@ -3,7 +3,7 @@
 use crate::error::{Context, FOLDER};
 use crate::spare::Spare;
 use crate::watermark::Watermark;
-use crate::{Batch, Disk, Error, Failed, Options, Seq, segment};
+use crate::{Batch, Disk, Error, Failed, Lease, Options, Seq, segment};
 use parking_lot::{Condvar, Mutex};
 use std::cell::Cell;
 use std::sync::Arc;
@@ -26,6 +26,8 @@ pub struct Log(pub(crate) Arc<Shared>);
 pub(crate) struct Shared {
     pub disk: Arc<dyn Disk>,
     pub synced: Watermark,
+    /// For a log that others share.
+    lease: Option<Arc<Lease>>,
     pub spare: Spare,
     /// Oldest first.
     pub sealed: Mutex<Vec<Sealed>>,
@@ -66,11 +68,13 @@ impl Log {
         options: &Options,
         last: Seq,
         sealed: Vec<Sealed>,
+        lease: Option<Arc<Lease>>,
     ) -> Self {
         Self(Arc::new(Shared {
             spare: Spare::new(disk.clone(), options),
             disk,
             synced: Watermark::new(last),
+            lease,
             sealed: Mutex::new(sealed),
             releasing: Mutex::new(()),
             queue: Mutex::new(Queue {
@@ -129,8 +133,11 @@ impl Log {
     }
 
     /// Resolves once records `1..=seq` are durable, or the log has stopped short of that.
-    pub fn wait(&self, seq: Seq) -> impl Future<Output = Result<(), Failed>> + Send {
-        self.0.synced.reached(seq)
+    ///
+    /// It also fails once the lease has passed, since another writer may have appended by then.
+    pub async fn wait(&self, seq: Seq) -> Result<(), Failed> {
+        self.0.synced.reached(seq).await?;
+        if self.0.lease.as_ref().is_none_or(|lease| lease.is_held()) { Ok(()) } else { Err(Failed) }
     }
 
     /// Takes no more records. The writer syncs those that are queued, vouches and returns.

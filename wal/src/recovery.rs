@@ -44,6 +44,18 @@ pub fn create(disk: &Arc<dyn Disk>, after: Seq) -> Result<(), Error> {
     }
 }
 
+pub fn exists(disk: &dyn Disk) -> Result<bool, Error> {
+    Ok(!segment::list(disk)?.is_empty())
+}
+
+/// Deletes a log that is all in the store. Oldest first, so that a crash leaves a valid one.
+pub fn remove(disk: &dyn Disk) -> Result<(), Error> {
+    segment::list(disk)?.into_iter().map(segment::name).try_for_each(|name| {
+        disk.remove(&name).context("remove", &name)?;
+        disk.sync_folder().context("sync", FOLDER)
+    })
+}
+
 /// Each segment must lead to the next, and the newest to none.
 fn check_chain(extents: &[Extent], newest: &Extent) -> Result<(), Error> {
     let missing_after =
@@ -121,7 +133,7 @@ impl Recovery {
         }
         let sealed = self.extents.iter().filter(|extent| extent.number < number);
         let sealed = sealed.map(|extent| Sealed { number: extent.number, last: extent.next - 1 });
-        let log = Log::new(self.disk, &options, next - 1, sealed.collect());
+        let log = Log::new(self.disk, &options, next - 1, sealed.collect(), None);
         Ok((log.clone(), Writer::new(log, segment, options)))
     }
 
