@@ -5,7 +5,7 @@ name: checkrein
 x-node: &node
   build: ..
   restart: unless-stopped
-  stop_grace_period: 15s
+  stop_grace_period: 50s
   read_only: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]

@@ -1,10 +1,12 @@
 //! Checkrein: the safety backstop for autonomous AI agents.
 //!
-//! Imports run one way: `cli` → `http` → `gate` → `outbound` → `engine` → `store` → `domain`.
+//! Imports run one way: `cli` → `http` → `cluster`, `gate` → `outbound` → `engine` → `store` →
+//! `domain`.
 //! Any of them may use `memory`.
 //! To embed it without HTTP, open an [`engine::Engine`].
 
 pub mod cli;
+pub mod cluster;
 pub mod domain;
 pub mod engine;
 pub mod gate;

@@ -19,8 +19,8 @@ spec:
       automountServiceAccountToken: false
       # They would be named CHECKREIN_*, as the settings are.
       enableServiceLinks: false
-      # The pause below, and the ten seconds that a handover may take.
-      terminationGracePeriodSeconds: 20
+      # The pause below, and twice `handover_timeout`.
+      terminationGracePeriodSeconds: 55
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532

@@ -104,6 +104,8 @@ enum Command {
         #[command(flatten)]
         local: Local,
     },
+    /// Make the data folder of a stopped PostgreSQL node one that can serve alone
+    Detach(Local),
     /// Check a backup, or else the data folder of a stopped server, for damage
     Verify {
         /// A backup or a data folder
@@ -161,6 +163,7 @@ fn run(command: Command) -> CommandResult {
         Command::Hook(hook) => hook.run(),
         Command::Backup { file, remote } => client::block_on(data::backup(&remote.api()?, &file)),
         Command::Restore { file, local } => data::restore(&file, &local.config()?.data_dir),
+        Command::Detach(local) => data::detach(&local.config()?.data_dir),
         Command::Verify { path: Some(path), .. } => data::verify(&path),
         Command::Verify { path: None, local } => data::verify(&local.config()?.data_dir),
         Command::Export { filter, remote } => {

@@ -13,7 +13,7 @@ use wal::{Batch, Seq};
 use super::{Engine, Error, Result};
 use crate::store::{self, Durability, Fold};
 
-const SNAPSHOT_INTERVAL: Duration = Duration::from_secs(1);
+pub(super) const SNAPSHOT_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The records that the log has and the store lacks.
 pub(super) struct Backlog {

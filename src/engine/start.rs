@@ -87,7 +87,22 @@ impl Engine {
         let recovered =
             deciding(|| store::recover(&disk, options.log.clone(), options.store_cache_bytes));
         let panicked = |_| store::Error::Damaged("reading it met an internal error".into());
-        let Recovered { store, fold, log, writer } = recovered.map_err(panicked)??;
+        let Recovered { fold, log, writer, .. } = recovered.map_err(panicked)??;
+        let engine = Self::assemble(disk, &fold, log, options, arbiter, runtimes)?;
+        Ok(Machinery { engine, writer, fold, wiping: Wiping::default() })
+    }
+
+    /// The store must hold all of the log.
+    pub(super) fn assemble(
+        disk: Arc<dyn Disk>,
+        fold: &Fold,
+        log: wal::Log,
+        options: Options,
+        arbiter: ArbiterHandle,
+        runtimes: Option<Runtimes>,
+    ) -> Result<Self, store::Error> {
+        assert_eq!(fold.folded(), log.synced(), "an engine opens on all that the log holds");
+        let store = fold.store().clone();
         let view = store.view()?;
         let core = Core {
             opened_at: (options.clock)(),
@@ -124,7 +139,7 @@ impl Engine {
         engine.load_agendas(&view)?;
         engine.interrupt_extractions(&view)?;
         engine.measure_disk();
-        Ok(Machinery { engine, writer, fold, wiping: Wiping::default() })
+        Ok(engine)
     }
 
     fn load_directory(&self, view: &View) -> Result<(), store::Error> {

@@ -5,31 +5,34 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use actix::System;
+use actix::{ArbiterHandle, System};
 use tokio::runtime::{Builder, Handle};
 use wal::Disk;
 
 use super::folding::Next;
 use super::pool::{Runtimes, start_pool_thread};
-use super::wiping::{BYTES_PER_STEP, WipeState, Wiping};
+use super::wiping::{BYTES_PER_STEP, WIPE_CHECK_INTERVAL, WipeState, Wiping};
 use super::{Engine, Health, Machinery, Options};
 use crate::store::pace::politely;
 use crate::store::{self, Fold};
 
 /// How long a round gives way to requests. Queries wait for it, and writers once it falls behind.
 const FOLD_PATIENCE: Duration = Duration::from_millis(10);
-const WIPE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Keeps an engine running. Dropping it shuts the engine down.
 pub struct Threads {
     engine: Engine,
+    loops: EventLoops,
+    writers: Vec<JoinHandle<()>>,
+}
+
+struct EventLoops {
     /// Calls to LLM providers, and the reading of their answers.
     providers: EventLoop,
     /// Agendas, housekeeping and webhooks.
     timers: EventLoop,
     /// The messages that found their actor busy.
     queues: EventLoop,
-    writers: Vec<JoinHandle<()>>,
 }
 
 struct EventLoop {
@@ -41,35 +44,49 @@ struct EventLoop {
 impl Engine {
     /// Recovers the data on `disk` and starts serving it.
     pub fn open(disk: Arc<dyn Disk>, options: Options) -> Result<(Self, Threads), store::Error> {
-        let queues = EventLoop::start("queues", start_pool_thread)?;
-        let timers = EventLoop::start("timers", || ())?;
-        let providers = EventLoop::start("providers", || ())?;
-        let runtimes =
-            Runtimes { blocking: queues.runtime.clone(), providers: providers.runtime.clone() };
-        let Machinery { engine, writer, fold, wiping } =
-            Self::recover(disk, options, queues.system.arbiter().clone(), Some(runtimes))?;
+        let (loops, arbiter, runtimes) = EventLoops::start()?;
+        let Machinery { engine, writer, fold, .. } =
+            Self::recover(disk, options, arbiter, Some(runtimes))?;
+        engine.run_on(loops, fold, |engine| writer.run(|batch| engine.on_synced(batch)))
+    }
 
-        let for_log = engine.clone();
+    /// Starts serving a store that holds all of a remote log.
+    pub(super) fn open_remote(
+        disk: Arc<dyn Disk>,
+        fold: Fold,
+        (log, writer): (wal::Log, wal::RemoteWriter),
+        options: Options,
+    ) -> Result<(Self, Threads), store::Error> {
+        let (loops, arbiter, runtimes) = EventLoops::start()?;
+        let engine = Self::assemble(disk, &fold, log, options, arbiter, Some(runtimes))?;
+        engine.run_on(loops, fold, |engine| writer.run(|batch| engine.on_synced(batch)))
+    }
+
+    fn run_on(
+        self,
+        loops: EventLoops,
+        fold: Fold,
+        write: impl FnOnce(&Self) -> Result<(), wal::Error> + Send + 'static,
+    ) -> Result<(Self, Threads), store::Error> {
+        let for_log = self.clone();
         let log = spawn("log", move || {
-            if let Err(error) = writer.run(|batch| for_log.on_synced(batch)) {
+            if let Err(error) = write(&for_log) {
                 for_log.fail(&error);
             }
             for_log.core.backlog.close();
         })?;
-        let for_fold = engine.clone();
+        let for_fold = self.clone();
         let fold = spawn("fold", move || {
-            if let Err(error) = for_fold.fold_until_closed(fold, wiping) {
+            if let Err(error) = for_fold.fold_until_closed(fold) {
                 for_fold.fail(&error);
             }
         })?;
-        timers.runtime.spawn(engine.clone().keep_house());
-        Ok((
-            engine.clone(),
-            Threads { engine, providers, timers, queues, writers: vec![log, fold] },
-        ))
+        loops.timers.runtime.spawn(self.clone().keep_house());
+        Ok((self.clone(), Threads { engine: self, loops, writers: vec![log, fold] }))
     }
 
-    fn fold_until_closed(&self, mut fold: Fold, mut wiping: Wiping) -> Result<(), store::Error> {
+    fn fold_until_closed(&self, mut fold: Fold) -> Result<(), store::Error> {
+        let mut wiping = Wiping::default();
         let (mut rested, mut wipe_at) = (Instant::now(), Some(Instant::now()));
         loop {
             match self.core.backlog.next_round(rested, wipe_at) {
@@ -101,7 +118,7 @@ impl Engine {
 impl Threads {
     /// Runs a task on the timer thread, away from requests, until the engine shuts down.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.timers.runtime.spawn(task);
+        self.loops.timers.runtime.spawn(task);
     }
 
     /// Syncs the log and takes a last snapshot. The error says why the engine had failed.
@@ -115,9 +132,9 @@ impl Threads {
 
     fn stop(&mut self) {
         self.engine.drain();
-        self.providers.stop();
-        self.timers.stop();
-        self.queues.stop();
+        self.loops.providers.stop();
+        self.loops.timers.stop();
+        self.loops.queues.stop();
         self.engine.core.log.close();
         for thread in self.writers.drain(..) {
             if thread.join().is_err() {
@@ -131,6 +148,18 @@ impl Threads {
 impl Drop for Threads {
     fn drop(&mut self) {
         self.stop();
+    }
+}
+
+impl EventLoops {
+    fn start() -> io::Result<(Self, ArbiterHandle, Runtimes)> {
+        let queues = EventLoop::start("queues", start_pool_thread)?;
+        let timers = EventLoop::start("timers", || ())?;
+        let providers = EventLoop::start("providers", || ())?;
+        let runtimes =
+            Runtimes { blocking: queues.runtime.clone(), providers: providers.runtime.clone() };
+        let arbiter = queues.system.arbiter().clone();
+        Ok((Self { providers, timers, queues }, arbiter, runtimes))
     }
 }
 

@@ -28,7 +28,7 @@ use tokio::net::TcpStream;
 use tokio::sync::{Notify, Semaphore};
 
 use super::socket::Socket;
-use crate::engine::{Direction, Engine, Party};
+use crate::engine::{Direction, Party};
 use crate::memory::MemoryBudget;
 
 /// A connection is not cut within this time, so that it can send a request or be answered.
@@ -156,11 +156,11 @@ impl Connections {
         })
     }
 
-    pub async fn keep_room(&self, engine: &Engine) {
+    pub async fn keep_room(&self, projects_crowding: impl Fn(Direction) -> Vec<u64>) {
         loop {
             let _ = tokio::time::timeout(BETWEEN_LOOKS, self.filled.notified()).await;
             for direction in [Direction::In, Direction::Out] {
-                self.cut_stalled(&engine.projects_crowding(direction), direction);
+                self.cut_stalled(&projects_crowding(direction), direction);
             }
             let (is_full, is_overgrown) = (self.is_full.load(Relaxed), self.is_overgrown());
             if is_overgrown {

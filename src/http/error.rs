@@ -161,7 +161,9 @@ impl From<engine::Error> for ApiError {
             | Error::MemoryFull(_)
             | Error::Stopping => StatusCode::SERVICE_UNAVAILABLE,
             Error::DiskFull => StatusCode::INSUFFICIENT_STORAGE,
-            Error::OutcomeUnknown | Error::Store(_) | Error::Panicked => {
+            // Its cause is logged once, by whoever owns the engine.
+            Error::OutcomeUnknown => StatusCode::INTERNAL_SERVER_ERROR,
+            Error::Store(_) | Error::Panicked => {
                 tracing::error!(%error, "a request failed");
                 StatusCode::INTERNAL_SERVER_ERROR
             }
@@ -187,6 +189,11 @@ impl std::error::Error for ApiError {}
 impl ApiError {
     pub(super) fn response(&self) -> HttpResponse {
         refusal(self.status, self)
+    }
+
+    /// In the envelope of the API that `path` belongs to.
+    pub(super) fn response_to(self, path: &str) -> HttpResponse {
+        if super::v0::owns(path) { super::v0::error_response(self) } else { self.response() }
     }
 }
 

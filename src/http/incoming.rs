@@ -28,7 +28,7 @@ use crate::outbound::notify::Sender;
 use crate::outbound::traces::read_trace_parent;
 
 /// A body up to this size does not count against the memory limit for bodies.
-const SMALL_BODY: usize = 16 << 10;
+pub(super) const SMALL_BODY: usize = 16 << 10;
 /// Above this size, parsing or encoding would stall the runs that share this thread.
 pub(super) const LARGE_BODY: usize = 128 << 10;
 /// Long enough for stalled clients to be cut.
@@ -159,8 +159,7 @@ impl Incoming {
         let (started, patience) = (Instant::now(), self.services.options.client_timeout);
         loop {
             if let Some(chunk) = next {
-                let chunk = chunk
-                    .map_err(|why| ApiError::invalid(format!("the body is cut short: {why}")))?;
+                let chunk = chunk.map_err(body_cut_short)?;
                 self.make_room(body.len() + chunk.len(), declared).await?;
                 // In few steps, since each may copy it, but never far ahead of what has arrived.
                 if body.len() + chunk.len() > body.capacity() {
@@ -172,10 +171,7 @@ impl Incoming {
             let earned = Duration::from_secs((body.len() / SLOWEST_BYTES_PER_SECOND) as u64);
             let deadline = (started + earned).min(Instant::now()) + patience;
             let arriving = Link::of(&self.request).receiving(self.payload.next());
-            next = timeout_at(deadline, arriving).await.map_err(|_| {
-                let message = "the body arrived too slowly; send it again".into();
-                ApiError::new(StatusCode::REQUEST_TIMEOUT, "body_timeout", message)
-            })?;
+            next = timeout_at(deadline, arriving).await.map_err(|_| body_too_slow())?;
             if next.is_none() {
                 self.memory.iter_mut().for_each(|memory| _ = memory.fit_to(body.len()));
                 return Ok(body.into());
@@ -202,6 +198,15 @@ impl Incoming {
         memory.holds(arrived);
         Ok(())
     }
+}
+
+pub(super) fn body_cut_short(why: PayloadError) -> ApiError {
+    ApiError::invalid(format!("the body is cut short: {why}"))
+}
+
+pub(super) fn body_too_slow() -> ApiError {
+    let message = "the body arrived too slowly; send it again".into();
+    ApiError::new(StatusCode::REQUEST_TIMEOUT, "body_timeout", message)
 }
 
 impl Limits {

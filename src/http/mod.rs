@@ -11,6 +11,7 @@ mod dashboard;
 mod embedded;
 mod error;
 mod execute;
+mod failover;
 pub(crate) mod fields;
 mod gateway;
 mod incoming;
@@ -28,13 +29,15 @@ mod sending;
 mod server;
 mod socket;
 mod subjects;
+mod transport;
 mod usage;
 mod v0;
 
 pub use embedded::Embedded;
 pub use error::ApiError;
+pub use failover::Front;
 pub use mcp::{McpServerSettings, McpServers};
-pub use server::{Limits, Outbound, ServerOptions, serve};
+pub use server::{Backend, Limits, Listener, Outbound, ServerOptions, serve};
 
 use crate::outbound::notify::Bodies;
 

@@ -39,6 +39,16 @@ struct Health {
     status: &'static str,
     timestamp: Timestamp,
     version: &'static str,
+    #[schema(inline)]
+    role: Role,
+}
+
+/// A server that is alone is the leader.
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Role {
+    Leader,
+    Standby,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -46,21 +56,26 @@ pub(super) struct Probe {
     status: &'static str,
 }
 
+pub(super) const ALIVE: Probe = Probe { status: "ok" };
+
 async fn health(call: Incoming) -> Answer {
-    ok(Health { status: "ok", timestamp: call.engine().now(), version: env!("CARGO_PKG_VERSION") })
+    health_as(Role::Leader, call.engine().now())
+}
+
+pub(super) fn health_as(role: Role, timestamp: Timestamp) -> Answer {
+    ok(Health { status: "ok", timestamp, version: env!("CARGO_PKG_VERSION"), role })
 }
 
 pub(super) async fn alive(_: Incoming) -> Answer {
-    ok(Probe { status: "ok" })
+    ok(ALIVE)
 }
 
 pub(super) async fn ready(call: Incoming) -> Answer {
-    match call.engine().is_ready() {
-        true => ok(Probe { status: "ready" }),
-        false => {
-            Ok(respond::json(StatusCode::SERVICE_UNAVAILABLE, &Probe { status: "unavailable" }))
-        }
-    }
+    if call.engine().is_ready() { ok(Probe { status: "ready" }) } else { Ok(not_ready()) }
+}
+
+pub(super) fn not_ready() -> HttpResponse {
+    respond::json(StatusCode::SERVICE_UNAVAILABLE, &Probe { status: "unavailable" })
 }
 
 /// A failure on the way cuts the response off, and the backup then lacks its closing checksum.

@@ -151,10 +151,7 @@ impl Router {
             let link = Link::of(&request);
             let answer = answer
                 .and_then(|answer| sending::charged(answer, &services.engine, link, only_reads));
-            let mut response = answer.unwrap_or_else(|error| match v0::owns(request.path()) {
-                true => v0::error_response(error),
-                false => error.response(),
-            });
+            let mut response = answer.unwrap_or_else(|error| error.response_to(request.path()));
             if let Some(allowed) = allowed {
                 response.headers_mut().insert(ALLOW, allowed);
             }

@@ -11,13 +11,17 @@ use actix_service::{IntoServiceFactory, Service, apply_fn_factory, map_config};
 use actix_web::App;
 use actix_web::dev::{AppConfig, Server, ServiceRequest, fn_service};
 use futures_util::TryFutureExt;
+use futures_util::future::Either;
 use tokio::net::TcpStream;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ServerConfig;
 
 use super::connections::{self, Connections, Entrance};
+use super::failover::{self, Front};
 use super::mcp::{self, McpServers};
 use super::metrics::Latencies;
 use super::router::{Router, Routes};
-use super::socket::Socket;
+use super::transport::Transport;
 use super::{access, agent_runs, audit, dashboard, execute, gateway, operations, subjects, v0};
 use crate::engine::Engine;
 use crate::outbound::extractor::Extractor;
@@ -29,7 +33,7 @@ const DRAIN_SECONDS: u64 = 5;
 const BACKLOG: i32 = 4096;
 /// How long a client gets to close its side, once the server has closed its own.
 const LINGER: Duration = Duration::from_secs(1);
-/// Connections may take a quarter of `max_memory_bytes`, at about 32 KiB each.
+/// Connections may take a quarter of `max_memory_bytes`, at about 32 KiB each, or twice that with TLS.
 const MEMORY_PER_CONNECTION: usize = 4 * (32 << 10);
 /// The system takes no more of an answer while it has this much that the reader has no room for.
 #[cfg(target_os = "linux")]
@@ -87,13 +91,72 @@ pub(super) struct Services {
     pub gateway: gateway::Room,
 }
 
-/// The server stops, after finishing what it has begun, once the engine drains or fails.
-pub fn serve(
-    engine: Engine,
-    outbound: Outbound,
-    listener: TcpListener,
-    options: ServerOptions,
-) -> io::Result<Server> {
+impl Services {
+    pub fn new(
+        engine: Engine,
+        outbound: Outbound,
+        options: ServerOptions,
+        latencies: Latencies,
+    ) -> Self {
+        let gateway = gateway::Room::new(&engine, options.max_gateway_calls);
+        Self { engine, outbound, options, latencies, gateway }
+    }
+}
+
+pub struct Listener {
+    pub socket: TcpListener,
+    pub tls: Option<Arc<ServerConfig>>,
+}
+
+/// What answers the requests.
+pub enum Backend {
+    /// One engine. The server stops, after finishing what it has begun, once that drains or fails.
+    Alone(Engine, Outbound),
+    /// Whichever node leads.
+    Node(Arc<Front>),
+}
+
+/// A backend as the workers share it.
+#[derive(Clone)]
+enum Shared {
+    Alone(Box<Services>),
+    Node(Arc<Front>),
+}
+
+/// A backend as one worker has it.
+#[derive(Clone)]
+enum Dispatcher {
+    Alone(Rc<Router>),
+    Node(Rc<failover::Worker>),
+}
+
+impl Shared {
+    fn dispatcher(&self) -> Dispatcher {
+        match self {
+            Self::Alone(services) => Dispatcher::Alone(Rc::new(router_for(*services.clone()))),
+            Self::Node(front) => Dispatcher::Node(failover::Worker::new(front.clone())),
+        }
+    }
+
+    /// Resolves when the server is to stop.
+    async fn watch_over(self, connections: Arc<Connections>) {
+        match self {
+            Self::Alone(services) => {
+                let Services { engine, outbound, .. } = *services;
+                let keeping = connections.keep_room(|way| engine.projects_crowding(way));
+                tokio::select! { () = engine.stopping() => {}, () = keeping => {} }
+                outbound.mcp_servers.shut_down().await;
+            }
+            Self::Node(front) => {
+                let keeping = connections.keep_room(|way| front.projects_crowding(way));
+                tokio::select! { () = front.stopping() => {}, () = keeping => {} }
+            }
+        }
+    }
+}
+
+pub fn serve(backend: Backend, listener: Listener, options: ServerOptions) -> io::Result<Server> {
+    let Listener { socket: listener, tls } = listener;
     rustix::net::listen(&listener, BACKLOG)?;
     // Connections inherit this timeout, which ends one whose client has stopped reading.
     #[cfg(target_os = "linux")]
@@ -103,23 +166,32 @@ pub fn serve(
     )?;
     #[cfg(target_os = "linux")]
     socket2::SockRef::from(&listener).set_tcp_notsent_lowat(UNSENT_BYTES)?;
-    let (latencies, mcp_servers) = (Latencies::new(), outbound.mcp_servers.clone());
-    let gateway = gateway::Room::new(&engine, options.max_gateway_calls);
-    let services = Services { engine: engine.clone(), outbound, options, latencies, gateway };
-    let places = options.max_connections.min(engine.memory().limit() / MEMORY_PER_CONNECTION);
+    let (memory, drain_seconds, shared) = match backend {
+        Backend::Alone(engine, outbound) => {
+            let services = Box::new(Services::new(engine, outbound, options, Latencies::new()));
+            (services.engine.memory().clone(), DRAIN_SECONDS, Shared::Alone(services))
+        }
+        Backend::Node(front) => {
+            let seconds = front.handover_timeout.as_secs().max(DRAIN_SECONDS);
+            (front.memory.clone(), seconds, Shared::Node(front))
+        }
+    };
+    let per_connection = MEMORY_PER_CONNECTION * if tls.is_some() { 2 } else { 1 };
+    let places = options.max_connections.min(memory.limit() / per_connection);
     let per_worker = (places / options.workers).max(1);
-    let connections = Connections::new(per_worker * options.workers, engine.memory().clone());
-    let (server, admitting) = (Server::build(), connections.clone());
+    let connections = Connections::new(per_worker * options.workers, memory);
+    let (server, admitting, for_workers) = (Server::build(), connections.clone(), shared.clone());
     let draining = server.graceful_shutdown_signal();
     // Put together here and not by `HttpServer`, which would hide the sockets.
     let worker = move || {
-        services.engine.adopt_current_arbiter();
-        let mut routes = routes();
-        dashboard::routes(&mut routes);
-        let router = Rc::new(Router::new(routes, services.clone()));
+        let dispatcher = for_workers.dispatcher();
         let app = App::new().default_service(fn_service(move |request: ServiceRequest| {
             connections::serving(request.request());
-            router.serve(request).map_ok(connections::answered)
+            let serving = match &dispatcher {
+                Dispatcher::Alone(router) => Either::Left(router.serve(request)),
+                Dispatcher::Node(worker) => Either::Right(worker.clone().serve(request)),
+            };
+            serving.map_ok(connections::answered)
         }));
         let (draining, admitting) = (draining.clone(), admitting.clone());
         let http = HttpService::build()
@@ -130,23 +202,30 @@ pub fn serve(
             .keep_alive(options.client_timeout)
             .client_request_timeout(options.client_timeout)
             .client_disconnect_timeout(LINGER)
-            .on_connect_ext(|socket: &Socket, data| _ = data.insert(socket.link().clone()))
+            .on_connect_ext(|own: &Transport, data| _ = data.insert(own.link.clone()))
             .h1(map_config(app.into_factory(), |()| AppConfig::default()));
-        let entrance = Entrance::default();
+        let (entrance, tls) = (Entrance::default(), tls.clone().map(TlsAcceptor::from));
         apply_fn_factory(http, move |stream: TcpStream, http| {
-            admitting.serve(stream, &entrance, |socket| http.call((socket, None)))
+            admitting.serve(stream, &entrance, |socket| {
+                http.call((Transport::new(socket, tls.as_ref()), None))
+            })
         })
     };
     Ok(server
         .workers(options.workers)
         .max_concurrent_connections(per_worker)
-        .shutdown_signal(async move {
-            tokio::select! { () = engine.stopping() => {}, () = connections.keep_room(&engine) => {} }
-            mcp_servers.shut_down().await;
-        })
-        .shutdown_timeout(DRAIN_SECONDS)
+        .shutdown_signal(shared.watch_over(connections))
+        .shutdown_timeout(drain_seconds)
         .listen("http", listener, worker)?
         .run())
+}
+
+/// For the calling thread, which must be a worker's.
+pub(super) fn router_for(services: Services) -> Router {
+    services.engine.adopt_current_arbiter();
+    let mut routes = routes();
+    dashboard::routes(&mut routes);
+    Router::new(routes, services)
 }
 
 pub(super) fn routes() -> Routes {

@@ -9,5 +9,6 @@ pub mod notify;
 pub mod oidc;
 pub mod providers;
 mod signing;
+pub mod tls;
 pub mod traces;
 mod webhooks;

@@ -88,32 +88,54 @@ fn current(format: u32, table: u8, row: &[u8]) -> Result<Cow<'_, [u8]>, Error> {
 /// Makes a data folder out of a backup, and gives the number of its last record. Its open
 /// approvals are pending again as of `now`.
 pub fn restore(input: impl Read, disk: &Arc<dyn Disk>, now: Timestamp) -> Result<Seq, Error> {
-    let has_log =
-        !matches!(wal::inspect(disk.clone(), Some(0)), Err(wal::Error::MissingLog { .. }));
-    if has_log || disk.list()?.iter().any(|name| name == super::FILE) {
+    if wal::exists(&**disk)? || super::exists(&**disk)? {
         return Err(Error::NotEmpty);
     }
-    let (mut reader, mut folded) = (Reader::new(input)?, None);
+    let mut folded = None;
     Store::build(disk, CACHE_BYTES, |store| {
-        while store.write(Durability::Durable, |mut writer| {
-            let mut written = 0;
-            while written < BYTES_PER_COMMIT {
-                let Some((table, key, row)) = reader.next_row()? else { return Ok(false) };
-                if table == POSITION.number {
-                    // This row is the second. With a log in place from then on, a server refuses
-                    // a restore that was cut short, and does not take its folder for a new one.
-                    let position = current(reader.format, table, &row)?;
-                    folded = Some(codec::decode::<Position>(&position)?.folded);
-                    wal::create(disk, folded.unwrap_or_default())?;
-                }
-                writer.set_raw(table, &key, Some(&row))?;
-                written += key.len() + row.len();
-            }
-            Ok(true)
-        })? {}
+        copy_rows(input, store, |position| {
+            // This row is the second. With a log in place from then on, a server refuses a
+            // restore that was cut short, and does not take its folder for a new one.
+            Ok(wal::create(disk, *folded.insert(position))?)
+        })?;
         log_restore(disk, folded.ok_or_else(|| damaged("has no position"))?, now)
     })?;
     Ok(recover(disk, wal::Options::default(), CACHE_BYTES)?.fold.folded())
+}
+
+/// Replaces the store of a folder whose log is kept elsewhere. The rows stay as they are.
+pub fn load(input: impl Read, disk: &Arc<dyn Disk>) -> Result<(), Error> {
+    Store::build(disk, CACHE_BYTES, |store| copy_rows(input, store, |_| Ok(())))
+}
+
+/// Gives such a folder a log of its own. It may lag the other log, so this counts as a restore.
+pub fn restore_in_place(disk: &Arc<dyn Disk>, now: Timestamp) -> Result<(), Error> {
+    let folded = Store::peek(disk, CACHE_BYTES)?.ok_or(Error::NoStore)?.folded()?;
+    wal::remove(&**disk)?;
+    wal::create(disk, folded)?;
+    log_restore(disk, folded, now)
+}
+
+fn copy_rows(
+    input: impl Read,
+    store: &Store,
+    mut on_position: impl FnMut(Seq) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let mut reader = Reader::new(input)?;
+    while store.write(Durability::Durable, |mut writer| {
+        let mut written = 0;
+        while written < BYTES_PER_COMMIT {
+            let Some((table, key, row)) = reader.next_row()? else { return Ok(false) };
+            if table == POSITION.number {
+                let position = current(reader.format, table, &row)?;
+                on_position(codec::decode::<Position>(&position)?.folded)?;
+            }
+            writer.set_raw(table, &key, Some(&row))?;
+            written += key.len() + row.len();
+        }
+        Ok(true)
+    })? {}
+    Ok(())
 }
 
 /// It is synced before the store gets its name, so no server can open the folder and miss it.

@@ -51,7 +51,7 @@ pub use extractions::ExtractionFilter;
 pub use fold::{Durability, Fold};
 pub use format1::decode_record;
 pub use index::{Page, Window};
-pub use open::{Recovered, recover};
+pub use open::{Recovered, open_without_log, recover};
 pub use people::AuditFilter;
 pub use receipts::first_answer;
 use redb::ReadableDatabase;
@@ -111,6 +111,10 @@ pub enum Error {
     NoStore,
     #[error(transparent)]
     Io(#[from] std::io::Error),
+}
+
+pub fn exists(disk: &dyn wal::Disk) -> Result<bool, Error> {
+    Ok(disk.list()?.iter().any(|name| name == FILE))
 }
 
 /// Refuses a format that this build cannot read.

@@ -35,21 +35,16 @@ pub fn recover(
     let position = stored.as_ref().map(Store::folded).transpose()?;
     let mut recovery = wal::inspect(disk.clone(), position)?;
     recovery.read(|_, record| decode_record(record).map(drop))?;
-    match stored {
-        Some(store) if store.format()? == format1::FORMAT => format1::migrate(&store, disk)?,
-        Some(_) => {}
-        None => {
-            initialise(disk, cache_bytes)?;
-            recovery = wal::inspect(disk.clone(), Some(0))?;
+    if stored.is_none() {
+        // The log comes first: a store without one means that the log was lost. If there is one,
+        // it is whole from its first record, so folding it rebuilds the store.
+        if !wal::exists(&**disk)? {
+            wal::create(disk, 0)?;
         }
+        recovery = wal::inspect(disk.clone(), Some(0))?;
     }
-    let file = disk.open(FILE)?;
-    // A killed process leaves writes that only the page cache holds; nothing may rest on those.
-    file.sync()?;
-    disk.sync_folder()?;
-    let store = Store::open(file, cache_bytes)?;
-    let mut fold = Fold::new(store.clone(), position.unwrap_or(0));
-    fold.backfill()?;
+    let mut fold = open_to_fold(disk, stored, cache_bytes)?;
+    let store = fold.store().clone();
 
     let (mut pending, mut pending_bytes) = (Vec::<(Seq, Vec<u8>)>::new(), 0);
     let mut round = |pending: Vec<(Seq, Vec<u8>)>, durability| {
@@ -69,13 +64,31 @@ pub fn recover(
     Ok(Recovered { store, fold, log, writer })
 }
 
-/// Makes an empty store. The log comes first: a store without one means that the log was lost.
-fn initialise(disk: &Arc<dyn Disk>, cache_bytes: usize) -> Result<(), Error> {
-    match wal::create(disk, 0) {
-        // The log is whole from its first record, so folding it rebuilds the store.
-        Ok(()) | Err(wal::Error::AlreadyExists { .. }) => {}
-        Err(error) => return Err(error.into()),
+/// Opens the store, or makes an empty one, in a folder whose log is kept elsewhere.
+pub fn open_without_log(disk: &Arc<dyn Disk>, cache_bytes: usize) -> Result<Fold, Error> {
+    open_to_fold(disk, Store::peek(disk, cache_bytes.min(PEEK_CACHE_BYTES))?, cache_bytes)
+}
+
+fn open_to_fold(
+    disk: &Arc<dyn Disk>,
+    stored: Option<Store>,
+    cache_bytes: usize,
+) -> Result<Fold, Error> {
+    match stored {
+        Some(store) if store.format()? == format1::FORMAT => format1::migrate(&store, disk)?,
+        Some(_) => {}
+        None => create_empty(disk, cache_bytes)?,
     }
+    let file = disk.open(FILE)?;
+    // A killed process leaves writes that only the page cache holds; nothing may rest on those.
+    file.sync()?;
+    disk.sync_folder()?;
+    let mut fold = Fold::resume(Store::open(file, cache_bytes)?)?;
+    fold.backfill()?;
+    Ok(fold)
+}
+
+fn create_empty(disk: &Arc<dyn Disk>, cache_bytes: usize) -> Result<(), Error> {
     Store::build(disk, cache_bytes, |store| {
         store.write(Durability::Durable, |mut writer| {
             writer.put(VERSION, &Key::EMPTY, &FORMAT)?;

@@ -92,6 +92,11 @@ impl View {
     pub fn unwiped(&self) -> Result<Option<Unwiped>, Error> {
         Ok(self.require(POSITION, &Key::EMPTY)?.unwiped)
     }
+
+    /// A copy of the log or the store from before this record may hold erased bytes.
+    pub fn last_erasure(&self) -> Result<Seq, Error> {
+        Ok(self.require(POSITION, &Key::EMPTY)?.last_erasure)
+    }
 }
 
 impl Wipe {

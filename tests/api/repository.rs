@@ -4,14 +4,15 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Each folder of `src`, with the others that it may name.
-const LAYERS: [(&str, &[&str]); 7] = [
+const LAYERS: [(&str, &[&str]); 8] = [
     ("domain", &[]),
     ("store", &["domain", "wal"]),
     ("engine", &["domain", "store", "wal"]),
     ("outbound", &["domain", "engine"]),
     ("gate", &["domain", "outbound"]),
-    ("http", &["domain", "engine", "outbound", "gate"]),
-    ("cli", &["domain", "store", "engine", "outbound", "gate", "http", "wal"]),
+    ("cluster", &["domain", "store", "engine", "outbound", "wal"]),
+    ("http", &["domain", "engine", "outbound", "gate", "cluster"]),
+    ("cli", &["domain", "store", "engine", "outbound", "gate", "cluster", "http", "wal"]),
 ];
 
 const IMPURE: [&str; 7] =

@@ -19,6 +19,7 @@ use crate::domain::json::Json;
 pub use crate::domain::json::raw::{Object, Raw, array};
 use crate::gate::random_name;
 use crate::outbound::client::{builder_for, retry_after, root_cause};
+use crate::outbound::tls::{Certificate, Trust};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A replay of much traffic says nothing until it is done.
@@ -87,6 +88,11 @@ pub struct Api {
 
 impl Api {
     pub fn new(url: Url, key: &str) -> Result<Self, Failure> {
+        Self::trusting(url, key, None)
+    }
+
+    /// With the certificate of a local server, it speaks TLS to that server and to no other.
+    fn trusting(mut url: Url, key: &str, local: Option<Certificate>) -> Result<Self, Failure> {
         let mut bearer = HeaderValue::try_from(format!("Bearer {key}"))?;
         bearer.set_sensitive(true);
         let mut http = builder_for(&url)
@@ -97,6 +103,11 @@ impl Api {
         if url.scheme() == "http" {
             // A proxy would be handed the key in the clear.
             http = http.no_proxy();
+        }
+        if let Some(certificate) = local {
+            http = http.tls_backend_preconfigured(Trust::Only(certificate).client_config(None)?);
+            let port = url.port_or_known_default();
+            url.set_scheme("https").and(url.set_port(port)).expect("an http URL can be https");
         }
         Ok(Self {
             http: http.build()?,

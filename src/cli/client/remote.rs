@@ -50,21 +50,20 @@ impl Remote {
     }
 
     pub fn api_and_key(&self) -> Result<(Api, String), Failure> {
-        let (url, key, folder) = self.find()?;
-        let api = Api::new(url, &key)?.retrying_for(Duration::from_secs(self.retry_for));
-        Ok((Api { folder, ..api }, key))
+        let (api, key) = self.find()?;
+        Ok((api.retrying_for(Duration::from_secs(self.retry_for)), key))
     }
 
-    /// The server and the key, with the data folder if the key is that folder's own.
-    fn find(&self) -> Result<(Url, String, Option<PathBuf>), Failure> {
+    fn find(&self) -> Result<(Api, String), Failure> {
         let key = self.key.as_ref().map(|key| admin_key::checked(key, "the key")).transpose()?;
         if let (Some(url), Some(key)) = (&self.url, &key) {
-            return Ok((url.clone(), key.clone(), None));
+            return Ok((Api::new(url.clone(), key)?, key.clone()));
         }
         let config =
             Local { data_dir: self.data_dir.clone(), config: self.config.clone() }.config()?;
+        let certificate = address::certificate_of_running_server(&config.data_dir);
         if let Some(key) = key {
-            return Ok((local_url(&config)?, key, None));
+            return Ok((Api::trusting(local_url(&config)?, &key, certificate)?, key));
         }
 
         let running = address::of_running_server(&config.data_dir);
@@ -82,7 +81,8 @@ impl Remote {
         let key =
             key.ok_or_else(|| Exit::NotAllowed.because(format!("no key was found; {cure}")))?;
         // By its address: `localhost` may lead to another program on the other loopback address.
-        Ok((url_of(own)?, key, Some(config.data_dir)))
+        let folder = certificate.is_none().then_some(config.data_dir);
+        Ok((Api { folder, ..Api::trusting(url_of(own)?, &key, certificate)? }, key))
     }
 }
 

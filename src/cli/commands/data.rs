@@ -11,6 +11,7 @@ use super::runs::Filter;
 use crate::cli::client::{Api, Request};
 use crate::cli::terminal::{self, counted, progress};
 use crate::cli::{CommandResult, Exit, Failure, about};
+use crate::cluster::marker;
 use crate::store::backup::Contents;
 use crate::store::{self, Verified};
 
@@ -84,10 +85,20 @@ pub fn restore(backup: &Path, data_dir: &Path) -> CommandResult {
     terminal::line(format_args!("restored {} into {}", history(runs, steps), data_dir.display()))
 }
 
+pub fn detach(data_dir: &Path) -> CommandResult {
+    data_dir.metadata().map_err(about(data_dir))?;
+    let disk: Arc<dyn Disk> = Arc::new(Folder::lock(data_dir)?);
+    marker::detach(&disk, chrono::Utc::now().into()).map_err(about(data_dir))?;
+    terminal::line(format_args!("{} now has a log of its own", data_dir.display()))
+}
+
 pub fn verify(path: &Path) -> CommandResult {
     let spinner = progress::spinner("Verifying");
     let found = if path.metadata().map_err(about(path))?.is_dir() {
         let disk: Arc<dyn Disk> = Arc::new(Folder::lock(path)?);
+        if marker::read(&*disk).map_err(about(path))?.is_some() {
+            return Err(about(path)("it is a copy of data in PostgreSQL; verify a backup instead"));
+        }
         let Verified { runs, steps, unfolded_records } =
             store::verify(&disk).map_err(about(path))?;
         format!(

@@ -12,6 +12,7 @@ use super::server::config::{Config, LogLevel};
 use super::server::{address, serve};
 use super::{CommandResult, terminal};
 use crate::domain::access::new_secret;
+use crate::domain::agent::Secret;
 
 #[derive(Args)]
 pub struct Demo {
@@ -35,6 +36,10 @@ impl Demo {
             listen: self.listen,
             data_dir: folder.path().join("data"),
             manifest: PathBuf::new(),
+            // A variable that is set for a real server must not bring the demo into its data.
+            postgres_url: Secret(String::new()),
+            tls_cert_file: PathBuf::new(),
+            tls_key_file: PathBuf::new(),
             log_level: LogLevel::Warn,
             min_free_bytes: 0,
             ..Config::load(Some(&no_settings))?

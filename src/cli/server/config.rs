@@ -13,6 +13,8 @@ use toml::{Table, Value};
 
 use super::people::GrantSettings;
 use crate::cli::{Failure, about, files};
+use crate::cluster::Address;
+use crate::domain::agent::Secret;
 use crate::domain::execution::Terms;
 use crate::domain::guard::bundle::parse_duration;
 use crate::domain::prices::{Price, Prices};
@@ -23,6 +25,7 @@ use crate::http::{Limits, McpServerSettings, ServerOptions};
 use crate::memory::{MemoryBudget, machine_limit};
 use crate::outbound::extractor::ExtractorOptions;
 use crate::outbound::providers::ProviderSettings;
+use crate::outbound::tls::Identity;
 
 const DEFAULTS: &str = include_str!("../../../config.toml");
 /// The settings that also answer to Rebuno's variables, by how their names begin.
@@ -37,11 +40,22 @@ pub struct Config {
     pub listen: String,
     #[serde(deserialize_with = "origin")]
     pub public_url: Option<String>,
+    pub tls_cert_file: PathBuf,
+    pub tls_key_file: PathBuf,
     pub data_dir: PathBuf,
     pub workers: u16,
     pub timezone: String,
     pub log_format: LogFormat,
     pub log_level: LogLevel,
+    pub postgres_url: Secret,
+    #[serde(deserialize_with = "origin")]
+    pub advertise_url: Option<String>,
+    #[serde(deserialize_with = "positive_span")]
+    pub lease_duration: Duration,
+    #[serde(deserialize_with = "span")]
+    pub handover_timeout: Duration,
+    pub postgres_snapshot_bytes: u64,
+    pub postgres_allow_async_replicas: bool,
     pub max_body_bytes: NonZeroU32,
     pub max_json_depth: NonZeroUsize,
     pub max_tools_per_agent: usize,
@@ -198,10 +212,27 @@ impl Config {
         match &self.public_url {
             Some(url) => url.clone(),
             None if listening.ip().is_unspecified() => {
-                format!("http://localhost:{}", listening.port())
+                format!("{}://localhost:{}", self.scheme(), listening.port())
             }
-            None => format!("http://{listening}"),
+            None => format!("{}://{listening}", self.scheme()),
         }
+    }
+
+    pub fn scheme(&self) -> &'static str {
+        if self.tls_cert_file.as_os_str().is_empty() { "http" } else { "https" }
+    }
+
+    pub fn tls_identity(&self) -> Result<Option<Identity>, Failure> {
+        match [&self.tls_cert_file, &self.tls_key_file].map(|file| file.as_os_str().is_empty()) {
+            [true, true] => Ok(None),
+            [false, false] => Ok(Some(Identity::read(&self.tls_cert_file, &self.tls_key_file)?)),
+            _ => Err("`tls_cert_file` and `tls_key_file` go together; set both or neither".into()),
+        }
+    }
+
+    pub fn postgres_address(&self) -> Result<Option<Address>, Failure> {
+        let url = Some(self.postgres_url.0.trim()).filter(|url| !url.is_empty());
+        Ok(url.map(Address::parse).transpose().map_err(|why| format!("`postgres_url`: {why}"))?)
     }
 
     pub fn server_options(&self) -> ServerOptions {

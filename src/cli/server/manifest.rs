@@ -10,6 +10,7 @@ use crate::domain::guard::bundle::Bundle;
 use crate::domain::guard::bundle::yaml::{self, Key, Spanned, fault};
 use crate::outbound::address::parse_url;
 
+#[derive(Clone)]
 pub struct Entry {
     pub id: String,
     pub webhook_url: String,

@@ -3,9 +3,11 @@
 pub mod address;
 pub mod admin_key;
 pub mod config;
+mod failover;
 mod manifest;
 mod people;
 mod serve;
+mod services;
 
 use std::path::PathBuf;
 

@@ -1,10 +1,11 @@
 //! `checkrein serve`: recover, listen, and shut down in order.
 
 use std::io::Write;
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use actix_web::rt::{System, SystemRunner};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
@@ -12,100 +13,111 @@ use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 use super::config::{Config, LogFormat, LogLevel};
-use super::{Failure, about, address, admin_key, manifest};
-use crate::domain::agent::{Edit, Endpoint, Secret};
-use crate::engine::{self, Engine};
-use crate::http::{self, ServerOptions};
-use crate::outbound::dispatch::Dispatcher;
-use crate::outbound::extractor::{Extractor, ExtractorOptions};
-use crate::outbound::notify;
-use crate::outbound::oidc;
-use crate::outbound::providers::Providers;
-use crate::outbound::traces::TraceExport;
+use super::services::Services;
+use super::{Failure, about, address, failover};
+use crate::cluster::marker;
+use crate::engine::{self, Engine, Options};
+use crate::http::{self, Backend, Listener, ServerOptions};
+use crate::outbound::extractor::ExtractorOptions;
+use crate::outbound::tls::{Certificate, Identity};
 
 /// For the log, the store, webhooks and idle connections to providers.
 const MOST_FILES_KEPT_BACK: u32 = 2048;
 
+/// What a server has before it opens its data.
+pub(super) struct Server<'a> {
+    pub config: &'a Config,
+    pub options: ServerOptions,
+    pub services: Services<'a>,
+    pub disk: Arc<wal::Folder>,
+    pub certificate: Option<Certificate>,
+    pub system: SystemRunner,
+    started: Instant,
+}
+
 pub fn serve(config: &Config, admin_key: Option<String>) -> Result<(), Failure> {
     start_logging(config);
     engine::exit_on_panic();
-    let (options, started) = (config.engine_options()?, Instant::now());
-    let (mut server_options, mut extractor_options) =
+    let (engine_options, started) = (config.engine_options()?, Instant::now());
+    let (mut options, mut extractor_options) =
         (config.server_options(), config.extractor_options());
-    fit_file_limit(&mut server_options, &mut extractor_options);
-    let providers = Providers::new(&config.providers, |name| std::env::var(name).ok())?;
-    let mcp_servers =
-        http::McpServers::start(&config.mcp_servers, |name| std::env::var(name).ok())?;
-
-    let has_manifest = !config.manifest.as_os_str().is_empty();
-    let declared = if has_manifest { manifest::load(&config.manifest)? } else { Vec::new() };
-
+    fit_file_limit(&mut options, &mut extractor_options);
+    let (identity, postgres) = (config.tls_identity()?, config.postgres_address()?);
+    let services = Services::check(config, extractor_options, admin_key)?;
     let disk = Arc::new(wal::Folder::lock(&config.data_dir)?);
-    let (engine, threads) = Engine::open(disk.clone(), options).map_err(about(&config.data_dir))?;
-    threads.spawn(engine.memory().clone().watch_process());
-    // The variables are often set for a whole machine, so a bad one must not stop the guard.
-    let traces = TraceExport::from_variables(&engine).unwrap_or_else(|why| {
-        tracing::error!("no traces are exported: {why}");
-        None
-    });
-    if let Some(traces) = &traces {
-        threads.spawn(traces.clone().run());
+    let certificate = identity.as_ref().map(|own| own.certificate().clone());
+    let server =
+        Server { config, options, services, disk, certificate, system: System::new(), started };
+    match postgres {
+        Some(postgres) => failover::serve(&server, engine_options, identity, postgres),
+        None => server.serve_alone(engine_options, identity),
+    }
+}
+
+impl Server<'_> {
+    fn serve_alone(&self, options: Options, identity: Option<Identity>) -> Result<(), Failure> {
+        let folder = &self.config.data_dir;
+        if marker::read(&*self.disk).map_err(about(folder))?.is_some() {
+            return Err(about(folder)(
+                "this folder is a copy of data that is kept in PostgreSQL; set `postgres_url`, or \
+                 run `checkrein detach` to serve the copy alone",
+            ));
+        }
+        let (engine, threads) = Engine::open(self.disk.clone(), options).map_err(about(folder))?;
+        threads.spawn(engine.memory().clone().watch_process());
+        let serve = || {
+            let (listener, address) = self.listen(identity)?;
+            let running =
+                self.services.start(&self.system, &self.disk, address, &engine, &threads)?;
+            let signalled = engine.clone();
+            let backend = Backend::Alone(engine.clone(), running.outbound.clone());
+            self.system.block_on(async {
+                self.run(backend, listener, address, move || signalled.drain()).await?;
+                running.finish().await;
+                Ok::<_, Failure>(())
+            })
+        };
+        let served = serve();
+        threads.shut_down().map_err(|cause| format!("stopped, since storage failed: {cause}"))?;
+        served
     }
 
-    let served = actix_web::rt::System::new().block_on(async {
+    pub(super) fn listen(&self, tls: Option<Identity>) -> Result<(Listener, SocketAddr), Failure> {
+        let tls = tls.map(Identity::server_config).transpose();
+        let tls = tls.map_err(about(&self.config.tls_key_file))?.map(Arc::new);
+        let socket = TcpListener::bind(&self.config.listen)
+            .map_err(|error| format!("cannot listen on {}: {error}", self.config.listen))?;
+        let address = socket.local_addr()?;
+        Ok((Listener { socket, tls }, address))
+    }
+
+    /// Serves until the backend stops, which `on_signal` is to bring about.
+    pub(super) async fn run(
+        &self,
+        backend: Backend,
+        listener: Listener,
+        address: SocketAddr,
+        on_signal: impl FnOnce() + 'static,
+    ) -> Result<(), Failure> {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
-        let listener = TcpListener::bind(&config.listen)
-            .map_err(|error| format!("cannot listen on {}: {error}", config.listen))?;
-        let address = listener.local_addr()?;
-        let webhook_timeout = Duration::from_secs(config.webhook_timeout_seconds.get().into());
-        let (bodies, public_url) = (http::WEBHOOK_BODIES, config.public_url(address));
-        let oidc = config.oidc()?.map(|settings| {
-            Arc::new(oidc::Provider::new(engine.clone(), settings, public_url.clone()))
-        });
-        let sender =
-            notify::Sender::new(engine.clone(), webhook_timeout, bodies, public_url.clone());
-        threads.spawn(sender.clone().run());
-        let extractor = Extractor::new(engine.clone(), providers, extractor_options);
-        let outbound =
-            http::Outbound { public_url: public_url.into(), oidc, extractor, sender, mcp_servers };
-        let new_key = admin_key::establish(&engine, &*disk, &config.data_dir, admin_key).await?;
-        register(&engine, declared).await?;
-        let _announced = address::announce(&config.data_dir, address);
-        let server = http::serve(engine.clone(), outbound, listener, server_options)?;
-        // Only now: an agent calls back the moment that it hears.
-        let (timeout, at_once) = (config.dispatch_timeout, config.dispatch_concurrency.get());
-        threads.spawn(Dispatcher::new(engine.clone(), timeout, at_once).run());
-        let (data_dir, workers) = (config.data_dir.display(), server_options.workers);
-        tracing::info!(%address, %data_dir, workers, took = ?started.elapsed(), "ready");
-        for line in new_key.into_iter().chain([format!("listening on http://{address}")]) {
-            let _ = writeln!(std::io::stdout(), "{line}"); // A closed pipe is no reason to stop.
-        }
-        let signalled = engine.clone();
+        let _announced =
+            address::announce(&self.config.data_dir, address, self.certificate.as_deref());
+        let server = http::serve(backend, listener, self.options)?;
+        let (data_dir, workers) = (self.config.data_dir.display(), self.options.workers);
+        tracing::info!(%address, %data_dir, workers, took = ?self.started.elapsed(), "ready");
+        print(&format!("listening on {}://{address}", self.config.scheme()));
         actix_web::rt::spawn(async move {
             tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
             tracing::info!("shutting down");
-            signalled.drain();
+            on_signal();
         });
-        server.await?;
-        if let Some(traces) = &traces {
-            traces.clone().finish().await;
-        }
-        Ok::<_, Failure>(())
-    });
-    threads.shut_down().map_err(|cause| format!("stopped, since storage failed: {cause}"))?;
-    served
+        Ok(server.await?)
+    }
 }
 
-/// An entry without a policy leaves the agent's bundle as it is.
-async fn register(engine: &Engine, declared: Vec<manifest::Entry>) -> Result<(), Failure> {
-    for manifest::Entry { id, webhook_url, secret, lease_timeout, policy } in declared {
-        let endpoint = Some(Endpoint::new(webhook_url, Secret(secret), lease_timeout));
-        let edit =
-            Edit { endpoint, bundle: policy.map(|text| Some(text.into())), ..Edit::default() };
-        engine.upsert_agent(engine.operator().await?.may()?, id, edit, None).await?;
-    }
-    Ok(())
+pub(super) fn print(line: &str) {
+    let _ = writeln!(std::io::stdout(), "{line}"); // A closed pipe is no reason to stop.
 }
 
 fn start_logging(config: &Config) {

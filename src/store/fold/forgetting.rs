@@ -40,6 +40,7 @@ impl Round<'_> {
     pub(super) fn owe_wipe(&mut self) {
         let since = self.position.unwiped.map_or(self.now, |earlier| earlier.since);
         self.position.unwiped = Some(Unwiped { since, latest: self.position.folded });
+        self.position.last_erasure = self.position.folded;
     }
 
     pub(super) fn forget_expired(&mut self) -> Result<(), Error> {

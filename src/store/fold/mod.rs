@@ -52,8 +52,14 @@ pub struct Fold {
 }
 
 impl Fold {
-    pub(super) fn new(store: Store, folded: Seq) -> Self {
-        Self { store, folded }
+    /// Goes on from where the store is. Any earlier fold of it must have ended.
+    pub fn resume(store: Store) -> Result<Self, Error> {
+        store.stop_noting_changes();
+        Ok(Self { folded: store.folded()?, store })
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
     }
 
     /// The last record that the tables hold.

@@ -198,6 +198,9 @@ pub(super) struct Position {
     pub backfill: Backfill,
     #[serde(default)]
     pub unwiped: Option<super::wiping::Unwiped>,
+    /// The latest record that erased anything. A wipe does not clear it.
+    #[serde(default)]
+    pub last_erasure: Seq,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
