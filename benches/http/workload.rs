@@ -31,11 +31,16 @@ pub fn agent(name: &str) -> Value {
 /// A server whose answers have been checked, and the ids of its live runs.
 pub fn serving(options: &Options, live_runs: usize) -> (Server, Vec<String>) {
     let server = Server::start(options);
-    server.agent(agent(AGENT));
-    check_answers(&server);
-    let runs = start_runs(&server, AGENT, live_runs);
-    server.settle();
+    let runs = prepare(&server, live_runs);
     (server, runs)
+}
+
+pub fn prepare(server: &Server, live_runs: usize) -> Vec<String> {
+    server.agent(agent(AGENT));
+    check_answers(server);
+    let runs = start_runs(server, AGENT, live_runs);
+    server.settle();
+    runs
 }
 
 fn check_answers(server: &Server) {

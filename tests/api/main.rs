@@ -56,6 +56,7 @@ mod stream;
 mod stream_frames;
 mod subjects;
 mod suggest;
+mod tls;
 mod top_up;
 mod traces;
 mod turns;

@@ -6,21 +6,25 @@
 #![allow(dead_code, unused_imports)]
 
 mod budgets;
+mod certificates;
 mod client;
 mod expect;
 mod fixtures;
 mod forgetting;
 mod memory;
+mod postgres;
 mod receiver;
 mod run;
 mod server;
 mod stream;
 mod waiting;
 
+pub use certificates::Certified;
 pub use client::{Client, Reply};
 pub use expect::Expect;
 pub use fixtures::*;
 pub use memory::{LARGE_ITEMS, large_text};
+pub use postgres::Postgres;
 pub use receiver::{Answer, Hook, Receiver};
 pub use run::{Approval, Run};
 pub use serde_json::{Value, json};

@@ -11,6 +11,8 @@ mod expect;
 mod fixtures;
 #[path = "../../../tests/support/server.rs"]
 mod launch;
+#[path = "../../../tests/support/postgres.rs"]
+mod postgres;
 #[path = "../../../tests/support/run.rs"]
 mod run;
 mod server;
@@ -23,6 +25,7 @@ pub use client::{Client, Reply};
 pub use expect::Expect;
 pub use fixtures::*;
 pub use launch::Launch;
+pub use postgres::Postgres;
 pub use run::Run;
 pub use serde_json::{Value, json};
 pub use server::Server;

@@ -23,6 +23,12 @@ impl Server {
         Self(Launch::of(options.binary(), disk_folder()).file("config.toml", config).start())
     }
 
+    /// A node on PostgreSQL. Any but the first needs the first's admin key.
+    pub fn joining(options: &Options, url: &str, key: Option<&str>) -> Self {
+        let launch = Launch::of(options.binary(), disk_folder()).set("POSTGRES_URL", url);
+        Self(key.into_iter().fold(launch, |launch, key| launch.set("ADMIN_KEY", key)).start())
+    }
+
     pub fn of(binary: PathBuf) -> Self {
         Self(Launch::of(binary, disk_folder()).start())
     }

@@ -11,6 +11,7 @@ mod embedded;
 mod execute;
 mod executions;
 mod facts;
+mod failover;
 mod fleet_replay;
 mod gateway;
 mod guard;
@@ -63,6 +64,7 @@ pub const ALL: &[(&str, Scenario)] = &[
     ("hook", hook::run),
     ("cli", cli::run),
     ("sustained", sustained::run),
+    ("failover", failover::run),
     ("soak", soak::run),
 ];
 
