@@ -55,7 +55,8 @@ impl Floor {
             (0..crate::workload::LIVE_RUNS).map(|run| format!("{run:027}")).collect();
         Contender::new(name, move || {
             let floor = self.start();
-            Load::new(floor.endpoint(), &requests(&runs), connections).time(options.seconds())
+            let load = Load::new(floor.endpoint(), &requests(&runs), connections);
+            load.served_by(floor.usage()).time(options.seconds())
         })
     }
 

@@ -53,7 +53,8 @@ pub struct Options {
     #[arg(long, value_name = "PATH", default_value = "python3")]
     pub sdk_python: PathBuf,
 
-    /// Keep `scaling` to the sweeps, and `soak` to the cases, whose names contain this
+    /// Keep `scaling` to the sweeps, and `soak` to the cases, whose names contain this; `scaling`
+    /// takes several, with commas between them
     #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
     pub sweep: String,
 
@@ -72,6 +73,10 @@ pub struct Options {
     /// Time this server in place of the one that cargo built
     #[arg(long, value_name = "PATH")]
     pub binary: Option<PathBuf>,
+
+    /// Settings for the server, as in config.toml, such as `workers = 1`
+    #[arg(long, value_name = "TOML", default_value = "", hide_default_value = true)]
+    pub config: String,
 
     /// For `migration`, a build that writes format 1; for `search`, one that has no index
     #[arg(long, value_name = "PATH")]

@@ -5,6 +5,10 @@ use std::fmt;
 use crate::chart::{Bar, Panel};
 use crate::rounds::Timing;
 
+/// How many times more or less than its usual share of the floor a peer may reach.
+const MOST_DEVIATION: f64 = 1.5;
+const FLAGGED: &str = "**flagged**";
+
 #[derive(Clone, Copy)]
 pub struct Figure {
     value: f64,
@@ -98,7 +102,7 @@ impl Table {
             self.errors += timing.errors;
             self.show(&format!("{work}: {name}"), timing);
         }
-        Comparison { table: self, work, all }
+        Comparison { table: self, work, all, flagged: Vec::new() }
     }
 }
 
@@ -107,9 +111,38 @@ pub struct Comparison<'a> {
     table: &'a mut Table,
     work: &'a str,
     all: &'a [(&'a str, Timing)],
+    flagged: Vec<&'a str>,
 }
 
-impl Comparison<'_> {
+impl<'a> Comparison<'a> {
+    /// Flags each peer whose rate is far from its usual share of `floor`'s. Something other than
+    /// its own work has then set its pace, so no ratio to it meets a target.
+    pub fn usually(mut self, floor: &str, shares: &[(&'a str, f64)]) -> Self {
+        for &(peer, usual) in shares {
+            let Some((theirs, least)) = self.timing(peer).zip(self.timing(floor)) else { continue };
+            let share = theirs.per_second / least.per_second;
+            let is_far = !(1.0 / MOST_DEVIATION..=MOST_DEVIATION).contains(&(share / usual));
+            self.flagged.extend(is_far.then_some(peer));
+            let (work, flag) = (self.work, if is_far { FLAGGED } else { "" });
+            let measure = format!("{work}: {peer} against {floor}");
+            self.table
+                .rows
+                .push(format!("| {measure} | {share:.4}x | usually {usual}x | {flag} |"));
+        }
+        self
+    }
+
+    /// The one of them with the highest rate, if any was timed.
+    pub fn fastest(&self, names: &[&str]) -> Vec<&'a str> {
+        let timed = self.all.iter().filter(|(name, _)| names.contains(name));
+        let fastest = timed.max_by(|a, b| a.1.per_second.total_cmp(&b.1.per_second));
+        Vec::from_iter(fastest.map(|(name, _)| *name))
+    }
+
+    fn timing(&self, wanted: &str) -> Option<Timing> {
+        self.all.iter().find(|(name, _)| *name == wanted).map(|(_, timing)| *timing)
+    }
+
     pub fn charted(self, panel: Panel) -> Self {
         let bars = self.all.iter().map(|(name, timing)| Bar::new(panel, name, timing.per_second));
         self.table.bars.extend(bars);
@@ -118,6 +151,10 @@ impl Comparison<'_> {
 
     pub fn rate(self, rivals: &[&str], target: Target) -> Self {
         self.compare("rate", |timing| timing.per_second, rivals, target)
+    }
+
+    pub fn cpu(self, rivals: &[&str], target: Target) -> Self {
+        self.compare("CPU time", |timing| timing.cpu_micros.unwrap_or(f64::NAN), rivals, target)
     }
 
     pub fn p50(self, rivals: &[&str], target: Target) -> Self {
@@ -132,7 +169,11 @@ impl Comparison<'_> {
         let (_, ours) = &self.all[0];
         for (name, theirs) in self.all.iter().filter(|(name, _)| rivals.contains(name)) {
             let measure = format!("{}: {what} against {name}", self.work);
-            self.table.judge(&measure, Figure::ratio(of(ours) / of(theirs)), target);
+            let ratio = Figure::ratio(of(ours) / of(theirs));
+            match self.flagged.contains(name) || ours.was_disturbed() || theirs.was_disturbed() {
+                true => self.table.rows.push(format!("| {measure} | {ratio} | | {FLAGGED} |")),
+                false => self.table.judge(&measure, ratio, target),
+            }
         }
         self
     }

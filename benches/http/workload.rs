@@ -148,6 +148,7 @@ pub fn time(
     effect: Effect,
 ) -> Timing {
     let (server, runs) = serving(options, LIVE_RUNS);
-    let load = Load::new(server.endpoint(), &requests(&runs), connections);
+    let load =
+        Load::new(server.endpoint(), &requests(&runs), connections).served_by(server.usage());
     effect.check(&server, || load.time(options.seconds()))
 }

@@ -7,6 +7,7 @@ use tempfile::NamedTempFile;
 
 use crate::connection::Endpoint;
 use crate::rounds::Timing;
+use crate::usage::Usage;
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/http/requests.lua");
 
@@ -38,13 +39,25 @@ pub struct Load {
     requests: NamedTempFile,
     idempotent: bool,
     connections: u32,
+    server: Option<Usage>,
 }
 
 impl Load {
     pub fn new(endpoint: Endpoint, requests: &Requests, connections: u32) -> Self {
         let mut file = NamedTempFile::new().expect("a file for the requests");
         file.write_all(requests.lines.as_bytes()).expect("written requests");
-        Self { endpoint, requests: file, idempotent: requests.idempotent, connections }
+        Self {
+            endpoint,
+            requests: file,
+            idempotent: requests.idempotent,
+            connections,
+            server: None,
+        }
+    }
+
+    /// Also measures the CPU time that this process spends on each request.
+    pub fn served_by(self, server: Usage) -> Self {
+        Self { server: Some(server), ..self }
     }
 
     /// The counts include the warm-up; the rate and the latencies do not.
@@ -58,6 +71,13 @@ impl Load {
     }
 
     pub fn pass(&self, seconds: u64) -> Timing {
+        let before = self.server.map(|server| (server, server.cpu_seconds()));
+        let timing = self.run_wrk(seconds);
+        let used = before.map(|(server, before)| server.cpu_seconds() - before);
+        Timing { cpu_micros: used.map(|used| 1e6 * used / timing.answered as f64), ..timing }
+    }
+
+    fn run_wrk(&self, seconds: u64) -> Timing {
         let Endpoint { address, key } = &self.endpoint;
         Timing::printed_by(
             Command::new("wrk")

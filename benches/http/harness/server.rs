@@ -20,7 +20,8 @@ impl Server {
     }
 
     pub fn configured(options: &Options, config: &str) -> Self {
-        Self(Launch::of(options.binary(), disk_folder()).file("config.toml", config).start())
+        let config = format!("{}\n{config}", options.config);
+        Self(Launch::of(options.binary(), disk_folder()).file("config.toml", &config).start())
     }
 
     /// A node on PostgreSQL. Any but the first needs the first's admin key.

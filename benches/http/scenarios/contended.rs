@@ -1,15 +1,18 @@
-//! Guard latency at half of the peak rate, while snapshots, a dashboard and a fleet replay run.
+//! Guard latency at half of the peak rate, beside snapshots, a dashboard, searches, a fleet replay
+//! and 1,000 gateway streams.
 //!
 //! An allow writes nothing, so 2,000 steps a second give the snapshots work. The same load goes to
 //! the quiet server and to the empty floor, which show what the machine and the sender add.
 
+use std::net::TcpListener;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use super::dashboard::{Pages, sign_in};
 use super::fleet_replay::Fleet;
+use super::gateway::{self, streams};
 use super::prelude::*;
 use super::stock::Stock;
 use crate::common::{GUARD, STEP};
@@ -20,6 +23,10 @@ use crate::wrk::Load;
 const STEPS_PER_BATCH: usize = 20;
 const BETWEEN_BATCHES: Duration = Duration::from_millis(10);
 const BETWEEN_PAGES: Duration = Duration::from_millis(100);
+const STREAMS: usize = 1000;
+/// After each of the pauses between batches, so every stream gets two chunks a second.
+const STREAMS_AT_ONCE: usize = 20;
+const SEARCHES: [&str; 2] = ["/tool-calls?q=order_id&limit=100", "/agent-runs?q=order_id"];
 
 /// A snapshot is taken about once a second, and a timing must span several.
 const FEWEST_SECONDS: u64 = 4;
@@ -27,6 +34,13 @@ const FEWEST_SECONDS: u64 = 4;
 pub fn run(options: &Options, table: &mut Table) {
     let mut stock = Stock::take(options);
     let (pages, fleet, server) = (stock.pages(options), stock.fleet(options), &stock.server);
+    let provider = TcpListener::bind("127.0.0.1:0").expect("a port");
+    let config = gateway::config(&provider.local_addr().expect("an address").to_string());
+    fs::write(server.path("config.toml"), format!("{}\n{config}", options.config))
+        .expect("a written config");
+    server.kill();
+    server.start_again();
+    let door = gateway::add_agent(server, "streaming");
     let agent = server.agent(workload::agent(&format!("guarded-{}", fastrand::u64(..))));
     let runs = workload::start_runs(server, &agent["id"].string(), LIVE_RUNS);
     server.settle();
@@ -44,7 +58,8 @@ pub fn run(options: &Options, table: &mut Table) {
         let ([floor, _], [quiet, _]) =
             (offer(&Floor::Empty.start(), "ok", seconds), offer(server, ALLOWED, seconds));
         let guards = || offer(server, ALLOWED, seconds.max(FEWEST_SECONDS));
-        let [busy, late] = beside_other_work(server, &runs, &pages, fleet, guards);
+        let open = Vec::from_iter((0..STREAMS).map(|_| streams::Ends::open(&door, &provider)));
+        let [busy, late] = beside_other_work(server, &runs, &pages, fleet, open, guards);
         server.settle();
         [busy, late, quiet, floor]
     });
@@ -60,6 +75,7 @@ fn beside_other_work<T: Send>(
     runs: &[String],
     pages: &Pages,
     fleet: Fleet,
+    mut open: Vec<streams::Ends>,
     timed: impl FnOnce() -> T + Send,
 ) -> T {
     let done = AtomicBool::new(false);
@@ -84,6 +100,22 @@ fn beside_other_work<T: Send>(
                 let items = runs.iter().map(|run| workload::step_item(run, STEP));
                 let took = workload::send_batch(&mut connection, items.collect(), STORED);
                 thread::sleep(BETWEEN_BATCHES.saturating_sub(took));
+            }
+        });
+        scope.spawn(|| {
+            let mut connection = server.connect();
+            for path in SEARCHES.iter().cycle().take_while(|_| going()) {
+                assert!(connection.call("GET", path, "").text(200).contains(r#""agent_id""#));
+                thread::sleep(BETWEEN_PAGES);
+            }
+        });
+        scope.spawn(|| {
+            while going() {
+                for some in open.chunks_mut(STREAMS_AT_ONCE) {
+                    let started = Instant::now();
+                    streams::pass_together(some);
+                    thread::sleep(BETWEEN_BATCHES.saturating_sub(started.elapsed()));
+                }
             }
         });
         // On a thread of its own, so that the others are stopped even if it fails.

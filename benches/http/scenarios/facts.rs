@@ -86,7 +86,8 @@ fn under_load(options: &Options, requests: fn(&[String]) -> Requests, effect: Ef
     let steps = runs.iter().map(|run| workload::step_item(run, &look_up(991, 0)));
     workload::send_batch(&mut server.connect(), steps.collect(), STORED);
     server.settle();
-    let load = Load::new(server.endpoint(), &requests(&runs), CONNECTIONS);
+    let load =
+        Load::new(server.endpoint(), &requests(&runs), CONNECTIONS).served_by(server.usage());
     effect.check(&server, || load.time(options.seconds()))
 }
 

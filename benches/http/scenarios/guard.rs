@@ -7,18 +7,19 @@ use crate::peers;
 
 const FLOORS: &[&str] = &["empty floor", "floor-single"];
 const PEERS: &[&str] = &["floor-single", "opa-schema", "opa-typed", "fastify"];
+const USUAL_SHARES: &[(&str, f64)] = &[("opa-typed", 0.19), ("fastify", 0.5)];
 
 pub fn run(options: &Options, table: &mut Table) {
     let busy = race(options, 64, PEERS);
-    table
-        .timings("64 connections", &busy)
-        .charted(Panel::Guards)
-        .rate(&["empty floor"], Shown)
-        .rate(&["floor-single"], AtLeast(0.85))
+    let busy = table.timings("64 connections", &busy).charted(Panel::Guards);
+    let floor = busy.fastest(FLOORS);
+    busy.usually("floor-single", USUAL_SHARES)
+        .rate(&floor, AtLeast(0.85))
+        .cpu(&floor, AtMost(1.2))
         .rate(&["opa-schema", "opa-typed"], AtLeast(4.0))
         .rate(&["fastify"], AtLeast(1.5))
         .p99(PEERS, Under(1.0));
-    table.timings("1 connection", &race(options, 1, &["floor-single"])).p50(FLOORS, AtMost(1.4));
+    table.timings("1 connection", &race(options, 1, &[])).p50(FLOORS, AtMost(1.4));
 }
 
 fn race<'a>(options: &'a Options, connections: u32, peers: &'a [&str]) -> Vec<(&'a str, Timing)> {

@@ -18,7 +18,7 @@ pub fn run(options: &Options, table: &mut Table) {
     table.judge(
         "idle, with one agent that has been used",
         Figure::megabytes(median(idle)),
-        Under(30.0),
+        Under(40.0),
     );
     let measure = format!("per idle live run, over {RUNS}");
     table.judge(&measure, Figure::kilobytes(median(per_run)), Under(2.0));

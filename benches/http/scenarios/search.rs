@@ -72,7 +72,8 @@ impl Side {
             }
         };
         let requests = Requests::new(runs.chunks(items).map(request));
-        let load = Load::new(server.endpoint(), &requests, if items == 1 { 64 } else { 8 });
+        let load = Load::new(server.endpoint(), &requests, if items == 1 { 64 } else { 8 })
+            .served_by(server.usage());
         let effect = Effect { per_request: items as u64, ..Effect::STEP };
         effect.check(&server, || load.time(options.seconds())).of_items(items)
     }

@@ -9,12 +9,13 @@ use crate::wrk::Requests;
 
 const FLOORS: &[&str] = &["synced floor", "floor-prefill"];
 pub const PEERS: &[&str] = &["floor-prefill", "fastify-postgres", "redis"];
+const USUAL_SHARES: &[(&str, f64)] = &[("fastify-postgres", 0.11), ("redis", 0.7)];
 
 pub fn run(options: &Options, table: &mut Table) {
     let busy = race(options, 64, workload::steps, PEERS);
     judge(table.timings("64 connections", &busy).charted(Panel::Steps));
 
-    let alone = race(options, 1, workload::steps, &["floor-prefill"]);
+    let alone = race(options, 1, workload::steps, &[]);
     table.timings("1 connection", &alone).p50(FLOORS, AtMost(1.4));
 
     let keyed = race(options, 64, |runs| workload::steps(runs).idempotent(), &[]);
@@ -22,10 +23,12 @@ pub fn run(options: &Options, table: &mut Table) {
 }
 
 pub fn judge(comparison: Comparison) {
+    let floor = comparison.fastest(FLOORS);
     comparison
-        .rate(&["synced floor"], Shown)
-        .rate(&["floor-prefill"], AtLeast(0.7))
-        .rate(&["fastify-postgres"], AtLeast(7.0))
+        .usually("floor-prefill", USUAL_SHARES)
+        .rate(&floor, AtLeast(0.8))
+        .cpu(&floor, AtMost(1.3))
+        .rate(&["fastify-postgres"], AtLeast(8.0))
         .rate(&["redis"], AtLeast(1.3));
 }
 

@@ -1,4 +1,6 @@
 //! A provider on loopback that answers at once, or under `/slow` not at all.
+//!
+//! Under `/calling` it answers with a tool call, and under `/mcp` it is an MCP server.
 
 use std::net::TcpListener;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -9,6 +11,8 @@ use actix_web::dev::ServerHandle;
 use actix_web::rt::System;
 use actix_web::web::{self, Bytes, PayloadConfig};
 use actix_web::{App, HttpRequest, HttpResponse, HttpServer};
+use serde::Deserialize;
+use serde_json::{Value, json};
 
 use crate::connection::Endpoint;
 
@@ -45,8 +49,8 @@ impl Provider {
             App::new()
                 .app_data(counter.clone())
                 .app_data(PayloadConfig::new(usize::MAX))
-                .default_service(web::to(move |request, _: Bytes, held| {
-                    answer(request, held, reply)
+                .default_service(web::to(move |request, body, held| {
+                    answer(request, body, held, reply)
                 }))
         };
         thread::spawn(move || {
@@ -71,14 +75,35 @@ impl Provider {
 
 async fn answer(
     request: HttpRequest,
+    body: Bytes,
     held: web::Data<AtomicUsize>,
     reply: &'static str,
 ) -> HttpResponse {
-    if request.path().starts_with("/slow") {
-        held.fetch_add(1, Ordering::Relaxed);
-        std::future::pending::<()>().await;
-    }
+    let reply = match request.path().split('/').nth(1) {
+        Some("slow") => {
+            held.fetch_add(1, Ordering::Relaxed);
+            std::future::pending().await
+        }
+        Some("calling") => Bytes::from(COMPLETION),
+        Some("mcp") => answer_as_mcp_server(&body).into(),
+        _ => Bytes::from(reply),
+    };
     HttpResponse::Ok().content_type("application/json").body(reply)
+}
+
+/// It has one tool, `file`, and needs no handshake.
+fn answer_as_mcp_server(request: &[u8]) -> String {
+    #[derive(Deserialize)]
+    struct Request {
+        id: Value,
+        method: String,
+    }
+    let Request { id, method } = serde_json::from_slice(request).expect("a JSON-RPC request");
+    let result = match &*method {
+        "tools/list" => json!({"tools": [{"name": "file", "inputSchema": {"type": "object"}}]}),
+        _ => json!({"content": [{"type": "text", "text": "filed"}]}),
+    };
+    json!({"jsonrpc": "2.0", "id": id, "result": result}).to_string()
 }
 
 impl Drop for Provider {

@@ -1,6 +1,6 @@
 //! What the gateway adds to a provider's own time, with budgets, the guard, the trace and syncs on.
 
-mod streams;
+pub mod streams;
 
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -13,28 +13,32 @@ use crate::connection::Endpoint;
 use crate::peers::{self, Peer};
 use crate::wrk::{Load, Requests};
 
-const PATH: &str = "/gateway/bench/v1/chat/completions";
-const TOOL: &str = "get_user_details";
-const GATEWAYS: &[&str] = &["portkey", "tensorzero", "litellm"];
+pub const PATH: &str = "/gateway/bench/v1/chat/completions";
+pub const TOOL: &str = "get_user_details";
+/// The first is a proxy that reads nothing, and so the floor.
+const PEERS: &[&str] = &["nginx", "portkey", "tensorzero", "litellm"];
+const USUAL_SHARES: &[(&str, f64)] =
+    &[("portkey", 0.027), ("tensorzero", 0.02), ("litellm", 0.003)];
 
 pub fn run(options: &Options, table: &mut Table) {
     let (upstream, request) = (Upstream::start(options), request(options));
-    let race = |connections| {
+    let race = |connections, peers| {
         let (upstream, request) = (&upstream, &request);
         let ours =
             Contender::new("checkrein", move || time(options, upstream, request, connections));
         let alone = Contender::new("the provider alone", move || {
             Load::new(upstream.endpoint(), &requests(request), connections).time(options.seconds())
         });
-        let theirs = peers::contenders(options, "chat", connections, GATEWAYS);
+        let theirs = peers::contenders(options, "chat", connections, peers);
         alternate(options, [ours, alone].into_iter().chain(theirs))
     };
     table
-        .timings("64 connections", &race(64))
+        .timings("64 connections", &race(64, PEERS))
+        .usually("nginx", USUAL_SHARES)
         .rate(&["portkey", "tensorzero"], AtLeast(8.0))
         .rate(&["litellm"], AtLeast(70.0));
-    let single = race(1);
-    table.timings("1 connection", &single).p50(GATEWAYS, Shown);
+    let single = race(1, &[]);
+    table.timings("1 connection", &single);
     table.judge("1 connection: added at p50", added(&single), Under(1.0));
     large_conversation(options, table, &request);
     streams::run(options, table);
@@ -97,26 +101,32 @@ fn requests(request: &Value) -> Requests {
     Requests::new([(PATH.into(), request.to_string())].into_iter())
 }
 
-/// A server whose agent has every kind of budget and a rule for the tool, and that agent's door.
 fn serving(options: &Options, provider: &str, config: &str) -> (Server, Endpoint) {
-    let server = Server::configured(
-        options,
-        &format!("{config}\nproviders.bench.base_url = 'http://{provider}/v1'"),
-    );
-    let mut agent = merged(workload::agent(AGENT), monthly_usd(1e9));
+    let server = Server::configured(options, &format!("{config}\n{}", self::config(provider)));
+    let door = add_agent(&server, AGENT);
+    (server, door)
+}
+
+pub fn config(provider: &str) -> String {
+    format!("providers.bench.base_url = 'http://{provider}/v1'")
+}
+
+/// An agent with every kind of budget and a rule for the tool. Gives the way in with its key.
+pub fn add_agent(server: &Server, name: &str) -> Endpoint {
+    let mut agent = merged(workload::agent(name), monthly_usd(1e9));
     let policy = json!({"blocked_values": {"field": "user_id", "values": ["root"]}});
     let tool = json!({"name": TOOL, "args_schema": {"required": ["user_id"]}, "policy": policy});
     agent["tools"].as_array_mut().expect("tools").push(tool);
     server.agent(agent);
-    let door = Endpoint { key: server.for_agent(AGENT).key().into(), ..server.endpoint() };
-    (server, door)
+    Endpoint { key: server.for_agent(name).key().into(), ..server.endpoint() }
 }
 
 fn time(options: &Options, upstream: &Upstream, request: &Value, connections: u32) -> Timing {
     let (server, door) = serving(options, &upstream.endpoint().address, "");
     let first = door.connect().call("POST", PATH, &request.to_string()).expect(200);
     assert_eq!(first["choices"][0]["message"]["tool_calls"][0]["function"]["name"], TOOL);
-    let timing = Load::new(door, &requests(request), connections).time(options.seconds());
+    let load = Load::new(door, &requests(request), connections).served_by(server.usage());
+    let timing = load.time(options.seconds());
     let spend = server.get(&format!("/agents/{AGENT}/spend")).ok();
     let tokens = first["usage"]["total_tokens"].as_u64().expect("a usage")
         * (timing.answered - timing.errors);

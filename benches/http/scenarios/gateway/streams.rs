@@ -19,7 +19,7 @@ const REQUEST: &str =
     r#"{"model":"gpt-4o","stream":true,"messages":[{"role":"user","content":"Write."}]}"#;
 const EVENT: &str = r#"data: {"id":"chatcmpl-1","object":"chat.completion.chunk","created":1715800000,"model":"gpt-4o-2024-08-06","choices":[{"index":0,"delta":{"content":" word~"},"finish_reason":null}]}"#;
 
-struct Ends {
+pub struct Ends {
     client: TcpStream,
     provider: TcpStream,
 }
@@ -34,7 +34,7 @@ fn read_until(mut socket: &TcpStream, mark: &str) {
 }
 
 impl Ends {
-    fn open(door: &Endpoint, provider: &TcpListener) -> Self {
+    pub fn open(door: &Endpoint, provider: &TcpListener) -> Self {
         let mut client = door.socket();
         client.write_all(door.request("POST", PATH, REQUEST).as_bytes()).expect("a sent request");
         let (mut provider, _) = provider.accept().expect("a call");
@@ -50,6 +50,15 @@ impl Ends {
         self.provider.write_all(chunk.as_bytes()).expect("a sent chunk");
         read_until(&self.client, "~");
     }
+}
+
+/// Sends a chunk down each, and then reads them all.
+pub fn pass_together(streams: &mut [Ends]) {
+    let chunk = chunk();
+    for ends in streams.iter_mut() {
+        ends.provider.write_all(chunk.as_bytes()).expect("a sent chunk");
+    }
+    streams.iter().for_each(|ends| read_until(&ends.client, "~"));
 }
 
 fn chunk() -> String {

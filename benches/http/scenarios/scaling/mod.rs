@@ -6,9 +6,12 @@
 
 mod accounts;
 mod bystander;
+mod gateway;
 mod inputs;
 mod other_apis;
 mod report;
+mod reports;
+mod rules;
 mod runs;
 mod sizes;
 mod trial;
@@ -21,6 +24,7 @@ use super::prelude::*;
 type Sweep = (&'static str, &'static [usize], fn(&mut Trial));
 
 const BYTES: &[usize] = &[100, 512, 5 << 10, 50 << 10, 512 << 10, 5 << 20];
+const TO_1_MB: &[usize] = &[1 << 10, 10 << 10, 100 << 10, 1000 << 10];
 const TO_1_000: &[usize] = &[1, 10, 100, 1000];
 const TO_10_000: &[usize] = &[10, 100, 1000, 10_000];
 
@@ -44,14 +48,24 @@ const SWEEPS: &[Sweep] = &[
     ("bytes of a prompt", BYTES, other_apis::prompt),
     ("properties of a schema", TO_1_000, other_apis::schema),
     ("stored extractions", TO_10_000, other_apis::extractions),
+    ("bytes of a gateway conversation", TO_1_MB, gateway::conversation),
+    ("gateway tools", TO_1_000, gateway::tools),
+    ("bytes of an MCP call", TO_1_MB, gateway::mcp_call),
+    ("bytes under rules", TO_1_MB, rules::conditions),
+    ("bytes of a fact", TO_1_MB, rules::facts),
+    ("bytes to redact", TO_1_MB, rules::redaction),
+    ("subjects", TO_10_000, reports::subjects),
+    ("prices", TO_1_000, reports::prices),
+    ("audit entries", TO_1_000, reports::audit),
 ];
 
 pub fn run(options: &Options, table: &mut Table) {
     let (floors, provider, mut points) = (Floors::start(), Provider::start(), Vec::new());
-    for (grows, sizes, routes) in SWEEPS.iter().filter(|(grows, ..)| grows.contains(&options.sweep))
-    {
+    let config = execute::config(&provider) + &gateway::config(&provider);
+    let is_wanted = |name: &str| options.sweep.split(',').any(|part| name.contains(part));
+    for (grows, sizes, routes) in SWEEPS.iter().filter(|(grows, ..)| is_wanted(grows)) {
         for &size in sizes.iter().take(options.sizes.unwrap_or(usize::MAX)) {
-            let server = Server::configured(options, &execute::config(&provider));
+            let server = Server::configured(options, &config);
             routes(&mut Trial::new(&server, &floors, grows, size, &mut points));
         }
     }
