@@ -1,7 +1,10 @@
 //! A value inside text that has been checked once, and so can be taken apart without checking.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
+use memchr::memmem::Finder;
+use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use super::brackets::container_length;
@@ -19,7 +22,11 @@ impl<'a> JsonStr<'a> {
     pub const EMPTY_OBJECT: Self = Self("{}");
 
     pub fn parse(text: &'a str) -> Result<Self, serde_json::Error> {
-        serde_json::from_str::<&RawValue>(text).map(|raw| Self(raw.get()))
+        // A `RawValue` takes a second pass, to refuse the key that stands for one in `serde_json`.
+        if may_spell_reserved_key(text) {
+            return serde_json::from_str::<&RawValue>(text).map(|raw| Self(raw.get()));
+        }
+        serde_json::from_str::<IgnoredAny>(text).map(|_| Self(text.trim_ascii()))
     }
 
     pub fn text(self) -> &'a str {
@@ -73,6 +80,13 @@ impl<'a> JsonStr<'a> {
     }
 }
 
+/// In plain letters, or with any of them escaped.
+fn may_spell_reserved_key(text: &str) -> bool {
+    static SIGNS: LazyLock<[Finder; 2]> =
+        LazyLock::new(|| ["$serde_json", "\\u00"].map(Finder::new));
+    SIGNS.iter().any(|sign| sign.find(text.as_bytes()).is_some())
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::Value;
@@ -86,6 +100,18 @@ mod tests {
         assert_eq!(a(r#"{"b":{"a":1},"\ud800":0,"\u0061": 2.50 }"#), Some("2.50"));
         for object in [r#"{"a":1,"\u0061":1}"#, r#"{"b":{"a":1}}"#, r#"["a",1]"#, "{ }"] {
             assert_eq!(a(object), None, "{object}");
+        }
+    }
+
+    #[test]
+    fn it_takes_just_what_a_raw_value_takes() {
+        let keys = ["$serde_json::private::RawValue", r"\u0024serde_json::private::RawValue"];
+        let reserved = keys.map(|key| format!(r#"[{{"{key}":"1"}}]"#));
+        let others =
+            [" {\"a\" : [1e5] }\r\n", "\u{c}1", "1 2", "[1,]", "\"\n\"", r#""\u00e9""#, ""];
+        for text in reserved.iter().map(String::as_str).chain(others) {
+            let expected = serde_json::from_str::<&RawValue>(text).ok().map(RawValue::get);
+            assert_eq!(JsonStr::parse(text).ok().map(JsonStr::text), expected, "{text}");
         }
     }
 

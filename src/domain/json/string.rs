@@ -12,7 +12,10 @@ pub fn string_lossy(raw: &str) -> Option<Cow<'_, str>> {
     if !inner.bytes().fold(false, |found, byte| found | (byte == b'\\') | (byte == b'"')) {
         return Some(Cow::Borrowed(inner));
     }
-    let mut bytes = unescape(raw)?;
+    let mut bytes = match String::from_utf8(unescape(raw)?) {
+        Ok(text) => return Some(Cow::Owned(text)),
+        Err(with_surrogates) => with_surrogates.into_bytes(),
+    };
     // A surrogate takes three bytes, as its replacement does.
     for at in 0..bytes.len() {
         if let Some(surrogate @ [0xED, 0xA0..=0xBF, _]) = bytes.get_mut(at..at + 3) {
