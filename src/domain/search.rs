@@ -29,6 +29,25 @@ const DEEPEST_ENCODING: u8 = 3;
 /// The loosest first.
 const JOINERS: [u8; 3] = *b"@.-";
 
+const LETTER: u8 = 1;
+const BEYOND_ASCII: u8 = 2;
+const JOINER: u8 = 4;
+
+/// Which of those each byte is.
+const CLASSES: [u8; 256] = {
+    let (mut classes, mut at) = ([LETTER | BEYOND_ASCII; 256], 0);
+    while at < 128 {
+        let byte = at as u8;
+        classes[at] = match byte {
+            _ if byte.is_ascii_alphanumeric() || byte == b'_' => LETTER,
+            _ if byte == JOINERS[0] || byte == JOINERS[1] || byte == JOINERS[2] => JOINER,
+            _ => 0,
+        };
+        at += 1;
+    }
+    classes
+};
+
 /// A hash of something to search by. It is stored, so the function must never change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Term(pub u64);
@@ -69,7 +88,7 @@ impl Query {
     /// `None` if it is blank. One with only punctuation matches nothing.
     pub fn parse(text: &str) -> Result<Option<Self>, Error> {
         let (mut terms, mut longest) = (Vec::new(), 0);
-        each_whole(text, &mut |whole| {
+        each_whole(text, &mut |whole, _| {
             longest = longest.max(whole.len());
             terms.push(Term::word(whole));
         });
@@ -96,7 +115,10 @@ impl Query {
 
 /// Gives each term that finds the text. Some may come twice.
 pub fn terms_of_text(text: &str, found: &mut impl FnMut(Term)) {
-    each_whole(text, &mut |whole| with_parts(whole, found));
+    each_whole(text, &mut |whole, is_id| match is_id {
+        false if whole.len() <= LONGEST_WORD => found(Term::word(whole)),
+        _ => with_parts(whole, found),
+    });
 }
 
 /// The same for the keys, strings and numbers of some JSON.
@@ -107,6 +129,11 @@ pub fn terms_of_json(json: &Json, found: &mut impl FnMut(Term)) {
 /// A string may hold JSON, which has escapes of its own. Some providers give all arguments so.
 fn terms_of_scalars(json: &str, levels: u8, found: &mut impl FnMut(Term)) {
     for scalar in scalars(json).filter_map(|range| json.get(range)) {
+        // Quotes part words as any punctuation does, so only escapes need reading.
+        if !scalar.bytes().fold(false, |found, byte| found | (byte == b'\\')) {
+            terms_of_text(scalar, found);
+            continue;
+        }
         let text = string_lossy(scalar).unwrap_or(Cow::Borrowed(scalar));
         match levels > 0 && text.contains('\\') && is_container(&text) {
             true => terms_of_scalars(&text, levels - 1, found),
@@ -139,29 +166,31 @@ fn with_parts(whole: &[u8], found: &mut impl FnMut(Term)) {
     }
 }
 
-/// Gives each word or id that is not part of a longer one.
-fn each_whole(text: &str, found: &mut impl FnMut(&[u8])) {
-    for span in spans(text) {
-        match span.is_ascii() {
-            true => found(span.as_bytes()),
-            false => spans(&folded(span)).for_each(|span| found(span.as_bytes())),
+/// Gives each word or id that is not part of a longer one, and whether it is an id.
+fn each_whole(text: &str, found: &mut impl FnMut(&[u8], bool)) {
+    for (span, classes) in spans(text) {
+        let mut give = |span: &str, classes| found(span.as_bytes(), classes & JOINER != 0);
+        match classes & BEYOND_ASCII {
+            0 => give(span, classes),
+            _ => spans(&folded(span)).for_each(|(span, classes)| give(span, classes)),
         }
     }
 }
 
-/// It takes every character beyond ASCII for a letter.
-fn spans(text: &str) -> impl Iterator<Item = &str> {
-    let is_letter = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_' || !byte.is_ascii();
+/// Each with the classes of its bytes. It takes every character beyond ASCII for a letter.
+fn spans(text: &str) -> impl Iterator<Item = (&str, u8)> {
     let (bytes, mut end) = (text.as_bytes(), 0);
+    let class_at = move |at: usize| bytes.get(at).map_or(0, |byte| CLASSES[usize::from(*byte)]);
     std::iter::from_fn(move || {
-        let start = end + bytes[end..].iter().position(is_letter)?;
+        let start = (end..bytes.len()).find(|at| class_at(*at) & LETTER != 0)?;
+        let mut classes = 0;
         end = start;
         loop {
-            end += bytes[end..].iter().take_while(|byte| is_letter(byte)).count();
-            match &bytes[end..] {
-                [joiner, next, ..] if JOINERS.contains(joiner) && is_letter(next) => end += 1,
-                _ => return Some(&text[start..end]),
+            let class = class_at(end);
+            if class & LETTER == 0 && (class != JOINER || class_at(end + 1) & LETTER == 0) {
+                return Some((&text[start..end], classes));
             }
+            (classes, end) = (classes | class, end + 1);
         }
     })
 }
