@@ -3,6 +3,7 @@
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
+use super::index::{Tag, Window, select};
 use super::tables::{Key, RUNS, Rows, USAGE, View};
 use super::{Error, Grain, trace};
 use crate::domain::id::{AgentId, ProjectId};
@@ -58,11 +59,25 @@ impl UsageRow {
 type Parts = Vec<(UsageGroup, Used)>;
 
 /// How far a report has read.
-pub struct UsageCursor(Key);
+pub struct UsageCursor {
+    from: Key,
+    /// The ordinals of the runs of the report's subject, lowest first, once they have been read.
+    runs: Option<Vec<u64>>,
+}
 
 impl UsageCursor {
     pub fn new(project: ProjectId, query: &UsageQuery) -> Self {
-        Self(Spender::Erased.key(project, query.period.start))
+        Self { from: Spender::Erased.key(project, query.period.start), runs: None }
+    }
+}
+
+/// Unless `row` is of one of `runs`: the next key at which one of theirs could be.
+fn skip_to(project: ProjectId, row: &UsageRow, runs: &[u64]) -> Option<Key> {
+    let own = if let Spender::Run(ordinal) = row.spender { ordinal } else { 0 };
+    match runs.get(runs.partition_point(|run| *run < own)).copied().map(Spender::Run) {
+        Some(next) if next == row.spender => None,
+        Some(next) => Some(next.key(project, row.first_at)),
+        None => Some(Spender::Erased.key(project, row.first_at.plus(Grain::Hour.span()))),
     }
 }
 
@@ -72,26 +87,34 @@ impl View {
         &self,
         project: ProjectId,
         query: &UsageQuery,
-        UsageCursor(from): UsageCursor,
+        UsageCursor { mut from, mut runs }: UsageCursor,
     ) -> Result<(Parts, Option<UsageCursor>), Error> {
-        let (mut parts, end) = (Vec::new(), Key::of(project).and(query.period.end.millis()));
-        if from >= end {
-            return Ok((parts, None));
+        if let Some(subject) = query.subject.as_ref().filter(|_| runs.is_none()) {
+            runs = Some(select(self, &[Tag::subject(subject)], Window::ALL)?.reversed().items);
         }
-        let (mut wanted, mut next) = (Vec::new(), None);
-        for (count, row) in self.scan(USAGE, from..end)?.enumerate() {
-            let (key, row) = row?;
-            if count == ROWS_PER_VIEW {
-                next = Some(UsageCursor(key));
-                break;
+        let (mut parts, end) = (Vec::new(), Key::of(project).and(query.period.end.millis()));
+        let (mut wanted, mut count, mut next) = (Vec::new(), 0, None);
+        'seeking: while from < end {
+            for row in self.scan(USAGE, from..end.clone())? {
+                let (key, row) = row?;
+                if count == ROWS_PER_VIEW {
+                    next = Some(UsageCursor { from: key, runs });
+                    break 'seeking;
+                }
+                count += 1;
+                if let Some(key) = runs.as_deref().and_then(|runs| skip_to(project, &row, runs)) {
+                    from = key;
+                    continue 'seeking;
+                }
+                let is_wanted = query.agent.is_none_or(|own| row.agent == Some(own))
+                    && (query.model.is_none() || row.model == query.model)
+                    && row.first_at < query.period.end
+                    && row.last_at >= query.period.start;
+                if is_wanted {
+                    wanted.push(row);
+                }
             }
-            let is_wanted = query.agent.is_none_or(|own| row.agent == Some(own))
-                && (query.model.is_none() || row.model == query.model)
-                && row.first_at < query.period.end
-                && row.last_at >= query.period.start;
-            if is_wanted {
-                wanted.push(row);
-            }
+            break;
         }
         let place = |row: &UsageRow| (row.spender, Grain::Hour.floor(row.first_at));
         for rows in wanted.chunk_by(|a, b| place(a) == place(b)) {
@@ -154,5 +177,40 @@ impl View {
         }
         parts.extend(sums);
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::id::Id;
+
+    #[test]
+    fn skipping_passes_over_no_row_of_the_subject_in_any_hour() {
+        let (project, runs) = (ProjectId::from_bits(0), [0, 3, 4, 7]);
+        let others = [Spender::Erased, Spender::Extraction(3)];
+        let rows = Vec::from_iter((0..3).flat_map(|hour| {
+            let at = Timestamp::from_millis(hour * 3_600_000 + 5);
+            let spenders = others.into_iter().chain((hour..9).map(Spender::Run));
+            spenders.map(move |spender| UsageRow {
+                spender,
+                agent: None,
+                model: None,
+                first_at: at,
+                last_at: at,
+                steps: (0, 0),
+                used: Used::default(),
+            })
+        }));
+        let key = |row: &UsageRow| row.spender.key(project, row.first_at);
+        let is_theirs = |row: &UsageRow| runs.map(Spender::Run).contains(&row.spender);
+        for row in &rows {
+            let next = skip_to(project, row, &runs);
+            assert_eq!(next.is_none(), is_theirs(row));
+            let Some(next) = next else { continue };
+            let skipped = key(row)..next;
+            assert!(!skipped.is_empty());
+            assert!(!rows.iter().any(|own| is_theirs(own) && skipped.contains(&key(own))));
+        }
     }
 }
