@@ -159,8 +159,7 @@ pub fn read(line: &mut [u8], scope: Scope) -> Result<Message, Refusal> {
     if !has_call {
         return Ok(Message::Other(message, scope));
     }
-    let (id, call) = read_call(sent, scope).map_err(refuse)?;
-    Ok(Message::Call(Request { id, call, is_tool: sent.get("method").is(CALL), message }))
+    read_call(&message, scope).map(Message::Call).map_err(refuse)
 }
 
 /// What is not JSON reads as `null`, and is the client's to refuse.
@@ -198,25 +197,30 @@ fn is_passive(method: &str) -> bool {
         || is_plain && (method.starts_with("notifications/") || method.ends_with("/list"))
 }
 
-fn read_call(message: Raw, scope: Scope) -> Result<(RequestId, ToolUse), String> {
-    if message.is_list() {
+fn read_call(message: &Json, scope: Scope) -> Result<Request, String> {
+    if Raw::of(message).is_list() {
         return Err(format!(
             "`{CALL}` and other calls cannot be part of a batch; send each by itself"
         ));
     }
-    let id = RequestId::of(message.get("id"), scope).ok_or("a call needs an `id`")?;
-    if let Some(method) = message.get("method").string().filter(|method| method != CALL) {
-        return Ok((id, ToolUse::new(method.into(), method_args(message.get("params"))?)));
-    }
-    let names = ["name", "arguments", "requestState", "inputResponses"];
-    let [tool, args, ..] = fields(message.get("params"), names)?;
+    let [id, method, params] = Raw::of(message).pick(["id", "method", "params"]);
+    let id = RequestId::of(id, scope).ok_or("a call needs an `id`")?;
+    let call = match method.string().filter(|method| method != CALL) {
+        Some(method) => ToolUse::new(method.into(), method_args(params)?),
+        None => tool_use(params)?,
+    };
+    Ok(Request { id, call, is_tool: method.is(CALL), message: message.clone() })
+}
+
+fn tool_use(params: Raw) -> Result<ToolUse, String> {
+    let [tool, args, ..] = fields(params, ["name", "arguments", "requestState", "inputResponses"])?;
     let tool = tool.and_then(Raw::string).ok_or("`params.name` must be a string")?.into_owned();
     let args = match args.and_then(Raw::present) {
         None => Json::empty_object(),
         Some(args) if args.is_object() => args.to_json(),
         Some(_) => return Err("`params.arguments` must be an object".into()),
     };
-    Ok((id, ToolUse::new(tool, args)))
+    Ok(ToolUse::new(tool, args))
 }
 
 fn method_args(params: Raw) -> Result<Json, String> {

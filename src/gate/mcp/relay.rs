@@ -238,8 +238,11 @@ impl<H: Host> Proxy<H> {
     /// Where among the paused calls the one lies that this request continues: the same tool and
     /// arguments, with the state that the server gave.
     pub(super) fn continued_by(&self, request: &Request, run: RunId) -> Option<usize> {
-        let state = request.params().get("requestState");
-        state.present().or(request.params().get("inputResponses").present())?;
+        if self.paused.borrow().is_empty() {
+            return None;
+        }
+        let [state, responses] = request.params().pick(["requestState", "inputResponses"]);
+        state.present().or(responses.present())?;
         let (state, ToolUse { tool, args, .. }) = (state.to_json(), &request.call);
         self.paused.borrow().iter().position(|(own, paused)| {
             paused.run == run && paused.call.is(tool, Some(args)) && same_value(own, &state)

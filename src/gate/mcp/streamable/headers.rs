@@ -50,12 +50,13 @@ pub fn repeat(
     stated_name: Option<&str>,
     schema: Option<&Json>,
 ) {
-    let Some(method) = message.get("method").string() else { return };
+    let [method, params] = message.pick(["method", "params"]);
+    let Some(method) = method.string() else { return };
     add(headers, METHOD, &method);
-    name_of(message, stated_name).into_iter().for_each(|name| add(headers, NAME, &name));
+    name_of(&method, params, stated_name).into_iter().for_each(|name| add(headers, NAME, &name));
     let schema = schema.filter(|schema| schema.text().contains("x-mcp-header"));
-    let args = message.get("params").get("arguments");
-    let mut pending = Vec::from_iter(schema.map(|schema| (Raw::of(schema), args)));
+    let mut pending =
+        Vec::from_iter(schema.map(|schema| (Raw::of(schema), params.get("arguments"))));
     while let Some((schema, object)) = pending.pop() {
         for (name, property) in schema.get("properties").members() {
             let value = object.get(&name);
@@ -76,18 +77,21 @@ pub fn contradiction(
     method: Option<&str>,
     name: Option<&str>,
 ) -> Option<&'static str> {
-    if method.is_some_and(|method| !message.get("method").is(method)) {
+    method.or(name)?;
+    let [sent, params] = message.pick(["method", "params"]);
+    if method.is_some_and(|method| !sent.is(method)) {
         return Some("Mcp-Method");
     }
-    let is_true =
-        |stated| name_of(message, Some(stated)).is_some_and(|own| decode(&own) == decode(stated));
+    let is_true = |stated| {
+        let own = sent.string().and_then(|sent| name_of(&sent, params, Some(stated)));
+        own.is_some_and(|own| decode(&own) == decode(stated))
+    };
     name.is_some_and(|stated| !is_true(stated)).then_some("Mcp-Name")
 }
 
 /// Encoded. An extension's method may be named by any of its parameters, so the client says which.
-fn name_of(message: Raw, stated: Option<&str>) -> Option<String> {
-    let (method, params) = (message.get("method").string()?, message.get("params"));
-    let name = match &*method {
+fn name_of(method: &str, params: Raw, stated: Option<&str>) -> Option<String> {
+    let name = match method {
         "tools/call" | "prompts/get" => params.get("name"),
         "resources/read" => params.get("uri"),
         _ if method.starts_with("tasks/") => params.get("taskId"),
