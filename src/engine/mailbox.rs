@@ -164,6 +164,19 @@ impl<State: 'static> Handler<Message<State>> for Owner<State> {
     }
 }
 
+/// If its thread stops before it ends, the state stays locked: it may be half changed.
+struct Turn<State>(ManuallyDrop<OwnedMutexGuard<State>>);
+
+impl<State> Turn<State> {
+    fn begin(state: OwnedMutexGuard<State>) -> Self {
+        Self(ManuallyDrop::new(state))
+    }
+
+    fn end(self) {
+        drop(ManuallyDrop::into_inner(self.0));
+    }
+}
+
 /// Most messages never wait, and so never need a task.
 fn carry_out(requester: Requester, working: Working) {
     let mut working = requester.carry(working);
@@ -197,23 +210,21 @@ impl<State: Send + 'static> Mailbox<State> {
 
     /// Begins or queues `work` now. It runs whole even if the caller leaves.
     pub fn tell(&self, engine: &Engine, work: impl AsyncFnOnce(&mut State) + Send + 'static) {
-        self.send(engine, None, work);
+        self.send(engine, None, move |state| {
+            Box::pin(async move {
+                let mut turn = Turn::begin(state);
+                work(&mut turn.0).await;
+                turn.end();
+            })
+        });
     }
 
     fn send(
         &self,
         engine: &Engine,
         lane: Option<Lane>,
-        work: impl AsyncFnOnce(&mut State) + Send + 'static,
+        begin: impl FnOnce(OwnedMutexGuard<State>) -> Working + Send + 'static,
     ) {
-        let begin = move |state: OwnedMutexGuard<State>| -> Working {
-            Box::pin(async move {
-                // If this thread stops midway, the state stays locked: it may be half changed.
-                let mut state = ManuallyDrop::new(state);
-                work(&mut state).await;
-                drop(ManuallyDrop::into_inner(state));
-            })
-        };
         let requester = Requester::of_message(&self.turns.stops, lane);
         match self.turn_at_once() {
             Some(state) => carry_out(requester, begin(state)),
@@ -262,9 +273,13 @@ impl<State: Send + 'static> Mailbox<State> {
     ) -> Reply<T> {
         let (sender, receiver) = oneshot::channel();
         let for_actor = engine.clone();
-        self.send(engine, ticket.lane, async move |state| {
-            let (answer, rests_on) = work(state, &for_actor).await;
-            let _ = sender.send((answer, rests_on, ticket)); // The caller may have left.
+        self.send(engine, ticket.lane, move |state| {
+            Box::pin(async move {
+                let mut turn = Turn::begin(state);
+                let (answer, rests_on) = work(&mut turn.0, &for_actor).await;
+                let _ = sender.send((answer, rests_on, ticket)); // The caller may have left.
+                turn.end();
+            })
         });
         Reply(receiver)
     }

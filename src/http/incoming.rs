@@ -11,6 +11,7 @@ use actix_web::http::StatusCode;
 use actix_web::http::header::CONTENT_LENGTH;
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt};
+use memchr::memchr;
 use tokio::time::{Duration, Instant, timeout, timeout_at};
 
 use super::connections::Link;
@@ -101,15 +102,20 @@ impl Incoming {
 
     /// What stands in the path for the route's `{name}`, still escaped.
     pub fn segment(&self, name: &str) -> Option<&str> {
-        let is_named = |part: &str| {
-            part.strip_prefix('{').and_then(|part| part.strip_suffix('}')) == Some(name)
-        };
-        self.segment_where(is_named)
+        self.parameters().find(|(own, _)| *own == name).map(|(_, segment)| segment)
     }
 
-    fn segment_where(&self, fits: impl Fn(&str) -> bool) -> Option<&str> {
-        let mut parts = self.pattern.split('/').zip(self.request.path().split('/'));
-        parts.find(|(part, _)| fits(part)).map(|(_, segment)| segment)
+    /// The route's parameters, each with its segment. Between them, the path equals the route.
+    fn parameters(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let (mut pattern, mut path) = (self.pattern, self.request.path());
+        let find = |byte, text: &str| memchr(byte, text.as_bytes());
+        std::iter::from_fn(move || {
+            let (open, close) = (find(b'{', pattern)?, find(b'}', pattern)?);
+            let (name, rest) = (&pattern[open + 1..close], path.get(open..)?);
+            let (segment, after) = rest.split_at(find(b'/', rest).unwrap_or(rest.len()));
+            (pattern, path) = (&pattern[close + 1..], after);
+            Some((name, segment))
+        })
     }
 
     /// The id in the path's `{name}`.
@@ -119,7 +125,7 @@ impl Incoming {
 
     /// The text of the path's only parameter.
     pub fn name(&self) -> String {
-        let escaped = self.segment_where(|part| part.starts_with('{')).unwrap_or_default();
+        let (_, escaped) = self.parameters().next().unwrap_or_default();
         percent_encoding::percent_decode_str(escaped).decode_utf8_lossy().into_owned()
     }
 
