@@ -1,6 +1,7 @@
 //! Memory for bodies that are arriving or being handled, and for answers that wait for a reader.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::capacity::{Capacity, Share};
 use super::requester::Party;
@@ -9,6 +10,7 @@ use crate::memory::{Charge, Use};
 
 /// Answers get this fraction of `max_memory_bytes`.
 const ANSWERS_PART: usize = 16;
+const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Direction {
@@ -37,7 +39,7 @@ impl Buffers {
 /// Room for some bytes, until it is dropped.
 ///
 /// The share decides whether there is room. The charge only tells the memory budget, so that what
-/// is kept gives way to requests and never the reverse.
+/// is kept gives way to requests and never the reverse, unless the process is past its limit.
 pub struct Buffer {
     share: Share,
     charge: Charge,
@@ -50,11 +52,14 @@ impl Buffer {
 
     /// See [`Share::grow_if_plentiful`].
     pub fn grow_if_plentiful(&mut self, more: usize) -> bool {
-        self.share.grow_if_plentiful(more)
+        !self.charge.is_held_back() && self.share.grow_if_plentiful(more)
     }
 
     /// Waits its turn for room. Nothing is charged until `holds` says what is in use.
     pub async fn reserve(&mut self, more: usize) {
+        while self.charge.is_held_back() {
+            Box::pin(tokio::time::sleep(BETWEEN_LOOKS)).await;
+        }
         self.share.grow(more).await;
     }
 

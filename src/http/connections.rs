@@ -7,9 +7,14 @@
 //!
 //! When memory for bodies or answers is short, the projects that hold much of it lose the
 //! connections that have stalled. When connections' own buffers have grown too large in sum, the
-//! project with most of those loses some.
+//! project with most of those loses some. A process that is past its memory limit counts as full
+//! with far fewer connections, since what no one was charged for goes with them.
+
+#[cfg(test)]
+mod tests;
 
 use std::cmp::Reverse;
+use std::io;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -46,6 +51,8 @@ const NEVER: u64 = u64::MAX;
 const USUAL_READ_AHEAD: usize = 16 << 10;
 /// How many new connections a worker begins between two looks at those that it has.
 const BEGUN_AT_ONCE: usize = 8;
+/// A lack of memory leaves an eighth of the places, and no fewer than this.
+const FEWEST_PLACES: usize = 256;
 
 pub(super) struct Connections {
     capacity: usize,
@@ -95,7 +102,9 @@ pub(super) struct Link {
     /// Bytes read since a handler last took any: a long head, a quick upload or further requests.
     read_ahead: AtomicUsize,
     /// The most that that has been past the usual. Actix never shrinks the buffer that held it.
+    /// They count as long as the link lives, since a handler that goes on keeps those buffers.
     grown_bytes: AtomicUsize,
+    closed: Notify,
     task: AbortHandle,
 }
 
@@ -140,6 +149,7 @@ impl Connections {
             blocked_since: NEVER.into(),
             read_ahead: 0.into(),
             grown_bytes: 0.into(),
+            closed: Notify::new(),
             task,
         });
         let number = self.next_number.fetch_add(1, Relaxed);
@@ -162,7 +172,8 @@ impl Connections {
             for direction in [Direction::In, Direction::Out] {
                 self.cut_stalled(&projects_crowding(direction), direction);
             }
-            let (is_full, is_overgrown) = (self.is_full.load(Relaxed), self.is_overgrown());
+            let (is_full, is_overgrown) =
+                (self.note_if_full(&self.open.lock()), self.is_overgrown());
             if is_overgrown {
                 self.cut_for_memory();
             }
@@ -183,11 +194,23 @@ impl Connections {
     fn change<T>(&self, change: impl FnOnce(&mut HashMap<u64, Arc<Link>>) -> T) -> T {
         let mut open = self.open.lock();
         let result = change(&mut open);
-        self.is_full.store(open.len() >= self.capacity, Relaxed);
-        if open.len() >= self.capacity {
+        if self.note_if_full(&open) {
             self.filled.notify_one();
         }
         result
+    }
+
+    fn places(&self) -> usize {
+        match self.memory.is_spent() {
+            true => (self.capacity / 8).max(FEWEST_PLACES).min(self.capacity),
+            false => self.capacity,
+        }
+    }
+
+    fn note_if_full(&self, open: &HashMap<u64, Arc<Link>>) -> bool {
+        let is_full = open.len() >= self.places();
+        self.is_full.store(is_full, Relaxed);
+        is_full
     }
 
     fn uncut(&self) -> Vec<Arc<Link>> {
@@ -217,6 +240,12 @@ impl Connections {
         self.grown_bytes.load(Relaxed) > self.most_grown_bytes()
     }
 
+    /// Cutting has not kept up, or the handlers of the connections that were cut go on.
+    fn is_far_overgrown(&self) -> bool {
+        let most = self.memory.limit() / if self.memory.is_spent() { 16 } else { 4 };
+        self.grown_bytes.load(Relaxed) > most
+    }
+
     /// Buffers fill too quickly for a grace. The newest are cut last, so they have time to show a key.
     fn cut_for_memory(&self) {
         let mut of_project = HashMap::<u64, (usize, Vec<_>)>::default();
@@ -241,11 +270,12 @@ impl Connections {
     /// not get a stream cut in their place.
     fn cut_for_places(&self) {
         let (mut links, share) = (self.uncut(), self.capacity.div_ceil(SHARE_CUT));
-        if links.len() + share <= self.capacity {
+        let places = self.places();
+        if links.len() + share <= places {
             return; // The last ones that were cut have not closed yet.
         }
         links.retain(|link| link.rank.load(Relaxed) != NEVER);
-        if links.len() <= self.capacity / 2 {
+        if links.len() <= places / 2 {
             return; // Most have not been begun, so it is not known yet whose they are.
         }
         let links = Vec::from_iter(links.into_iter().map(|link| (link.party(), link)));
@@ -266,7 +296,7 @@ impl Connections {
             ranked.truncate(share);
         }
         for (_, rank, party, link) in ranked {
-            let is_flood = of_project[&party.project] > self.capacity / 2;
+            let is_flood = of_project[&party.project] > places / 2;
             let grace = if is_flood { GRACE_IN_A_FLOOD_MILLIS } else { GRACE_MILLIS };
             if (rank & !SERVING) + grace <= self.now() {
                 link.cut();
@@ -278,8 +308,14 @@ impl Connections {
 impl Drop for Place {
     fn drop(&mut self) {
         self.link.has_left.store(true, Relaxed);
-        self.link.among.grown_bytes.fetch_sub(self.link.grown_bytes.load(Relaxed), Relaxed);
+        self.link.closed.notify_one();
         self.link.among.change(|open| open.remove(&self.number));
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.among.grown_bytes.fetch_sub(*self.grown_bytes.get_mut(), Relaxed);
     }
 }
 
@@ -305,7 +341,13 @@ impl Link {
         self.task.is_aborted()
     }
 
-    pub fn has_read(&self, bytes: usize) {
+    /// Gives up on `work` once the connection has closed. For one wait at a time.
+    pub async fn unless_closed<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! { biased; done = work => Some(done), () = self.closed.notified() => None }
+    }
+
+    /// An error ends the connection, before a handler can take what it has read.
+    pub fn has_read(&self, bytes: usize) -> io::Result<()> {
         let ahead = self.read_ahead.load(Relaxed) + bytes;
         self.read_ahead.store(ahead, Relaxed);
         let more = ahead.saturating_sub(USUAL_READ_AHEAD + self.grown_bytes.load(Relaxed));
@@ -315,7 +357,12 @@ impl Link {
             if self.among.is_overgrown() {
                 self.among.filled.notify_one();
             }
+            if ahead > 2 * USUAL_READ_AHEAD && self.among.is_far_overgrown() {
+                self.cut();
+                return Err(io::ErrorKind::OutOfMemory.into());
+            }
         }
+        Ok(())
     }
 
     pub fn set_blocked(&self, is_blocked: bool) {

@@ -195,11 +195,12 @@ impl Incoming {
         let at_most = declared.unwrap_or(self.limits().body_bytes).max(arrived);
         let memory = self.memory.get_or_insert_with(|| self.services.engine.buffer(Direction::In));
         let held = memory.bytes();
-        if arrived > held
-            && !memory.grow_if_plentiful(arrived - held)
-            && timeout(WAIT_FOR_MEMORY, memory.reserve(at_most - held)).await.is_err()
-        {
-            return Err(memory.refusal().into());
+        if arrived > held && !memory.grow_if_plentiful(arrived - held) {
+            // A body that waits keeps its connection's buffers, so it must go when that is cut.
+            let waiting = timeout(WAIT_FOR_MEMORY, memory.reserve(at_most - held));
+            if Link::of(&self.request).unless_closed(waiting).await != Some(Ok(())) {
+                return Err(memory.refusal().into());
+            }
         }
         memory.holds(arrived);
         Ok(())

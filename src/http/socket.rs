@@ -50,7 +50,7 @@ impl AsyncRead for Socket {
         if read.is_ready() && room > 0 && buffer.remaining() == room {
             self.link.has_left.store(true, Relaxed);
         }
-        self.link.has_read(room - buffer.remaining());
+        self.link.has_read(room - buffer.remaining())?;
         read
     }
 }

@@ -10,14 +10,19 @@ const ASSUMED_RAM: u64 = 4 << 30;
 /// A budget that fits in the RAM, the limits of the process's cgroups, and its resource limits.
 pub fn machine_limit() -> usize {
     let read = |path: &Path| std::fs::read_to_string(path).ok();
+    // The rest is for the system's own buffers and its cache of our files.
+    let resident = ram(read).unwrap_or(ASSUMED_RAM).min(cgroup_limit(read).unwrap_or(u64::MAX));
+    let least = mapped_limit().unwrap_or(u64::MAX).min(resident / 4 * 3);
+    usize::try_from(least).unwrap_or(usize::MAX)
+}
+
+/// A budget that fits in the process's resource limits, if it has any.
+pub(super) fn mapped_limit() -> Option<u64> {
     // Address space also counts what the allocator and the threads reserve and never touch.
     let address_space = getrlimit(Resource::As).current.map(|bytes| bytes / 2);
     // The limit on data counts stacks and the allocator's arenas whole, also their unused pages.
     let data = getrlimit(Resource::Data).current.map(|bytes| bytes / 8 * 5);
-    // The rest is for the system's own buffers and its cache of our files.
-    let resident = ram(read).unwrap_or(ASSUMED_RAM).min(cgroup_limit(read).unwrap_or(u64::MAX));
-    let least = [data, address_space].into_iter().flatten().fold(resident / 4 * 3, u64::min);
-    usize::try_from(least).unwrap_or(usize::MAX)
+    [data, address_space].into_iter().flatten().min()
 }
 
 fn ram(read: impl Fn(&Path) -> Option<String>) -> Option<u64> {

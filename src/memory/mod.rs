@@ -86,6 +86,10 @@ impl Totals {
         free.saturating_sub(self.excess.load(Relaxed)).max(free.min(self.limit / 32))
     }
 
+    fn is_spent(&self) -> bool {
+        self.excess.load(Relaxed) > self.limit / 4
+    }
+
     fn free(&self) -> usize {
         self.free_beside(self.used.load(Relaxed))
     }
@@ -118,7 +122,12 @@ impl MemoryBudget {
         self.totals.excess.load(Relaxed) > 0
     }
 
-    fn note_resident(&self, bytes: usize) {
+    /// Whether it is past the limit.
+    pub fn is_spent(&self) -> bool {
+        self.totals.is_spent()
+    }
+
+    fn note_taken(&self, bytes: usize) {
         self.totals.excess.store(bytes.saturating_sub(self.limit() / 4 * 3), Relaxed);
     }
 
@@ -254,6 +263,15 @@ impl Charge {
         Ok(())
     }
 
+    /// Whether the process is past its limit, and the project has much else in flight. Then even a
+    /// body or an answer, which no lack of room in the account refuses, must wait.
+    pub fn is_held_back(&self) -> bool {
+        let Balance { totals, .. } = &*self.account.0;
+        let in_flight =
+            || self.account.used_for(Use::Requests) + self.account.used_for(Use::Answers);
+        totals.is_spent() && in_flight().saturating_sub(self.bytes) > totals.limit / 32
+    }
+
     /// For memory that is already taken. Later charges are refused in its place.
     pub fn force(&mut self, bytes: usize) {
         self.set(bytes);
@@ -334,11 +352,23 @@ mod tests {
         let budget = MemoryBudget::new(6400);
         let [large, small] = [0, 1].map(|owner| budget.account(owner));
         let (_held, most) = (large.charge(Use::Runs, 600).unwrap(), large.most(Use::Runs));
-        budget.note_resident(6400);
+        budget.note_taken(6400);
         assert_eq!([large.room(Use::Runs), small.room(Use::Runs)], [0, 100]);
         assert!(large.is_hoarding(Use::Runs) && large.most(Use::Runs) == most);
-        budget.note_resident(4800);
+        budget.note_taken(4800);
         assert_eq!(large.room(Use::Runs), 600);
+    }
+
+    #[test]
+    fn a_process_past_its_limit_holds_back_those_with_much_in_flight() {
+        let budget = MemoryBudget::new(6400);
+        let [busy, quiet] = [0, 1].map(|owner| budget.account(owner));
+        let (first, _kept) = (busy.charge(Use::Answers, 300), quiet.charge(Use::Runs, 300));
+        let all = [first.unwrap(), busy.empty(Use::Requests), quiet.empty(Use::Requests)];
+        budget.note_taken(6400);
+        assert_eq!(all.each_ref().map(Charge::is_held_back), [false; 3]);
+        budget.note_taken(6401);
+        assert_eq!(all.each_ref().map(Charge::is_held_back), [false, true, false]);
     }
 
     #[test]
