@@ -8,6 +8,7 @@ use reqwest::header::HeaderMap;
 use reqwest::{Client, ClientBuilder, Response, Url};
 
 use super::address::Resolver;
+use super::lookups::SharedLookups;
 use crate::domain::redaction::redacted_host;
 
 /// Shorter than receivers keep theirs, so that a call is not sent down one that is closing.
@@ -69,6 +70,7 @@ impl Poster {
 pub fn builder_for(url: &Url) -> ClientBuilder {
     let builder = Client::builder()
         .user_agent(concat!("checkrein/", env!("CARGO_PKG_VERSION")))
+        .dns_resolver(SharedLookups::default())
         .redirect(reqwest::redirect::Policy::none());
     // Loading root certificates is slow, and fails on a system that has none.
     if url.scheme() == "http" { builder.tls_certs_only([]) } else { builder }

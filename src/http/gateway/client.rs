@@ -17,10 +17,13 @@ use crate::domain::llm::Failure;
 
 pub(super) const TICK: Duration = Duration::from_secs(1);
 
+/// Boxed, since a channel keeps room for 32 of them.
+type Chunk = Box<Bytes>;
+
 pub(super) struct Client {
     has_left: Arc<AtomicBool>,
     /// There once a stream's head has been sent.
-    stream: Option<mpsc::Sender<Bytes>>,
+    stream: Option<mpsc::Sender<Chunk>>,
     ticks: Interval,
     /// Whether anything has been sent since the last tick.
     has_sent: bool,
@@ -29,7 +32,7 @@ pub(super) struct Client {
 /// Tells whether the client is still there, without borrowing it.
 pub(super) struct Presence {
     has_left: Arc<AtomicBool>,
-    stream: Option<mpsc::Sender<Bytes>>,
+    stream: Option<mpsc::Sender<Chunk>>,
 }
 
 impl Presence {
@@ -39,7 +42,7 @@ impl Presence {
 }
 
 /// The body of a streamed answer.
-pub(super) struct Chunks(mpsc::Receiver<Bytes>);
+pub(super) struct Chunks(mpsc::Receiver<Chunk>);
 
 impl MessageBody for Chunks {
     type Error = Infallible;
@@ -52,7 +55,7 @@ impl MessageBody for Chunks {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Bytes, Infallible>>> {
-        self.0.poll_recv(context).map(|chunk| chunk.map(Ok))
+        self.0.poll_recv(context).map(|chunk| chunk.map(|bytes| Ok(*bytes)))
     }
 }
 
@@ -101,7 +104,7 @@ impl Client {
     /// Gives the bytes back if the client has no room for them yet.
     pub fn try_send(&mut self, bytes: Bytes) -> Option<Bytes> {
         self.has_sent = true;
-        self.stream.as_ref()?.try_send(bytes).err().map(mpsc::error::TrySendError::into_inner)
+        self.stream.as_ref()?.try_send(Box::new(bytes)).err().map(|full| *full.into_inner())
     }
 
     /// Gives whether the client is still there.
@@ -109,7 +112,7 @@ impl Client {
         let stream = self.stream.clone();
         async move {
             let Some(stream) = stream else { return false };
-            stream.send(bytes).await.is_ok()
+            stream.send(Box::new(bytes)).await.is_ok()
         }
     }
 }

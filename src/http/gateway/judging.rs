@@ -14,7 +14,7 @@ use crate::domain::llm::{Call, Decision, Failure};
 use crate::domain::record::Fingerprint;
 use crate::domain::run::{GuardRequest, Verdict};
 use crate::domain::step::{Report, StepKind};
-use crate::engine::{Conversant, MeteredCall, Proposed};
+use crate::engine::{Conversant, MeteredCall, Proposed, Share};
 use crate::gate::{self, Denial, DenialKind, Gate, Holder, ToolUse};
 use crate::http::embedded::Embedded;
 
@@ -87,6 +87,7 @@ impl Relay {
         held: MeteredCall,
         report: Report,
         calls: Vec<Call>,
+        room_to_settle: Option<Share>,
     ) -> Result<Judged, Failure> {
         let mut proposed = Vec::with_capacity(calls.len());
         for Call { name, arguments, schema, flaw, .. } in &calls {
@@ -106,6 +107,7 @@ impl Relay {
         }
         let agent_version = self.turn.who.agent_version();
         let verdicts = self.turn.settle_and_guard(held, report, proposed.clone()).await?;
+        drop(room_to_settle);
         let have_steps = steps_left(&verdicts) >= calls.len() as u64;
         let are_whole = calls.iter().all(|call| call.flaw.is_none());
         if have_steps && are_whole && verdicts.iter().all(|verdict| verdict.stop.is_none()) {

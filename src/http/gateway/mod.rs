@@ -8,6 +8,7 @@ mod client;
 mod decoding;
 mod headers;
 mod judging;
+mod pace;
 mod refusal;
 mod relay;
 mod room;
@@ -23,6 +24,7 @@ use serde_json::json;
 
 use self::decoding::Decoder;
 pub(super) use self::headers::{RUN, head_bytes, naming, text as header_text};
+use self::pace::Pace;
 use self::refusal::Refusal;
 use self::relay::{Relay, Upstream};
 pub(super) use self::room::{Memory, Room, Socket};
@@ -43,6 +45,7 @@ const PATH: &str = "/gateway/{provider}/{*path}";
 struct Door {
     /// By provider. Each is made when it is first needed.
     forwarders: RefCell<HashMap<String, Rc<Forwarder>>>,
+    pace: Pace,
 }
 
 pub(super) fn routes(routes: &mut Routes) {
@@ -125,6 +128,7 @@ impl Door {
             route,
             headers,
             memory,
+            pace: self.pace.clone(),
             _socket: call.services.gateway.socket().await?,
         };
         let Some(request) = request else {

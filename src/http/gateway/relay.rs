@@ -8,7 +8,7 @@ use std::time::Duration;
 use actix_web::HttpResponse;
 use actix_web::body::BoxBody;
 use actix_web::http::header::{CONTENT_TYPE, HeaderValue};
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use parking_lot::Mutex;
 use reqwest::header::{CONTENT_ENCODING, HeaderMap};
 use reqwest::{Response, StatusCode};
@@ -19,6 +19,7 @@ use super::client::{Client, TICK, left};
 use super::decoding::Decoder;
 use super::headers;
 use super::judging::Judged;
+use super::pace::{BYTES_PER_TURN, Pace};
 use super::refusal::{Refusal, broken, unreachable};
 use super::room::{GRAIN, Memory, Socket};
 use crate::domain::id::RunId;
@@ -29,6 +30,7 @@ use crate::http::connections::Link;
 use crate::http::incoming::{Incoming, LARGE_BODY};
 use crate::http::server::Services;
 use crate::outbound::providers::{Forwarder, Unanswered};
+use crate::outbound::read_buffer::ReadBuffer;
 
 /// After a block, the model is asked again this many times.
 const MOST_RETRIES: usize = 2;
@@ -37,6 +39,8 @@ const LONGEST_SILENCE: Duration = Duration::from_mins(30);
 /// For a list of models, a count of tokens, or the body of an error.
 const LONGEST_SHORT_ANSWER: Duration = Duration::from_mins(1);
 const LARGEST_SHORT_ANSWER: usize = 4 << 20;
+/// What a stream's channel and Actix hold for a client that does not read.
+const MOST_UNSENT_BYTES: usize = 96 << 10;
 
 /// Where a request goes.
 pub(super) struct Upstream {
@@ -44,6 +48,7 @@ pub(super) struct Upstream {
     pub route: Route,
     pub headers: HeaderMap,
     pub memory: Memory,
+    pub pace: Pace,
     pub _socket: Socket,
 }
 
@@ -218,7 +223,7 @@ impl Relay {
         // A client that has stopped reading keeps no more than what it has yet to read.
         let (held, sending) = (last.len(), self.client.send(last));
         let mut memory = self.into_memory();
-        if memory.fit_to(held).is_ok() {
+        if memory.keep_only(held).is_ok() {
             sending.await;
         }
     }
@@ -248,6 +253,15 @@ impl Relay {
         may_retry: bool,
     ) -> Result<Option<Try>, Failure> {
         let (provider, took) = (self.upstream.forwarder.provider.clone(), began.elapsed());
+        let bytes = self.exchange.lock().held_bytes();
+        let room = match bytes > BYTES_PER_TURN {
+            true => Some(self.services.gateway.settling(bytes).await),
+            false => None,
+        };
+        // Thousands can fail in the same instant.
+        if room.is_some() || calls.is_err() {
+            self.upstream.pace.turn().await;
+        }
         let answered = self.work(Reads::Answer, move |exchange, _| {
             let (given, failure, is_final) = match &calls {
                 Ok(calls) => (&calls[..], None, true),
@@ -272,7 +286,7 @@ impl Relay {
                 return Err(unwanted.err().unwrap_or_else(left));
             }
         };
-        let judged = self.judge(held, report, calls).await?;
+        let judged = self.judge(held, report, calls, room).await?;
         let (can_ask_again, forces_call) = {
             let exchange = self.exchange.lock();
             (exchange.can_ask_again(), exchange.request().forces_call)
@@ -329,6 +343,7 @@ impl Relay {
             }
             Err(failure) => (failure.into(), false),
         };
+        self.upstream.pace.turn().await;
         if is_free {
             held.release().await?;
             return Err(no_answer);
@@ -350,18 +365,30 @@ impl Relay {
             let mut decoder = decoder_for(&answer)?;
             // They would keep the buffer that they arrived in.
             *answer.headers_mut() = HeaderMap::new();
+            let (mut buffer, mut since_turn) = (ReadBuffer::default(), 0);
             while let Some(chunk) =
                 self.waiting_for_provider(answer.chunk()).await?.map_err(Unanswered::from)?
             {
-                let decoded =
-                    decoder.as_mut().map(|own| own.piece(&chunk)).transpose().map_err(broken)?;
-                let bytes = {
-                    let mut exchange = self.exchange.lock();
-                    exchange.feed(decoded.as_deref().unwrap_or(&chunk), &mut self.out)?;
-                    exchange.request().bytes() + exchange.held_bytes() + self.out.len()
+                buffer.note(&chunk);
+                let mut rest = match &mut decoder {
+                    Some(decoder) => decoder.piece(&chunk).map_err(broken)?.into(),
+                    None => chunk,
                 };
-                self.upstream.memory.fit_to(bytes)?;
-                self.flush().await?;
+                // A stream that comes this fast also fills what lies between here and its client.
+                let unsent = buffer.grown_bytes().min(MOST_UNSENT_BYTES);
+                let decoded = if decoder.is_some() { rest.len() } else { 0 };
+                self.upstream.memory.fit_buffers(buffer.grown_bytes() + unsent + decoded)?;
+                while !rest.is_empty() {
+                    let length = rest.len().min(BYTES_PER_TURN);
+                    since_turn += length;
+                    if since_turn >= BYTES_PER_TURN {
+                        since_turn = 0;
+                        self.waiting_for_provider(self.upstream.pace.turn()).await?;
+                    }
+                    self.feed(&rest[..length])?;
+                    rest.advance(length);
+                    self.flush().await?;
+                }
             }
             Ok(())
         };
@@ -374,6 +401,13 @@ impl Relay {
         let calls = ended.map_err(|failure| (failure, is_whole_body))?;
         self.flush().await.map_err(|failure| (failure, true))?;
         Ok(calls)
+    }
+
+    fn feed(&mut self, bytes: &[u8]) -> Result<(), Failure> {
+        let mut exchange = self.exchange.lock();
+        exchange.feed(bytes, &mut self.out)?;
+        let held = exchange.request().bytes() + exchange.held_bytes() + self.out.len();
+        Ok(self.upstream.memory.fit_to(held)?)
     }
 
     async fn deliver(&mut self, mut judged: Judged, tokens: u64) -> Result<(), Failure> {

@@ -14,6 +14,9 @@ const WAIT_FOR_SOCKET: Duration = Duration::from_millis(250);
 const MEMORY_PART: usize = 8;
 /// For the buffers of a connection to the provider, and the task.
 const BYTES_PER_CALL: usize = 32 << 10;
+/// How many bytes of large answers are turned into steps at once. Each is copied a few times, and
+/// a kill waits for the sync of all that the log has been given.
+const SETTLED_AT_ONCE: usize = 2 << 20;
 /// A call's charge moves in steps of this size, so that few chunks touch it.
 pub(super) const GRAIN: usize = 8 << 10;
 
@@ -21,6 +24,7 @@ pub(super) const GRAIN: usize = 8 << 10;
 #[derive(Clone)]
 pub(in crate::http) struct Room {
     memory: Arc<Capacity>,
+    settling: Arc<Capacity>,
     fair_sockets: Arc<Capacity>,
     /// A `Capacity` lends past its size, and the system does not.
     sockets: Arc<Semaphore>,
@@ -39,6 +43,10 @@ pub(in crate::http) struct Memory {
     charge: Charge,
     /// What it holds whatever its request's body and its answer.
     fixed_bytes: usize,
+    /// For its request and its answer.
+    bytes: usize,
+    /// For its connections' buffers, as far as they have grown.
+    buffer_bytes: usize,
 }
 
 impl Room {
@@ -46,6 +54,7 @@ impl Room {
         let sockets = sockets.min(Semaphore::MAX_PERMITS);
         Self {
             memory: Capacity::new(engine.memory().limit() / MEMORY_PART),
+            settling: Capacity::new(SETTLED_AT_ONCE),
             fair_sockets: Capacity::new(sockets - sockets / 16),
             sockets: Semaphore::new(sockets).into(),
         }
@@ -62,19 +71,45 @@ impl Room {
         Ok(Socket { _share: share, _permit: permit })
     }
 
+    /// Room to make a step of an answer of this size.
+    pub async fn settling(&self, bytes: usize) -> Share {
+        let mut share = self.settling.empty_share(Party::current());
+        share.grow(bytes.min(SETTLED_AT_ONCE)).await;
+        share
+    }
+
     /// Holds nothing yet. `head_bytes` is the size of the request's path and headers.
     pub fn memory(&self, engine: &Engine, project: ProjectId, head_bytes: usize) -> Memory {
         let share = self.memory.empty_share(Party::current());
         let charge = engine.memory_of(project).empty(Use::Requests);
         // The client's, the one kept for asking again, and the one that is sent.
-        Memory { share, charge, fixed_bytes: BYTES_PER_CALL + 3 * head_bytes }
+        Memory {
+            share,
+            charge,
+            fixed_bytes: BYTES_PER_CALL + 3 * head_bytes,
+            bytes: 0,
+            buffer_bytes: 0,
+        }
     }
 }
 
 impl Memory {
     /// For a call whose request and answer take `bytes`.
     pub fn fit_to(&mut self, bytes: usize) -> Result<(), Error> {
-        let (wanted, held) = (self.fixed_bytes + bytes, self.charge.bytes());
+        self.bytes = bytes;
+        self.fit_buffers(self.buffer_bytes)
+    }
+
+    /// For a call whose connections are closed, and of which `bytes` are left.
+    pub fn keep_only(&mut self, bytes: usize) -> Result<(), Error> {
+        self.buffer_bytes = 0;
+        self.fit_to(bytes)
+    }
+
+    /// For a call whose connections' buffers have grown by `bytes`.
+    pub fn fit_buffers(&mut self, bytes: usize) -> Result<(), Error> {
+        self.buffer_bytes = bytes;
+        let (wanted, held) = (self.fixed_bytes + self.bytes + bytes, self.charge.bytes());
         if wanted.abs_diff(held) <= GRAIN {
             return Ok(());
         } else if wanted > held && !self.share.try_grow(wanted - held) {

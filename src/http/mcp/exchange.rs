@@ -30,7 +30,7 @@ pub(super) struct Exchange {
     stated: Stated,
     reply: Reply,
     unanswered: RefCell<Unanswered>,
-    _held: Held,
+    held: RefCell<Held>,
 }
 
 impl Exchange {
@@ -40,7 +40,7 @@ impl Exchange {
         scope: Scope,
         stated: Stated,
         reply: Reply,
-        _held: Held,
+        held: Held,
     ) -> Rc<Self> {
         if stated.version.is_some() {
             session.version.replace(stated.version.clone());
@@ -52,7 +52,7 @@ impl Exchange {
             stated,
             reply,
             unanswered: RefCell::default(),
-            _held,
+            held: held.into(),
         })
     }
 
@@ -174,7 +174,13 @@ impl Exchange {
 
     async fn next(&self, response: &mut Response) -> Result<Option<(Event, Buffer)>, String> {
         let mut memory = self.session.host().engine.buffer(Direction::Out);
-        Ok(response.next(|bytes| memory.fit_to(bytes)).await?.map(|event| (event, memory)))
+        let event = response.next(|bytes| memory.fit_to(bytes)).await?;
+        // Only a stream waits for its client with the server's connection open.
+        if response.is_stream() && event.is_some() {
+            let (_, call) = &mut *self.held.borrow_mut();
+            call.fit_buffers(response.buffer_bytes()).map_err(|full| full.to_string())?;
+        }
+        Ok(event.map(|event| (event, memory)))
     }
 
     async fn pass_on(&self, mut response: Response, stream: u64) -> Result<(), String> {

@@ -13,6 +13,7 @@ use super::headers::SESSION;
 use crate::domain::agent::Secret;
 use crate::outbound::client::{builder_for, root_cause};
 use crate::outbound::providers::hide_key;
+use crate::outbound::read_buffer::ReadBuffer;
 
 const MAX_MESSAGE_BYTES: NonZeroUsize = NonZeroUsize::new(64 << 20).expect("it is not zero");
 /// The decoder keeps room for its largest event, so it is replaced after one of this size.
@@ -104,6 +105,7 @@ pub struct Response {
     /// `None` for a body that is one message.
     decoder: Option<SseDecoder>,
     unread: Bytes,
+    buffer: ReadBuffer,
     last_id: Option<Arc<str>>,
     secrets: Arc<[Secret]>,
 }
@@ -126,7 +128,8 @@ impl Response {
             && kind.is_some_and(|kind| kind.to_ascii_lowercase().starts_with("text/event-stream"));
         let decoder = is_stream.then(|| SseDecoder::with_limit(MAX_MESSAGE_BYTES));
         let session = inner.headers().get(SESSION).cloned();
-        Self { status, session, inner, decoder, unread: Bytes::new(), last_id: None, secrets }
+        let (unread, buffer, last_id) = Default::default();
+        Self { status, session, inner, decoder, unread, buffer, last_id, secrets }
     }
 
     pub fn is_success(&self) -> bool {
@@ -135,6 +138,11 @@ impl Response {
 
     pub fn is_stream(&self) -> bool {
         self.decoder.is_some()
+    }
+
+    /// How far its connection's buffers have grown.
+    pub fn buffer_bytes(&self) -> usize {
+        self.buffer.grown_bytes()
     }
 
     /// `None` is the end. `has_room` is asked whenever the bytes held for this event grow.
@@ -151,6 +159,7 @@ impl Response {
                 let data = String::from_utf8_lossy(&body).into_owned();
                 break (!data.is_empty()).then(|| Event { data, ..Event::default() });
             };
+            self.buffer.note(&chunk);
             held += chunk.len();
             if !has_room(held) || body.len() + chunk.len() > MAX_MESSAGE_BYTES.get() {
                 return Err(TOO_LARGE.into());
