@@ -12,17 +12,23 @@ mod harness;
 #[path = "../../benches/http/soak/mod.rs"]
 mod soak;
 
+use std::io::Write;
+use std::net::TcpStream;
 use std::time::Duration;
 
+use harness::{Server, eventually, json, together};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use soak::cases::{CONNECTIONS, DOORS, GROUPS, MEMORY, POOL};
-use soak::{Hog, upstream};
+use soak::{Hog, doors, upstream};
+
+fn start() -> Server {
+    let binary = env!("CARGO_BIN_EXE_checkrein").as_ref();
+    soak::capped(binary, tempfile::tempdir().unwrap()).set("MIN_FREE_BYTES", "0").start()
+}
 
 #[track_caller]
 fn withstands(name: &str, size: f64, seconds: u64, misuse: impl FnOnce(&Hog)) {
-    let binary = env!("CARGO_BIN_EXE_checkrein").as_ref();
-    let launch = soak::capped(binary, tempfile::tempdir().unwrap()).set("MIN_FREE_BYTES", "0");
-    let server = launch.start();
+    let server = start();
     let seen = soak::play(&server, size, Duration::from_secs(seconds), misuse);
     assert!(
         seen.errors.is_empty(),
@@ -55,12 +61,44 @@ fn clients_that_fill_memory_or_the_pool() {
 fn clients_of_the_gateway_and_of_searches() {
     // On a busy machine a client may have left before its call gets through.
     let has_reached_all = (0..3).any(|_| {
-        for (name, case) in DOORS {
-            withstands(name, 0.02, 300, |hog| case(hog).expect("time for all of it"));
+        // Each spends most of its time waiting.
+        for some in DOORS.chunks(3) {
+            together(some.len(), |at| {
+                let (name, case) = some[at];
+                withstands(name, 0.02, 300, |hog| case(hog).expect("time for all of it"));
+            });
         }
         *upstream::REACHED.lock() == upstream::ALL.into()
     });
     assert!(has_reached_all, "only {:?}", upstream::REACHED.lock());
+}
+
+#[test]
+fn what_is_read_ahead_for_a_stream_that_no_one_reads_is_charged() {
+    let server = start();
+    server.agent(json!({"name": "door"}));
+    let key = server.for_agent("door").key().to_owned();
+    let (address, headers) = (server.url().replace("http://", ""), doors::headers(&key));
+    let charged = || {
+        let series = "checkrein_memory_charged_bytes{use=\"requests\"} ";
+        let metrics = server.get("/metrics").text;
+        metrics.lines().find_map(|line| line.strip_prefix(series)?.parse::<usize>().ok())
+    };
+    let turn =
+        json!({"model": "gpt-4o", "stream": true, "messages": [{"role": "user", "content": "Hi"}]});
+    let ping = json!({"jsonrpc": "2.0", "id": 1, "method": "ping"});
+    for (path, body) in [
+        (format!("/gateway/{}/v1/chat/completions", upstream::PADDING), turn),
+        (format!("/mcp/{}", upstream::TALKING_TOOLS), ping),
+    ] {
+        let request = connection::written("POST", &path, &headers, &body.to_string());
+        let mut socket = TcpStream::connect(&address).unwrap();
+        socket.write_all(request.as_bytes()).unwrap();
+        // Apart from its buffers, it holds under 50 KB.
+        eventually("the buffers to be charged", || charged().filter(|bytes| *bytes > 100_000));
+        drop(socket);
+        eventually("the memory to be free", || charged().filter(|bytes| *bytes == 0));
+    }
 }
 
 #[test]

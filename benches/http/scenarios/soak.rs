@@ -20,6 +20,7 @@ const COLUMNS: &[&str] = &[
     "Kill p99",
     "Slowest kill",
     "Slowest halt",
+    "Its new connection",
     "Peak memory",
     "Hog accepted",
     "Hog refused",
@@ -32,6 +33,8 @@ pub fn run(options: &Options, table: &mut Table) {
         let server = soak::capped(&options.binary(), disk_folder()).start();
         let seen = soak::play(&server, size, limit, misuse);
         seen.errors.iter().take(5).for_each(|error| eprintln!("  {error}"));
+        let logs = server.logs();
+        logs.lines().filter(|line| !line.contains(" INFO ")).for_each(|line| eprintln!("  {line}"));
         server.get("/health").ok();
         let row = row(name, &seen, Usage::of(server.pid()).peak_resident_bytes());
         eprintln!("  {}", row.join(" | "));
@@ -85,6 +88,7 @@ fn row(name: &str, seen: &Observed, peak_bytes: f64) -> Vec<String> {
         time(&seen.kills, 0.99),
         time(&seen.kills, 1.0),
         time(&seen.halts, 1.0),
+        time(&seen.connections, 1.0),
         Figure::megabytes(peak_bytes).to_string(),
         seen.accepted.to_string(),
         seen.refused.to_string(),

@@ -19,6 +19,8 @@ pub struct Observed {
     pub kills: Vec<Duration>,
     /// Of runs that had a queue.
     pub halts: Vec<Duration>,
+    /// From connecting to the first answer, for each of those.
+    pub connections: Vec<Duration>,
     /// Any that the bystander or a kill got, and those of the hog's that are no refusal.
     pub errors: Vec<String>,
     /// How many of the hog's requests succeeded.

@@ -33,10 +33,13 @@ pub const POOL: &[Case] =
 pub const DOORS: &[Case] = &[
     ("gateway calls with no answer", doors::unanswered_turns),
     ("gateway streams that no one reads", doors::unread_streams),
+    ("padded gateway streams that no one reads", doors::unread_padded_streams),
     ("gateway tool calls without end", doors::endless_tool_calls),
     ("MCP calls with no answer", doors::unanswered_mcp_calls),
+    ("MCP streams that no one reads", doors::unread_mcp_streams),
     ("notifications that no one takes", doors::owed_notifications),
     ("searches and reports", doors::searches_and_reports),
+    ("erasures and wipes", doors::erased_subjects),
 ];
 
 pub const GROUPS: &[&[Case]] = &[CONNECTIONS, MEMORY, POOL, DOORS];

@@ -1,15 +1,25 @@
-//! Cases for the gateway, remote MCP servers, notifications, searches and reports.
+//! Cases for the gateway, remote MCP servers, notifications, searches, reports and erasure.
 
 use super::Hog;
-use super::upstream::{self, CALLING, SILENT, SILENT_RECEIVER, SILENT_TOOLS, TALKING};
+use super::upstream::{
+    self, CALLING, PADDING, SILENT, SILENT_RECEIVER, SILENT_TOOLS, TALKING, TALKING_TOOLS,
+};
 use crate::connection::{Endpoint, written};
-use crate::harness::json;
+use crate::harness::{Value, json};
 
 fn key_for_one_agent(hog: &Hog) -> Option<Endpoint> {
     hog.save_agent("door", json!({}))?;
     let request = json!({"name": "door", "role": "agent", "agent": "door"});
     let made = hog.insist(&hog.admin, "POST", "/keys", &request.to_string())?;
     Some(Endpoint { key: made["key"].as_str().expect("a key").into(), ..hog.admin.clone() })
+}
+
+/// As an MCP client sends them.
+pub fn headers(key: &str) -> String {
+    format!(
+        "Authorization: Bearer {key}\r\nContent-Type: application/json\r\n\
+         Accept: application/json, text/event-stream\r\n"
+    )
 }
 
 fn turns(hog: &Hog, provider: &str, count: usize, bytes: usize) -> Option<()> {
@@ -28,20 +38,28 @@ pub fn unread_streams(hog: &Hog) -> Option<()> {
     turns(hog, TALKING, 100, 100)
 }
 
+pub fn unread_padded_streams(hog: &Hog) -> Option<()> {
+    turns(hog, PADDING, 100, 100)
+}
+
 pub fn endless_tool_calls(hog: &Hog) -> Option<()> {
     turns(hog, CALLING, 100, 100)
 }
 
 pub fn unanswered_mcp_calls(hog: &Hog) -> Option<()> {
     let params = json!({"name": "work", "arguments": {"text": "x".repeat(200_000)}});
-    let call = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params});
-    let headers = format!(
-        "Authorization: Bearer {}\r\nContent-Type: application/json\r\n\
-         Accept: application/json, text/event-stream\r\n",
-        key_for_one_agent(hog)?.key
-    );
-    let request = written("POST", &format!("/mcp/{SILENT_TOOLS}"), &headers, &call.to_string());
-    hog.stall(hog.send_on_many(200, &request));
+    mcp_requests(hog, SILENT_TOOLS, 200, "tools/call", params)
+}
+
+pub fn unread_mcp_streams(hog: &Hog) -> Option<()> {
+    mcp_requests(hog, TALKING_TOOLS, 100, "ping", json!({}))
+}
+
+fn mcp_requests(hog: &Hog, server: &str, count: usize, method: &str, params: Value) -> Option<()> {
+    let call = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
+    let headers = headers(&key_for_one_agent(hog)?.key);
+    let request = written("POST", &format!("/mcp/{server}"), &headers, &call.to_string());
+    hog.stall(hog.send_on_many(count, &request));
     Some(())
 }
 
@@ -82,5 +100,23 @@ pub fn searches_and_reports(hog: &Hog) -> Option<()> {
     ];
     let ask = |path| hog.send_on_many(20, &hog.admin.request("GET", path, ""));
     hog.stall(paths.into_iter().flat_map(ask).collect());
+    Some(())
+}
+
+/// Each subject's runs are still going, and each erasure has the store copied to wipe their bytes.
+pub fn erased_subjects(hog: &Hog) -> Option<()> {
+    hog.save_agent("erased", json!({}))?;
+    for subject in hog.times(20) {
+        let start = json!({"agent": "erased", "subject": format!("customer-{subject}")});
+        for _ in hog.sized(1.0).times(50) {
+            let run = hog.insist(&hog.agent, "POST", "/agent-runs", &start.to_string())?;
+            let input = json!({"text": format!("{} ", run["run_id"]).repeat(50)});
+            let step = json!({"type": "tool_call", "tool_name": "work", "input": input});
+            hog.batch((0..50).map(|_| json!({"run_id": run["run_id"], "step": step})));
+        }
+        hog.insist(&hog.admin, "DELETE", &format!("/subjects/customer-{subject}"), "")?;
+    }
+    // The wipe goes on meanwhile.
+    hog.stall(Vec::new());
     Some(())
 }

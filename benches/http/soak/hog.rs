@@ -1,15 +1,16 @@
 //! The project that takes too much. It may be refused or cut off, and carries on.
 
-use std::io::Write;
+use std::io::{self, ErrorKind, Write};
 use std::net::TcpStream;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use super::{Observed, endpoint};
-use crate::connection::Endpoint;
+use crate::connection::{Answer, Endpoint};
 use crate::harness::{Client, Value, json};
 
 /// How long connections are left to stall.
@@ -24,19 +25,22 @@ pub struct Hog {
     size: f64,
     until: Instant,
     observed: Arc<Mutex<Observed>>,
+    server_has_ended: Arc<AtomicBool>,
 }
 
 impl Hog {
     pub(super) fn new(project: &Client, size: f64, until: Instant) -> Self {
         let [admin, agent, viewer] =
             ["admin", "agent", "viewer"].map(|role| endpoint(&project.as_role(role)));
-        Self { admin, agent, viewer, size, until, observed: Arc::default() }
+        let (observed, server_has_ended) = Default::default();
+        Self { admin, agent, viewer, size, until, observed, server_has_ended }
     }
 
     pub(super) fn add_to(&self, others: Observed) -> Observed {
-        let Observed { halts, errors, accepted, refused, .. } =
+        let Observed { halts, connections, errors, accepted, refused, .. } =
             std::mem::take(&mut *self.observed.lock());
-        Observed { halts, errors: [others.errors, errors].concat(), accepted, refused, ..others }
+        let errors = [others.errors, errors].concat();
+        Observed { halts, connections, errors, accepted, refused, ..others }
     }
 
     pub(super) fn for_at_most(&self, span: Duration) -> Self {
@@ -44,7 +48,15 @@ impl Hog {
     }
 
     pub(super) fn time_left(&self) -> Duration {
-        self.until.saturating_duration_since(Instant::now())
+        match self.server_has_ended.load(Relaxed) {
+            true => Duration::ZERO,
+            false => self.until.saturating_duration_since(Instant::now()),
+        }
+    }
+
+    /// Time is up once no one listens.
+    fn note_failure(&self, error: &io::Error) {
+        self.server_has_ended.fetch_or(error.kind() == ErrorKind::ConnectionRefused, Relaxed);
     }
 
     pub fn has_time(&self) -> bool {
@@ -60,8 +72,12 @@ impl Hog {
     pub fn ask(&self, to: &Endpoint, method: &str, path: &str, body: &str) -> Option<Value> {
         let answer =
             to.try_connect().and_then(|mut connection| connection.try_call(method, path, body));
+        self.count(method, path, answer)
+    }
+
+    fn count(&self, method: &str, path: &str, answer: io::Result<Answer>) -> Option<Value> {
         let mut observed = self.observed.lock();
-        match answer {
+        match answer.inspect_err(|error| self.note_failure(error)) {
             Ok(answer) if answer.status < 300 => {
                 observed.accepted += 1;
                 drop(observed);
@@ -109,17 +125,28 @@ impl Hog {
         self.ask(&self.agent, "POST", "/agent-runs/batch", &body);
     }
 
+    /// Times the new connection apart from the halt, since it waits its turn among the hog's own.
     pub fn time_halt(&self, run: &str) {
-        let started = Instant::now();
-        if self.post(run, "halt", "").is_some() {
-            self.observed.lock().halts.push(started.elapsed());
+        let (path, started) = (format!("/agent-runs/{run}/halt"), Instant::now());
+        let mut connected = started;
+        let answer = self.agent.try_connect().and_then(|mut connection| {
+            connection.try_call("GET", "/health", "")?;
+            connected = Instant::now();
+            connection.try_call("POST", &path, "")
+        });
+        let took = connected.elapsed();
+        if self.count("POST", &path, answer).is_some() {
+            let mut observed = self.observed.lock();
+            observed.connections.push(connected - started);
+            observed.halts.push(took);
         }
     }
 
     /// Sends `bytes` on `count` times the size of connections, and reads nothing.
     pub fn send_on_many(&self, count: usize, bytes: &str) -> Vec<TcpStream> {
         let send = |_| {
-            let mut socket = self.agent.try_socket().ok()?;
+            let mut socket =
+                self.agent.try_socket().inspect_err(|error| self.note_failure(error)).ok()?;
             socket.set_write_timeout(Some(STALL)).ok()?;
             socket.write_all(bytes.as_bytes()).ok().map(|()| socket)
         };

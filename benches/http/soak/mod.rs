@@ -4,7 +4,7 @@
 
 mod bystander;
 pub mod cases;
-mod doors;
+pub mod doors;
 mod hog;
 pub mod upstream;
 
@@ -25,7 +25,7 @@ use crate::harness::{Client, Launch};
 pub fn capped(binary: &Path, folder: TempDir) -> Launch {
     let script = r#"ulimit -d 1048576 && exec "$0" serve --data-dir data --listen 127.0.0.1:0"#;
     let launch = Launch::of("/bin/sh".into(), folder).file("config.toml", &upstream::config());
-    launch.args(&["-c", script, binary.to_str().expect("UTF-8")])
+    launch.set("WIPE_AFTER_SECONDS", "1").args(&["-c", script, binary.to_str().expect("UTF-8")])
 }
 
 fn endpoint(client: &Client) -> Endpoint {

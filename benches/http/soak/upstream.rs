@@ -15,11 +15,19 @@ pub const SILENT_TOOLS: &str = "silent_tools";
 pub const SILENT_RECEIVER: &str = "silent_receiver";
 /// Streams text without end.
 pub const TALKING: &str = "talking";
+/// Streams a letter at a time without end, in events that the gateway passes on and does not hold.
+pub const PADDING: &str = "padding";
+/// An MCP server that streams notifications without end.
+pub const TALKING_TOOLS: &str = "talking_tools";
 /// Streams one tool call without end, all of which the gateway must hold.
 pub const CALLING: &str = "calling";
-pub const ALL: [&str; 5] = [SILENT, SILENT_TOOLS, SILENT_RECEIVER, TALKING, CALLING];
+pub const ALL: [&str; 7] =
+    [SILENT, SILENT_TOOLS, SILENT_RECEIVER, TALKING, PADDING, TALKING_TOOLS, CALLING];
 
 const STACK_BYTES: usize = 128 << 10;
+/// A provider has a machine of its own, so its threads and buffers must leave this one to the server.
+const NICENESS: i32 = 19;
+const SEND_BUFFER_BYTES: usize = 256 << 10;
 
 pub static REACHED: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
 
@@ -41,8 +49,9 @@ pub fn url(name: &str) -> String {
 
 pub fn config() -> String {
     let provider = |name| format!("providers.{name}.base_url = '{}'\n", url(name));
-    let tools = format!("mcp_servers.{SILENT_TOOLS}.url = '{}'\n", url(SILENT_TOOLS));
-    [SILENT, TALKING, CALLING].map(provider).concat() + &tools
+    let tools = |name| format!("mcp_servers.{name}.url = '{}'\n", url(name));
+    [SILENT, TALKING, PADDING, CALLING].map(provider).concat()
+        + &[SILENT_TOOLS, TALKING_TOOLS].map(tools).concat()
 }
 
 fn answer(mut socket: TcpStream) -> io::Result<()> {
@@ -51,12 +60,24 @@ fn answer(mut socket: TcpStream) -> io::Result<()> {
     let is_named = |name: &&str| start.starts_with(format!("POST /{name}/").as_bytes());
     let name = ALL.into_iter().find(is_named).ok_or(io::ErrorKind::NotFound)?;
     REACHED.lock().insert(name);
+    if cfg!(target_os = "linux") {
+        rustix::process::nice(NICENESS)?;
+    }
+    rustix::net::sockopt::set_socket_send_buffer_size(&socket, SEND_BUFFER_BYTES)?;
     let event =
         |delta: &str| format!("data: {{\"choices\":[{{\"index\":0,\"delta\":{delta}}}]}}\n\n");
     let call = |members: &str| event(&format!(r#"{{"tool_calls":[{{"index":0,{members}}}]}}"#));
     let words = "word ".repeat(2000);
     let (first, rest) = match name {
         TALKING => (String::new(), event(&format!(r#"{{"content":"{words}"}}"#))),
+        PADDING => (String::new(), event(&format!(r#"{{"content":"a"}},"padding":"{words}""#))),
+        TALKING_TOOLS => {
+            let params = format!(r#"{{"level":"info","data":"{words}"}}"#);
+            let note = format!(
+                r#"{{"jsonrpc":"2.0","method":"notifications/message","params":{params}}}"#
+            );
+            (String::new(), format!("data: {note}\n\n"))
+        }
         CALLING => (
             call(r#""id":"call_1","type":"function","function":{"name":"work","arguments":""}"#),
             call(&format!(r#""function":{{"arguments":"{words}"}}"#)),
