@@ -97,6 +97,24 @@ fn a_standby_answers_as_the_leader_does() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn one_key_cannot_take_all_of_a_standbys_connections_to_the_leader() {
+    let postgres = Postgres::new("");
+    let leader = ready(node(&postgres.url()));
+    let standby = ready(node(&postgres.url()).set("MAX_MEMORY_BYTES", "67108864"));
+    let approval = leader.run_of(supervised(json!({}))).escalates(REFUND, refund(5));
+    let hog = approval.by(&standby.with_key(leader.as_role("viewer").key()));
+    thread::scope(|scope| {
+        let polls = Vec::from_iter((0..150).map(|_| scope.spawn(|| hog.get("?wait=40").status)));
+        eventually("a refusal", || polls.iter().any(|poll| poll.is_finished()).then_some(()));
+        standby.edit(json!({"kill_switch": true}));
+        let _ = approval.deny();
+        let statuses = Vec::from_iter(polls.into_iter().map(|poll| poll.join().unwrap()));
+        assert!(statuses.contains(&200) && statuses.contains(&503), "{statuses:?}");
+    });
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn a_rolling_restart_fails_no_request_and_lets_a_stream_finish() {
     let (postgres, provider) = (Postgres::new(""), Provider::start());
     let nodes = [(); 3].map(|()| ready(with_provider(node(&postgres.url()), &provider)));

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::future::pending;
+use std::hash::BuildHasher;
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 use actix_web::body::SizedStream;
 use actix_web::dev::{Payload, ServiceRequest};
+use actix_web::error::PayloadError;
 use actix_web::http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use actix_web::http::{Method, StatusCode};
 use actix_web::{HttpMessage, HttpResponse, HttpResponseBuilder};
@@ -22,12 +24,14 @@ use tokio::sync::{mpsc, oneshot};
 use super::Front;
 use super::term::Pace;
 use crate::cluster::Leader;
-use crate::engine;
+use crate::engine::{self, Party};
 use crate::http::ApiError;
+use crate::http::authorized::key_in_headers;
 use crate::http::connections::Link;
 use crate::http::incoming::{SMALL_BODY, body_cut_short, body_too_slow};
 use crate::http::sending::SMALL_ANSWER;
 use crate::outbound::client::root_cause;
+use crate::domain::llm::KEY_HEADERS;
 use crate::outbound::tls::Trust;
 
 /// The epoch of the leader that a forwarded request was meant for.
@@ -86,12 +90,16 @@ impl Forwarder {
         request: &mut ServiceRequest,
         leader: &Leader,
     ) -> Result<HttpResponse, Miss> {
-        let full = |_| Miss::Refused(engine::Error::OverLimit("max_connections").into());
-        let place = self.front.forwards.clone().try_acquire_owned().map_err(full)?;
+        // First, so that a client with no key holds no place while it sends slowly.
+        let small_body = self.small_body(request).await?;
+        let mut place = self.front.forwards.empty_share(self.party_of(request));
+        if !place.try_grow(1) {
+            return Err(Miss::Refused(engine::Error::OverLimit("max_connections").into()));
+        }
         let (outgoing, has_left) = (self.outgoing(request, leader)?, client_leaving(request));
         let lost = leader_lost(&self.front, leader.epoch);
         let (response, upload) = tokio::select! {
-            sent = self.send(outgoing, request) => sent?,
+            sent = self.send(outgoing, small_body, request) => sent?,
             () = lost => return Err(Miss::Unanswered),
             () = has_left => return Err(Miss::Refused(outcome_unknown())),
         };
@@ -125,6 +133,34 @@ impl Forwarder {
             }
             None => Ok(head.streaming(until(response.bytes_stream(), cut))),
         }
+    }
+
+    /// Only the leader knows a key's project, so here each key has a share of its own.
+    fn party_of(&self, request: &ServiceRequest) -> Party {
+        let for_gateway = || KEY_HEADERS.iter().find_map(|name| request.headers().get(*name));
+        let key = key_in_headers(request.request()).or_else(|| Some(for_gateway()?.as_bytes()));
+        let hash = self.front.key_hasher.hash_one(key);
+        Party { project: hash, key: hash }
+    }
+
+    /// The whole body, unless it is large or of unknown size. The request keeps a copy.
+    async fn small_body(&self, request: &mut ServiceRequest) -> Result<Option<Bytes>, Miss> {
+        let declared = request.headers().get(CONTENT_LENGTH);
+        let declared = declared.and_then(|length| length.to_str().ok()?.parse().ok()).unwrap_or(0);
+        self.front.options.limits.refuse_if_too_large(declared).map_err(Miss::Refused)?;
+        if declared > SMALL_BODY || request.headers().contains_key(TRANSFER_ENCODING) {
+            return Ok(None);
+        }
+        let mut body = BytesMut::with_capacity(declared);
+        while body.len() < declared {
+            let cut_short = || Miss::Refused(body_cut_short(PayloadError::Incomplete(None)));
+            body.extend_from_slice(&self.next_piece(request).await?.ok_or_else(cut_short)?);
+        }
+        let body = body.freeze();
+        if declared > 0 {
+            request.set_payload(Payload::from(body.clone()));
+        }
+        Ok(Some(body))
     }
 
     fn outgoing(&self, request: &ServiceRequest, leader: &Leader) -> Result<RequestBuilder, Miss> {
@@ -174,24 +210,14 @@ impl Forwarder {
     async fn send(
         &self,
         outgoing: RequestBuilder,
+        small_body: Option<Bytes>,
         request: &mut ServiceRequest,
     ) -> Result<(Response, Option<Upload>), Miss> {
         let miss = |error: reqwest::Error| match error.is_connect() {
             true => Miss::NotSent,
             false => Miss::Unanswered,
         };
-        let declared = request.headers().get(CONTENT_LENGTH);
-        let declared = declared.and_then(|length| length.to_str().ok()?.parse().ok()).unwrap_or(0);
-        self.front.options.limits.refuse_if_too_large(declared).map_err(Miss::Refused)?;
-        if declared <= SMALL_BODY && !request.headers().contains_key(TRANSFER_ENCODING) {
-            let mut body = BytesMut::with_capacity(declared);
-            while body.len() < declared {
-                body.extend_from_slice(&self.next_piece(request).await?.ok_or(Miss::Unanswered)?);
-            }
-            let body = body.freeze();
-            if declared > 0 {
-                request.set_payload(Payload::from(body.clone()));
-            }
+        if let Some(body) = small_body {
             return Ok((outgoing.body(body).send().await.map_err(miss)?, None));
         }
         let (is_wanted, upload, body) = upload();

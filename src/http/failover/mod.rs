@@ -5,11 +5,12 @@ mod forwarding;
 mod term;
 mod worker;
 
+use std::hash::RandomState;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 
 use self::term::Term;
 pub(super) use self::worker::Worker;
@@ -17,7 +18,7 @@ use super::metrics::Latencies;
 use super::server::Services;
 use super::{Outbound, ServerOptions};
 use crate::cluster::{Lease, Node};
-use crate::engine::{Direction, Engine};
+use crate::engine::{Capacity, Direction, Engine};
 use crate::memory::MemoryBudget;
 
 /// About the most that the buffers of one forwarded request can grow to.
@@ -35,7 +36,8 @@ pub struct Front {
     latencies: Latencies,
     term: watch::Sender<Option<Arc<Term>>>,
     /// Each holds a socket to the leader.
-    forwards: Arc<Semaphore>,
+    forwards: Arc<Capacity>,
+    key_hasher: RandomState,
     /// Read for every answer, where the node's own flag would take a lock.
     is_leaving: AtomicBool,
     is_stopping: watch::Sender<bool>,
@@ -49,8 +51,9 @@ impl Front {
         handover_timeout: Duration,
     ) -> Arc<Self> {
         let most_forwards = options.max_gateway_calls.min(memory.limit() / MEMORY_PER_FORWARD);
-        let (forwards, latencies) = (Arc::new(Semaphore::new(most_forwards)), Latencies::new());
-        let (term, is_leaving, is_stopping) = Default::default();
+        // A `Capacity` lends as much again to those who hold little.
+        let (forwards, latencies) = (Capacity::new(most_forwards / 2), Latencies::new());
+        let (term, key_hasher, is_leaving, is_stopping) = Default::default();
         Arc::new(Self {
             node,
             options,
@@ -59,6 +62,7 @@ impl Front {
             latencies,
             term,
             forwards,
+            key_hasher,
             is_leaving,
             is_stopping,
         })
