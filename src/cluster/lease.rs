@@ -20,6 +20,9 @@ pub(super) const BETWEEN_RECONNECTS: Duration = Duration::from_millis(200);
 const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
 const MOST_BETWEEN_RENEWALS: Duration = Duration::from_millis(250);
 const BETWEEN_CHECK_INS: Duration = Duration::from_secs(1);
+const LEASES_WITHOUT_PROGRESS: u32 = 10;
+/// After this many renewals have been missed, new requests wait for the next leader.
+const RENEWALS_UNTIL_SILENT: u32 = 3;
 /// The part of its lease that a leader uses. The rest allows for clocks that run apart.
 const USED_SHARE: f64 = 0.95;
 
@@ -51,7 +54,8 @@ impl Node {
         });
         let hold = |after: Seq| {
             let (lease, acknowledged, appended_bytes) = (lease.clone(), after.into(), 0.into());
-            let held = Arc::new(Held { salt, lease, acknowledged, appended_bytes });
+            let progressed_at = Instant::now().into();
+            let held = Arc::new(Held { salt, lease, acknowledged, appended_bytes, progressed_at });
             *self.held.lock() = Some(held.clone());
             self.wake_keeper.notify_one();
             held
@@ -79,7 +83,7 @@ impl Node {
         let (url, certificate) = (hex::encode(url), hex::encode(certificate));
         format!(
             "UPDATE checkrein_lease SET epoch = epoch + 1, salt = {salt}, beat = 0,
-                millis = {millis}, is_released = false, format = {FORMAT},
+                millis = {millis}, is_released = false, is_leaving = false, format = {FORMAT},
                 url = convert_from(decode('{url}', 'hex'), 'UTF8'),
                 certificate = decode('{certificate}', 'hex'),
                 lost_epoch = CASE WHEN is_released THEN lost_epoch ELSE epoch END
@@ -103,11 +107,14 @@ impl Node {
             INSERT INTO checkrein_nodes VALUES ($1, $2, $3, now())
                 ON CONFLICT (node) DO UPDATE SET seen_at = now()";
         const LEAVE: &str = "
-            WITH own AS (DELETE FROM checkrein_nodes WHERE node = $1)
-            SELECT NOT EXISTS (SELECT FROM checkrein_live_nodes WHERE node <> $1)";
+            WITH own AS (DELETE FROM checkrein_nodes WHERE node = $1),
+            lease AS (UPDATE checkrein_lease SET is_leaving = true WHERE salt = $2)
+            SELECT NOT EXISTS (SELECT FROM checkrein_live_nodes WHERE node <> $1),
+                pg_notify('checkrein', '')::text";
         check_durability(connection)?;
         if self.is_leaving() {
-            let is_last = connection.row(LEAVE, &[&self.id])?.try_get(0)?;
+            let salt = self.held.lock().as_ref().map(|held| held.salt as i64);
+            let is_last = connection.row(LEAVE, &[&self.id, &salt])?.try_get(0)?;
             self.publish(|own| own.is_last = is_last);
         } else {
             connection.rows(STAY, &[&self.id, &self.settings.advertise_url, &(FORMAT as i32)])?;
@@ -119,8 +126,12 @@ impl Node {
     pub(super) fn start_keeper(self: &Arc<Self>) -> Result<()> {
         let node = self.clone();
         thread::Builder::new().name("lease".into()).spawn(move || {
+            let mut heard_at = Instant::now();
             loop {
-                let Err(error) = Keeper::connect(&node).and_then(Keeper::run);
+                let Err(error) = Keeper::connect(&node).and_then(|own| own.run(&mut heard_at));
+                if heard_at.elapsed() >= node.settings.lease {
+                    node.publish(|own| (own.leader, own.is_out_of_touch) = (None, true));
+                }
                 node.held.lock().iter().for_each(|held| held.lease.end());
                 node.set_vacancy(None);
                 node.report(Reporter::Keeper, Some(&error));
@@ -137,6 +148,10 @@ const END_STALLED_SESSIONS: &str = "
     WHERE datname = current_database() AND usename = current_user AND wait_event = 'ClientRead'
         AND pid IN (SELECT pid FROM pg_locks WHERE mode IN ('RowShareLock', 'RowExclusiveLock')
             AND relation IN ('checkrein_lease'::regclass, 'checkrein_epochs'::regclass))";
+
+fn between_renewals(lease: Duration) -> Duration {
+    MOST_BETWEEN_RENEWALS.min(lease / 8)
+}
 
 struct Keeper<'a> {
     node: &'a Node,
@@ -155,7 +170,7 @@ impl<'a> Keeper<'a> {
         Ok(Self { node, connection, seen: None })
     }
 
-    fn run(mut self) -> Result<std::convert::Infallible> {
+    fn run(mut self, heard_at: &mut Instant) -> Result<std::convert::Infallible> {
         let (node, mut checked_in) = (self.node, None::<(Instant, bool)>);
         loop {
             let (held, is_leaving) = (node.held.lock().clone(), node.is_leaving());
@@ -173,6 +188,8 @@ impl<'a> Keeper<'a> {
                 checked_in = Some((Instant::now(), is_leaving));
                 node.report(Reporter::Keeper, None);
             }
+            *heard_at = Instant::now();
+            node.publish(|own| own.is_out_of_touch = false);
             self.connection.rest(rest, &node.wake_keeper);
         }
     }
@@ -182,6 +199,14 @@ impl<'a> Keeper<'a> {
         const RENEW: &str = "
             UPDATE checkrein_lease SET beat = beat + 1, acknowledged = greatest(acknowledged, $2)
             WHERE salt = $1 AND NOT is_released RETURNING true";
+        if held.progressed_at.lock().elapsed() > self.node.settings.lease * LEASES_WITHOUT_PROGRESS
+        {
+            tracing::error!(
+                "the store makes no progress, so the lease is given up; check the disk"
+            );
+            held.lease.end();
+            return Ok(Duration::ZERO);
+        }
         self.node.set_vacancy(None);
         self.node.publish(|own| own.leader = None);
         let (end, acknowledged) = (self.node.lease_end_from_now(), held.acknowledged.load(Relaxed));
@@ -191,7 +216,7 @@ impl<'a> Keeper<'a> {
             0 => held.lease.end(),
             _ => held.lease.extend(end),
         }
-        Ok(MOST_BETWEEN_RENEWALS.min(self.node.settings.lease / 8))
+        Ok(between_renewals(self.node.settings.lease))
     }
 
     /// The lease has ended here for good, so a successor need not wait it out.
@@ -207,7 +232,7 @@ impl<'a> Keeper<'a> {
 
     fn look(&mut self) -> Result<Duration> {
         const LOOK: &str = "
-            SELECT epoch, salt, beat, millis, is_released, url, certificate, lost_epoch
+            SELECT epoch, salt, beat, millis, is_released, is_leaving, url, certificate, lost_epoch
             FROM checkrein_lease";
         let row = self.connection.row(LOOK, &[])?;
         let number = |column: &str| row.try_get::<_, i64>(column);
@@ -223,14 +248,16 @@ impl<'a> Keeper<'a> {
             tracing::error!(url, "the leader has this node's `advertise_url`; give each its own");
         }
         let (_, since) = *self.seen.get_or_insert((state, Instant::now()));
-        let left = Duration::from_millis(number("millis")? as u64).saturating_sub(since.elapsed());
+        let lease = Duration::from_millis(number("millis")? as u64);
+        let left = lease.saturating_sub(since.elapsed());
         let is_released = row.try_get::<_, bool>("is_released")?;
         self.node.set_vacancy((is_released || left.is_zero()).then_some(state));
 
         let (epoch, lost_epoch) = (number("epoch")? as u64, number("lost_epoch")? as u64);
         let certificate = (!certificate.is_empty()).then(|| certificate.into());
-        let leader =
-            (!is_released && !is_own_url).then(|| Leader { epoch, url, certificate }.into());
+        let is_silent = since.elapsed() > between_renewals(lease) * RENEWALS_UNTIL_SILENT;
+        let leader = Leader { epoch, url, certificate, is_leaving: row.try_get("is_leaving")? };
+        let leader = (!is_released && !is_own_url && !is_silent).then(|| leader.into());
         self.node
             .publish(|own| (own.leader, own.lost_epoch) = (leader, lost_epoch.max(own.lost_epoch)));
         Ok(if left.is_zero() { BETWEEN_LOOKS } else { BETWEEN_LOOKS.min(left) })

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use wal::{Batch, Epoch, Seq};
 
@@ -15,6 +15,7 @@ use crate::store::{self, FORMAT};
 /// A call may take this long, and a second more for each `SLOWEST_BYTES_PER_SECOND`.
 const APPEND_PATIENCE: Duration = Duration::from_secs(3);
 const SLOWEST_BYTES_PER_SECOND: u32 = 4 << 20;
+const BETWEEN_PINGS: Duration = Duration::from_secs(1);
 /// What a row and its index entry take beside the frame.
 pub(super) const ROW_OVERHEAD: u64 = 80;
 
@@ -22,6 +23,7 @@ pub(super) struct Appender {
     pub node: Arc<Node>,
     pub held: Arc<Held>,
     pub connection: Connection,
+    pub used_at: Instant,
 }
 
 impl wal::Remote for Appender {
@@ -39,6 +41,16 @@ impl wal::Remote for Appender {
         }
         self.held.acknowledged.store(last, Relaxed);
         self.held.appended_bytes.fetch_add(bytes + ROW_OVERHEAD, Relaxed);
+        self.used_at = Instant::now();
+        Ok(())
+    }
+
+    /// So that no proxy closes the connection as idle, and no client's write finds it dead.
+    fn idle(&mut self) -> io::Result<()> {
+        if self.used_at.elapsed() >= BETWEEN_PINGS {
+            self.connection.script("SELECT").map_err(io::Error::other)?;
+            self.used_at = Instant::now();
+        }
         Ok(())
     }
 }

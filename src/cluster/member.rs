@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use wal::{Disk, Epoch, Lease, Log, Seq};
 
 use super::lease::{BETWEEN_RECONNECTS, Claim};
 use super::log::{self, Appender};
-use super::node::{Node, Reporter};
+use super::node::{Held, Node, Reporter};
 use super::postgres::Connection;
 use super::{Error, Result, joining, marker, snapshots};
 use crate::engine::{Engine, Options, Standby, Threads};
@@ -33,7 +33,19 @@ pub struct Leadership {
     pub engine: Engine,
     pub threads: Threads,
     pub lease: Arc<Lease>,
+    held: Arc<Held>,
     log: Log,
+}
+
+impl Leadership {
+    /// The lease is renewed only while this is polled and the store keeps up. It never resolves.
+    pub async fn show_progress(&self) {
+        while self.engine.until_folded().await.is_ok() {
+            self.held.note_progress();
+            tokio::time::sleep(BETWEEN_ROUNDS).await;
+        }
+        std::future::pending().await
+    }
 }
 
 impl Member {
@@ -138,19 +150,26 @@ impl Member {
 
     fn lead(&mut self, mut connection: Connection, claim: Claim) -> Result<Leadership> {
         let Claim { epoch, after, held } = claim;
-        while !self.follow(&mut connection, after)? {}
+        while !self.follow(&mut connection, after)? {
+            held.note_progress();
+        }
         if self.standby.folded() != after {
             return Err(Error::Unavailable("another node took over meanwhile".into()));
         }
         self.mark(epoch)?;
         let (node, lease) = (self.node.clone(), held.lease.clone());
         connection.lease = Some(lease.clone());
-        let appender = Appender { node: node.clone(), held: held.clone(), connection };
+        let appender = Appender {
+            node: node.clone(),
+            held: held.clone(),
+            connection,
+            used_at: Instant::now(),
+        };
         let (log, writer) =
             wal::resume_remote(self.disk.clone(), after, epoch, lease.clone(), appender);
         let (engine, threads) = self.standby.lead((log.clone(), writer))?;
-        snapshots::start(node, held, epoch, self.standby.store().clone())?;
+        snapshots::start(node, held.clone(), epoch, self.standby.store().clone())?;
         tracing::info!(epoch = epoch.number, after, "leading");
-        Ok(Leadership { engine, threads, lease, log })
+        Ok(Leadership { engine, threads, lease, held, log })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::{Notify, watch};
@@ -26,10 +26,12 @@ pub struct Node {
 /// What a node knows of who leads.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Whereabouts {
-    /// `None` if it is this node, or no one.
+    /// `None` if it is this node, or no one, or has missed its renewals.
     pub leader: Option<Arc<Leader>>,
     /// The latest epoch whose leader fell silent. Its answers are not worth waiting for.
     pub lost_epoch: u64,
+    /// This node has not read the lease for as long as one lasts, so any leader may be lost.
+    pub is_out_of_touch: bool,
     pub is_leaving: bool,
     /// This node is leaving, and no other is there to take over.
     pub is_last: bool,
@@ -41,6 +43,7 @@ pub struct Leader {
     pub epoch: u64,
     pub url: String,
     pub certificate: Option<Certificate>,
+    pub is_leaving: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -62,6 +65,9 @@ pub(super) struct Held {
     pub acknowledged: AtomicU64,
     /// What the log has grown by in this epoch.
     pub appended_bytes: AtomicU64,
+    /// When the node last showed that its store still works. The keeper's thread alone would
+    /// renew the lease for ever, beside a disk that hangs.
+    pub progressed_at: Mutex<Instant>,
 }
 
 /// A lease that has been released or waited out, as it then stood.
@@ -69,6 +75,12 @@ pub(super) struct Held {
 pub(super) struct Vacancy {
     pub salt: i64,
     pub beat: i64,
+}
+
+impl Held {
+    pub fn note_progress(&self) {
+        *self.progressed_at.lock() = Instant::now();
+    }
 }
 
 impl Whereabouts {

@@ -6,6 +6,7 @@ CREATE TABLE checkrein_lease (
     beat bigint NOT NULL DEFAULT 0,
     millis bigint NOT NULL DEFAULT 0,
     is_released boolean NOT NULL DEFAULT true,
+    is_leaving boolean NOT NULL DEFAULT false,
     url text NOT NULL DEFAULT '',
     certificate bytea NOT NULL DEFAULT '',
     -- The last record that a leader is known to have been told was committed.

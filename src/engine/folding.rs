@@ -164,6 +164,12 @@ impl Engine {
         backlog.until(|backlog| backlog.folded() >= target).await
     }
 
+    /// Resolves once the fold, at its own pace, has caught up with what is acknowledged now.
+    pub async fn until_folded(&self) -> Result<()> {
+        let target = self.core.log.synced();
+        self.core.backlog.until(|backlog| backlog.folded() >= target).await
+    }
+
     pub(super) fn on_synced(&self, batch: Batch) {
         self.core.metrics.synced(&batch);
         self.core.backlog.push(batch);

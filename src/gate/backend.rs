@@ -22,6 +22,11 @@ pub trait Backend {
         wait: Duration,
     ) -> Result<Outcome, Problem>;
 
+    /// Whether a call may go on waiting for a person.
+    fn can_wait(&self) -> bool {
+        true
+    }
+
     /// Gives the approved arguments, to one caller only.
     async fn claim(&self, run: RunId, id: ApprovalId) -> Result<Json, Problem>;
 

@@ -172,7 +172,7 @@ impl<B: Backend> Gate<B> {
                 Err(problem) => return Err(problem.into()),
             }
             patience = deadline.saturating_duration_since(Instant::now()).min(POLL);
-            if patience.is_zero() {
+            if patience.is_zero() || !self.backend.can_wait() {
                 return Err(Denial::still_pending(&link));
             }
         }

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::watch;
+
 use super::agent_runs::parse_step;
 use super::dashboard::approval_path;
 use super::fields::well_formed;
@@ -26,12 +28,14 @@ pub struct Embedded {
     pub caller: May<Drive>,
     pub(super) limits: Limits,
     public_url: Arc<str>,
+    is_handing_over: watch::Receiver<bool>,
 }
 
 impl Embedded {
     pub(super) fn new(services: &Services, caller: May<Drive>) -> Self {
         let (engine, public_url) = (services.engine.clone(), services.outbound.public_url.clone());
-        Self { engine, caller, limits: services.options.limits, public_url }
+        let is_handing_over = services.is_handing_over.subscribe();
+        Self { engine, caller, limits: services.options.limits, public_url, is_handing_over }
     }
 }
 
@@ -64,7 +68,13 @@ impl Backend for Embedded {
         wait: Duration,
     ) -> Result<Outcome, Problem> {
         self.engine.refuse_after_wait(self.caller)?;
-        let approval = self.engine.approval(self.caller.read(), run, id, wait).await?;
+        let mut is_handing_over = self.is_handing_over.clone();
+        let approval = tokio::select! {
+            approval = self.engine.approval(self.caller.read(), run, id, wait) => approval?,
+            Ok(_) = is_handing_over.wait_for(|it_is| *it_is), if !wait.is_zero() => {
+                return Ok(Outcome::Pending);
+            }
+        };
         Ok(match &approval.progress.resolution {
             None => Outcome::Pending,
             Some((_, Resolution::Denied { by })) => Outcome::Denied { note: by.note.clone() },
@@ -73,6 +83,10 @@ impl Backend for Embedded {
                 Outcome::Approved(approval.current_args().clone())
             }
         })
+    }
+
+    fn can_wait(&self) -> bool {
+        !*self.is_handing_over.borrow()
     }
 
     async fn claim(&self, run: RunId, id: ApprovalId) -> Result<Json, Problem> {

@@ -13,6 +13,7 @@ use actix_web::dev::{AppConfig, Server, ServiceRequest, fn_service};
 use futures_util::TryFutureExt;
 use futures_util::future::Either;
 use tokio::net::TcpStream;
+use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
 
@@ -89,6 +90,8 @@ pub(super) struct Services {
     pub options: ServerOptions,
     pub latencies: Latencies,
     pub gateway: gateway::Room,
+    /// Then calls stop waiting for people, since new ones are waiting for them.
+    pub is_handing_over: watch::Sender<bool>,
 }
 
 impl Services {
@@ -99,7 +102,7 @@ impl Services {
         latencies: Latencies,
     ) -> Self {
         let gateway = gateway::Room::new(&engine, options.max_gateway_calls);
-        Self { engine, outbound, options, latencies, gateway }
+        Self { engine, outbound, options, latencies, gateway, is_handing_over: Default::default() }
     }
 }
 

@@ -14,3 +14,4 @@ mod history;
 mod link;
 mod refusals;
 mod serving;
+mod takeovers;

@@ -13,9 +13,9 @@ use crate::link::{Cut, Link};
 use crate::provider::{Provider, Say};
 use crate::support::*;
 
-const CHAT: &str = "/gateway/openai/v1/chat/completions";
+pub const CHAT: &str = "/gateway/openai/v1/chat/completions";
 
-fn with_provider(launch: Launch, provider: &Provider) -> Launch {
+pub fn with_provider(launch: Launch, provider: &Provider) -> Launch {
     launch
         .variable("OPENAI_BASE_URL", &provider.url)
         .variable("OPENAI_API_KEY", "sk-the-providers-own-key")

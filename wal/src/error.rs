@@ -32,7 +32,7 @@ pub enum Error {
     AlreadyExists { file: String },
     #[error("the log has stopped after a failure")]
     Stopped,
-    #[error("an append may or may not have been committed: {0}")]
+    #[error("the shared log cannot be written: {0}")]
     Remote(io::Error),
     #[error("the lease was not renewed in time")]
     LeasePassed,

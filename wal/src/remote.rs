@@ -16,6 +16,11 @@ pub trait Remote: Send + 'static {
     /// Returns once the frame of records `first..=last` is durable. After an error it may or may
     /// not be.
     fn commit(&mut self, first: Seq, last: Seq, frame: &[u8]) -> io::Result<()>;
+
+    /// Called often while there is nothing to commit. An error stops the log.
+    fn idle(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// One writer's time with the log. A frame is valid only for the epoch that wrote it.
@@ -64,6 +69,8 @@ impl RemoteWriter {
                 self.commit(&mut batch)?;
                 self.log.0.synced.advance(batch.last());
                 on_batch(batch);
+            } else if state == State::Open {
+                self.remote.idle().map_err(Error::Remote)?;
             }
             if state == State::Closed {
                 return Ok(());

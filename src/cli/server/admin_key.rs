@@ -38,6 +38,15 @@ pub fn checked(key: &str, source: &str) -> Result<String, Failure> {
     }
 }
 
+/// A node's variable or file may be older than the cluster's key, and must not undo a rotation.
+/// So only a variable counts, and only if its key is new to the cluster.
+pub async fn is_settled_by_cluster(engine: &Engine, given: Option<&str>) -> Result<bool, Failure> {
+    Ok(match given {
+        Some(given) => engine.knows_key(given).await?,
+        None => engine.has_admin_key().await?,
+    })
+}
+
 /// Makes sure that the first project has its admin key. Gives a line to show if it is new.
 pub async fn establish(
     engine: &Engine,

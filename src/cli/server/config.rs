@@ -230,9 +230,13 @@ impl Config {
         }
     }
 
+    pub fn postgres_url(&self) -> Option<&str> {
+        Some(self.postgres_url.0.trim()).filter(|url| !url.is_empty())
+    }
+
     pub fn postgres_address(&self) -> Result<Option<Address>, Failure> {
-        let url = Some(self.postgres_url.0.trim()).filter(|url| !url.is_empty());
-        Ok(url.map(Address::parse).transpose().map_err(|why| format!("`postgres_url`: {why}"))?)
+        let address = self.postgres_url().map(Address::parse).transpose();
+        Ok(address.map_err(|why| format!("`postgres_url`: {why}"))?)
     }
 
     pub fn server_options(&self) -> ServerOptions {

@@ -102,7 +102,8 @@ impl Roles<'_> {
             running => running?,
         };
         system.block_on(async {
-            self.front.lead(engine.clone(), running.outbound.clone(), lease.clone()).await;
+            let leading = self.front.lead(engine.clone(), running.outbound.clone(), lease.clone());
+            tokio::select! { () = leading => {}, () = leadership.show_progress() => {} }
             let _ = tokio::time::timeout(LAST_TRACES, running.finish()).await;
         });
         Ok(())

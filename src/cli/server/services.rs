@@ -80,9 +80,11 @@ impl<'a> Services<'a> {
         let extractor = Extractor::new(engine.clone(), providers, self.extractor_options);
         let mcp_servers = McpServers::start(&config.mcp_servers, variable)?;
         system.block_on(async {
-            let given = self.admin_key.clone();
-            let new_key = admin_key::establish(engine, disk, &config.data_dir, given).await?;
-            new_key.as_deref().into_iter().for_each(print);
+            let (given, is_node) = (self.admin_key.clone(), config.postgres_url().is_some());
+            if !(is_node && admin_key::is_settled_by_cluster(engine, given.as_deref()).await?) {
+                let new_key = admin_key::establish(engine, disk, &config.data_dir, given).await?;
+                new_key.as_deref().into_iter().for_each(print);
+            }
             self.register(engine).await
         })?;
         let (timeout, at_once) = (config.dispatch_timeout, config.dispatch_concurrency.get());

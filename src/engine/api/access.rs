@@ -81,6 +81,16 @@ impl Engine {
         self.ask_project(project, Ticket::EXEMPT, async |actor, _| Ok(!actor.keys.is_empty())).await
     }
 
+    /// Whether `secret` is a key in use, or has ever been one of the first project's.
+    pub async fn knows_key(&self, secret: &str) -> Result<bool> {
+        let (project, hash) = (self.first_project()?, KeyHash::of(secret.as_bytes()));
+        let find = self.ask_project(project, Ticket::EXEMPT, async move |actor, engine| {
+            let is_in_use = engine.core.directory.caller(&hash).is_some();
+            Ok(is_in_use || actor.keys.iter().any(|key| key.hash == hash))
+        });
+        find.await
+    }
+
     /// Makes `secret` the first project's configured admin key, in place of the one before it.
     /// If it is the same as last time nothing changes, so a key that was deleted stays deleted.
     pub async fn configure_admin_key(&self, secret: &str) -> Result<()> {

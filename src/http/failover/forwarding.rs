@@ -24,6 +24,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::Front;
 use super::term::Pace;
 use crate::cluster::Leader;
+use crate::domain::llm::KEY_HEADERS;
 use crate::engine::{self, Party};
 use crate::http::ApiError;
 use crate::http::authorized::key_in_headers;
@@ -31,12 +32,12 @@ use crate::http::connections::Link;
 use crate::http::incoming::{SMALL_BODY, body_cut_short, body_too_slow};
 use crate::http::sending::SMALL_ANSWER;
 use crate::outbound::client::root_cause;
-use crate::domain::llm::KEY_HEADERS;
 use crate::outbound::tls::Trust;
 
 /// The epoch of the leader that a forwarded request was meant for.
 const EPOCH: &str = "x-checkrein-epoch";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+const LAST_READS: Duration = Duration::from_secs(1);
 const BETWEEN_LOOKS: Duration = Duration::from_millis(250);
 
 /// Why a request got no answer from the leader.
@@ -94,22 +95,30 @@ impl Forwarder {
         let small_body = self.small_body(request).await?;
         let mut place = self.front.forwards.empty_share(self.party_of(request));
         if !place.try_grow(1) {
-            return Err(Miss::Refused(engine::Error::OverLimit("max_connections").into()));
+            let why = "this key has all the requests in flight that this standby can forward";
+            return Err(Miss::Refused(unavailable(why)));
         }
         let (outgoing, has_left) = (self.outgoing(request, leader)?, client_leaving(request));
         let lost = leader_lost(&self.front, leader.epoch);
+        // A long poll or a feed must not hold up this node's shutdown.
+        let (front, only_reads) = (self.front.clone(), request.method() == Method::GET);
+        let out_of_time = async {
+            self.front.stopping().await;
+            tokio::time::sleep(LAST_READS).await;
+        };
         let (response, upload) = tokio::select! {
             sent = self.send(outgoing, small_body, request) => sent?,
             () = lost => return Err(Miss::Unanswered),
             () = has_left => return Err(Miss::Refused(outcome_unknown())),
+            () = out_of_time, if only_reads => {
+                return Err(Miss::Refused(unavailable("this node is shutting down")));
+            }
         };
         let mut head = head_of(&response);
-        // A feed never ends, so it must not hold up this node's shutdown.
-        let (front, is_feed) = (self.front.clone(), request.method() == Method::GET);
         let (lost, has_left) = (leader_lost(&front, leader.epoch), client_leaving(request));
         let cut = async move {
             let _kept = (place, upload);
-            tokio::select! { () = lost => {}, () = has_left => {}, () = front.stopping(), if is_feed => {} }
+            tokio::select! { () = lost => {}, () = has_left => {}, () = front.stopping(), if only_reads => {} }
         };
         if response.status() == reqwest::StatusCode::SWITCHING_PROTOCOLS {
             let socket = response.upgrade().await.map_err(|_| Miss::Unanswered)?;
@@ -277,14 +286,13 @@ fn head_of(response: &Response) -> HttpResponseBuilder {
 
 fn leader_lost(front: &Front, epoch: u64) -> impl Future<Output = ()> + use<> {
     let mut whereabouts = front.node.whereabouts();
-    async move { _ = whereabouts.wait_for(|own| own.lost_epoch >= epoch).await }
+    async move { _ = whereabouts.wait_for(|own| own.lost_epoch >= epoch || own.is_out_of_touch).await }
 }
 
 /// So that the leader stops what the client no longer waits for. Other writes go on, as there.
 fn client_leaving(request: &ServiceRequest) -> impl Future<Output = ()> + use<> {
     let has_left = Link::of(request.request()).has_left.clone();
-    let matters =
-        request.method() == Method::GET || matches!(Pace::of(request.request()), Pace::Slow);
+    let matters = request.method() == Method::GET || Pace::of(request.request()) == Pace::Slow;
     async move {
         if !matters {
             return pending().await;

@@ -14,6 +14,8 @@ use crate::http::server::Services;
 const BEFORE_DRAIN: Duration = Duration::from_millis(20);
 /// New requests wait meanwhile, so this must be well within their patience.
 const LAST_REQUESTS: Duration = Duration::from_secs(1);
+/// Time for standbys to hear that this node is leaving, and to keep new slow requests back.
+const UNTIL_STANDBYS_HOLD: Duration = Duration::from_millis(50);
 const BETWEEN_COUNTS: Duration = Duration::from_millis(1);
 
 pub(super) struct Term {
@@ -29,7 +31,7 @@ struct Door {
     in_flight: AtomicUsize,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Pace {
     Ordinary,
     /// It waits for a provider or an MCP server, or reads the whole store.
@@ -76,6 +78,9 @@ impl Term {
     /// A call to a provider cannot move to another node, and cutting it wastes its cost. So new
     /// ones wait for the next leader while these end, and everything else is served as usual.
     pub async fn finish_slow_requests(&self, patience: Duration) {
+        self.services.is_handing_over.send_replace(true);
+        // One that came here to wait would be relayed by this node, and cut when it exits.
+        tokio::time::sleep(UNTIL_STANDBYS_HOLD).await;
         self.door(Pace::Slow).close_and_empty(patience).await;
     }
 

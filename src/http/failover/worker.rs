@@ -142,6 +142,7 @@ impl Worker {
         let (mut terms, mut whereabouts) = (term.subscribe(), node.whereabouts());
         // Each hop must know of a later leader than the last did, so a request cannot go in a circle.
         let (sent_for, mut waiting_since) = (epoch_sent_for(request), None);
+        let pace = Pace::of(request.request());
         loop {
             let is_leading =
                 terms.borrow_and_update().as_ref().is_some_and(|own| own.lease.is_held());
@@ -150,7 +151,8 @@ impl Worker {
                 return Ok(admitted);
             }
             let leader = known.leader.as_ref().filter(|leader| leader.epoch > sent_for);
-            if let Some(leader) = leader.filter(|_| !known.refuses_database()) {
+            let is_kept_back = pace == Pace::Slow && leader.is_some_and(|own| own.is_leaving);
+            if let Some(leader) = leader.filter(|_| !is_kept_back && !known.refuses_database()) {
                 match self.forwarder.forward(request, leader).await {
                     Ok(response) => return Err(Ok(response)),
                     Err(Miss::Refused(error)) => return Err(Err(error)),
@@ -161,7 +163,7 @@ impl Worker {
                 }
             }
             let patience = node.settings.lease + TIME_TO_TAKE_OVER;
-            waiting_since.take_if(|_| is_leading);
+            waiting_since.take_if(|_| is_leading || is_kept_back);
             let why = match () {
                 () if known.is_last => Some("this node is shutting down, and is the last"),
                 () if known.lacks_database() => Some("this node cannot use PostgreSQL"),
