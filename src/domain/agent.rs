@@ -396,6 +396,13 @@ impl Agent {
         self.settings.kill_switch.then_some(HaltReason::KillSwitch)
     }
 
+    pub fn refuse_if_deleted(&self) -> Result<(), Error> {
+        match self.settings.deleted {
+            true => Err(Error::not_found("agent", &self.settings.name)),
+            false => Ok(()),
+        }
+    }
+
     pub fn refuse_if_killed(&self) -> Result<(), Error> {
         match self.settings.kill_switch {
             true => Err(Error::KillSwitch(self.settings.name.clone())),

@@ -228,7 +228,8 @@ mod tests {
         let (now, balances, locks) =
             (Timestamp::default(), RefCell::<Balances>::default(), Cell::new(0));
         let spend = |subject: Option<String>, tokens| {
-            let (subject, buckets) = (subject.map(Into::into), Bucket::all(now, Zone::UTC));
+            let (subject, buckets) =
+                (subject.map(Into::into), Calendar::from(Zone::UTC).buckets(now));
             let movement =
                 Movement { spent: Spend { tokens, ..Spend::default() }, ..Movement::default() };
             balances.borrow_mut().enter(

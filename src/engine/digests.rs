@@ -8,8 +8,9 @@ use parking_lot::Mutex;
 use wal::Seq;
 
 use super::{Engine, Result};
-use crate::domain::conversation::Digest;
+use crate::domain::conversation::{Digest, Lead};
 use crate::domain::id::{Id, RunId};
+use crate::domain::llm::Sureness;
 
 /// It keeps one entry, of about 150 bytes, for this much of the memory budget.
 const BUDGET_PER_ENTRY: usize = 16 << 10;
@@ -72,20 +73,23 @@ impl Recent {
     /// An error means that the store may know better.
     fn find(
         &mut self,
-        leads: &[Digest],
+        leads: &[Lead],
         finding: Finding,
         is_read: bool,
     ) -> Result<Option<RunId>, ()> {
-        for digest in leads {
-            let mut newest = None;
+        for Lead { digest, sureness, .. } in leads {
             let runs = self.runs.range_mut((*digest, 0)..=(*digest, u64::MAX));
-            for (_, known) in runs.rev().take(MOST_COMPARED) {
-                if finding == Finding::Any || std::mem::take(&mut known.is_open) {
+            let (is_loose, mut newest, mut count) = (*sureness == Sureness::Loose, None, 0);
+            for (_, known) in runs.rev().take(if is_loose { 2 } else { MOST_COMPARED }) {
+                if !is_loose && (finding == Finding::Any || std::mem::take(&mut known.is_open)) {
                     return Ok(Some(known.run));
                 }
-                newest = newest.or(Some(known.run));
+                (newest, count) = (newest.or(Some(known.run)), count + 1);
             }
-            if !is_read && !self.complete.contains(digest) {
+            // Words that several runs have said tell none of them.
+            if is_loose && count > 1 {
+                continue;
+            } else if !is_read && !self.complete.contains(digest) {
                 return Err(());
             } else if newest.is_some() {
                 return Ok(newest);
@@ -120,7 +124,9 @@ impl Digests {
     pub async fn knows_all(&self, engine: &Engine, mut digests: Vec<Digest>) -> Result<bool> {
         {
             let mut recent = self.0.lock();
-            digests.retain(|own| !matches!(recent.find(&[*own], Finding::Any, true), Ok(Some(_))));
+            digests.retain(|own| {
+                !matches!(recent.find(&[(*own).into()], Finding::Any, true), Ok(Some(_)))
+            });
         }
         if digests.is_empty() {
             return Ok(true);
@@ -136,7 +142,7 @@ impl Digests {
     pub async fn find(
         &self,
         engine: &Engine,
-        leads: &[Digest],
+        leads: &[Lead],
         finding: Finding,
     ) -> Result<Option<RunId>> {
         let known = self.0.lock().find(leads, finding, false);
@@ -145,7 +151,7 @@ impl Digests {
         }
         let (wanted, for_reader) = (leads.to_vec(), engine.clone());
         let stored = Box::pin(engine.read(move |view| {
-            let runs = wanted.iter().map(|digest| view.runs_of_digest(digest));
+            let runs = wanted.iter().map(|lead| view.runs_of_digest(&lead.digest));
             Ok((
                 runs.collect::<Result<Vec<_>, _>>()?,
                 for_reader.core.backlog.folded() <= view.folded()?,
@@ -156,7 +162,7 @@ impl Digests {
         if recent.complete.len() > engine.memory().limit() / BUDGET_PER_ENTRY {
             recent.complete.clear();
         }
-        for (digest, runs) in leads.iter().zip(stored) {
+        for (Lead { digest, .. }, runs) in leads.iter().zip(stored) {
             recent.complete.extend(is_current.then_some(*digest));
             for (run, is_open) in runs {
                 if !recent.runs.contains_key(&(*digest, run.ordinal())) {

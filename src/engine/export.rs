@@ -2,6 +2,7 @@
 //!
 //! It never slows a run: what does not fit, or comes while the export rests, is left out.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
@@ -16,7 +17,7 @@ const MAX_QUEUED_BYTES: usize = 16 << 20;
 pub struct Exported {
     pub run: Run,
     pub at: Timestamp,
-    pub happening: Happening,
+    pub happening: Arc<Happening>,
 }
 
 #[derive(Default)]
@@ -33,17 +34,21 @@ struct Queued {
 }
 
 impl ExportQueue {
-    pub fn offer(&self, run: &Run, seq: Seq, at: Timestamp, happening: impl Fn() -> Happening) {
-        if !self.is_open.load(Relaxed) {
+    pub fn offer(
+        &self,
+        run: &Run,
+        seq: Seq,
+        at: Timestamp,
+        build: impl FnOnce() -> Arc<Happening>,
+    ) {
+        if !self.is_open.load(Relaxed) || self.queued.lock().bytes >= MAX_QUEUED_BYTES {
             return;
         }
-        let item = Exported { run: run.clone(), at, happening: happening() };
+        let item = Exported { run: run.clone(), at, happening: build() };
         let mut queued = self.queued.lock();
-        if queued.bytes < MAX_QUEUED_BYTES {
-            queued.bytes += size_of::<Exported>() + item.happening.weight();
-            queued.seq = queued.seq.max(seq);
-            queued.items.push(item);
-        }
+        queued.bytes += size_of::<Exported>() + item.happening.weight();
+        queued.seq = queued.seq.max(seq);
+        queued.items.push(item);
     }
 }
 

@@ -1,5 +1,6 @@
 //! The live feed. Actors push to each reader's own queue, so a reader can never slow a run.
 
+use std::cell::LazyCell;
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -29,7 +30,7 @@ pub struct Notice {
     pub run: RunId,
     pub agent: AgentId,
     pub at: Timestamp,
-    pub happening: Happening,
+    pub happening: Arc<Happening>,
     /// Where the first reader leaves its encoding for the others.
     pub encoded: OnceLock<ByteString>,
     seq: Seq,
@@ -116,7 +117,8 @@ impl Queue {
 impl Feed {
     /// Tells of something that record `seq` did to `run`. It is built only if someone listens.
     pub fn publish(&self, run: &Run, seq: Seq, at: Timestamp, happening: impl Fn() -> Happening) {
-        self.export.offer(run, seq, at, &happening);
+        let happening = LazyCell::new(|| Arc::new(happening()));
+        self.export.offer(run, seq, at, || Arc::clone(&happening));
         let readers = self.readers.read();
         let interested = readers.iter().filter(|reader| {
             reader.caller.reaches_run(run) && reader.agent.is_none_or(|id| id == run.agent)
@@ -124,7 +126,7 @@ impl Feed {
         let mut shared = None;
         for reader in interested {
             let notice: &Arc<_> = shared.get_or_insert_with(|| {
-                let (happening, encoded) = (happening(), OnceLock::new());
+                let (happening, encoded) = (Arc::clone(&happening), OnceLock::new());
                 let weight = happening.weight();
                 self.bytes.fetch_add(weight, Relaxed);
                 Arc::new(Notice {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Backend, Decision, Denial, Outcome, Problem, Standing};
+use super::{Backend, Decision, Denial, Outcome, Problem, Standing, step};
 use crate::domain::id::{ApprovalId, RunId};
 use crate::domain::json::raw::{Object, Raw};
 use crate::domain::json::{Json, same_value};
@@ -142,12 +142,16 @@ impl<B: Backend> Gate<B> {
             if !Raw::of(&args).is_object() || is_edited && !H::CAN_EDIT {
                 return Err(Denial::unchecked("the approved arguments cannot be used"));
             }
-            if is_edited && let Some(why) = self.backend.misfit(call, &args).await? {
-                let why = format!("A person approved it with other arguments, but {why}.");
-                return Err(Denial::new(why));
-            }
+            let misfit = if is_edited { self.backend.misfit(call, &args).await? } else { None };
             let edited_args = is_edited.then_some(args);
-            return Ok(Permit { approval: Some(id), edited_args, steps_left: None });
+            let permit = Permit { approval: Some(id), edited_args, steps_left: None };
+            let Some(why) = misfit else { return Ok(permit) };
+            let denial =
+                Denial::new(format!("A person approved it with other arguments, but {why}."));
+            // Until it is logged its outcome is unknown, which is the safe side if this fails.
+            let unused = step::of_permitted(call, &permit).text("error", &denial.message);
+            _ = self.log(run, &format!("unused {id}"), &unused.to_json()).await;
+            return Err(denial);
         }
     }
 

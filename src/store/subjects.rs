@@ -4,6 +4,7 @@ use super::Error;
 use super::index::{Tag, Window, select};
 use super::tables::{EXTRACTIONS, Key, Rows, View};
 use crate::domain::id::{ExtractionId, Id, ProjectId, RunId};
+use crate::domain::spending::owner_hash;
 
 #[derive(Debug, Default)]
 pub struct OfSubject {
@@ -11,7 +12,7 @@ pub struct OfSubject {
     pub runs: Vec<RunId>,
     /// Those of them that are running, or that others have yet to hear the end of.
     pub unsettled: Vec<RunId>,
-    /// Those of its runs, and those that name it as their user.
+    /// Those of its runs, erased ones too, and those that name it as their user.
     pub extractions: Vec<ExtractionId>,
     pub has_running_extraction: bool,
 }
@@ -32,11 +33,15 @@ impl View {
             found.unsettled.extend((run.is_running() || owes_follow_up).then_some(run.id));
             found.runs.push(run.id);
         }
+        let hash = Some(owner_hash(Some(subject)));
         for ordinal in tagged(&[Tag::ExtractionOfProject(project)])? {
             let own = self.require(EXTRACTIONS, &Key::number(ordinal))?;
             let is_of_run =
                 own.run.is_some_and(|run| ordinals.binary_search(&run.ordinal()).is_ok());
-            if is_of_run || own.user.as_deref() == Some(subject) {
+            if is_of_run
+                || own.subject_of_erased_run == hash
+                || own.user.as_deref() == Some(subject)
+            {
                 found.has_running_extraction |= own.ending.is_none();
                 found.extractions.push(own.id);
             }

@@ -33,6 +33,22 @@ fn those_of_a_subjects_runs_and_those_in_its_name_go_with_it_once_they_have_ende
 }
 
 #[test]
+fn those_of_a_run_that_was_erased_earlier_go_with_its_subject() {
+    let world = World::launched(|launch, _| launch.wiping_at_once());
+    world.agent(json!({}));
+    for (subject, prompt) in [(NAME, WORDS), ("other", "kept")] {
+        let run = world.start(json!({"subject": subject}));
+        world.execute(json!({"run_id": run.id, "prompt": prompt}), [valid()]).ok();
+        run.end("completed");
+        world.delete(&run.path("")).ok();
+    }
+    world.forgets(NAME);
+    world.delete(&format!("/subjects/{NAME}")).ok().has(json!({"runs": 0, "executions": 1}));
+    world.forgets(WORDS);
+    assert_eq!(world.executions("").list().len(), 1);
+}
+
+#[test]
 fn under_a_run_only_the_caller_gets_what_its_agent_redacts() {
     let world = World::new();
     let run = world.run_of(json!({"redact": {"fields": ["name"], "kinds": ["card_number"]}}));

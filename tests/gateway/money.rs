@@ -53,6 +53,30 @@ fn the_limit_is_lowered_to_what_fits_for_every_choice_and_fallback() {
 }
 
 #[test]
+fn a_call_that_names_no_service_is_held_at_the_dearest_that_its_account_could_default_to() {
+    let price = "prices.gpt-5-tiered = { input = 2, output = 8, tiers = { priority = 2, us = 2 } }";
+    let world = World::configured(json!({"max_usd": 0.1}), price);
+    let ask = |path: &str, named: Value| {
+        let request = json!({"model": "gpt-5-tiered", "max_tokens": 30_000,
+            "messages": [{"role": "user", "content": "Hi"}]});
+        world.provider.will([Say::raw(400, "", "{}")]);
+        world.client().post(path, merged(request, named)).raw(400);
+        world.provider.last().body["max_tokens"].as_u64().unwrap()
+    };
+    let messages = "/gateway/anthropic/v1/messages";
+    for (path, named, rate) in [
+        (CHAT, json!({}), 16),
+        (CHAT, json!({"service_tier": "auto"}), 16),
+        (CHAT, json!({"service_tier": "default"}), 8),
+        (messages, json!({}), 16),
+        (messages, json!({"inference_geo": "global"}), 8),
+    ] {
+        let held = ask(path, named.clone()) * rate;
+        assert!((95_000..100_000).contains(&held), "{path} {named}: {held}");
+    }
+}
+
+#[test]
 fn a_call_that_cannot_fit_halts_the_run_and_its_repeats_cost_and_log_nothing() {
     let world = World::new(json!({"max_usd": 0.03}));
     asking_for(&world, 3000).say("A small limit of the client's own fits");
@@ -220,12 +244,13 @@ fn a_whole_answer_is_settled_at_its_true_usage_though_its_client_has_left() {
 }
 
 #[test]
-fn a_halt_or_the_kill_switch_cuts_the_call_with_an_error() {
-    for code in ["run_stopped", "kill_switch"] {
+fn a_halt_the_kill_switch_or_deleting_the_agent_cuts_the_call_with_an_error() {
+    for code in ["run_stopped", "kill_switch", "not_found"] {
         let world = World::new(json!({}));
         let mut stream = stalled(&world);
         match code {
             "kill_switch" => world.server.edit(json!({"kill_switch": true})),
+            "not_found" => world.server.delete("/agents/support").ok(),
             _ => world.only_run().halt(),
         };
         world.provider.await_cuts(1);

@@ -38,6 +38,97 @@ fn equal_conversations_each_keep_a_run() {
 }
 
 #[test]
+fn conversations_that_differ_only_in_a_system_prompt_or_a_result_keep_their_own_runs() {
+    for differs in ["prompt", "result"] {
+        let world = World::new(json!({}));
+        // Some local servers number their calls from 0 in each answer.
+        let calls = vec![("call_0".into(), "whoami".into(), "{}".into())];
+        world.provider.follow(move |body| match body["messages"].list().len() {
+            2 => Say { calls: calls.clone(), ..Say::default() },
+            _ => Say::text("Hello"),
+        });
+        let mut chats = ["ana", "bob"].map(|name| {
+            let (mut chat, own) = (world.chat(), |part| if part == differs { name } else { "" });
+            chat.messages().push(json!({"role": "system", "content": own("prompt")}));
+            chat.say("Hi");
+            chat.results([own("result")]).next();
+            chat
+        });
+        for chat in &mut chats {
+            let own = chat.run().id.clone();
+            chat.say("Refund me");
+            assert_eq!(chat.run().id, own, "{differs}");
+        }
+    }
+}
+
+#[test]
+fn a_conversation_that_goes_back_to_a_common_greeting_gains_no_facts_of_another() {
+    let world = World::new(refunding(json!({"policy": {"seen_in": {"field": "order_id"}}})));
+    world.provider.follow(|_| Say::text("Hello"));
+    let [mut ana, mut bob] = [(); 2].map(|()| world.chat());
+    ana.say("Hi");
+    bob.say("Hi");
+    let mut edited = bob.clone();
+    world.provider.will([Say::call("look_up", "{}")]);
+    ana.say("Find my order");
+    ana.results([r#"{"id": "o_991"}"#]).next();
+    bob.say("Nothing");
+
+    world.provider.will([Say::call(REFUND, refund(5))]);
+    edited.say("Refund me").lacks("tool_calls");
+    assert_ne!(edited.run().id, ana.run().id);
+    world.provider.will([Say::call(REFUND, refund(5))]);
+    args_in(&ana.say("Refund me")).is(json!([refund(5)]));
+}
+
+#[test]
+fn a_repeat_stays_in_its_run_but_two_that_go_on_from_it_do_not_share_one() {
+    for is_reversed in [false, true] {
+        let world = World::new(json!({}));
+        let mut first = world.chat();
+        first.say("Hi");
+        let mut chats = [first.clone(), first];
+        world.provider.will([(); 2].map(|()| Say::call("look_up", "{}")));
+        chats.iter_mut().for_each(|chat| drop(chat.say("Find my order")));
+        world.only_run();
+        if is_reversed {
+            chats.reverse();
+        }
+        chats.iter_mut().for_each(|chat| drop(chat.results(["mine"]).next()));
+        assert_ne!(chats[0].run().id, chats[1].run().id);
+    }
+}
+
+#[test]
+fn trimmed_conversations_that_end_in_the_same_words_are_told_apart_by_earlier_ones() {
+    let world = World::new(json!({}));
+    let mut chats = [(); 2].map(|()| {
+        let mut chat = world.chat();
+        world.provider.will([Say::default(), Say::default(), Say::text("You are welcome.")]);
+        ["Hi", "Help me", "Thanks"].iter().for_each(|text| drop(chat.say(text)));
+        chat
+    });
+    for chat in &mut chats {
+        let own = chat.run().id.clone();
+        chat.messages().drain(..2);
+        chat.say("One more thing");
+        assert_eq!(chat.run().id, own);
+    }
+}
+
+#[test]
+fn rewording_a_refused_message_does_not_get_round_a_halt() {
+    let world = World::new(json!({"max_usd": 0.03}));
+    let mut chat = world.chat();
+    chat.say("Hi");
+    let mut large = chat.clone().with(json!({"max_completion_tokens": 30_000}));
+    refusal(&large.user("Write a book").send(), 402);
+    refusal(&chat.user("Write a line").send(), 402);
+    world.only_run();
+}
+
+#[test]
 fn a_trimmed_history_stays_in_its_run() {
     let world = World::new(json!({}));
     let mut chat = world.chat();

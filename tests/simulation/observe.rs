@@ -16,8 +16,8 @@ use checkrein::engine::{ApprovalFilter, Result, RunFilter, Window};
 use crate::client::{Client, ticket_of};
 use crate::commands::{AGENTS, SUBJECTS};
 use crate::model::{
-    Account, Agent, Approval, Balance, Caps, Hold, Run, Spend, Step, Ticket, Visible, Webhook,
-    plain,
+    Account, Agent, Approval, Balance, Caps, Hold, RESOLVED, Run, Spend, Step, Ticket, Visible,
+    Webhook, plain,
 };
 
 /// The part of a reading that depends on the time: halting orphans, and today's books.
@@ -235,16 +235,19 @@ async fn webhooks(client: &Client, seen: &mut Visible) -> Result<()> {
     let all = client.engine.deliveries(client.may(), Default::default(), Window::ALL).await?.items;
     for delivery in all.into_iter().map(|own| own.delivery) {
         let known = client.known.borrow();
-        let (asked, (run, _)) = known
-            .approvals
-            .iter()
-            .find(|(_, (_, id))| Some(*id) == delivery.topic.approval().map(|of| of.id))
-            .unwrap();
+        let of = delivery.topic.approval().unwrap();
+        let found = known.approvals.iter().find(|(_, (_, id))| *id == of.id);
+        let Some((asked, run)) =
+            found.and_then(|(asked, (run, _))| Some((asked, seen.runs.get_mut(run)?)))
+        else {
+            assert_eq!(delivery.topic.name(), RESOLVED, "it has outlived its run");
+            seen.closings_owed += usize::from(delivery.next_due().is_some());
+            continue;
+        };
         let delivered_at = match delivery.state {
             DeliveryState::Delivered(at) => Some(at.millis()),
             _ => None,
         };
-        let run = seen.runs.get_mut(run).expect("a webhook's run is listed");
         let webhook = Webhook { attempts: delivery.attempt_count, delivered_at };
         run.approvals.get_mut(asked).unwrap().webhooks.insert(delivery.topic.name(), webhook);
     }

@@ -196,7 +196,7 @@ fn first_difference(seen: &Visible, model: &Visible) -> String {
         let runs = it.runs.iter().map(|run| format!("run {run:?}"));
         let rest =
             [format!("{:?}", it.agents), format!("{:?}", it.books), format!("{:?}", it.keys)];
-        runs.chain(rest).collect::<Vec<_>>()
+        runs.chain(rest).chain([format!("{} closings", it.closings_owed)]).collect::<Vec<_>>()
     };
     let differing = parts(seen).into_iter().zip(parts(model)).find(|(seen, model)| seen != model);
     differing.map(|(seen, model)| format!(" seen: {seen}\nmodel: {model}")).unwrap_or_default()

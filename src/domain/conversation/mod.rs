@@ -17,7 +17,7 @@ pub use self::title::title;
 use super::id::{ApprovalId, Id, KeyId};
 use super::json::Json;
 use super::json::raw::{Object, Raw};
-use super::llm::{Kept, Measured};
+use super::llm::{Earlier, Kept, Measured, Sureness};
 use super::record::{Fingerprint, fingerprint};
 
 /// Of each kind of note in one run. The oldest gives way to a new one.
@@ -25,6 +25,22 @@ pub const MOST_NOTES: usize = 2048;
 
 /// Something that leads to a run, such as an answer or a session's name, as one speaker knows it.
 pub type Digest = Fingerprint;
+
+/// A digest in a request.
+#[derive(Clone, Copy, Debug)]
+pub struct Lead {
+    pub digest: Digest,
+    /// How many users' messages and tool results come before its answer.
+    pub after: usize,
+    pub sureness: Sureness,
+}
+
+impl From<Digest> for Lead {
+    /// For an id or a name.
+    fn from(digest: Digest) -> Self {
+        Self { digest, after: 0, sureness: Sureness::Unique }
+    }
+}
 
 /// A key and a subject. No digest of one speaker's is another's.
 #[derive(Clone, Copy, Debug)]
@@ -37,6 +53,10 @@ impl Speaker {
 
     pub fn digest(self, key: &Fingerprint) -> Digest {
         fingerprint(&[&self.0, key])
+    }
+
+    pub fn lead(self, Earlier { key, after, sureness }: Earlier) -> Lead {
+        Lead { digest: self.digest(&key), after, sureness }
     }
 
     pub fn session(self, name: &str) -> Digest {
@@ -226,11 +246,12 @@ impl Notes {
         changes
     }
 
-    /// The first of `digests` that is of one of its turns: its index, and that turn.
-    pub fn turn_of(&self, digests: &[Digest]) -> Option<(usize, u64, &TurnNote)> {
-        digests.iter().enumerate().find_map(|(index, digest)| {
-            let (number, turn) = self.turns().find(|(_, turn)| turn.digests.contains(digest))?;
-            Some((index, number, turn))
+    /// The first of `leads` that is of one of its turns, and that turn.
+    pub fn turn_of(&self, leads: &[Lead]) -> Option<(Lead, u64, &TurnNote)> {
+        leads.iter().find_map(|lead| {
+            let (number, turn) =
+                self.turns().find(|(_, turn)| turn.digests.contains(&lead.digest))?;
+            Some((*lead, number, turn))
         })
     }
 

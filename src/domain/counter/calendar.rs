@@ -90,6 +90,7 @@ impl Calendar {
         (carried.opens_at..carried.closes_at).contains(&now).then_some(carried)
     }
 
+    /// Counting in all three means that editing a limit's period does not start it afresh.
     pub fn buckets(&self, now: Timestamp) -> [Bucket; 3] {
         Bucket::in_zone(now, self.zone)
             .map(|own| self.carried(now, own.period).map_or(own, |carried| carried.bucket))

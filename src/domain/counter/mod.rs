@@ -37,11 +37,6 @@ impl Bucket {
         Self::in_zone(now, timezone)[period as usize]
     }
 
-    /// Counting in all three means that editing a limit's period does not start it afresh.
-    pub fn all(now: Timestamp, calendar: impl Into<Calendar>) -> [Self; 3] {
-        calendar.into().buckets(now)
-    }
-
     fn in_zone(now: Timestamp, timezone: Zone) -> [Self; 3] {
         let local = timezone.local_time(now);
         let seconds = u64::from(local.minute() * 60 + local.second());
@@ -325,7 +320,7 @@ mod tests {
             let counter = random.u128(1..3000).to_le_bytes();
             let pool =
                 Pool::of([0; 16], counter).map(|own| Pool { takes: [false, true, true], ..own });
-            let buckets = Some(Bucket::all(now, lisbon()));
+            let buckets = Some(Calendar::from(lisbon()).buckets(now));
             let slot =
                 Slot { counts: Counted::Total, counter, buckets, amount: random.u128(..9), pool };
             let exact = Slot { pool: None, ..slot };
@@ -352,7 +347,7 @@ mod tests {
         let slot = |now| Slot {
             counts: Counted::Calls,
             counter: [0; 16],
-            buckets: Some(Bucket::all(now, lisbon())),
+            buckets: Some(Calendar::from(lisbon()).buckets(now)),
             amount: 1,
             pool: None,
         };

@@ -25,6 +25,7 @@ use super::delivery::Delivery;
 use super::id::{ExtractionId, ProjectId, RunId, WebhookId};
 use super::json::Json;
 use super::money::Money;
+use super::record::Fingerprint;
 use super::run;
 use super::time::Timestamp;
 use super::usage::Usage;
@@ -49,6 +50,9 @@ pub struct Extraction {
     pub created_at: Timestamp,
     pub updated_at: Timestamp,
     pub ending: Option<Ending>,
+    /// The hash of its name.
+    #[serde(default)]
+    pub subject_of_erased_run: Option<Fingerprint>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -280,9 +280,15 @@ pub(super) trait Reader: Send + Sync {
         to: &mut Message,
     ) -> Result<(), Failure>;
 
-    /// Reads an answer that is not streamed.
-    fn whole(&mut self, body: Node<'_>, draft: &mut Draft, to: &mut Message)
-    -> Result<(), Failure>;
+    /// Reads an answer that is not streamed. By default that is a stream's only event.
+    fn whole(
+        &mut self,
+        body: Node<'_>,
+        draft: &mut Draft,
+        to: &mut Message,
+    ) -> Result<(), Failure> {
+        self.event(body, draft, to)
+    }
 
     /// Lists the calls in `draft`, or fails if the answer is not over.
     fn end(&mut self, draft: &mut Draft) -> Result<(), Failure>;

@@ -132,6 +132,12 @@ impl Sizes {
         fingerprint(&[&self.reading, &self.tools.digest, &self.system.digest, &conversation])
     }
 
+    /// An answer's `key`, tied to the system prompt and to all of the `entries` before it.
+    pub fn exact_key(&self, entries: usize, key: &Fingerprint) -> Fingerprint {
+        let before = entries.checked_sub(1).and_then(|last| self.prefixes.get(last));
+        fingerprint(&[key, &self.system.digest, &before.copied().unwrap_or_default().digest])
+    }
+
     pub fn measured(&self, tokens: u64, ids: Vec<Fingerprint>) -> Measured {
         let Self { reading, tools, system, .. } = *self;
         let (entries, conversation) = (self.prefixes.len() as u64, self.conversation());

@@ -9,6 +9,7 @@ use std::ops::Range;
 
 use sha2::{Digest, Sha256};
 
+use super::bound::Sizes;
 use super::edit::{quoted, reread};
 use super::fields::{get, literal, objects};
 use super::tool_errors::is_failure;
@@ -25,6 +26,18 @@ pub struct Earlier {
     pub key: Fingerprint,
     /// How many users' messages and tool results come before it.
     pub after: usize,
+    pub sureness: Sureness,
+}
+
+/// Which other conversations can have the same key.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sureness {
+    /// None: it holds an id that the provider made up.
+    Unique,
+    /// Those that were equal up to that answer, in their system prompts and results too.
+    Exact,
+    /// Any that has said the same words.
+    Loose,
 }
 
 /// Each `key` is the same if the request is repeated, and differs for the same words said again.
@@ -96,6 +109,10 @@ impl Print {
         self.length > 0
     }
 
+    pub fn is_unique(&self) -> bool {
+        self.call.is_some_and(|call| call.is_telling)
+    }
+
     fn digest(&self) -> Fingerprint {
         self.call.map_or_else(|| digest_of(&self.text), |call| call.key)
     }
@@ -104,10 +121,24 @@ impl Print {
 /// An answer is a run of entries, since some APIs and clients split it into several.
 pub(super) struct Answer {
     pub entries: Range<usize>,
-    /// The first stands for the whole conversation up to here. The rest outlast a trimmed history.
+    /// The first stands for the whole conversation up to here. The second outlasts a trimmed
+    /// history, as do those of its ids, which follow.
     pub keys: Vec<Fingerprint>,
     pub has_reasoning: bool,
+    is_unique: bool,
     after: usize,
+}
+
+impl Answer {
+    /// Its keys, the surest first. `sizes` are those of its request.
+    pub fn known_by(&self, sizes: &Sizes) -> impl Iterator<Item = Earlier> {
+        let exact = (!self.is_unique).then(|| sizes.exact_key(self.entries.start, &self.keys[0]));
+        let sureness =
+            |at| if self.is_unique || at > 1 { Sureness::Unique } else { Sureness::Loose };
+        let others = self.keys.iter().enumerate().map(move |(at, key)| (*key, sureness(at)));
+        let all = exact.map(|key| (key, Sureness::Exact)).into_iter().chain(others);
+        all.map(|(key, sureness)| Earlier { key, after: self.after, sureness })
+    }
 }
 
 #[derive(Default)]
@@ -194,6 +225,7 @@ impl Conversation {
             entries: open.first_entry..self.entries.len(),
             keys: self.keys(&open.print).into_iter().chain(open.ids.iter().copied()).collect(),
             has_reasoning: open.print.has_reasoning,
+            is_unique: open.print.is_unique(),
             after: self.items.len(),
         });
     }
@@ -286,10 +318,9 @@ impl Conversation {
         self.open.iter_mut().for_each(|open| open.ids.push(id_key(id)));
     }
 
-    pub fn earlier(&self) -> impl Iterator<Item = Earlier> {
-        self.answers.iter().rev().flat_map(|answer| {
-            answer.keys.iter().map(|key| Earlier { key: *key, after: answer.after })
-        })
+    /// Whether it was once a request with this key, which ended at or after item `from`.
+    pub fn has_been(&self, key: Fingerprint, from: usize) -> bool {
+        self.key() == key || self.items.iter().skip(from).any(|item| self.key_of(item) == key)
     }
 
     pub fn key(&self) -> Fingerprint {

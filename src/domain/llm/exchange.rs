@@ -1,6 +1,6 @@
 //! One request, the tries that answer it, and the one message that the client sees.
 
-use super::answer::{Draft, MAX_HELD, Message, Outcome, Reader};
+use super::answer::{Draft, MAX_HELD, Message, Outcome, Reader, check_for_error};
 use super::bound::input_bound;
 use super::conversation::id_key;
 use super::edit::{array, edit, set};
@@ -171,6 +171,7 @@ impl Exchange {
         let Some(reader) = &mut self.reader else { return Ok(()) };
         let document = Document::read(&json)
             .map_err(|_| Failure::unreadable("it repeats a member or nests too deeply"))?;
+        check_for_error(document.root())?;
         match self.request.is_stream {
             true => reader.event(document.root(), draft, &mut self.message),
             false => reader.whole(document.root(), draft, &mut self.message),
@@ -252,7 +253,9 @@ impl Exchange {
         let ids = Vec::from_iter(own_id.chain(&message.ids).map(|id| id_key(id)));
         for (choice, print) in self.message.shown.iter().enumerate() {
             let keys = request.conversation.keys(print);
-            delivered.keys.extend(keys);
+            let before = request.conversation.prefill().1.start;
+            let exact = (!print.is_unique()).then(|| request.sizes.exact_key(before, &keys[0]));
+            delivered.keys.extend(exact.into_iter().chain(keys));
             let keys = || keys.iter().chain(&ids).copied().collect();
             let kept = self.keep(choice, &outcome);
             let has_reasoning = print.has_reasoning;

@@ -31,7 +31,7 @@ use serde::{Deserialize, Serialize};
 use self::answer::Reader;
 pub use self::answer::{Call, Decision, Finish};
 pub use self::bound::Measured;
-pub use self::conversation::{Earlier, Said};
+pub use self::conversation::{Earlier, Said, Sureness};
 use self::edit::{Change, quoted};
 pub use self::exchange::{Delivered, Exchange};
 pub use self::failure::Failure;

@@ -7,7 +7,7 @@ use super::conversation::{Conversation, id_key};
 use super::edit::reread;
 use super::fields::{count, field, flag, text};
 use super::framing::Framing;
-use super::{Api, Call, Earlier, Failure, Kind, Protocol, Route, Said, gemini, plain};
+use super::{Api, Call, Earlier, Failure, Kind, Protocol, Route, Said, Sureness, gemini, plain};
 use crate::domain::json::{Document, Json, Node, shorten};
 use crate::domain::record::{Fingerprint, fingerprint};
 use crate::domain::usage::{MAX_TOOLS, Service, tool_name};
@@ -32,6 +32,8 @@ pub struct Request {
     /// Tokens that may be billed as output beyond the limit.
     pub extra_output: u64,
     pub service: Service,
+    /// The dearer service that an account may default to, where the request names none.
+    pub dearest_default: Option<Service>,
     /// Whether `tool_choice` makes the model call a tool.
     pub forces_call: bool,
     /// The tools that the provider would run, by their undated names.
@@ -115,6 +117,7 @@ impl Request {
             passes: 1,
             extra_output: 0,
             service: Service::default(),
+            dearest_default: None,
             forces_call: false,
             provider_tools: Vec::new(),
             stored: Vec::new(),
@@ -148,8 +151,14 @@ impl Request {
 
     /// The keys of our earlier answers that it holds or names, the most telling first.
     pub fn answers(&self) -> impl Iterator<Item = Earlier> + '_ {
-        let named = self.previous.map(|key| Earlier { key, after: 0 });
-        self.conversation.earlier().chain(named)
+        let named = self.previous.map(|key| Earlier { key, after: 0, sureness: Sureness::Unique });
+        let held = self.conversation.answers.iter().rev();
+        held.flat_map(|answer| answer.known_by(&self.sizes)).chain(named)
+    }
+
+    /// Whether it repeats the request with this key, or adds to it, from [`Earlier::after`] on.
+    pub fn follows(&self, key: Fingerprint, after: usize) -> bool {
+        self.conversation.has_been(key, after)
     }
 
     /// Users' messages and tool results, from [`Earlier::after`] on.
@@ -230,6 +239,15 @@ impl Request {
         if self.choices > MAX_CHOICES as u64 {
             return Err(Failure::invalid(format!("`{name}` must be at most {MAX_CHOICES}")));
         }
+        Ok(())
+    }
+
+    /// An OpenAI project or an Azure deployment can make `priority` its default.
+    pub(super) fn read_openai_tier(&mut self, body: Node<'_>) -> Result<(), Failure> {
+        let tier = text(body, "service_tier")?;
+        self.service.tier = Service::name(&tier);
+        self.dearest_default = matches!(&*tier, "" | "auto")
+            .then(|| Service { tier: Some("priority".into()), ..Service::default() });
         Ok(())
     }
 

@@ -19,6 +19,7 @@ use parking_lot::RwLock;
 
 pub use self::list::{DataFile, PriceList};
 pub use self::loaded::PriceData;
+pub(super) use self::names::unversioned;
 pub use self::price::Price;
 use self::tariff::Dearest;
 pub use self::tariff::{Charge, Tariff};

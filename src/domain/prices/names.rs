@@ -104,7 +104,7 @@ pub(super) fn undated(model: &str) -> Option<&str> {
 }
 
 /// The name without any date or version at its end.
-pub(super) fn unversioned(name: &str) -> &str {
+pub fn unversioned(name: &str) -> &str {
     &name[..VERSION.find(name).map_or(name.len(), |version| version.start())]
 }
 

@@ -89,7 +89,7 @@ impl SharedCounts {
     /// The slot of a call made at `at`, in the buckets that `side` counts it in.
     pub fn on_side(&self, side: Side, slot: Slot, at: Timestamp) -> Slot {
         match self.recorded_in.filter(|_| side == Side::Recorded) {
-            Some(zone) => Slot { buckets: slot.buckets.map(|_| Bucket::all(at, zone)), ..slot },
+            Some(zone) => Slot { buckets: slot.buckets.map(|_| zone.buckets(at)), ..slot },
             None => slot,
         }
     }

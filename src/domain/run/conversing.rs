@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use super::{Context, Decided, LiveRun, RunEvent, Status, Verdict};
 use crate::domain::Error;
-use crate::domain::conversation::{DeliveredCall, Note, TurnNote};
-use crate::domain::id::{ApprovalId, Id};
+use crate::domain::conversation::{DeliveredCall, Lead, Note, TurnNote};
+use crate::domain::id::ApprovalId;
 use crate::domain::json::Json;
+use crate::domain::llm::{Request, Sureness};
+use crate::domain::prices::unversioned;
 use crate::domain::record::Fingerprint;
 use crate::domain::step::{Report, Source, Step, StepKind};
 use crate::domain::time::Timestamp;
@@ -23,15 +25,8 @@ fn replacing(number: u64, note: Note) -> RunEvent {
 
 /// A request and its answer may name a model with and without its provider and its date.
 fn may_be_same_model(a: &str, b: &str) -> bool {
-    let [a, b] = [a, b].map(|name| {
-        let name = name.rsplit('/').next().unwrap_or(name);
-        name.strip_suffix("-latest").unwrap_or(name)
-    });
-    let is_dated = |long: &str, short: &str| {
-        let date = long.strip_prefix(short).and_then(|rest| rest.strip_prefix('-'));
-        date.is_some_and(|date| date.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-'))
-    };
-    a == b || is_dated(a, b) || is_dated(b, a)
+    let [a, b] = [a, b].map(|name| name.rsplit('/').next().unwrap_or(name));
+    a == b || unversioned(a) == unversioned(b)
 }
 
 impl LiveRun {
@@ -60,14 +55,35 @@ impl LiveRun {
     /// Takes a completed conversation up again, with all that it has seen and spent.
     pub fn reopen(&self, context: Context) -> Result<Vec<RunEvent>, Error> {
         self.refuse_if_execution()?;
-        if context.agent.settings.deleted {
-            return Err(self.run.agent.not_found());
-        }
+        context.agent.refuse_if_deleted()?;
         if self.run.status != Status::Completed || !self.run.shares().is_conversation {
             return Ok(Vec::new());
         }
         context.agent.refuse_if_killed()?;
         Ok(vec![RunEvent::Resumed])
+    }
+
+    /// Whether a request that holds one of its answers can only gain facts of its own here.
+    ///
+    /// Two conversations can have the same answer. So unless an id proves whose it is, the run must
+    /// have heard nothing since that the request lacks.
+    pub fn is_continued_by(&self, request: &Request, leads: &[Lead]) -> bool {
+        let Some((lead, number, _)) = self.notes.turn_of(leads) else { return false };
+        let later = || self.notes.turns().take_while(|(at, _)| *at > number).map(|(_, own)| own);
+        // A request that was answered twice may have come from two conversations.
+        let is_proof = |lead: &Lead| {
+            let mut turns = self.notes.turns();
+            lead.sureness == Sureness::Unique
+                && self.notes.turn_of(&[*lead]).is_some_and(|(_, number, turn)| {
+                    !turns.any(|(at, other)| at != number && other.request == turn.request)
+                })
+        };
+        // Rewording a request that was refused must not get round a halt.
+        let is_halted_here =
+            || self.run.status.halt_reason().is_some() && later().all(|own| own.digests.is_empty());
+        later().all(|own| request.follows(own.request, lead.after))
+            || leads.iter().any(is_proof)
+            || is_halted_here()
     }
 
     /// Logs a request's new messages, and notes that it has been read. Gives that note's number.

@@ -6,6 +6,7 @@ use crate::domain::access::{Caller, Role};
 use crate::domain::agent::Agent;
 use crate::domain::approval::{ApprovalEvent, ClosedReason, Resolution};
 use crate::domain::budget::{Budget, HaltReason, Spend};
+use crate::domain::delivery::Topic;
 use crate::domain::execution::ExecutionChange;
 use crate::domain::id::RunId;
 use crate::domain::redact::Redactor;
@@ -45,9 +46,7 @@ impl NewRun {
         context: Context,
     ) -> Result<LabelledRun, Error> {
         let Context { now, agent, ids, shared_caps, .. } = context;
-        if agent.settings.deleted {
-            return Err(Error::not_found("agent", &agent.settings.name));
-        }
+        agent.refuse_if_deleted()?;
         assert!(caller.reaches_agent(agent), "a key started a run of an agent outside its scope");
         agent.refuse_if_killed()?;
         if caller.role != Role::Admin
@@ -173,7 +172,7 @@ impl LiveRun {
         self.run.is_running() || (self.run.status.is_at_cap() && self.has_waiting_call(now))
     }
 
-    pub fn erase(&self) -> Result<Vec<RunEvent>, Error> {
+    pub fn erase(&self, context: Context) -> Result<Vec<RunEvent>, Error> {
         if self.run.is_running()
             || self.run.execution.as_ref().is_some_and(|own| own.owes_follow_up)
         {
@@ -181,7 +180,9 @@ impl LiveRun {
         }
         // A call that can no longer be approved should not go on holding its slots.
         let slots = self.pending_approvals().flat_map(|approval| approval.slots.clone());
-        Ok(slots.map(RunEvent::SlotReturned).chain([RunEvent::Erased]).collect())
+        let closed = self.pending_approvals().filter(|_| context.agent.settings.notify_resolved);
+        let told = closed.filter_map(|own| self.announce(Topic::ApprovalResolved, own.id, context));
+        Ok(slots.map(RunEvent::SlotReturned).chain(told).chain([RunEvent::Erased]).collect())
     }
 
     pub(in crate::domain) fn stop(

@@ -152,7 +152,7 @@ impl LiveRun {
         self.approvals.values()
     }
 
-    pub(super) fn pending_approvals(&self) -> impl Iterator<Item = &Arc<Approval>> {
+    pub fn pending_approvals(&self) -> impl Iterator<Item = &Arc<Approval>> {
         self.approvals.values().filter(|approval| approval.is_pending())
     }
 

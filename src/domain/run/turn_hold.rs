@@ -17,6 +17,8 @@ pub struct TurnSizing {
     /// Its own and each fallback, all of which may be billed.
     pub(super) models: Vec<String>,
     pub tariffs: Vec<Arc<Tariff>>,
+    /// Each model's in the service that the account may default to, if the request names none.
+    default_tariffs: Vec<Arc<Tariff>>,
     /// How often the provider may run the model.
     pub passes: u64,
     /// Billed as output beyond the limit.
@@ -34,7 +36,7 @@ impl TurnSizing {
     /// `most` is the agent's `max_output_tokens`, and whether it has set that.
     pub fn new(
         request: &Request,
-        tariffs: Vec<Arc<Tariff>>,
+        [tariffs, default_tariffs]: [Vec<Arc<Tariff>>; 2],
         (most, is_set): (u64, bool),
         provider_takes_limit: bool,
     ) -> Self {
@@ -61,6 +63,7 @@ impl TurnSizing {
         Self {
             models: request.models.clone(),
             tariffs,
+            default_tariffs,
             passes,
             extra_output,
             wanted,
@@ -77,11 +80,14 @@ impl TurnSizing {
     /// `output` is for all its choices.
     pub fn worst_case(&self, input: u64, output: u64) -> Spend {
         let output = output.saturating_add(self.extra_output);
-        let passes = (0..self.passes).flat_map(|_| &self.tariffs);
-        let usd = passes
-            .clone()
-            .map(|own| own.worst_case(input, output))
-            .fold(Money::default(), Money::plus);
+        let of_model = |(at, asked): (usize, &Arc<Tariff>)| {
+            // A service that has no price for a model is taken not to offer it.
+            let default = self.default_tariffs.get(at).filter(|own| own.is_known());
+            let by_default = default.map(|own| own.worst_case(input, output));
+            asked.worst_case(input, output).max(by_default.unwrap_or_default())
+        };
+        let passes = (0..self.passes).flat_map(|_| self.tariffs.iter().enumerate());
+        let usd = passes.clone().map(of_model).fold(Money::default(), Money::plus);
         let tokens = input.saturating_add(output).saturating_mul(passes.count() as u64);
         Spend { steps: 1, tokens, usd }
     }

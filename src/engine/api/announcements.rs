@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::domain::agent::Secret;
 use crate::domain::approval::Approval;
-use crate::domain::channel::Channel;
+use crate::domain::channel::{Channel, Event};
 use crate::domain::delivery::{ApprovalOf, Delivery, Posted, Topic};
 use crate::domain::extraction::{Extraction, Webhook};
 use crate::domain::id::{AgentId, ChannelId, ExtractionId, Id, ProjectId, WebhookId};
@@ -24,7 +24,7 @@ pub struct Announcement {
     pub at: Timestamp,
     pub agent: Option<Named>,
     pub run: Option<LabelledRun>,
-    /// As it is now.
+    /// As it is now. `None` once it has been erased with its run.
     pub approval: Option<Approval>,
     /// For a storm: the events of each of its first few agents.
     pub counts: Vec<(Named, u64)>,
@@ -35,6 +35,8 @@ pub struct Announcement {
 pub struct Named {
     pub id: AgentId,
     pub name: String,
+    /// As it is now.
+    pub kill_switch: bool,
 }
 
 pub struct Waiting {
@@ -85,7 +87,10 @@ impl Engine {
                 };
                 Ok((Some(run.labelled()), approval))
             });
-            (run, approval) = reply.durable(self).await?;
+            (run, approval) = match (reply.durable(self).await, topic) {
+                (Err(error), Topic::ApprovalResolved(_)) if error.is_not_found() => (None, None),
+                (found, _) => found?,
+            };
         }
         // What follows the decision is left out, so that every attempt says the same.
         if let Some(Approval { progress, .. }) = &mut approval {
@@ -96,12 +101,20 @@ impl Engine {
         {
             waiting = self.waiting_approvals(project, channel.settings.agents.clone()).await?;
         }
-        let named = |id| Named { id, name: self.agent_name(id) };
+        let named = |id| {
+            let agent = self.core.directory.agent(id);
+            let kill_switch =
+                agent.is_ok_and(|own| own.published().config.agent.settings.kill_switch);
+            Named { id, name: self.agent_name(id), kill_switch }
+        };
         let at = match (topic, &approval) {
             (Topic::ApprovalRequested(_), Some(approval)) => approval.created_at,
             _ => delivery.created_at,
         };
         let counts = delivery.counts.iter().map(|&(agent, count)| (named(agent), count)).collect();
+        if let Topic::Storm { event: Event::KillSwitch, .. } = topic {
+            self.until_durable().await?; // It tells of the switches as they are now.
+        }
         Ok(Announcement {
             topic,
             at,

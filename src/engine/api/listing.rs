@@ -86,7 +86,16 @@ impl<T: Send + 'static> Listing<T> {
 
     /// For items that are in memory already.
     pub fn of(engine: &Engine, items: Vec<T>) -> Self {
-        Self::new(engine, items.len() as u64, InMemory(items.into_iter()))
+        Self::holding(engine, items, ())
+    }
+
+    /// The same, and it keeps the `charge` for their memory until it is dropped.
+    pub(super) fn holding(engine: &Engine, items: Vec<T>, charge: impl Send + 'static) -> Self {
+        Self::new(
+            engine,
+            items.len() as u64,
+            InMemory { items: items.into_iter(), _charge: charge },
+        )
     }
 
     pub fn is_light(&self) -> bool {
@@ -146,15 +155,18 @@ impl<T: Send + 'static> Listing<T> {
     }
 }
 
-struct InMemory<T>(std::vec::IntoIter<T>);
+struct InMemory<T, Charge> {
+    items: std::vec::IntoIter<T>,
+    _charge: Charge,
+}
 
-impl<T: Send> Source<T> for InMemory<T> {
+impl<T: Send, Charge: Send> Source<T> for InMemory<T, Charge> {
     fn next(&mut self, _: &mut LazyView) -> Result<Option<T>> {
-        Ok(self.0.next())
+        Ok(self.items.next())
     }
 
     fn is_spent(&self) -> bool {
-        self.0.len() == 0
+        self.items.len() == 0
     }
 }
 

@@ -105,6 +105,7 @@ impl Engine {
                 created_at: now,
                 updated_at: now,
                 ending: None,
+                subject_of_erased_run: None,
             };
             let started =
                 ExtractionEvent::Started { extraction: extraction.clone().into(), prompt };

@@ -4,36 +4,14 @@ use std::cmp::Reverse;
 
 use foldhash::HashMap;
 
-use super::listing::{LazyView, Source};
 use crate::domain::access::{May, Oversee};
 use crate::domain::usage_report::{UsageGroup, UsageQuery, Used};
-use crate::domain::zone::Zone;
 use crate::engine::admission::Lane;
 use crate::engine::{Engine, Listing, Result};
-use crate::memory::{Charge, Use};
+use crate::memory::Use;
 use crate::store::UsageCursor;
 
-/// A report, which is charged for until it has been read.
-struct Rows {
-    rows: std::vec::IntoIter<(UsageGroup, Used)>,
-    _charge: Charge,
-}
-
-impl Source<(UsageGroup, Used)> for Rows {
-    fn next(&mut self, _: &mut LazyView) -> Result<Option<(UsageGroup, Used)>> {
-        Ok(self.rows.next())
-    }
-
-    fn is_spent(&self) -> bool {
-        self.rows.len() == 0
-    }
-}
-
 impl Engine {
-    pub fn timezone(&self) -> Zone {
-        self.core.options.timezone
-    }
-
     /// By day if it is grouped by that, and then the dearest first.
     pub async fn usage(
         &self,
@@ -67,6 +45,6 @@ impl Engine {
                 Ok((rows, charge))
             })
             .await?;
-        Ok(Listing::new(self, rows.len() as u64, Rows { rows: rows.into_iter(), _charge: charge }))
+        Ok(Listing::holding(self, rows, charge))
     }
 }

@@ -81,7 +81,10 @@ impl Engine {
                 _ => {}
             }
         }
-        events.iter().filter_map(|event| News::of_event(&run.run, event)).collect()
+        let is_erased = events.iter().any(|event| matches!(event, RunEvent::Erased));
+        let closed = is_erased.then(|| run.pending_approvals()).into_iter().flatten();
+        let closed = closed.map(|own| News::Of(Topic::ApprovalResolved((&**own).into())));
+        events.iter().filter_map(|event| News::of_event(&run.run, event)).chain(closed).collect()
     }
 
     /// Has `commit` append an agent's new version, with what its channels and webhook are owed.

@@ -317,7 +317,7 @@ impl RunActor {
             let why = "this run has a child that is still running; halt or end that first";
             return Err(domain::Error::Conflict(why.into()).into());
         }
-        self.decide_once(engine, |run, _| Ok((run.erase()?, 1)))
+        self.decide_once(engine, |run, context| Ok((run.erase(context)?, 1)))
     }
 
     /// Notes a sign of life that writes nothing.

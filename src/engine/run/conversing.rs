@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::RunActor;
 use super::room::most_for_one_run;
 use crate::domain::conversation::{
-    DeliveredCall, Digest, Note, Speaker, TurnNote, before_host_default,
+    DeliveredCall, Lead, Note, Speaker, TurnNote, before_host_default,
 };
 use crate::domain::guard::{Args, SuppliedSchemas, ToolCall, ToolSchema, without_model_prefix};
 use crate::domain::json::{Comparand, Json, QUICK_BYTES};
@@ -19,7 +19,7 @@ use crate::engine::{Engine, Result};
 /// For the calls and kept turns of one run.
 const MOST_NOTED_BYTES: usize = 16 << 20;
 /// How many keys of a request's last answers may lead to its run. A client can add answers.
-const LEADS: usize = 32;
+const LEADS: usize = 48;
 /// A request is compared with this many earlier ones, to tell how much of it they held.
 const REQUESTS_COMPARED: usize = 256;
 const MOST_DOUBTED_TOOLS: usize = 256;
@@ -28,16 +28,13 @@ const MOST_DOUBTED_TOOLS: usize = 256;
 pub struct Asking {
     pub request: Request,
     /// The surest first.
-    pub leads: Vec<Digest>,
-    /// For each, the position after that answer.
-    ends: Vec<usize>,
+    pub leads: Vec<Lead>,
 }
 
 impl Asking {
     pub fn new(request: Request, speaker: Speaker) -> Self {
-        let answers = request.answers().take(LEADS);
-        let (leads, ends) = answers.map(|own| (speaker.digest(&own.key), own.after)).unzip();
-        Self { request, leads, ends }
+        let leads = request.answers().take(LEADS).map(|own| speaker.lead(own)).collect();
+        Self { request, leads }
     }
 }
 
@@ -57,7 +54,7 @@ impl Named {
 
 impl RunActor {
     /// With the turns that belong back in the request, and the measure of the one before it.
-    pub fn exchange_for(&self, Asking { request, leads, .. }: Asking) -> Exchange {
+    pub fn exchange_for(&self, Asking { request, leads }: Asking) -> Exchange {
         let last = self.live.notes.turn_of(&leads).and_then(|(.., turn)| turn.measured.as_ref());
         Exchange::new(request, self.live.notes.kept(), last)
     }
@@ -77,7 +74,7 @@ impl RunActor {
         }
         let continued = notes.turn_of(&asking.leads);
         let after = match continued {
-            Some((index, ..)) => asking.ends[index],
+            Some((lead, ..)) => lead.after,
             None if earlier().next().is_none() => 0,
             // A history that has been rewritten tells nothing new before its last answer.
             None => asking.request.after_last_answer(),

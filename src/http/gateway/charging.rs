@@ -98,10 +98,13 @@ impl Charging {
         request: &Request,
         settings: &GatewaySettings,
     ) -> Result<Self> {
-        let (models, name, service) =
-            (request.models.clone(), provider.name.clone(), request.service.clone());
+        let (models, name) = (request.models.clone(), provider.name.clone());
+        let services = [Some(request.service.clone()), request.dearest_default.clone()];
         let tariffs = engine.with_prices(project, 0, move |pricer| {
-            Vec::from_iter(models.iter().map(|model| pricer.tariff_of(model, &name, &service)))
+            services.each_ref().map(|service| {
+                let of = |model: &String| Some(pricer.tariff_of(model, &name, service.as_ref()?));
+                Vec::from_iter(models.iter().filter_map(of))
+            })
         });
         let most = (settings.max_output_tokens(), settings.max_output_tokens.is_some());
         let sizing = TurnSizing::new(request, tariffs.await?, most, provider.takes_output_limit);

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use super::client::{Presence, left};
 use super::relay::Relay;
 use crate::domain::conversation::DeliveredCall;
-use crate::domain::guard::{ToolCall, ToolSchema};
+use crate::domain::guard::ToolCall;
 use crate::domain::id::ApprovalId;
 use crate::domain::json::Json;
 use crate::domain::llm::{Call, Decision, Failure};
@@ -144,27 +144,21 @@ impl Relay {
                     None => services.engine.guard_declared(&who, run, request, schema).await?,
                 }))
             };
-            let asked = ToolUse::new(call.name.clone(), call.arguments.clone());
+            let asked = ToolUse {
+                schema: call.schema.clone(),
+                ..ToolUse::new(call.name.clone(), call.arguments.clone())
+            };
             let holding =
                 Holding { who: &who, client: &client, agent_version: agent_version.into() };
             let permit = gate.admit_with(run, &asked, None, &holding, ask).await?;
             let allowed = Allowed {
                 name: asked.tool,
-                args: permit.edited_args.clone().unwrap_or(asked.args),
+                args: permit.edited_args.unwrap_or(asked.args),
                 approval: permit.approval,
                 agent_version: holding.agent_version.get(),
             };
             counted.borrow_mut().push(allowed.clone());
-            let mut misfit = None;
-            if let Some((edited, schema)) = permit.edited_args.zip(call.schema.clone()) {
-                let tool = ToolSchema { name: call.name.clone(), schema };
-                misfit = services
-                    .engine
-                    .misfit(&who, tool, edited)
-                    .await
-                    .map_err(gate::Problem::from)?;
-            }
-            Ok::<_, Denial>((allowed, misfit))
+            Ok::<_, Denial>(allowed)
         };
         let mut steps_left = steps_left(&verdicts);
         let deciding = join_all(calls.iter().zip(proposed).zip(verdicts).map(admit));
@@ -182,11 +176,6 @@ impl Relay {
         };
         let (mut judged, mut withdrawn) = (Judged::default(), Vec::new());
         let agent_version = who.agent_version();
-        let mut withdraw = |call: Allowed, why: &str| {
-            let message = Denial::new(why).message;
-            withdrawn.push((call, message.clone()));
-            Decision::Refuse(message)
-        };
         for (call, outcome) in calls.into_iter().zip(outcomes) {
             judged.decisions.push(match (outcome, call.flaw) {
                 (_, Some(flaw)) => Decision::Refuse(flaw),
@@ -194,19 +183,17 @@ impl Relay {
                     judged.is_pending |= denial.kind != DenialKind::Refused;
                     Decision::Refuse(denial.message)
                 }
-                (Ok((allowed, Some(why))), None) => withdraw(
-                    allowed,
-                    &format!("A person approved it with other arguments, but {why}."),
-                ),
-                (Ok((allowed, None)), None) if allowed.agent_version != agent_version => {
+                (Ok(allowed), None) if allowed.agent_version != agent_version => {
                     let why = "The agent's rules changed while it waited for a call beside it. \
                                Make it again if you still need it.";
-                    withdraw(allowed, why)
+                    let message = Denial::new(why).message;
+                    withdrawn.push((allowed, message.clone()));
+                    Decision::Refuse(message)
                 }
-                (Ok((Allowed { approval: None, .. }, None)), None) if steps_left == 0 => {
+                (Ok(Allowed { approval: None, .. }), None) if steps_left == 0 => {
                     Decision::Refuse(Denial::no_step_left().message)
                 }
-                (Ok((allowed, None)), None) => {
+                (Ok(allowed), None) => {
                     steps_left = steps_left.saturating_sub(1);
                     let edit = (allowed.args != call.arguments).then(|| allowed.args.clone());
                     judged.allowed.push(allowed);

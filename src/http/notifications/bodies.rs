@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::domain::channel::Channel;
+use crate::domain::channel::{Channel, Event};
 use crate::domain::delivery::Topic;
 use crate::domain::money::Money;
 use crate::domain::time::Timestamp;
@@ -50,6 +50,11 @@ pub fn announcement_body(announcement: &Announcement, dashboard: &Dashboard) -> 
         (_, Some(approval)) => {
             About::Approval { approval: Box::new(approval.into()), approval_url: url }
         }
+        (Topic::ApprovalResolved(of), None) => {
+            let approval =
+                json!({ "id": of.id, "run_id": of.run, "agent_id": of.agent, "status": "erased" });
+            About::Other(json!({ "approval": approval, "approval_url": url }))
+        }
         (Topic::Budget { usage, .. }, _) => {
             let budget = BudgetView {
                 period: usage.period.name(),
@@ -73,7 +78,13 @@ pub fn announcement_body(announcement: &Announcement, dashboard: &Dashboard) -> 
             About::Other(json!({ "count": count, "since": since, "url": url }))
         }
         (Topic::Storm { event, count, until }, _) => {
-            let counted = |(Named { id, name }, count): &(Named, u64)| json!({ "id": id, "name": name, "count": count });
+            let counted = |(Named { id, name, kill_switch }, count): &(Named, u64)| {
+                let mut agent = json!({ "id": id, "name": name, "count": count });
+                if event == Event::KillSwitch {
+                    agent["kill_switch"] = json!(kill_switch);
+                }
+                agent
+            };
             let listed = |Waiting { of, tool_name }: &Waiting| {
                 let url = dashboard.approval(of.id);
                 json!({
@@ -96,7 +107,7 @@ pub fn announcement_body(announcement: &Announcement, dashboard: &Dashboard) -> 
     let run = run.as_ref().map(|own| {
         json!({ "id": own.run.id, "goal": own.labels.goal, "external_id": own.labels.external_id })
     });
-    let agent = agent.as_ref().map(|Named { id, name }| json!({ "id": id, "name": name }));
+    let agent = agent.as_ref().map(|Named { id, name, .. }| json!({ "id": id, "name": name }));
     encode(&Body { event: topic.name(), about, agent, run, timestamp: *at })
 }
 

@@ -72,8 +72,12 @@ impl Message {
                 message.add("Spent", spent(usage));
             }
             Topic::BlockBurst { since, .. } => message.add("Since", time(since)),
-            Topic::Storm { until, .. } => {
-                let each = counts.iter().map(|(agent, count)| format!("{} ({count})", agent.name));
+            Topic::Storm { event, until, .. } => {
+                let each = counts.iter().map(|(agent, count)| match (event, agent.kill_switch) {
+                    (Event::KillSwitch, true) => format!("{} ({count}, now on)", agent.name),
+                    (Event::KillSwitch, false) => format!("{} ({count}, now off)", agent.name),
+                    _ => format!("{} ({count})", agent.name),
+                });
                 message.add("Agents", Vec::from_iter(each).join(", "));
                 message.add("Between", format!("{} and {}", time(*at), time(until)));
             }
@@ -134,6 +138,7 @@ fn title(Announcement { topic, approval, .. }: &Announcement, agent: &str) -> St
         return format!("Approval {}: {agent}", closed.status().name());
     }
     match *topic {
+        Topic::ApprovalResolved(_) => format!("Approval erased with its run: {agent}"),
         Topic::ApprovalExpiring(_) => format!("Approval about to expire: {agent}"),
         Topic::RunHalted { .. } => format!("Run halted: {agent}"),
         Topic::Budget { usage, is_exhausted } => {

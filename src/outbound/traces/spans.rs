@@ -105,7 +105,7 @@ impl Spans {
             return None;
         }
         let agent = engine.agent_name(run.agent);
-        let draft = match happening {
+        let draft = match &**happening {
             Happening::RunStopped(stopped) => self.of_run(stopped, &agent),
             Happening::Step { index, step } => self.of_step(run, *index, step)?,
             Happening::ApprovalResolved(approval) => of_approval(approval),

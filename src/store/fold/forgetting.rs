@@ -4,15 +4,17 @@ use std::collections::BTreeSet;
 
 use super::Round;
 use super::runs::ended_key;
+use crate::domain::delivery::{Delivery, Topic};
 use crate::domain::id::{Id, RunId};
 use crate::domain::record::{Receipt, Scope};
 use crate::domain::run::Run;
+use crate::domain::spending::owner_hash;
 use crate::domain::time::Timestamp;
 use crate::store::index::{Tag, Window, select};
 use crate::store::search::Kind;
 use crate::store::tables::{
-    APPROVALS, CHECKPOINTS, DELIVERIES, ENDED, FORGET, HOLDS, Key, LABELS, PERMITS, RECEIPTS,
-    REPLAYS, RUN_SCHEMAS, RUNS, Rows, TALLIES_OF_RUNS, Table,
+    APPROVALS, CHECKPOINTS, DELIVERIES, ENDED, EXTRACTIONS, FORGET, HOLDS, Key, LABELS, PERMITS,
+    RECEIPTS, REPLAYS, RUN_SCHEMAS, RUNS, Rows, TALLIES_OF_RUNS, Table,
 };
 use crate::store::usage::Spender;
 use crate::store::wiping::Unwiped;
@@ -107,9 +109,8 @@ impl Round<'_> {
             self.replace_approval(Some(&approval), None)?;
             self.unindex(approval.project, Kind::Approval, approval.id.ordinal());
         }
-        for delivery in self.tagged(Tag::DeliveryOfRun(ordinal))? {
-            self.erase_delivery(&Key::number(delivery))?;
-        }
+        self.erase_deliveries_of(id)?;
+        self.keep_subject_in_extractions(&row.run)?;
         for replay in self.tagged(Tag::ReplayOfRun(ordinal))? {
             self.tags.change(&self.writer, replay, &[Tag::ReplayOfRun(ordinal)], &[])?;
             self.writer.delete(REPLAYS, &Key::number(replay))?;
@@ -131,6 +132,39 @@ impl Round<'_> {
         self.writer.delete(LABELS, &key)?;
         self.writer.delete(RUNS, &key)?;
         Ok(row.run)
+    }
+
+    /// Receivers still hear that an approval has closed, for which Slack needs its first message.
+    /// A delivery holds only ids.
+    fn erase_deliveries_of(&mut self, run: RunId) -> Result<(), Error> {
+        let ordinals = self.tagged(Tag::DeliveryOfRun(run.ordinal()))?.into_iter();
+        let all = ordinals.map(|own| self.writer.require(DELIVERIES, &Key::number(own)));
+        let all = all.collect::<Result<Vec<_>, _>>()?;
+        let is_owed_closing = |own: &Delivery| {
+            matches!(own.topic, Topic::ApprovalResolved(_)) && own.next_due().is_some()
+        };
+        let approval = |own: &Delivery| own.topic.approval().map(|of| of.id);
+        let closing =
+            BTreeSet::from_iter(all.iter().filter(|own| is_owed_closing(own)).map(approval));
+        for own in &all {
+            let is_needed = own.posted().is_some() && closing.contains(&approval(own));
+            if !is_needed && !is_owed_closing(own) {
+                self.erase_delivery(&Key::of(own.id))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// They outlive their run, and must still be found if its subject is erased.
+    fn keep_subject_in_extractions(&mut self, run: &Run) -> Result<(), Error> {
+        let Some(subject) = run.shares().subject.as_deref() else { return Ok(()) };
+        for ordinal in self.tagged(Tag::ExtractionOfRun(run.id.ordinal()))? {
+            let key = Key::number(ordinal);
+            let mut extraction = self.writer.require(EXTRACTIONS, &key)?;
+            extraction.subject_of_erased_run = Some(owner_hash(Some(subject)));
+            self.writer.put(EXTRACTIONS, &key, &extraction)?;
+        }
+        Ok(())
     }
 
     fn tagged(&self, tag: Tag) -> Result<Vec<u64>, Error> {

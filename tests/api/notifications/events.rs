@@ -133,3 +133,35 @@ fn a_storm_is_one_message_that_counts_every_approval_and_lists_those_still_pendi
     let listed = told[2]["approvals"].list();
     assert!(asked.iter().all(|own| listed.iter().any(|it| it["id"] == own.id)), "{listed:?}");
 }
+
+#[test]
+fn an_approval_that_is_erased_while_it_waits_is_told_as_closed() {
+    let (to_channel, to_agent, server) =
+        (Receiver::accepting(), Receiver::accepting(), Server::new());
+    channel(&server, &to_channel, only(&["approval_resolved"]));
+    let hooked = json!({"approval_webhook_url": to_agent.url(), "notify_resolved": true});
+    let run = server.run_of(merged(supervised(json!({})), hooked));
+    let approval = run.escalates(REFUND, refund(1));
+    run.end("completed");
+    server.delete(&run.path("")).ok();
+    server.crash();
+    for receiver in [to_channel, to_agent] {
+        let closed = told(&server, &receiver).pop().unwrap();
+        closed.has(json!({"event": "agent.approval_resolved"})).lacks("run");
+        closed["approval"].is(json!({"id": approval.id, "run_id": run.id,
+            "agent_id": run.started["agent_id"], "status": "erased"}));
+    }
+}
+
+#[test]
+fn a_storm_of_the_kill_switch_says_how_it_was_left() {
+    for (turns, is_on) in [(3, true), (4, false)] {
+        let (receiver, server) = (Receiver::accepting(), Server::new());
+        channel(&server, &receiver, json!({"storm_after": 1, "window_seconds": 3600}));
+        server.agent(json!({}));
+        (0..turns).for_each(|turn| drop(server.edit(json!({"kill_switch": turn % 2 == 0}))));
+        server.crash();
+        let storm = told(&server, &receiver).pop().unwrap();
+        storm["agents"].has(json!([{"count": turns - 1, "kill_switch": is_on}]));
+    }
+}

@@ -128,6 +128,16 @@ fn a_verified_person_approves_from_the_message_which_then_shows_the_outcome() {
 }
 
 #[test]
+fn the_message_of_an_erased_approval_loses_its_call_and_its_buttons() {
+    let world = World::new(json!({}));
+    world.ask(refund(1));
+    world.run.end("completed");
+    world.server.delete(&world.run.path("")).ok();
+    let updated = world.latest("chat.update", "Approval erased");
+    assert!(buttons(&updated).is_empty() && !updated.to_string().contains(REFUND), "{updated}");
+}
+
+#[test]
 fn the_message_shows_an_outcome_from_anywhere_else() {
     let world = World::new(json!({}));
     world.ask(refund(1)).0.post("/deny", json!({"note": "Too much"})).ok();

@@ -20,6 +20,7 @@ pub type Millis = u64;
 /// What a caller is told: a summary of the answer, or an error's code.
 pub type Answer = Result<String, &'static str>;
 
+pub const RESOLVED: &str = "agent.approval_resolved";
 pub const MINUTE: Millis = 60_000;
 pub const HOUR: Millis = 60 * MINUTE;
 pub const DAY: Millis = 24 * HOUR;
@@ -38,6 +39,8 @@ pub struct State {
     pub seen: BTreeSet<(Ticket, u64)>,
     /// By run, the largest amount that its own schema for `look` lets through.
     pub most_to_look_at: BTreeMap<Ticket, u64>,
+    /// The approvals that `closings_owed` counts.
+    pub closings: BTreeSet<Ticket>,
     /// Where a crash may land within the request at hand. The oracle takes these away.
     pub midway: Vec<State>,
 }
@@ -77,6 +80,8 @@ pub struct Visible {
     pub runs: BTreeMap<Ticket, Run>,
     /// Only the present hour and day can be read, and only while there is a budget for them.
     pub books: BTreeMap<Account, Balance>,
+    /// The webhooks still owed for approvals that have been erased.
+    pub closings_owed: usize,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -306,7 +311,12 @@ impl State {
         for asked in self.pending(run) {
             self.resolve(run, asked, ApprovalStatus::Expired, now);
         }
-        self.visible.runs.remove(&run);
+        let approvals = self.visible.runs.remove(&run).into_iter().flat_map(|it| it.approvals);
+        for (asked, approval) in approvals {
+            let closing = approval.webhooks.get(RESOLVED);
+            self.closings.extend(closing.filter(|it| it.delivered_at.is_none()).map(|_| asked));
+        }
+        self.visible.closings_owed = self.closings.len();
     }
 
     pub fn pending(&self, run: Ticket) -> Vec<Ticket> {
@@ -318,7 +328,7 @@ impl State {
         let agent = self.write(run, now).agent.clone();
         let approval = self.approval(run, asked).unwrap();
         approval.status = status;
-        approval.webhooks.insert("agent.approval_resolved", Webhook::default());
+        approval.webhooks.insert(RESOLVED, Webhook::default());
         if status != ApprovalStatus::Approved {
             let calls = Counter::calls(&agent, "ask", approval.asked_at);
             let amount = amount_of(approval.edit.unwrap_or(asked));

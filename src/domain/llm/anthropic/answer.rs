@@ -3,7 +3,7 @@
 use super::{Anthropic, is_reasoning};
 use crate::domain::json::{Json, JsonStr, Node, string_lossy};
 use crate::domain::llm::answer::{
-    Draft, MAX_BLOCKS, Message, Outcome, Reader, check_count, check_for_error, object_of,
+    Draft, MAX_BLOCKS, Message, Outcome, Reader, check_count, object_of,
 };
 use crate::domain::llm::conversation::is_thought;
 use crate::domain::llm::edit::{Pieces, array, edit, quoted, reread, set, unset};
@@ -342,7 +342,6 @@ impl Reader for Answer {
         draft: &mut Draft,
         to: &mut Message,
     ) -> Result<(), Failure> {
-        check_for_error(event)?;
         match &*text(event, "type")? {
             "ping" => self.keep_alive(to),
             "message_start" => {
@@ -377,7 +376,6 @@ impl Reader for Answer {
         draft: &mut Draft,
         to: &mut Message,
     ) -> Result<(), Failure> {
-        check_for_error(body)?;
         self.turn.is_over = true;
         self.read_message(body, draft, to)?;
         // This member holds what there is of a call that was cut off.

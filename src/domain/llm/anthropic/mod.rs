@@ -41,7 +41,12 @@ impl Wire for Anthropic {
             read_model_settings(fallback, request)?;
         }
         request.service.tier = Service::name(&text(body, "service_tier")?);
-        request.service.region = Service::name(&text(body, "inference_geo")?);
+        let region = text(body, "inference_geo")?;
+        request.service.region = Service::name(&region);
+        // A workspace can make `us` its default.
+        request.dearest_default = region
+            .is_empty()
+            .then(|| Service { region: Some("us".into()), ..request.service.clone() });
         if let Some(choice) = object(body, "tool_choice")? {
             request.forces_call = !matches!(&*text(choice, "type")?, "auto" | "none");
         }

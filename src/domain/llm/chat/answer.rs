@@ -6,8 +6,7 @@
 use super::LEGACY;
 use crate::domain::json::{Json, JsonStr, Node};
 use crate::domain::llm::answer::{
-    Draft, MAX_CALLS, Message, Outcome, Reader, check_count, check_for_error, choice_at,
-    freeform_input, object_of,
+    Draft, MAX_CALLS, Message, Outcome, Reader, check_count, choice_at, freeform_input, object_of,
 };
 use crate::domain::llm::anthropic::joined_text;
 use crate::domain::llm::conversation::texts;
@@ -354,7 +353,6 @@ impl Reader for Answer {
         draft: &mut Draft,
         to: &mut Message,
     ) -> Result<(), Failure> {
-        check_for_error(chunk)?;
         to.note_id(&text(chunk, "id")?, draft);
         if field(chunk, "choices")?.or(field(chunk, "usage")?).is_none() {
             return Ok(());
@@ -390,7 +388,6 @@ impl Reader for Answer {
         draft: &mut Draft,
         to: &mut Message,
     ) -> Result<(), Failure> {
-        check_for_error(body)?;
         for (index, choice) in list(body, "choices")?.enumerate() {
             self.read_choice((index, choice), body, draft, to)?;
             // A body that came whole is over, even if it does not say why.

@@ -10,7 +10,6 @@ use super::fields::{field, flag, list, object, objects, text, whole_number};
 use super::request::id_in;
 use super::{Call, Failure, Protocol, Request, Wire};
 use crate::domain::json::{JsonStr, Node};
-use crate::domain::usage::Service;
 
 /// The last is llama.cpp's, where it beats the others.
 const LIMITS: [&str; 3] = ["max_completion_tokens", "max_tokens", "n_predict"];
@@ -30,7 +29,7 @@ impl Wire for Chat {
         request.read_router_options(body)?;
         LIMITS.iter().try_for_each(|name| request.read_limit(body, name))?;
         ["n", "best_of", "n_cmpl"].iter().try_for_each(|name| request.read_choices(body, name))?;
-        request.service.tier = Service::name(&text(body, "service_tier")?);
+        request.read_openai_tier(body)?;
         request.extra_output = field(body, "prediction")?.map_or(0, |all| all.text().len() as u64);
         if let Some(options) = object(body, "stream_options")? {
             request.wants_usage = flag(options, "include_usage")? == Some(true);

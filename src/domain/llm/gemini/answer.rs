@@ -2,7 +2,7 @@
 
 use super::{Gemini, model_content};
 use crate::domain::json::{Json, JsonStr, Node};
-use crate::domain::llm::answer::{Draft, Message, Outcome, Reader, check_for_error, choice_at};
+use crate::domain::llm::answer::{Draft, Message, Outcome, Reader, choice_at};
 use crate::domain::llm::conversation::texts;
 use crate::domain::llm::edit::{Change, array, edit, quoted, reread, set, unset};
 use crate::domain::llm::fields::{count, field, get, list, object, spells, text, text_at};
@@ -189,34 +189,6 @@ impl Answer {
         changes.extend(["finishReason", "finishMessage", "logprobsResult"].map(unset));
         Ok((!parts.is_empty()).then(|| edit(candidate.json(), &changes)))
     }
-
-    fn read(
-        &mut self,
-        chunk: Node<'_>,
-        draft: &mut Draft,
-        to: &mut Message,
-    ) -> Result<(), Failure> {
-        check_for_error(chunk)?;
-        to.note_id(&text(chunk, "responseId")?, draft);
-        self.is_blocked |= !text_at(chunk, &["promptFeedback", "blockReason"]).is_empty();
-        let (mut passed, mut given) = (Vec::new(), 0);
-        for candidate in list(chunk, "candidates")? {
-            let index =
-                count(candidate, "index")?.map_or(given, |index| index.min(1 << 16) as usize);
-            passed.extend(self.read_candidate((index, candidate), draft, to)?);
-            given += 1;
-        }
-        let is_ending = self.is_blocked || self.candidates.iter().any(|one| one.ending.is_some());
-        if is_ending {
-            self.ending = Some(reread(&edit(chunk.json(), &[unset("candidates")])).into());
-        }
-        if !passed.is_empty() {
-            write(chunk.json(), vec![set("candidates", array(passed))], to);
-        } else if given == 0 && !is_ending {
-            write(chunk.json(), Vec::new(), to);
-        }
-        Ok(())
-    }
 }
 
 fn write(chunk: JsonStr<'_>, mut changes: Vec<Change<'_>>, to: &mut Message) {
@@ -237,16 +209,25 @@ impl Reader for Answer {
         draft: &mut Draft,
         to: &mut Message,
     ) -> Result<(), Failure> {
-        self.read(chunk, draft, to)
-    }
-
-    fn whole(
-        &mut self,
-        body: Node<'_>,
-        draft: &mut Draft,
-        to: &mut Message,
-    ) -> Result<(), Failure> {
-        self.read(body, draft, to)
+        to.note_id(&text(chunk, "responseId")?, draft);
+        self.is_blocked |= !text_at(chunk, &["promptFeedback", "blockReason"]).is_empty();
+        let (mut passed, mut given) = (Vec::new(), 0);
+        for candidate in list(chunk, "candidates")? {
+            let index =
+                count(candidate, "index")?.map_or(given, |index| index.min(1 << 16) as usize);
+            passed.extend(self.read_candidate((index, candidate), draft, to)?);
+            given += 1;
+        }
+        let is_ending = self.is_blocked || self.candidates.iter().any(|one| one.ending.is_some());
+        if is_ending {
+            self.ending = Some(reread(&edit(chunk.json(), &[unset("candidates")])).into());
+        }
+        if !passed.is_empty() {
+            write(chunk.json(), vec![set("candidates", array(passed))], to);
+        } else if given == 0 && !is_ending {
+            write(chunk.json(), Vec::new(), to);
+        }
+        Ok(())
     }
 
     fn end(&mut self, draft: &mut Draft) -> Result<(), Failure> {

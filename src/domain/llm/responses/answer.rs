@@ -328,7 +328,6 @@ impl Reader for Answer {
         draft: &mut Draft,
         to: &mut Message,
     ) -> Result<(), Failure> {
-        check_for_error(event)?;
         let name = text(event, "type")?;
         let part = |member| object(event, member)?.ok_or_else(Failure::unfinished);
         match &*name {
@@ -374,7 +373,6 @@ impl Reader for Answer {
         to: &mut Message,
     ) -> Result<(), Failure> {
         self.output.clear();
-        check_for_error(body)?;
         let name = match &*text(body, "status")? {
             "completed" | "" if field(body, "output")?.is_some() => "response.completed",
             "incomplete" => "response.incomplete",

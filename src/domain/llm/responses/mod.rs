@@ -12,7 +12,6 @@ use super::fields::{field, flag, get, list, object, objects, text};
 use super::request::id_in;
 use super::{Call, Failure, Kind, Request, Wire};
 use crate::domain::json::Node;
-use crate::domain::usage::Service;
 
 /// The most tokens that OpenAI adds for one of the tools that it defines.
 const BUILT_IN_TOOL_TOKENS: u64 = 4_000;
@@ -32,7 +31,7 @@ impl Wire for Responses {
         request.read_stream(body)?;
         request.read_router_options(body)?;
         request.read_limit(body, "max_output_tokens")?;
-        request.service.tier = Service::name(&text(body, "service_tier")?);
+        request.read_openai_tier(body)?;
         request.forces_call = forces_call(body, "tool_choice")?;
         request.passes += u64::from(list(body, "context_management")?.next().is_some());
         request.is_stored = flag(body, "store")? != Some(false) && request.kind == Kind::Generate;

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::turn::Turn;
+use super::turn::{Begun, Turn};
 use crate::domain::Error;
 use crate::domain::access::{Drive, May};
-use crate::domain::conversation::{Digest, GatewaySettings, MOST_NOTES, Note, Speaker};
+use crate::domain::conversation::{Digest, GatewaySettings, Lead, MOST_NOTES, Note, Speaker};
 use crate::domain::id::RunId;
 use crate::domain::json::shorten;
 use crate::domain::llm::{Exchange, Request};
@@ -133,17 +133,24 @@ impl Engine {
         let _ticket = self.admit(Lane::Write).await.map_err(no_run)?;
         let unanswered =
             matches!(whose, Whose::Unsaid).then(|| who.digest_of_unanswered(self, &request));
-        let asking = Asking::new(request, who.speaker);
-        let found = match unanswered.and_then(|own| self.core.digests.take_from_memory(own)) {
+        let mut asking = Asking::new(request, who.speaker);
+        let repeated = unanswered.and_then(|own| self.core.digests.take_from_memory(own));
+        let mut found = match repeated {
             Some(run) => Some(run),
             None => self
                 .find_run(&who, &whose, &asking.leads, Finding::Continues)
                 .await
                 .map_err(no_run)?,
         };
-        let run = self.found_or_started(&who, &whose, found).await.map_err(no_run)?;
-        let begun = Turn::begin(self, who, run, asking, unanswered).await;
-        begun.map_err(|error| ((!error.is_not_found()).then_some(run), error))
+        loop {
+            let run = self.found_or_started(&who, &whose, found).await.map_err(no_run)?;
+            let by_history = whose == Whose::Unsaid && repeated.is_none() && found == Some(run);
+            match Turn::begin(self, who.clone(), (run, by_history), asking, unanswered).await {
+                Ok(Begun::Turn(turn, exchange)) => return Ok((turn, exchange)),
+                Ok(Begun::OtherConversation(own)) => (asking, found) = (own, None),
+                Err(error) => return Err(((!error.is_not_found()).then_some(run), error)),
+            }
+        }
     }
 
     /// The run of a call that brings no conversation. It is taken up again if it was idle.
@@ -200,13 +207,16 @@ impl Engine {
         &self,
         who: &Conversant,
         whose: &Whose,
-        leads: &[Digest],
+        leads: &[Lead],
         finding: Finding,
     ) -> Result<Option<RunId>> {
         match whose {
             Whose::Run(run) => Ok(Some(*run)),
             Whose::Session(name) | Whose::ClientSession(name) => {
-                self.core.digests.find(self, &[who.speaker.session(name)], Finding::Any).await
+                self.core
+                    .digests
+                    .find(self, &[who.speaker.session(name).into()], Finding::Any)
+                    .await
             }
             Whose::Unsaid => self.core.digests.find(self, leads, finding).await,
         }
@@ -231,7 +241,7 @@ impl Engine {
         };
         let (who, session) = (who.clone(), who.speaker.session(&name));
         let start_once = async move |engine: &Engine| {
-            let found = engine.core.digests.find(engine, &[session], Finding::Any).await?;
+            let found = engine.core.digests.find(engine, &[session.into()], Finding::Any).await?;
             if let Some(run) = found.filter(|run| Some(*run) != erased) {
                 return Ok(run);
             }

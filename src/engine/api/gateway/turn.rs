@@ -44,6 +44,13 @@ pub struct Turn {
     repeat: Repeat,
 }
 
+#[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
+pub(super) enum Begun {
+    Turn(Turn, Exchange),
+    /// The run may be that of another conversation, so the request needs a new one.
+    OtherConversation(Asking),
+}
+
 /// Leads a repeat of the request to the same run, unless it has been answered.
 struct Repeat(Option<(Engine, Digest, RunId)>);
 
@@ -56,16 +63,21 @@ impl Drop for Repeat {
 }
 
 impl Turn {
+    /// `by_history` if only the request's earlier answers have led to the run.
     pub(super) async fn begin(
         engine: &Engine,
         who: Conversant,
-        run: RunId,
+        (run, by_history): (RunId, bool),
         asking: Asking,
         unanswered: Option<Digest>,
-    ) -> Result<(Self, Exchange)> {
-        let (caller, repeat) =
+    ) -> Result<Begun> {
+        let (caller, mut repeat) =
             (*who.caller, Repeat(unanswered.map(|own| (engine.clone(), own, run))));
         let begin = async move |actor: &mut RunActor, engine: &Engine| {
+            if by_history && !actor.live.is_continued_by(&asking.request, &asking.leads) {
+                repeat.0.take();
+                return Ok(Begun::OtherConversation(asking));
+            }
             if let Err(refusal) = who.enter(actor, engine) {
                 if matches!(refusal, Error::Refused(domain::Error::KillSwitch(_))) {
                     // Its results are of calls that have run, and so are still logged.
@@ -77,7 +89,8 @@ impl Turn {
             let (asking, number) = actor.hear_request(engine, asking).await?;
             let (engine, note) = (engine.clone(), (number, asking.request.key()));
             let model = asking.request.models.first().cloned().unwrap_or_default();
-            Ok((Self { engine, who, run, note, model, stops, repeat }, actor.exchange_for(asking)))
+            let turn = Self { engine, who, run, note, model, stops, repeat };
+            Ok(Begun::Turn(turn, actor.exchange_for(asking)))
         };
         engine.durable_if_refused(engine.ask_run(Some(caller), run, Ticket::EXEMPT, begin)).await
     }
@@ -93,8 +106,8 @@ impl Turn {
         async move { engine.meter_call(caller, run, call, wait, if_interrupted).await }
     }
 
-    /// Resolves, with why, once the run is halted or its agent is killed. It may be dropped and
-    /// called again.
+    /// Resolves, with why, once the run is halted or its agent is killed or deleted. It may be
+    /// dropped and called again.
     pub async fn stopped(&mut self) -> Error {
         loop {
             self.stops.raised().await;
@@ -112,6 +125,9 @@ impl Turn {
                 Ok((Status::Running | Status::Completed, stops)) => self.stops = stops,
                 Ok((status, _)) => return domain::Error::RunStopped(status).into(),
                 Err(error) => return error,
+            }
+            if let Err(error) = self.who.handle.published().config.agent.refuse_if_deleted() {
+                return error.into();
             }
         }
     }

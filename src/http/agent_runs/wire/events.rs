@@ -39,7 +39,7 @@ pub fn connected_message(agent_id: Option<AgentId>, at: Timestamp) -> ByteString
 }
 
 pub fn stream_message(notice: &Notice) -> ByteString {
-    let (r#type, data) = match &notice.happening {
+    let (r#type, data) = match &*notice.happening {
         Happening::RunStarted(run) => ("run.started", Subject::Run(run.into())),
         Happening::RunResumed(run) => ("run.resumed", Subject::Run(run.into())),
         Happening::RunStopped(run) => {

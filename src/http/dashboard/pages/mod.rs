@@ -48,3 +48,9 @@ async fn rows<T: Send + 'static>(
     let visit = visit.clone();
     Ok(listing.gather(move |item| row(&visit, &item)).await?)
 }
+
+fn sum<'a, T: Copy + Default + 'a>(all: impl IntoIterator<Item = &'a T>, add: fn(&mut T, T)) -> T {
+    let mut total = T::default();
+    all.into_iter().for_each(|one| add(&mut total, *one));
+    total
+}

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use maud::{Markup, html};
 
-use super::ROWS;
+use super::{ROWS, sum};
 use crate::domain::time::Timestamp;
 use crate::domain::usage_report::{GroupBy, UsageGroup, UsageQuery, Used};
 use crate::domain::zone::Zone;
@@ -53,7 +53,7 @@ pub async fn show(visit: Visit) -> Shown {
     let agents = visit.engine.agents(visit.caller).await?;
     screen(Section::Spend, "Spend", move |visit| {
         let ranked = rank(rows);
-        let total = sum(ranked.iter().map(|one| &one.total));
+        let total = sum(ranked.iter().map(|one| &one.total), Used::add);
         let controls = html! {
             (agent_choice(visit, &agents))
             (search(visit, "subject", "Subject"))
@@ -88,13 +88,6 @@ pub async fn show(visit: Visit) -> Shown {
                 }
             }
         }
-    })
-}
-
-fn sum<'a>(all: impl Iterator<Item = &'a Used>) -> Used {
-    all.fold(Used::default(), |mut total, one| {
-        total.add(*one);
-        total
     })
 }
 

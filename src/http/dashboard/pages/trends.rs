@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use maud::{Markup, html};
 
 use super::range::Range;
+use super::sum;
 use crate::domain::id::AgentId;
 use crate::domain::time::Timestamp;
 use crate::engine::{Activity, Grain};
@@ -23,13 +24,6 @@ pub struct Trends {
     starts: Vec<Timestamp>,
     /// A figure for each column.
     by_agent: BTreeMap<AgentId, Vec<Activity>>,
-}
-
-fn sum<'a>(all: impl IntoIterator<Item = &'a Activity>) -> Activity {
-    all.into_iter().fold(Activity::default(), |mut total, one| {
-        total.add(*one);
-        total
-    })
 }
 
 impl Trends {
@@ -61,16 +55,17 @@ impl Trends {
     }
 
     pub fn total(&self) -> Activity {
-        sum(self.by_agent.values().flatten())
+        sum(self.by_agent.values().flatten(), Activity::add)
     }
 
     pub fn total_of(&self, agent: AgentId) -> Activity {
-        sum(self.by_agent.get(&agent).into_iter().flatten())
+        sum(self.by_agent.get(&agent).into_iter().flatten(), Activity::add)
     }
 
     /// Those that spent most come first.
     fn ranked(&self) -> Vec<(AgentId, Activity)> {
-        let mut ranked = Vec::from_iter(self.by_agent.iter().map(|(id, all)| (*id, sum(all))));
+        let mut ranked =
+            Vec::from_iter(self.by_agent.iter().map(|(id, all)| (*id, sum(all, Activity::add))));
         ranked.sort_by_key(|(_, total)| Reverse((total.usd, total.tokens, total.runs)));
         ranked
     }
@@ -81,7 +76,9 @@ impl Trends {
         agents: &[(AgentId, Activity)],
         measure: fn(Activity) -> (f64, String),
     ) -> Series {
-        let column = |at: usize| measure(sum(agents.iter().map(|(id, _)| &self.by_agent[id][at])));
+        let column = |at: usize| {
+            measure(sum(agents.iter().map(|(id, _)| &self.by_agent[id][at]), Activity::add))
+        };
         Series { name, colour, values: (0..self.starts.len()).map(column).collect() }
     }
 
