@@ -134,7 +134,7 @@ const ROUTES: &[Route] = &[
     ("POST", "/agent-runs/RUN/end", r#"{"status":"failed"}"#, 200, DRIVERS),
     ("DELETE", "/agent-runs/RUN", "", 200, ADMIN),
     ("DELETE", "/subjects/Nobody", "", 200, ADMIN),
-("DELETE", "/agents/AGENT", "", 200, ADMIN),
+    ("DELETE", "/agents/AGENT", "", 200, ADMIN),
 
     ("GET", "/schemas", "", 200, READERS),
     ("GET", "/schemas/SCHEMA", "", 200, READERS),
@@ -415,10 +415,18 @@ fn every_route_opens_only_to_its_roles_and_only_on_their_own_project() {
 }
 
 #[test]
-fn no_route_shows_or_changes_for_a_key_for_one_agent_what_it_did_not_start() {
-    for (agent, own) in [("support", "AGENT"), ("picker", "PICKER")] {
+fn no_route_shows_or_changes_for_a_scoped_key_what_it_did_not_start() {
+    type Scope = fn(&Server) -> Value;
+    let scopes: [(&str, Scope); 4] = [
+        ("AGENT", |_| json!({"agent": "support"})),
+        ("PICKER", |_| json!({"agent": "picker"})),
+        ("AGENT", |_| json!({"agent": "support", "subject": "ana"})),
+        ("AGENT", |server| json!({"run_id": server.run().id})),
+    ];
+    for (own, scope) in scopes {
         let mut world = World::new(NoKey);
-        world.client = world.server.for_agent(agent);
+        let key = merged(json!({"name": "scoped", "role": "agent"}), scope(&world.server));
+        world.client = world.server.new_key(key);
         let is_hidden = |name: &str| ![own, "SCHEMA", "SLUG"].contains(&name);
         let hidden = Vec::from_iter(world.ids.iter().filter(|(name, _)| is_hidden(name)));
         let before = world.state();

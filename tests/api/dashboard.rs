@@ -89,7 +89,7 @@ fn pages_carry_a_strict_policy_and_the_cookie_is_secure_over_https() {
 }
 
 /// Pages about one thing, and lists narrowed to one. Capitals stand for ids.
-const OF_ONE: [&str; 22] = [
+const OF_ONE: [&str; 24] = [
     "/?agent=AGENT",
     "/ui/runs?agent=AGENT",
     "/ui/runs/RUN",
@@ -105,18 +105,27 @@ const OF_ONE: [&str; 22] = [
     "/ui/agents/AGENT/tool",
     "/ui/agents/AGENT/policies",
     "/ui/agents/AGENT/shadow",
+    "/ui/agents/AGENT/suggest",
     "/ui/agents/AGENT/bundle",
     "/ui/agents/AGENT/settings",
     "/ui/agents/AGENT/history",
+    "/ui/agents/AGENT/history/1",
     "/ui/agents/private-worker",
     "/ui/schemas/SCHEMA",
     "/ui/executions/EXTRACTION",
     "/ui/webhooks?agent=AGENT",
 ];
-const FOR_ADMINS: [&str; 2] = ["/ui/keys", "/ui/audit"];
+const FOR_ADMINS: [&str; 3] = ["/ui/keys", "/ui/audit", "/ui/channels"];
+const OF_ONE_FOR_ADMINS: [&str; 1] = ["/ui/channels/CHANNEL"];
+/// They show nothing of a project.
+const FORMS: [&str; 2] = ["/ui/new-agent", "/ui/new-channel"];
 /// Each shows its owner something that is called private.
-const LISTS: [&str; 15] = [
+const LISTS: [&str; 19] = [
     "/",
+    "/ui",
+    "/ui/",
+    "/ui/all-runs",
+    "/ui/spend",
     "/ui/runs",
     "/ui/runs?parent=RUN",
     "/ui/calls",
@@ -146,6 +155,7 @@ fn furnished(outside: &Receiver) -> (Server, impl Fn(&str) -> String + use<>) {
     let run = Run::new(&server, server.post("/agent-runs", &start).created());
     let approval = run.escalates("send", json!({"to": "private"})).read()["id"].string();
     run.save(json!({"state": "private"})).ok();
+    run.spend(10, 0.01).ok();
     start["parent_run_id"] = json!(run.id);
     server.post("/agent-runs", start).created();
 
@@ -161,7 +171,10 @@ fn furnished(outside: &Receiver) -> (Server, impl Fn(&str) -> String + use<>) {
     let answer = server.post("/execute", request).text;
     let listed = server.get("/executions").ok();
     let extraction = listed["executions"].list().first().expect(&answer)["id"].string();
+    let channel =
+        json!({"name": "private", "type": "webhook", "url": outside.url(), "secret": SECRET});
     let ids = [
+        ("CHANNEL", server.post("/channels", channel).created()["id"].string()),
         ("AGENT", agent),
         ("RUN", run.id),
         ("APPROVAL", approval),
@@ -173,6 +186,34 @@ fn furnished(outside: &Receiver) -> (Server, impl Fn(&str) -> String + use<>) {
         ids.iter().fold(path.to_owned(), |path, (name, id)| path.replace(name, id))
     };
     (server, fill)
+}
+
+/// Pages are not in the OpenAPI document, which the test of the API's routes goes by.
+#[test]
+fn every_page_is_in_the_tables() {
+    let shape = |path: &str| {
+        let is_id = |part: &str| part.starts_with(|c: char| c == '{' || !c.is_lowercase());
+        let parts = path.split('?').next().unwrap().split('/');
+        Vec::from_iter(parts.map(|part| if is_id(part) { "" } else { part })).join("/")
+    };
+    let tried = [&OF_ONE[..], &FOR_ADMINS, &OF_ONE_FOR_ADMINS, &FORMS, &LISTS].concat();
+    let source = read_file("src/http/dashboard/mod.rs");
+    let pages = source.lines().filter_map(|line| line.trim().strip_prefix("page(routes, "));
+    let pages = Vec::from_iter(pages.map(|rest| rest.split('"').nth(1).expect("a path in place")));
+    assert!(pages.len() > 30, "{pages:?}");
+    for page in pages {
+        assert!(tried.iter().any(|own| shape(own) == shape(page)), "add {page} to a table");
+    }
+}
+
+#[test]
+fn no_scoped_key_signs_in() {
+    let server = Server::new();
+    let run = server.run_of(json!({}));
+    let for_run = server.new_key(json!({"name": "one", "role": "agent", "run_id": run.id}));
+    for client in [server.for_agent("support"), for_run] {
+        client.post("/sign-in", "").refused(403, "forbidden");
+    }
 }
 
 #[test]
@@ -197,8 +238,8 @@ fn each_role_is_offered_only_its_own_actions_and_sees_no_secret() {
         for (action, allowed) in actions {
             assert_eq!(all.contains(action), allowed.contains(&role), "{role}: {action}");
         }
-        for path in FOR_ADMINS {
-            pages.get(path).raw(if role == "admin" { 200 } else { 403 });
+        for path in FOR_ADMINS.into_iter().chain(OF_ONE_FOR_ADMINS).chain(FORMS) {
+            pages.get(&fill(path)).raw(if role == "admin" { 200 } else { 403 });
         }
     }
 }
@@ -212,7 +253,7 @@ fn no_page_shows_a_project_to_another_or_to_a_visitor() {
     // So that its overview has charts and lists.
     other.run_of(json!({}));
     let (owner, stranger) = (sign_in(&server).pages, sign_in(&other).pages);
-    for path in OF_ONE.map(&fill) {
+    for path in OF_ONE.into_iter().chain(OF_ONE_FOR_ADMINS).map(&fill) {
         stranger.get(&path).raw(404);
         server.without_key().get(&path).holds(SIGN_IN_FORM);
     }

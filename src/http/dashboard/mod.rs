@@ -38,8 +38,8 @@ pub(super) fn routes(routes: &mut Routes) {
     page(routes, "/", overview::show);
     page(routes, "/ui", overview::show);
     page(routes, "/ui/", overview::show);
-    page(routes, search::PATH, search::show);
-    page(routes, calls::CALLS.1, calls::list);
+    page(routes, "/ui/search", search::show);
+    page(routes, "/ui/calls", calls::list);
     page(routes, "/ui/runs", runs::list);
     page(routes, "/ui/all-runs", runs::list_all);
     page(routes, "/ui/durable-executions", runs::list_durable);
