@@ -130,6 +130,7 @@ fn one_mistake_keeps_the_whole_file_from_being_saved() {
         apply(&server, &format!("- name: a\n- {second}"), "").exits(1, cause);
     }
     apply(&server, "# nothing yet", "").exits(1, "it is empty");
+    apply(&server, "name: a\nmax_usd:\u{a0}1\nmax_steps: 2", "").exits(1, "line 2 has a no-break");
     server.write("a.json", r#"{"name": "a",}"#);
     server.cli("agents apply a.json").exits(1, "line 1 column 14");
     server.get("/agents").ok().is(json!({"agents": []}));

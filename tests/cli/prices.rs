@@ -36,5 +36,7 @@ fn a_price_file_may_be_yaml_json_or_toml() {
     }
     server.write("empty.yaml", "m-0: null\n");
     server.cli("prices apply empty.yaml").exits(1, "`m-0` has no price");
+    server.write("empty.toml", "");
+    server.cli("prices apply empty.toml").exits(1, "it is empty");
     server.cli("prices load b.json").exits(1, "not genai-prices data");
 }

@@ -60,7 +60,7 @@ pub fn read_bundle(path: &Path) -> Result<String, Failure> {
     if text.trim().is_empty() {
         return Err(about(path)("it is empty"));
     }
-    for warning in Bundle::check(&text, &[]).map_err(about(path))? {
+    for warning in Bundle::check(&text, &[]).map_err(files::misread(path, &text))? {
         terminal::note(format_args!("warning: {warning}"));
     }
     Ok(text)

@@ -97,8 +97,12 @@ pub async fn run(context: &Context, command: Command) -> CommandResult {
 /// `prices` as config.toml does.
 fn read(path: &Path) -> Result<Object, Failure> {
     let documents = if path.extension().is_some_and(|end| end.eq_ignore_ascii_case("toml")) {
+        let text = files::text(path)?;
         let table: BTreeMap<String, toml::Value> =
-            toml::from_str(&files::text(path)?).map_err(about(path))?;
+            toml::from_str(&text).map_err(files::misread(path, &text))?;
+        if table.is_empty() {
+            return Err(about(path)("it is empty"));
+        }
         vec![Json::from(serde_json::to_value(table)?)]
     } else {
         files::documents(path)?

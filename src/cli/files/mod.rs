@@ -2,6 +2,7 @@
 
 mod yaml;
 
+use std::fmt::Display;
 use std::io::Read;
 use std::path::Path;
 
@@ -27,6 +28,18 @@ pub fn text(path: &Path) -> Result<String, Failure> {
     }
 }
 
+/// For a mistake of syntax in `text`. Web pages and chats put no-break spaces into what is copied
+/// from them, and no parser says so.
+pub fn misread<Mistake: Display>(path: &Path, text: &str) -> impl FnOnce(Mistake) -> Failure {
+    move |mistake| match text.lines().position(|line| line.contains('\u{a0}')) {
+        Some(at) => about(path)(format!(
+            "{mistake}; line {} has a no-break space, which may need to be a plain one",
+            at + 1
+        )),
+        None => about(path)(mistake.to_string()),
+    }
+}
+
 /// Each document of a YAML or JSON file, as JSON with every number as it was written.
 pub fn documents(path: &Path) -> Result<Vec<Json>, Failure> {
     let text = text(path)?;
@@ -34,8 +47,8 @@ pub fn documents(path: &Path) -> Result<Vec<Json>, Failure> {
     let documents = match Json::parse(&text) {
         _ if text.trim().is_empty() => Vec::new(),
         Ok(json) => vec![json],
-        Err(error) if is_named_json => return Err(about(path)(error)),
-        Err(_) => yaml::to_json(&text).map_err(about(path))?,
+        Err(error) if is_named_json => return Err(misread(path, &text)(error)),
+        Err(_) => yaml::to_json(&text).map_err(misread(path, &text))?,
     };
     for document in &documents {
         Document::read(document).map_err(|flaw| about(path)(format!("it {flaw}")))?;
