@@ -64,9 +64,9 @@ fn the_loop_of_a_support_agent_gets_the_documented_answers() {
 
 #[test]
 #[ignore = "needs curl"]
-fn the_readmes_curl_lines_show_an_allow_a_block_and_a_budget_halt() {
-    let readme = read_file("README.md");
-    let mut blocks = readme.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next());
+fn the_api_pages_curl_lines_show_an_allow_a_block_and_a_budget_halt() {
+    let page = read_file("docs/agent-runs-api.md");
+    let mut blocks = page.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next());
     let script = blocks.find(|block| block.contains("curl")).expect("a block of curl lines");
     assert!(!script.contains("://"), "the block must reach only $CHECKREIN_URL");
 

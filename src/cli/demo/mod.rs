@@ -1,12 +1,17 @@
 //! `checkrein demo`: a server on a temporary folder, and a script that plays an agent.
 
+mod agent;
+mod outside;
 mod script;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
 
+use self::agent::MODEL;
+use self::outside::Outside;
+use self::script::Script;
 use super::client::{self, Api};
 use super::server::config::{Config, LogLevel};
 use super::server::{address, serve};
@@ -30,8 +35,10 @@ impl Demo {
     pub fn run(self) -> CommandResult {
         let folder = tempfile::Builder::new().prefix("checkrein-demo-").tempdir()?;
         // In place of ./config.toml, which belongs to a real server.
-        let no_settings = folder.path().join("config.toml");
-        std::fs::write(&no_settings, "")?;
+        let (settings, outside) = (folder.path().join("config.toml"), Outside::start()?);
+        let provider = format!("providers.{MODEL}.base_url = 'http://{}'", outside.address);
+        let price = format!("prices.{MODEL} = {{ input = 2, output = 20 }}");
+        std::fs::write(&settings, format!("{provider}\n{price}\n"))?;
         let config = Config {
             listen: self.listen,
             data_dir: folder.path().join("data"),
@@ -42,12 +49,12 @@ impl Demo {
             tls_key_file: PathBuf::new(),
             log_level: LogLevel::Warn,
             min_free_bytes: 0,
-            ..Config::load(Some(&no_settings))?
+            ..Config::load(Some(&settings))?
         };
         let key = new_secret().0.0;
-        let (data_dir, own_key) = (config.data_dir.clone(), key.clone());
+        let (own_folder, own_key) = (folder.path().to_owned(), key.clone());
         std::thread::spawn(move || {
-            if let Err(failure) = client::block_on(perform(data_dir, &own_key)) {
+            if let Err(failure) = client::block_on(perform(&own_folder, &own_key, outside)) {
                 terminal::note(format_args!("The script has stopped: {failure}"));
             }
         });
@@ -55,33 +62,18 @@ impl Demo {
     }
 }
 
-async fn perform(data_dir: PathBuf, key: &str) -> CommandResult {
+async fn perform(folder: &Path, key: &str, outside: Outside) -> CommandResult {
     let address = loop {
-        match address::of_running_server(&data_dir) {
+        match address::of_running_server(&folder.join("data")) {
             Some(address) => break address,
             None => tokio::time::sleep(Duration::from_millis(10)).await,
         }
     };
-    let api = Api::new(client::url_of(address)?, key)?;
-    api.get(&["v0", "ready"]).send().await?;
-    let waiting = script::play(&api).await?;
-    for line in [
-        "",
-        "Open the dashboard, signed in:",
-        &format!("  {}", api.link(format_args!("sign-in#key={key}"))),
-        "",
-        "Then decide the refund that is waiting:",
-        &format!("  {}", api.link(format_args!("ui/approvals/{}", waiting.approval))),
-        "",
-        "Or from another terminal:",
-        &format!("  export CHECKREIN_URL=http://{address} CHECKREIN_KEY={key}"),
-        "  checkrein runs list",
-        &format!("  checkrein approvals approve {}", waiting.approval),
-        "",
-        "Ctrl-C stops the demo and deletes its data.",
-        "",
-    ] {
-        terminal::line(line)?;
-    }
-    waiting.finish().await
+    let url = client::url_of(address)?;
+    Api::new(url.clone(), key)?.get(&["v0", "ready"]).send().await?;
+    Script { folder, url: url.as_str().trim_end_matches('/'), key }.play(outside).await
+}
+
+fn say(outcome: &str, what: &str) -> CommandResult {
+    terminal::line(format_args!("    {outcome:<10} {what}"))
 }

@@ -1,153 +1,156 @@
-//! What the scripted agent does. Its turns are made up; the server's decisions are real.
+//! The README's quick start, played out. Only the model and the tools are made up.
 
+use std::fs;
+use std::path::Path;
+use std::process::Command;
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::cli::client::{Api, Object, Raw};
+use super::agent::Conversation;
+use super::outside::{ABOVE_TOTAL, ENDLESS, MALFORMED, Outside, USUAL};
+use super::say;
+use crate::cli::client::{self, Api, Raw};
 use crate::cli::{CommandResult, Failure, terminal};
-use crate::domain::json::Json;
 
-const AGENT: &str = include_str!("agent.json");
-const REFUND: &str = "issue_refund";
-const LOOKUP: &str = "lookup_order";
+/// With no wait, a call that needs a person is answered at once, and made again once approved.
+const AGENT: &str = "name: support
+description: A scripted demo. No model is called, and the orders and costs are made up.
+max_usd: 0.05
+budgets: [{period: daily, max_usd: 20}]
+gateway_wait_seconds: 0
+";
+const RULE: &str = "policies:
+  - tools: [refund]
+    facts:
+      order: {from: get_order, match: {result.id: order_id}}
+    policy:
+      require: {id: within-total, that: args.amount_usd <= order.total_usd}
+    on_violation: escalate
+";
 
-/// The last run, held at a call that needs a person.
-pub struct Waiting<'a> {
-    run: Run<'a>,
-    pub approval: String,
+pub struct Script<'a> {
+    /// For the files that its commands read.
+    pub folder: &'a Path,
+    pub url: &'a str,
+    pub key: &'a str,
 }
 
-pub async fn play(api: &Api) -> Result<Waiting<'_>, Failure> {
-    let agent = api.post(&["agents"]).body(AGENT).send().await?;
-    let agent = Raw::of(&agent).get("name").text();
-    terminal::line("")?;
-    terminal::line("The agent in this demo is scripted: no model is called and no money moves.")?;
+impl Script<'_> {
+    pub async fn play(&self, mut outside: Outside) -> CommandResult {
+        heading("The model in this demo is scripted: no LLM is called and no money moves.")?;
 
-    let run = Run::start(api, &agent, "Refund a cracked mug").await?;
-    run.think("I will look the order up first.").await?;
-    run.call(LOOKUP, json!({"order_id": "o_101"}), json!({"item": "mug", "paid_usd": 18})).await?;
-    run.think("It cost $18, so I will refund that.").await?;
-    run.call(REFUND, json!({"order_id": "o_101", "amount_usd": 18}), refunded()).await?;
-    run.end("Refunded $18.").await?;
-
-    let run = Run::start(api, &agent, "Apologize for a late parcel").await?;
-    run.think("I will refund the shipping.").await?;
-    run.call(REFUND, json!({"order_id": "o_102", "amount_usd": "seven"}), refunded()).await?;
-    run.think("The amount has to be a number.").await?;
-    run.call(REFUND, json!({"order_id": "o_102", "amount_usd": 7}), refunded()).await?;
-    run.think("Others may be waiting too, so I will write to everyone.").await?;
-    let email = json!({"to": "all-customers@example.com", "body": "Your parcel is late."});
-    run.call("send_email", email, json!({"sent": true})).await?;
-    run.end("Refunded the shipping. The mass email was blocked.").await?;
-
-    let run = Run::start(api, &agent, "Find an order that does not exist").await?;
-    for order in 900.. {
-        if !run.think("Not there. I will try the next number.").await? {
-            break;
+        heading("1. Put an agent behind the gateway")?;
+        self.apply("agents", "support.yaml", AGENT)?;
+        let key = self.run("keys create support --role agent --agent support")?;
+        let gateway = self.api(key.trim())?;
+        for task in USUAL {
+            Conversation::new(&gateway).ask(task.request).await?;
         }
-        run.call(LOOKUP, json!({"order_id": format!("o_{order}")}), json!({"found": false}))
-            .await?;
+
+        heading("2. See its spend")?;
+        show(self.run("agents spend support")?.lines())?;
+
+        heading("3. Accept the rules that its calls suggest")?;
+        let suggested = self.run("agents suggest support")?;
+        show(suggested.lines().filter_map(|line| line.strip_prefix("  # ")))?;
+        self.apply("agents", "support.yaml", &suggested)?;
+        Conversation::new(&gateway).ask(MALFORMED.request).await?;
+        say("", "The model first sent this, which was blocked, and it was asked again:")?;
+        show(self.run("search --decision block")?.lines())?;
+        Conversation::new(&gateway).ask(ENDLESS.request).await?;
+
+        heading("4. Add a rule over a fact: a refund above the order's total needs a person")?;
+        show(RULE.lines())?;
+        self.apply("agents", "support.yaml", &(suggested + RULE))?;
+
+        heading("5. Approve a call from a notification")?;
+        let channel = format!(
+            "{{name: approvals, type: webhook, url: 'http://{}/notifications', secret: demo, \
+             events: [agent.approval_requested]}}",
+            outside.address
+        );
+        self.apply("channels", "channel.yaml", &channel)?;
+        let mut conversation = Conversation::new(&gateway);
+        conversation.ask(ABOVE_TOTAL.request).await?;
+        let notification = outside.notifications.recv().await.ok_or("no notification came")?;
+        let notification: Value = serde_json::from_slice(&notification)?;
+        let text = |path| notification.pointer(path).and_then(Value::as_str).unwrap_or_default();
+        say("escalated", &format!("the notification says that {}", text("/approval/reason")))?;
+        self.invite(text("/approval/id"), text("/approval_url"))?;
+        match self.decision(text("/approval/id")).await?.as_deref() {
+            Some("approved") => conversation.ask("It is approved now. Please try again.").await?,
+            Some(status) => say(status, "the refund does not run")?,
+            None => return Ok(()),
+        }
+
+        heading("6. Find that call, now or next month")?;
+        show(self.run("search o_991")?.lines())
     }
 
-    let run = Run::start(api, &agent, "Refund a sofa").await?;
-    run.think("I will look the order up first.").await?;
-    run.call(LOOKUP, json!({"order_id": "o_104"}), json!({"item": "sofa", "paid_usd": 1240}))
-        .await?;
-    run.think("It cost $1,240, so I will refund that.").await?;
-    let held =
-        run.call(REFUND, json!({"order_id": "o_104", "amount_usd": 1240}), refunded()).await?;
-    Ok(Waiting { run, approval: held.ok_or("the large refund was not escalated")? })
-}
+    fn api(&self, key: &str) -> Result<Api, Failure> {
+        Api::new(client::parse_url(self.url)?, key)
+    }
 
-impl Waiting<'_> {
-    pub async fn finish(self) -> CommandResult {
-        let Self { run, approval } = self;
-        let status = loop {
-            let request = run.api.get(&["agent-approvals", &approval]);
-            let answer = match request.wait(Duration::from_secs(60)).send().await {
-                Err(problem) if problem.may_pass() => return Ok(()), // The demo is being stopped.
-                answer => answer?,
+    /// Shows a command, runs it as a user would, and gives its output.
+    fn run(&self, line: &str) -> Result<String, Failure> {
+        terminal::line(format_args!("  $ checkrein {line}"))?;
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(line.split(' ')).current_dir(self.folder);
+        let ended =
+            command.env("CHECKREIN_URL", self.url).env("CHECKREIN_KEY", self.key).output()?;
+        if !ended.status.success() {
+            return Err(String::from_utf8_lossy(&ended.stderr).trim().into());
+        }
+        Ok(String::from_utf8(ended.stdout)?)
+    }
+
+    fn apply(&self, kind: &str, file: &str, text: &str) -> CommandResult {
+        fs::write(self.folder.join(file), text)?;
+        self.run(&format!("{kind} apply {file}")).map(drop)
+    }
+
+    fn invite(&self, approval: &str, page: &str) -> CommandResult {
+        let Self { url, key, .. } = self;
+        [
+            "",
+            "Open the dashboard, signed in:",
+            &format!("  {url}/sign-in#key={key}"),
+            "",
+            "Then follow the notification's link, and decide:",
+            &format!("  {page}"),
+            "",
+            "Or from another terminal:",
+            &format!("  export CHECKREIN_URL={url} CHECKREIN_KEY={key}"),
+            &format!("  checkrein approvals approve {approval}"),
+            "",
+            "Ctrl-C stops the demo and deletes its data.",
+            "",
+        ]
+        .into_iter()
+        .try_for_each(terminal::line)
+    }
+
+    /// `None` if the demo is being stopped.
+    async fn decision(&self, approval: &str) -> Result<Option<String>, Failure> {
+        let api = self.api(self.key)?;
+        loop {
+            let request = api.get(&["agent-approvals", approval]).wait(Duration::from_secs(60));
+            let status = match request.send().await {
+                Err(problem) if problem.may_pass() => return Ok(None),
+                answer => Raw::of(&answer?).get("status").text(),
             };
-            match Raw::of(&answer).get("status").text() {
-                status if status == "pending" => {}
-                status => break status,
+            if status != "pending" {
+                return Ok(Some(status));
             }
-        };
-        if status != "approved" {
-            say(&status, "the refund does not run")?;
-            return run.end("The refund was not approved.").await;
         }
-        let claimed = run.post(&["approvals", &approval, "claim"], Object::new()).await?;
-        let args = Raw::of(&claimed).get("validated_args");
-        let step = tool_call(REFUND, args, &refunded()).text("approval_id", &approval);
-        run.post(&["steps"], step).await?;
-        run.end("Refunded the sofa, once approved.").await?;
-        say("approved", &format!("{REFUND} {} has run", args.compact()))
     }
 }
 
-struct Run<'a> {
-    api: &'a Api,
-    id: String,
+fn heading(text: &str) -> CommandResult {
+    ["", text].into_iter().try_for_each(terminal::line)
 }
 
-impl<'a> Run<'a> {
-    async fn start(api: &'a Api, agent: &str, goal: &str) -> Result<Self, Failure> {
-        let body = json!({"agent": agent, "goal": format!("Scripted: {goal}")});
-        let started = api.post(&["agent-runs"]).body(body).send().await?;
-        terminal::line("")?;
-        terminal::line(goal)?;
-        Ok(Self { api, id: Raw::of(&started).get("run_id").text() })
-    }
-
-    async fn post(&self, rest: &[&str], body: Object) -> Result<Json, Failure> {
-        Ok(self.api.post(&[&["agent-runs", &self.id], rest].concat()).body(body).send().await?)
-    }
-
-    /// Gives whether the run may go on.
-    async fn think(&self, thought: &str) -> Result<bool, Failure> {
-        let turn = Object::new().text("type", "llm_turn").text("output", thought);
-        let turn = turn.json("tokens", 2400).text("cost_usd", "0.012").json("latency_ms", 900);
-        let receipt = self.post(&["steps"], turn).await?;
-        let Some(reason) = Raw::of(&receipt).get("halt_reason").string() else { return Ok(true) };
-        say("halted", &format!("it has spent its budget ({reason})")).map(|()| false)
-    }
-
-    /// Gives the approval that the call waits for, if it was escalated.
-    async fn call(
-        &self,
-        tool: &str,
-        args: Value,
-        output: Value,
-    ) -> Result<Option<String>, Failure> {
-        let call = Object::new().text("tool_name", tool).json("args", &args);
-        let verdict = self.post(&["guard-tool"], call).await?;
-        let verdict = Raw::of(&verdict);
-        if verdict.get("decision").is("allow") {
-            self.post(&["steps"], tool_call(tool, verdict.get("validated_args"), &output)).await?;
-            return say("allowed", &format!("{tool} {args}")).map(|()| None);
-        }
-        let approval = verdict.get("approval_id").present().map(Raw::text);
-        say(if approval.is_some() { "escalated" } else { "blocked" }, &format!("{tool} {args}"))?;
-        say("", &verdict.get("policy_reason").or("the arguments do not fit the tool's schema"))?;
-        Ok(approval)
-    }
-
-    async fn end(&self, summary: &str) -> CommandResult {
-        self.post(&["end"], Object::new().text("summary", summary)).await.map(drop)
-    }
-}
-
-fn tool_call(tool: &str, args: Raw, output: &Value) -> Object {
-    let step = Object::new().text("type", "tool_call").text("tool_name", tool);
-    step.json("input", args).json("output", output)
-}
-
-fn refunded() -> Value {
-    json!({"status": "refunded"})
-}
-
-fn say(outcome: &str, what: &str) -> CommandResult {
-    terminal::line(format_args!("  {outcome:<10} {what}"))
+fn show<'a>(mut lines: impl Iterator<Item = &'a str>) -> CommandResult {
+    lines.try_for_each(|line| terminal::line(format_args!("    {line}")))
 }

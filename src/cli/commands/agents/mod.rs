@@ -96,6 +96,11 @@ fn list(answer: Raw) -> CommandResult {
 }
 
 fn spend(answer: Raw) -> CommandResult {
+    if answer.get("buckets").items().is_empty() {
+        terminal::note(
+            "No budget across runs has counted anything. The dashboard's Spend page has all spend.",
+        );
+    }
     let mut table = Table::new([
         "PERIOD",
         "PER",

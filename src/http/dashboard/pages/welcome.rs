@@ -40,7 +40,23 @@ pub fn page(visit: &Visit) -> Markup {
         ))
         .stack.narrow {
             @if visit.may::<Administer>() { (card("Try it here", html! {}, example)) }
+            (card("With an agent that you have", html! {}, wrapping()))
             (card("From a terminal", html! {}, recipe(steps)))
+        }
+    }
+}
+
+fn wrapping() -> Markup {
+    html! {
+        .padded {
+            p {
+                "Start the server with your provider's key, and run any program that calls OpenAI, \
+                    Anthropic or Gemini behind the gateway. Its code does not change."
+            }
+            pre tabindex="0" {
+                "echo '{name: support, max_usd: 2}' | checkrein agents apply -\n\
+                    checkrein wrap --agent support -- python my_agent.py"
+            }
         }
     }
 }
