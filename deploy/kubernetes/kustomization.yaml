@@ -9,4 +9,4 @@ images:
   # Where you have pushed the image that the Dockerfile builds.
   - name: checkrein
     newName: registry.example.com/checkrein
-    newTag: 0.1.0
+    newTag: 0.2.0
