@@ -2,7 +2,7 @@
 //!
 //! A request that got no answer may or may not have happened. Every answer must fit one history.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -30,14 +30,29 @@ pub struct History {
     /// Approvals that were granted, and how many of the claims of each succeeded.
     claims: Mutex<Vec<(Approval, usize)>>,
     pub killed_agents: Mutex<Vec<String>>,
+    /// The paths, and the numbers of the steps, that got a 503. That means nothing was changed.
+    refused: Mutex<BTreeSet<(String, Option<u64>)>>,
+}
+
+fn is_to_retry(reply: &Reply) -> bool {
+    reply.status == 503 || (reply.status == 500 && reply.json()["code"] == "outcome_unknown")
 }
 
 impl History {
     pub fn begin(nodes: Vec<Client>) -> Self {
-        let (is_over, answers, violations, steps, granted, claims, killed_agents) =
+        let (is_over, answers, violations, steps, granted, claims, killed_agents, refused) =
             Default::default();
-        let history =
-            Self { nodes, is_over, answers, violations, steps, granted, claims, killed_agents };
+        let history = Self {
+            nodes,
+            is_over,
+            answers,
+            violations,
+            steps,
+            granted,
+            claims,
+            killed_agents,
+            refused,
+        };
         let pay = json!({"name": PAY, "args_schema": {}, "requires_approval": true});
         let tools = [refund_tool(json!({"policy": refund_total(CAP, "run")})), pay];
         let agent =
@@ -69,13 +84,15 @@ impl History {
         &self.nodes[fastrand::usize(..self.nodes.len())]
     }
 
-    /// `None` if the outcome is not known.
+    /// `None` if it got no answer, or one to retry.
     fn attempt(&self, node: &Client, method: &str, path: &str, body: &Value) -> Option<Reply> {
         thread::sleep(BETWEEN_REQUESTS);
-        let body = if body.is_null() { String::new() } else { body.to_string() };
-        let reply = node.try_send(method, path, body).ok().filter(|reply| reply.status != 503)?;
-        self.answers.fetch_add(1, SeqCst);
-        Some(reply)
+        let text = if body.is_null() { String::new() } else { body.to_string() };
+        let reply = node.try_send(method, path, text).ok()?;
+        if reply.status == 503 {
+            self.refused.lock().insert((path.into(), body["input"].as_u64()));
+        }
+        (!is_to_retry(&reply)).then(|| self.answers.fetch_add(1, SeqCst)).map(|_| reply)
     }
 
     fn once(&self, path: &str, body: Value) -> Option<Reply> {
@@ -176,6 +193,11 @@ impl History {
             if distinct.len() < stored.len() || (*were_retried && stored != *acknowledged) {
                 self.violated(format!("steps were doubled or reordered: {stored:?}"));
             }
+            let was_refused =
+                |n: &&usize| self.refused.lock().contains(&(run.path("/steps"), Some(**n as u64)));
+            if let Some(stored) = stored.iter().find(was_refused).filter(|_| !were_retried) {
+                self.violated(format!("step {stored} of {} was refused and stored", run.id));
+            }
             if let Some(lost) = acknowledged.iter().find(|n| !stored.contains(n)) {
                 self.violated(format!("step {lost} of {} was lost", run.id));
             }
@@ -187,7 +209,7 @@ impl History {
         }
         for (approval, won) in self.claims.lock().iter() {
             let again = eventually("a claim", || {
-                Some(approval.by(node).claim()).filter(|own| own.status != 503)
+                Some(approval.by(node).claim()).filter(|own| !is_to_retry(own))
             });
             if *won > 1 || again.json()["code"] != "already_claimed" {
                 self.violated(format!(

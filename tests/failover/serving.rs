@@ -225,7 +225,7 @@ fn a_commit_that_its_replica_never_confirmed_is_not_acknowledged() {
         let cancel =
             format!("pg_cancel_backend(pid) {waiting} AND query LIKE '%INTO checkrein_log%'");
         wait_for_sql(&postgres, &cancel);
-        step.join().unwrap().refused(503, "outcome_unknown");
+        step.join().unwrap().refused(500, "outcome_unknown");
     });
     wait_for_log(&lone, "canceling wait for synchronous replication");
 }

@@ -56,7 +56,8 @@ impl Connection {
         Self::open_notifying(address, Arc::default())
     }
 
-    /// `notified` is woken for each notification on a channel that it listens to.
+    /// `notified` is woken for each notification on a channel that it listens to, and when the
+    /// connection ends.
     pub fn open_notifying(address: &Address, notified: Arc<Notify>) -> Result<Self> {
         let runtime = Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(|error| Error::Unavailable(error.to_string()))?;
@@ -72,7 +73,7 @@ impl Connection {
                     }
                     Some(Ok(AsyncMessage::Notification(_))) => notified.notify_one(),
                     Some(Ok(_)) => {}
-                    Some(Err(_)) | None => return,
+                    Some(Err(_)) | None => return notified.notify_one(),
                 }
             }
         });

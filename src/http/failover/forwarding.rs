@@ -66,11 +66,12 @@ pub(super) fn unavailable(why: &str) -> ApiError {
     ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", message)
 }
 
+/// Not a 503, which tells a client that nothing was changed.
 pub(super) fn outcome_unknown() -> ApiError {
     let message = "the leader was lost, so this request may or may not have been recorded; \
         send it again with the same Idempotency-Key";
     let code = engine::Error::OutcomeUnknown.code();
-    ApiError::new(StatusCode::SERVICE_UNAVAILABLE, code, message.into())
+    ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, code, message.into())
 }
 
 /// Those that describe one connection.

@@ -195,10 +195,13 @@ fn only_reads(request: &ServiceRequest) -> bool {
 
 impl InFlight {
     async fn serve(self, request: ServiceRequest) -> Served {
+        let only_reads = only_reads(&request);
         let (request, response) = self.serving.router.serve(request).await?.into_parts();
         // The log checks this too, but not every answer rests on the log.
         let response: HttpResponse = if !self.serving.term.lease.is_held() {
-            outcome_unknown().response_to(request.path())
+            let error =
+                if only_reads { unavailable("the leader was lost") } else { outcome_unknown() };
+            error.response_to(request.path())
         } else if response.body().size() == BodySize::Stream {
             response.map_body(|_, body| BoxBody::new(Leased { body, in_flight: self }))
         } else {
