@@ -74,7 +74,12 @@ fn judge(server: &Server, agent: &str, recordings: &[Recording], learnt: &[usize
     for recording in known {
         start(recording).log(recording.calls.iter().map(step));
     }
-    let tools = server.post(&format!("/agents/{agent}/suggest"), "{}").ok()["tools"].take();
+    let tools = {
+        // Suggesting has a low priority, so on a busy machine a queue of them would time out.
+        static ONE_AT_A_TIME: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+        let _turn = ONE_AT_A_TIME.lock();
+        server.post(&format!("/agents/{agent}/suggest"), "{}").ok()["tools"].take()
+    };
     server.patch(&format!("/agents/{agent}"), json!({"tools": tools})).ok();
 
     let [mut ordinary, mut wrong, mut unknown] = [Share::default(); 3];
