@@ -31,8 +31,8 @@ def provider_urls(root):
     return {"openai": f"{root}/v1", "anthropic": root, "gemini": root}
 
 
-def wait_for(look, what):
-    deadline = time.monotonic() + PATIENCE
+def wait_for(look, what, patience=PATIENCE):
+    deadline = time.monotonic() + patience
     while not (found := look()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.01)

@@ -4,9 +4,6 @@ import json
 import os
 import sys
 
-import anthropic
-import openai
-
 TOOLS = {
     "get_order": lambda order_id: {"id": order_id, "total_usd": 80},
     "refund": lambda order_id, amount_usd: {"refunded": amount_usd, "order_id": order_id},
@@ -19,6 +16,8 @@ def run_tool(name, args):
 
 
 def with_openai(messages):
+    import openai
+
     client = openai.OpenAI()
     functions = [{"name": name, "parameters": {"type": "object"}} for name in TOOLS]
     tools = [{"type": "function", "function": function} for function in functions]
@@ -36,6 +35,8 @@ def with_openai(messages):
 
 
 def with_anthropic(messages):
+    import anthropic
+
     client = anthropic.Anthropic()
     tools = [{"name": name, "input_schema": {"type": "object"}} for name in TOOLS]
     while True:

@@ -19,6 +19,7 @@ from standin import KEY, Call, Turn
 HERE = Path(__file__).parent
 SECTION = (HERE / "../../README.md").read_text().split("## Guard your own agent")[1]
 SERVE, STEPS = re.findall(r"^```sh\n(.*?)^```", SECTION, re.M | re.S)[:2]
+LINK = re.compile(r"/ui/approvals/([\w-]+)")
 
 
 def replaced(text, old, new):
@@ -82,7 +83,8 @@ def test_the_six_steps(provider, tmp_path, vendor):
     with Stub(post_message) as slack, server():
         steps = replaced(STEPS, "type: slack,", f"type: slack, api_url: {json.dumps(slack.url)},")
         with terminal(steps) as first:
-            link = wait_for(lambda: re.search(r"/ui/approvals/([\w-]+)", str(messages)), "Slack")
+            # Five steps come first, and two of them start Python.
+            link = wait_for(lambda: LINK.search(str(messages)), "Slack", 4 * PATIENCE)
             assert len(provider.turns) == 5
             with terminal(f"checkrein approvals approve {link[1]}") as second:
                 output(second)

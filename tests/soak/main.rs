@@ -59,18 +59,14 @@ fn clients_that_fill_memory_or_the_pool() {
 
 #[test]
 fn clients_of_the_gateway_and_of_searches() {
-    // On a busy machine a client may have left before its call gets through.
-    let has_reached_all = (0..3).any(|_| {
-        // Each spends most of its time waiting.
-        for some in DOORS.chunks(3) {
-            together(some.len(), |at| {
-                let (name, case) = some[at];
-                withstands(name, 0.02, 300, |hog| case(hog).expect("time for all of it"));
-            });
-        }
-        *upstream::REACHED.lock() == upstream::ALL.into()
-    });
-    assert!(has_reached_all, "only {:?}", upstream::REACHED.lock());
+    // Each spends most of its time waiting.
+    for some in DOORS.chunks(3) {
+        together(some.len(), |at| {
+            let (name, case) = some[at];
+            withstands(name, 0.02, 300, |hog| case(hog).expect("time for all of it"));
+        });
+    }
+    assert_eq!(*upstream::REACHED.lock(), upstream::ALL.into());
 }
 
 #[test]

@@ -5,7 +5,7 @@ use super::upstream::{
     self, CALLING, PADDING, SILENT, SILENT_RECEIVER, SILENT_TOOLS, TALKING, TALKING_TOOLS,
 };
 use crate::connection::{Endpoint, written};
-use crate::harness::{Value, json};
+use crate::harness::{PATIENCE, Value, json};
 
 fn key_for_one_agent(hog: &Hog) -> Option<Endpoint> {
     hog.save_agent("door", json!({}))?;
@@ -22,11 +22,20 @@ pub fn headers(key: &str) -> String {
     )
 }
 
+/// On a busy machine, the clients could otherwise leave before any call has got through.
+fn stall(hog: &Hog, receiver: &str, count: usize, request: &str) {
+    let (sockets, waiting) = (hog.send_on_many(count, request), hog.for_at_most(PATIENCE));
+    while !upstream::REACHED.lock().contains(receiver) && waiting.has_time() {
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+    hog.stall(sockets);
+}
+
 fn turns(hog: &Hog, provider: &str, count: usize, bytes: usize) -> Option<()> {
     let messages = json!([{"role": "user", "content": "word ".repeat(bytes / 5)}]);
     let body = json!({"model": "gpt-4o", "stream": true, "messages": messages}).to_string();
     let path = format!("/gateway/{provider}/v1/chat/completions");
-    hog.stall(hog.send_on_many(count, &key_for_one_agent(hog)?.request("POST", &path, &body)));
+    stall(hog, provider, count, &key_for_one_agent(hog)?.request("POST", &path, &body));
     Some(())
 }
 
@@ -59,7 +68,7 @@ fn mcp_requests(hog: &Hog, server: &str, count: usize, method: &str, params: Val
     let call = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
     let headers = headers(&key_for_one_agent(hog)?.key);
     let request = written("POST", &format!("/mcp/{server}"), &headers, &call.to_string());
-    hog.stall(hog.send_on_many(count, &request));
+    stall(hog, server, count, &request);
     Some(())
 }
 

@@ -92,6 +92,13 @@ type AgentEvent = { agent: Named } & (
       approval_url: string;
       run: NamedRun;
     }
+  | {
+      /** Its run has been erased. */
+      event: 'agent.approval_resolved';
+      approval: Pick<api.Approval, 'id' | 'run_id' | 'agent_id'> & { status: 'erased' };
+      approval_url: string;
+      run?: undefined;
+    }
   | ({ event: 'agent.run_halted'; run: NamedRun; url: string } & Halt)
   | {
       event: `agent.budget_${'warning' | 'exhausted'}`;
