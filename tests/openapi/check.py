@@ -16,6 +16,12 @@ from schemathesis.core.parameters import ParameterLocation
 from world import KEY, MODEL, PREFIX, PROVIDER, TOOLS, World, running, signature
 
 CONFIG = Path(__file__).resolve().with_name("schemathesis.toml")
+# For `--quick`. Every route is still fuzzed, and these get no success from fuzzing alone.
+QUICK = """
+[[operations]]
+exclude-name-regex = '^(POST /agent-runs/.run./steps|PUT /prices/data)$'
+phases.coverage.enabled = false
+"""
 
 NO_ID = str(uuid.UUID(int=0))
 LEASE = {"Rebuno-Dispatch-Id": NO_ID, "Rebuno-Dispatch-Attempt": "1"}
@@ -192,8 +198,10 @@ def main():
         # So that the lists have something in them.
         world.webhook(), world.extraction(), world.history(), world.blocked_execution()
         run = ["run", f"{world.url}/openapi.json", "--header", f"Authorization: Bearer {KEY}"]
+        arguments = [argument for argument in sys.argv[1:] if argument != "--quick"]
+        Path(CONFIG.name).write_text(CONFIG.read_text() + (QUICK if "--quick" in sys.argv else ""))
         try:
-            cli(["--config-file", str(CONFIG), *run, *sys.argv[1:]])
+            cli(["--config-file", CONFIG.name, *run, *arguments])
         except SystemExit as end:
             failed = bool(end.code)
     if never := sorted(hooks.turns.keys() - hooks.succeeded - ENDLESS - SIGNED_BY_SLACK):
