@@ -24,6 +24,9 @@ fn node(options: &Options, postgres: &Postgres, first: Option<&Server>) -> Serve
 }
 
 pub fn run(options: &Options, table: &mut Table) {
+    // PostgreSQL detaches from its starter, and would be taken for other work on the machine.
+    #[cfg(target_os = "linux")]
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid())).expect("orphans adopted");
     let guards = race(options, workload::guards, Effect::ALLOW, "guard", &[]);
     table.timings("Guard", &guards).rate(&["single node"], AtLeast(0.95));
     let steps = race(options, workload::steps, Effect::STEP, "step", &["fastify-postgres"]);
