@@ -85,7 +85,7 @@ fn recover_tail(live_runs: usize) -> Duration {
 }
 
 fn leave_tail(folder: &Path, mut records: Records) {
-    let Recovered { mut fold, log, mut writer, .. } = recover(folder);
+    let Recovered { mut fold, log, mut writer } = recover(folder);
     let starts = records.starts();
     for batch in starts.chunks(1000).chain(records.next_steps(TAIL_STEPS).chunks(1000)) {
         batch.iter().for_each(|record| _ = log.append(record));

@@ -25,7 +25,12 @@ pub(super) fn join(node: &Node, disk: &Arc<dyn Disk>, options: &Options) -> Resu
     }
     let (marked, has_own_log) = (marker::read(&**disk)?, wal::exists(&**disk)?);
     let own_data = match has_own_log || (marked.is_none() && store::exists(&**disk)?) {
-        true => Some(store::recover(disk, options.log.clone(), options.store_cache_bytes)?.store),
+        true => Some(
+            store::recover(disk, options.log.clone(), options.store_cache_bytes)?
+                .fold
+                .store()
+                .clone(),
+        ),
         false => None,
     };
 

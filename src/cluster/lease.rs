@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use wal::{Epoch, Lease, Seq};
 
 use super::node::{Held, Leader, Node, Reporter, Vacancy};
-use super::postgres::{Connection, check_durability};
+use super::postgres::{Connection, check_durability, number};
 use super::{Error, Result, random_id};
 use crate::store::FORMAT;
 
@@ -23,6 +23,9 @@ const BETWEEN_CHECK_INS: Duration = Duration::from_secs(1);
 const LEASES_WITHOUT_PROGRESS: u32 = 10;
 /// After this many renewals have been missed, new requests wait for the next leader.
 const RENEWALS_UNTIL_SILENT: u32 = 3;
+/// A node that has just restarted may see its former self renew, so it does not warn at once.
+const RENEWALS_UNTIL_WARNING: i64 = 8;
+const RENEWALS_BETWEEN_WARNINGS: i64 = 64;
 /// The part of its lease that a leader uses. The rest allows for clocks that run apart.
 const USED_SHARE: f64 = 0.95;
 
@@ -47,10 +50,9 @@ impl Node {
                 SELECT epoch, after_seq, lost_epoch FROM checkrein_epochs
                 JOIN checkrein_lease USING (epoch, salt) WHERE salt = $1";
             let Some(row) = connection.rows(WON, &[&(salt as i64)])?.pop() else { return Ok(None) };
-            let number = |column: &str| row.try_get::<_, i64>(column).map(|number| number as u64);
-            let lost_epoch = number("lost_epoch")?;
+            let lost_epoch = number(&row, "lost_epoch")?;
             self.publish(|own| (own.leader, own.lost_epoch) = (None, lost_epoch));
-            Ok(Some((number("epoch")?, number("after_seq")?)))
+            Ok(Some((number(&row, "epoch")?, number(&row, "after_seq")?)))
         });
         let hold = |after: Seq| {
             let (lease, acknowledged, appended_bytes) = (lease.clone(), after.into(), 0.into());
@@ -235,25 +237,24 @@ impl<'a> Keeper<'a> {
             SELECT epoch, salt, beat, millis, is_released, is_leaving, url, certificate, lost_epoch
             FROM checkrein_lease";
         let row = self.connection.row(LOOK, &[])?;
-        let number = |column: &str| row.try_get::<_, i64>(column);
-        let state = Vacancy { salt: number("salt")?, beat: number("beat")? };
+        let state = Vacancy { salt: row.try_get("salt")?, beat: row.try_get("beat")? };
         let (url, certificate): (String, Vec<u8>) =
             (row.try_get("url")?, row.try_get("certificate")?);
         let is_own_url = url == self.node.settings.advertise_url;
         if let Some((before, _)) = self.seen.take_if(|(before, _)| *before != state)
             && is_own_url
             && before.salt == state.salt
-            && state.beat % 64 == 8
+            && state.beat % RENEWALS_BETWEEN_WARNINGS == RENEWALS_UNTIL_WARNING
         {
             tracing::error!(url, "the leader has this node's `advertise_url`; give each its own");
         }
         let (_, since) = *self.seen.get_or_insert((state, Instant::now()));
-        let lease = Duration::from_millis(number("millis")? as u64);
+        let lease = Duration::from_millis(number(&row, "millis")?);
         let left = lease.saturating_sub(since.elapsed());
         let is_released = row.try_get::<_, bool>("is_released")?;
         self.node.set_vacancy((is_released || left.is_zero()).then_some(state));
 
-        let (epoch, lost_epoch) = (number("epoch")? as u64, number("lost_epoch")? as u64);
+        let (epoch, lost_epoch) = (number(&row, "epoch")?, number(&row, "lost_epoch")?);
         let certificate = (!certificate.is_empty()).then(|| certificate.into());
         let is_silent = since.elapsed() > between_renewals(lease) * RENEWALS_UNTIL_SILENT;
         let leader = Leader { epoch, url, certificate, is_leaving: row.try_get("is_leaving")? };

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use wal::{Batch, Epoch, Seq};
 
 use super::node::{Held, Node};
-use super::postgres::Connection;
+use super::postgres::{Connection, number};
 use super::{Error, Result, gone_back_in_time};
 use crate::store::{self, FORMAT};
 
@@ -78,19 +78,18 @@ pub(super) fn extent(connection: &mut Connection, epoch: Epoch, folded: Seq) -> 
                 AS end_of_epoch
         FROM checkrein_tail, checkrein_lease";
     let row = connection.row(EXTENT, &[&(epoch.number as i64), &(epoch.salt as i64)])?;
-    let number = |column: &str| row.try_get::<_, i64>(column).map(|number| number as u64);
-    let (format, acknowledged) = (number("format")? as u32, number("acknowledged")?);
+    let (format, acknowledged) = (number(&row, "format")? as u32, number(&row, "acknowledged")?);
     if format > FORMAT {
         return Err(Error::Refused(store::Error::NewerFormat(format).to_string()));
     }
-    if number("has_epoch")? == 0
-        || number("end_of_epoch")? < folded
-        || number("last_seq")? < acknowledged
+    if number(&row, "has_epoch")? == 0
+        || number(&row, "end_of_epoch")? < folded
+        || number(&row, "last_seq")? < acknowledged
     {
         return Err(gone_back_in_time());
     }
-    let replicated = number("replicated_seq")?.max(acknowledged);
-    Ok(Extent { replicated, snapshot: number("snapshot_seq")? })
+    let replicated = number(&row, "replicated_seq")?.max(acknowledged);
+    Ok(Extent { replicated, snapshot: number(&row, "snapshot_seq")? })
 }
 
 /// Some of the batches after `folded` and up to `last`, with the epoch of the latest. `None` if the
@@ -111,11 +110,10 @@ pub(super) fn read(
         WHERE bytes_before < 4 << 20 ORDER BY first_seq";
     let (mut latest, mut batches, mut next) = (None, Vec::new(), folded + 1);
     for row in connection.rows(READ, &[&(folded as i64), &(last as i64)])? {
-        let number = |column: &str| row.try_get::<_, i64>(column).map(|number| number as u64);
-        if batches.is_empty() && number("first_seq")? != next {
+        if batches.is_empty() && number(&row, "first_seq")? != next {
             break;
         }
-        let epoch = Epoch { number: number("epoch")?, salt: number("salt")? };
+        let epoch = Epoch { number: number(&row, "epoch")?, salt: number(&row, "salt")? };
         let batch = Batch::from_frame(row.try_get("frame")?, epoch, next);
         let batch = batch.ok_or_else(|| damaged_at(next))?;
         (latest, next) = (Some(epoch), batch.last() + 1);

@@ -12,7 +12,6 @@ use crate::domain::time::Timestamp;
 use crate::store::{self, Error};
 
 const FILE: &str = "epoch";
-const UNFINISHED_FILE: &str = "epoch.new";
 
 pub fn read(disk: &dyn Disk) -> Result<Option<Epoch>, Error> {
     let file = match disk.open(FILE) {
@@ -29,11 +28,7 @@ pub fn read(disk: &dyn Disk) -> Result<Option<Epoch>, Error> {
 }
 
 pub(super) fn write(disk: &dyn Disk, Epoch { number, salt }: Epoch) -> io::Result<()> {
-    let file = disk.create(UNFINISHED_FILE)?;
-    file.write_at(0, format!("{number} {salt}\n").as_bytes())?;
-    file.sync()?;
-    disk.rename(UNFINISHED_FILE, FILE)?;
-    disk.sync_folder()
+    disk.replace(FILE, format!("{number} {salt}\n").as_bytes())
 }
 
 /// Makes a node's folder one that serves alone, or can move into an empty database.

@@ -13,7 +13,7 @@ use wal::{Epoch, Seq};
 
 use super::log::ROW_OVERHEAD;
 use super::node::{Held, Node};
-use super::postgres::Connection;
+use super::postgres::{Connection, number};
 use super::{Error, Result, random_id};
 use crate::store::pace::politely;
 use crate::store::{Store, View, backup};
@@ -83,8 +83,8 @@ impl Taker {
         connection.script("VACUUM (SKIP_LOCKED) checkrein_log, checkrein_snapshot_parts")?;
         let (sizes, read_at) = (connection.row(SIZES, &[&(ROW_OVERHEAD as i64)])?, Instant::now());
         drop(connection);
-        let number = |column: usize| sizes.try_get::<_, i64>(column).map(|number| number as u64);
-        let (log_bytes, last, bytes, age) = (number(0)?, number(1)?, number(2)?, number(3)?);
+        let (log_bytes, last) = (number(&sizes, 0)?, number(&sizes, 1)?);
+        let (bytes, age) = (number(&sizes, 2)?, number(&sizes, 3)?);
         let (settings, appended_before) =
             (&self.node.settings, self.held.appended_bytes.load(Relaxed));
         while self.sleep(BETWEEN_LOOKS) {
@@ -126,9 +126,8 @@ pub(super) fn read(
     // So that its parts stay, even if a newer one replaces it meanwhile.
     connection.script("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")?;
     let row = connection.row(LATEST, &[])?;
-    let number = |column: &str| row.try_get::<_, i64>(column);
-    let epoch = Epoch { number: number("epoch")? as u64, salt: number("salt")? as u64 };
-    let (id, last) = (number("id")?, number("last_seq")?);
+    let epoch = Epoch { number: number(&row, "epoch")?, salt: number(&row, "salt")? };
+    let (id, last) = (row.try_get("id")?, row.try_get("last_seq")?);
     tracing::info!(last = last as Seq, "loading a snapshot from PostgreSQL");
     let parts = Parts { connection, id, last, next: 0, bytes: 0, failure: None };
     let mut reader = Reader { node, parts, part: Cursor::default() };

@@ -87,7 +87,7 @@ impl Engine {
         let recovered =
             deciding(|| store::recover(&disk, options.log.clone(), options.store_cache_bytes));
         let panicked = |_| store::Error::Damaged("reading it met an internal error".into());
-        let Recovered { fold, log, writer, .. } = recovered.map_err(panicked)??;
+        let Recovered { fold, log, writer } = recovered.map_err(panicked)??;
         let engine = Self::assemble(disk, &fold, log, options, arbiter, runtimes)?;
         Ok(Machinery { engine, writer, fold, wiping: Wiping::default() })
     }

@@ -158,31 +158,24 @@ impl Incoming {
     async fn read_slowly(
         &mut self,
         declared: Option<usize>,
-        mut next: Option<Result<Bytes, PayloadError>>,
+        first: Option<Result<Bytes, PayloadError>>,
     ) -> Result<Bytes, ApiError> {
         self.limits().refuse_if_too_large(declared.unwrap_or(0))?;
         let mut body = Vec::new();
-        let (started, patience) = (Instant::now(), self.services.options.client_timeout);
-        loop {
-            if let Some(chunk) = next {
-                let chunk = chunk.map_err(body_cut_short)?;
-                self.make_room(body.len() + chunk.len(), declared).await?;
-                // In few steps, since each may copy it, but never far ahead of what has arrived.
-                if body.len() + chunk.len() > body.capacity() {
-                    let rest = declared.unwrap_or(usize::MAX).saturating_sub(body.len());
-                    body.reserve_exact(rest.min(3 * (body.len() + chunk.len())));
-                }
-                body.extend_from_slice(&chunk);
+        let mut arrival = Arrival::begin(self.services.options.client_timeout);
+        let mut next = Some(first.transpose().map_err(body_cut_short)?.unwrap_or_default());
+        while let Some(piece) = next {
+            self.make_room(body.len() + piece.len(), declared).await?;
+            // In few steps, since each may copy it, but never far ahead of what has arrived.
+            if body.len() + piece.len() > body.capacity() {
+                let rest = declared.unwrap_or(usize::MAX).saturating_sub(body.len());
+                body.reserve_exact(rest.min(3 * (body.len() + piece.len())));
             }
-            let earned = Duration::from_secs((body.len() / SLOWEST_BYTES_PER_SECOND) as u64);
-            let deadline = (started + earned).min(Instant::now()) + patience;
-            let arriving = Link::of(&self.request).receiving(self.payload.next());
-            next = timeout_at(deadline, arriving).await.map_err(|_| body_too_slow())?;
-            if next.is_none() {
-                self.memory.iter_mut().for_each(|memory| _ = memory.fit_to(body.len()));
-                return Ok(body.into());
-            }
+            body.extend_from_slice(&piece);
+            next = arrival.next_piece(&self.request, &mut self.payload).await?;
         }
+        self.memory.iter_mut().for_each(|memory| _ = memory.fit_to(body.len()));
+        Ok(body.into())
     }
 
     /// A body takes memory as it arrives. Once that is scarce, it waits for all that it may still
@@ -207,11 +200,38 @@ impl Incoming {
     }
 }
 
+/// Times a body, which may neither pause for long nor trickle.
+pub(super) struct Arrival {
+    started: Instant,
+    patience: Duration,
+    bytes: usize,
+}
+
+impl Arrival {
+    pub fn begin(patience: Duration) -> Self {
+        Self { started: Instant::now(), patience, bytes: 0 }
+    }
+
+    pub async fn next_piece(
+        &mut self,
+        request: &HttpRequest,
+        payload: &mut Payload,
+    ) -> Result<Option<Bytes>, ApiError> {
+        let earned = Duration::from_secs((self.bytes / SLOWEST_BYTES_PER_SECOND) as u64);
+        let deadline = (self.started + earned).min(Instant::now()) + self.patience;
+        let arriving = timeout_at(deadline, Link::of(request).receiving(payload.next()));
+        let piece = arriving.await.map_err(|_| body_too_slow())?;
+        let piece = piece.transpose().map_err(body_cut_short)?;
+        self.bytes += piece.as_ref().map_or(0, Bytes::len);
+        Ok(piece)
+    }
+}
+
 pub(super) fn body_cut_short(why: PayloadError) -> ApiError {
     ApiError::invalid(format!("the body is cut short: {why}"))
 }
 
-pub(super) fn body_too_slow() -> ApiError {
+fn body_too_slow() -> ApiError {
     let message = "the body arrived too slowly; send it again".into();
     ApiError::new(StatusCode::REQUEST_TIMEOUT, "body_timeout", message)
 }

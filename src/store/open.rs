@@ -18,7 +18,6 @@ const PEEK_CACHE_BYTES: usize = 16 << 20;
 const ROUND_BYTES: usize = 32 << 20;
 
 pub struct Recovered {
-    pub store: Store,
     pub fold: Fold,
     pub log: wal::Log,
     pub writer: wal::Writer,
@@ -44,7 +43,6 @@ pub fn recover(
         recovery = wal::inspect(disk.clone(), Some(0))?;
     }
     let mut fold = open_to_fold(disk, stored, cache_bytes)?;
-    let store = fold.store().clone();
 
     let (mut pending, mut pending_bytes) = (Vec::<(Seq, Vec<u8>)>::new(), 0);
     let mut round = |pending: Vec<(Seq, Vec<u8>)>, durability| {
@@ -61,7 +59,7 @@ pub fn recover(
     })?;
     round(pending, Durability::Durable)?;
     log.release(fold.folded())?;
-    Ok(Recovered { store, fold, log, writer })
+    Ok(Recovered { fold, log, writer })
 }
 
 /// Opens the store, or makes an empty one, in a folder whose log is kept elsewhere.

@@ -24,6 +24,16 @@ pub trait Disk: Debug + Send + Sync + 'static {
 
     fn free_bytes(&self) -> io::Result<u64>;
 
+    /// Writes a small file durably. After a crash it has the old contents or the new, never a part.
+    fn replace(&self, name: &str, contents: &[u8]) -> io::Result<()> {
+        let unfinished = format!("{name}.new");
+        let file = self.create(&unfinished)?;
+        file.write_at(0, contents)?;
+        file.sync()?;
+        self.rename(&unfinished, name)?;
+        self.sync_folder()
+    }
+
     /// A number that no client can guess. A simulated disk draws it from its seed instead, so
     /// that a run repeats byte for byte.
     fn salt(&self) -> u64 {

@@ -11,7 +11,6 @@ use crate::engine::Engine;
 
 pub const VARIABLES: [&str; 2] = ["CHECKREIN_ADMIN_KEY", "REBUNO_BEARER_TOKEN"];
 const FILE: &str = "admin.key";
-const UNFINISHED_FILE: &str = "admin.key.new";
 
 /// From the flag, or else from a variable.
 pub fn given(flag: Option<String>) -> Result<Option<String>, Failure> {
@@ -66,11 +65,8 @@ pub async fn establish(
         engine.configure_admin_key(&kept).await?;
     } else if !engine.has_admin_key().await? {
         // The file comes first: a key that is only in the log is known to no one.
-        let (made, file) = (new_secret().0.0, disk.create(UNFINISHED_FILE)?);
-        file.write_at(0, format!("{made}\n").as_bytes())?;
-        file.sync()?;
-        disk.rename(UNFINISHED_FILE, FILE)?;
-        disk.sync_folder()?;
+        let made = new_secret().0.0;
+        disk.replace(FILE, format!("{made}\n").as_bytes())?;
         engine.configure_admin_key(&made).await?;
         return Ok(Some(format!("admin key: {made} (kept in {})", data_dir.join(FILE).display())));
     }

@@ -3,6 +3,7 @@
 //! After any error it must be dropped: the call may still be running, and may yet commit.
 
 use std::error::Error as _;
+use std::fmt::Display;
 use std::future::poll_fn;
 use std::io;
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Notify;
 use tokio_postgres::error::SqlState;
+use tokio_postgres::row::RowIndex;
 use tokio_postgres::types::ToSql;
 use tokio_postgres::{AsyncMessage, Client, Row, Statement};
 use tokio_rustls::rustls;
@@ -115,6 +117,11 @@ impl Connection {
         let answer = finish(&self.runtime, self.patience, self.lease.as_deref(), call)?;
         self.warning.lock().take().map_or(Ok(answer), |warning| Err(Error::Unavailable(warning)))
     }
+}
+
+/// PostgreSQL has no unsigned `bigint`, so a `u64` is stored as the `i64` with the same bits.
+pub fn number(row: &Row, column: impl RowIndex + Display) -> Result<u64> {
+    Ok(row.try_get::<_, i64>(column)? as u64)
 }
 
 fn finish<T>(

@@ -5,5 +5,5 @@ mod connection;
 mod settings;
 
 pub use address::Address;
-pub(super) use connection::Connection;
+pub(super) use connection::{Connection, number};
 pub(super) use settings::{check_durability, check_replicas};

@@ -12,7 +12,7 @@ mod sign_in;
 mod single_sign_on;
 mod visit;
 
-pub(super) use session::caller_of_script;
+pub(super) use session::{caller_of_script, proof_of};
 
 use self::pages::{
     agent, agents, approval, approvals, audit, calls, channels, editor, executions, history, keys,

@@ -56,8 +56,11 @@ impl Session {
 
 /// For a request to the API that has no key. `None` if it does not claim to be the dashboard's.
 pub fn caller_of_script(call: &Incoming) -> Option<Result<Caller, ApiError>> {
-    let claims = call.request.headers().contains_key(PROOF);
-    claims.then(|| Session::of_script(call).map(|session| session.caller))
+    proof_of(&call.request).map(|_| Session::of_script(call).map(|session| session.caller))
+}
+
+pub fn proof_of(request: &HttpRequest) -> Option<&[u8]> {
+    request.headers().get(PROOF).map(|proof| proof.as_bytes())
 }
 
 fn ended() -> ApiError {

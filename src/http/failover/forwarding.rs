@@ -24,12 +24,12 @@ use tokio::sync::{mpsc, oneshot};
 use super::Front;
 use super::term::Pace;
 use crate::cluster::Leader;
-use crate::domain::llm::KEY_HEADERS;
 use crate::engine::{self, Party};
 use crate::http::ApiError;
-use crate::http::authorized::key_in_headers;
 use crate::http::connections::Link;
-use crate::http::incoming::{SMALL_BODY, body_cut_short, body_too_slow};
+use crate::http::dashboard::proof_of;
+use crate::http::gateway::{is_hop_by_hop, keys_offered};
+use crate::http::incoming::{Arrival, SMALL_BODY, body_cut_short};
 use crate::http::sending::SMALL_ANSWER;
 use crate::outbound::client::root_cause;
 use crate::outbound::tls::Trust;
@@ -74,12 +74,8 @@ pub(super) fn outcome_unknown() -> ApiError {
     ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, code, message.into())
 }
 
-/// Those that describe one connection.
 fn ends_here(header: &str) -> bool {
-    matches!(
-        header,
-        "connection" | "keep-alive" | "te" | "trailer" | "transfer-encoding" | "expect" | EPOCH
-    )
+    is_hop_by_hop(header) || header == EPOCH
 }
 
 impl Forwarder {
@@ -147,9 +143,9 @@ impl Forwarder {
 
     /// Only the leader knows a key's project, so here each key has a share of its own.
     fn party_of(&self, request: &ServiceRequest) -> Party {
-        let for_gateway = || KEY_HEADERS.iter().find_map(|name| request.headers().get(*name));
-        let key = key_in_headers(request.request()).or_else(|| Some(for_gateway()?.as_bytes()));
-        let hash = self.front.key_hasher.hash_one(key);
+        let request = request.request();
+        let key = keys_offered(request).into_iter().next();
+        let hash = self.front.key_hasher.hash_one(key.as_deref().or_else(|| proof_of(request)));
         Party { project: hash, key: hash }
     }
 
@@ -161,10 +157,12 @@ impl Forwarder {
         if declared > SMALL_BODY || request.headers().contains_key(TRANSFER_ENCODING) {
             return Ok(None);
         }
-        let mut body = BytesMut::with_capacity(declared);
+        let (mut body, mut arrival) = (BytesMut::with_capacity(declared), self.arrival());
         while body.len() < declared {
             let cut_short = || Miss::Refused(body_cut_short(PayloadError::Incomplete(None)));
-            body.extend_from_slice(&self.next_piece(request).await?.ok_or_else(cut_short)?);
+            body.extend_from_slice(
+                &next_piece(&mut arrival, request).await?.ok_or_else(cut_short)?,
+            );
         }
         let body = body.freeze();
         if declared > 0 {
@@ -234,7 +232,8 @@ impl Forwarder {
         let uploading = async {
             // Nothing is read before there is a connection, so that it can still go to another node.
             if is_wanted.await.is_ok() {
-                while let Some(piece) = self.next_piece(request).await? {
+                let mut arrival = self.arrival();
+                while let Some(piece) = next_piece(&mut arrival, request).await? {
                     if upload.send(Some(piece)).await.is_err() {
                         return pending().await;
                     }
@@ -250,13 +249,17 @@ impl Forwarder {
         Ok((response, Some(upload)))
     }
 
-    async fn next_piece(&self, request: &mut ServiceRequest) -> Result<Option<Bytes>, Miss> {
-        let (request, payload) = request.parts_mut();
-        let arriving = Link::of(request).receiving(payload.next());
-        let piece = tokio::time::timeout(self.front.options.client_timeout, arriving).await;
-        let piece = piece.map_err(|_| Miss::Refused(body_too_slow()))?;
-        piece.transpose().map_err(|why| Miss::Refused(body_cut_short(why)))
+    fn arrival(&self) -> Arrival {
+        Arrival::begin(self.front.options.client_timeout)
     }
+}
+
+async fn next_piece(
+    arrival: &mut Arrival,
+    request: &mut ServiceRequest,
+) -> Result<Option<Bytes>, Miss> {
+    let (request, payload) = request.parts_mut();
+    arrival.next_piece(request, payload).await.map_err(Miss::Refused)
 }
 
 /// `None` ends the body. If it is dropped without that, the leader sees a body that is cut short.

@@ -18,6 +18,7 @@ use foldhash::HashMap;
 use super::Front;
 use super::forwarding::{Forwarder, Miss, epoch_sent_for, outcome_unknown, unavailable};
 use super::term::{Pace, Term};
+use crate::http::ApiError;
 use crate::http::chunked::Hold;
 use crate::http::connections::Link;
 use crate::http::operations::{self, Role};
@@ -52,6 +53,13 @@ struct InFlight {
     serving: Rc<Serving>,
     pace: Pace,
     link: *const Link,
+}
+
+/// What became of a request that reached a standby.
+enum Outcome {
+    Forwarded(HttpResponse),
+    /// This node has come to lead meanwhile.
+    Leading(InFlight),
 }
 
 impl Worker {
@@ -113,8 +121,9 @@ impl Worker {
         let answer = match self.answer_about_itself(&request) {
             Some(answer) => answer,
             None => match self.forward_or_wait(&mut request).await {
-                Ok(admitted) => return admitted.serve(request).await,
-                Err(answer) => answer,
+                Ok(Outcome::Leading(admitted)) => return admitted.serve(request).await,
+                Ok(Outcome::Forwarded(response)) => Ok(response),
+                Err(error) => Err(error),
             },
         };
         let response = answer.unwrap_or_else(|error| error.response_to(request.path()));
@@ -133,11 +142,10 @@ impl Worker {
         }
     }
 
-    /// Gives an answer, unless this node comes to lead first.
     async fn forward_or_wait(
         self: &Rc<Self>,
         request: &mut ServiceRequest,
-    ) -> Result<InFlight, Answer> {
+    ) -> Result<Outcome, ApiError> {
         let Front { node, term, .. } = &*self.front;
         let (mut terms, mut whereabouts) = (term.subscribe(), node.whereabouts());
         // Each hop must know of a later leader than the last did, so a request cannot go in a circle.
@@ -148,16 +156,16 @@ impl Worker {
                 terms.borrow_and_update().as_ref().is_some_and(|own| own.lease.is_held());
             let known = whereabouts.borrow_and_update().clone();
             if let Some(admitted) = self.admit(request) {
-                return Ok(admitted);
+                return Ok(Outcome::Leading(admitted));
             }
             let leader = known.leader.as_ref().filter(|leader| leader.epoch > sent_for);
             let is_kept_back = pace == Pace::Slow && leader.is_some_and(|own| own.is_leaving);
             if let Some(leader) = leader.filter(|_| !is_kept_back && !known.refuses_database()) {
                 match self.forwarder.forward(request, leader).await {
-                    Ok(response) => return Err(Ok(response)),
-                    Err(Miss::Refused(error)) => return Err(Err(error)),
+                    Ok(response) => return Ok(Outcome::Forwarded(response)),
+                    Err(Miss::Refused(error)) => return Err(error),
                     Err(Miss::Unanswered) if !only_reads(request) => {
-                        return Err(Err(outcome_unknown()));
+                        return Err(outcome_unknown());
                     }
                     Err(Miss::Unanswered | Miss::NotSent) => {}
                 }
@@ -173,7 +181,7 @@ impl Worker {
                 () => None,
             };
             if let Some(why) = why {
-                return Err(Err(unavailable(why)));
+                return Err(unavailable(why));
             }
             tokio::select! {
                 _ = terms.changed() => {}

@@ -22,19 +22,19 @@ const OUR_KEY_HEADERS: [&str; 2] = ["x-checkrein-key", "x-reliant-key"];
 const CLIENTS_SESSIONS: [&str; 2] = ["x-claude-code-session-id", "session-id"];
 const LONGEST_CONTEXT: usize = 4096;
 
+/// Whether a header describes one connection. `Upgrade` does too, but a tunnel passes it on.
+pub(in crate::http) fn is_hop_by_hop(name: &str) -> bool {
+    matches!(name, "connection" | "keep-alive" | "te" | "trailer" | "transfer-encoding" | "expect")
+}
+
 /// Those that describe one connection or one encoding of the body, or that are ours.
 fn ends_here(name: &str) -> bool {
     name.starts_with("x-checkrein-")
         || name.starts_with("proxy-")
+        || is_hop_by_hop(name)
         || matches!(
             name,
-            "connection"
-                | "keep-alive"
-                | "te"
-                | "trailer"
-                | "transfer-encoding"
-                | "upgrade"
-                | "expect"
+            "upgrade"
                 | "host"
                 | "http2-settings"
                 | "content-length"
@@ -67,18 +67,21 @@ fn without_scheme(value: &[u8]) -> &[u8] {
     }
 }
 
-/// A client may fill two of the usual places, one of them with something else.
-pub(super) fn our_key(call: &Incoming) -> Option<Vec<u8>> {
-    let headers = call.request.headers();
+/// What a request has in the places where our key may be.
+pub(in crate::http) fn keys_offered(request: &HttpRequest) -> Vec<Vec<u8>> {
+    let headers = request.headers();
     if let Some(key) = OUR_KEY_HEADERS.into_iter().find_map(|name| headers.get(name)) {
-        return Some(key.as_bytes().into());
+        return vec![key.as_bytes().into()];
     }
     let in_headers = KEY_HEADERS.into_iter().filter_map(|name| headers.get(name));
-    let in_query = form_urlencoded::parse(call.request.query_string().as_bytes());
+    let in_query = form_urlencoded::parse(request.query_string().as_bytes());
     let in_query = in_query.filter(|(name, _)| name == "key").map(|(_, key)| key.as_bytes().into());
-    let mut given = Vec::from_iter(
-        in_headers.map(|value| without_scheme(value.as_bytes()).to_vec()).chain(in_query),
-    );
+    in_headers.map(|value| without_scheme(value.as_bytes()).to_vec()).chain(in_query).collect()
+}
+
+/// A client may fill two of the usual places, one of them with something else.
+pub(super) fn our_key(call: &Incoming) -> Option<Vec<u8>> {
+    let mut given = keys_offered(&call.request);
     if given.len() > 1 {
         given.sort_by_key(|key| call.engine().authenticate(key).is_none());
     }

@@ -23,7 +23,9 @@ use foldhash::HashMap;
 use serde_json::json;
 
 use self::decoding::Decoder;
-pub(super) use self::headers::{RUN, head_bytes, naming, text as header_text};
+pub(super) use self::headers::{
+    RUN, head_bytes, is_hop_by_hop, keys_offered, naming, text as header_text,
+};
 use self::pace::Pace;
 use self::refusal::Refusal;
 use self::relay::{Relay, Upstream};

@@ -202,7 +202,7 @@ impl History {
             expected.extend(matching.map(|call| (call.at, run.id, call.index)));
         }
         expected.sort_by_key(|call| Reverse(*call));
-        let view = self.store.store.view().unwrap();
+        let view = self.store.fold.store().view().unwrap();
         let Page { items, total } = view.call_keys(project, filter, window).unwrap();
         let found = items.into_iter().map(|key| view.call_at(key).unwrap().unwrap());
         let items = found.map(|call| (call.step.at, call.run.id, call.index)).collect();
@@ -216,7 +216,7 @@ impl History {
         words: &[String],
         window: Window,
     ) {
-        let view = self.store.store.view().unwrap();
+        let view = self.store.fold.store().view().unwrap();
         let mut expected = Vec::new();
         for PlainRun { run, words: own, calls } in self.runs_of(project, filter) {
             let has = |word| own.contains(word) || calls.iter().any(|one| one.words.contains(word));
@@ -235,7 +235,7 @@ impl History {
     }
 
     fn segments(&self) -> Vec<Segment> {
-        let view = self.store.store.view().unwrap();
+        let view = self.store.fold.store().view().unwrap();
         Segment::under(&view, Key::EMPTY).unwrap().map(Result::unwrap).collect()
     }
 }
@@ -299,7 +299,7 @@ fn only_a_conversation_is_found_by_its_messages() {
     }
     history.fold();
     let filter = RunFilter { words: Query::parse("parcel").unwrap(), ..RunFilter::default() };
-    let view = history.store.store.view().unwrap();
+    let view = history.store.fold.store().view().unwrap();
     assert_eq!(view.run_ordinals(plain.project, &filter, Window::ALL).unwrap().items, [7]);
 }
 
@@ -325,7 +325,7 @@ fn an_erased_run_leaves_no_term_and_the_last_leaves_no_row() {
         (0..200).for_each(|_| history.step());
         let erased = all_words(&history.erase());
         history.fold();
-        let (view, segments) = (history.store.store.view().unwrap(), history.segments());
+        let (view, segments) = (history.store.fold.store().view().unwrap(), history.segments());
         let kept = Vec::from_iter(history.runs.iter().flat_map(all_words));
         for word in erased {
             let term = Query::parse(&word).unwrap().unwrap().terms()[0];
@@ -333,7 +333,7 @@ fn an_erased_run_leaves_no_term_and_the_last_leaves_no_row() {
             assert_eq!(is_stored, kept.contains(&word), "{word}");
         }
     }
-    let view = history.store.store.view().unwrap();
+    let view = history.store.fold.store().view().unwrap();
     assert!(view.all(SEGMENTS, Key::EMPTY).unwrap().is_empty());
     assert!(view.all(SEGMENT_PARTS, Key::EMPTY).unwrap().is_empty());
     assert!(view.all(BLOCKED_CALLS, Key::EMPTY).unwrap().is_empty());
