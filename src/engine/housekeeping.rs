@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::{join3, join4};
 
-use super::admission::Ticket;
+use super::limits::admission::Ticket;
 use super::run::RunActor;
 use super::{Engine, Result};
 use crate::domain::id::{ProjectId, RunId};

@@ -20,8 +20,8 @@ use futures_util::{FutureExt, TryFutureExt};
 use tokio::sync::{Mutex, Notify, OwnedMutexGuard, oneshot};
 use wal::Seq;
 
-use super::admission::{Lane, Ticket};
-use super::requester::Requester;
+use super::limits::admission::{Lane, Ticket};
+use super::limits::requester::Requester;
 use super::{Engine, Error, Result};
 
 thread_local! {

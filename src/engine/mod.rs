@@ -6,39 +6,21 @@
 //!
 //! `api` holds the methods that callers use; the rest is what they run on.
 
-mod admission;
 mod agenda;
 mod agent;
 mod api;
-mod buffers;
-mod capacity;
-mod catalog;
-mod deltas;
-mod digests;
-mod directory;
 mod error;
-mod export;
-mod feed;
-mod folding;
 mod housekeeping;
-mod journal;
+mod lifecycle;
+mod limits;
+mod live;
+mod lookup;
 mod mailbox;
-mod marks;
 mod metrics;
-mod options;
 mod outbox;
-mod panics;
-mod pool;
-mod pricing;
 mod project;
-mod requester;
 mod run;
-mod signals;
-mod standby;
-mod start;
-mod threads;
-mod watched;
-mod wiping;
+mod storage;
 
 use std::sync::Arc;
 
@@ -48,20 +30,20 @@ pub use api::{
     NewSession, Outgoing, Proposed, Recording, ReplayPlan, Resumed, STILL_KILLED, SavedAgent,
     SavedSchema, SignedIn, Signer, StepChoice, Trace, TracePart, Turn, Viewer, Waiting, Whose,
 };
-pub use buffers::{Buffer, Direction};
-pub use capacity::{Capacity, Share};
-pub use deltas::{Delta, Listening};
 pub use error::{Error, Result};
-pub use export::Exported;
-pub use feed::{Closed, Happening, Notice, Subscription};
-pub use options::{Clock, Options};
-pub use panics::exit_on_panic;
-pub use requester::{Party, Requester};
-pub use standby::Standby;
-pub use start::Machinery;
-pub use threads::Threads;
+pub use lifecycle::options::{Clock, Options};
+pub use lifecycle::panics::exit_on_panic;
+pub use lifecycle::standby::Standby;
+pub use lifecycle::start::Machinery;
+pub use lifecycle::threads::Threads;
+pub use limits::buffers::{Buffer, Direction};
+pub use limits::capacity::{Capacity, Share};
+pub use limits::requester::{Party, Requester};
+pub use live::deltas::{Delta, Listening};
+pub use live::export::Exported;
+pub use live::feed::{Closed, Happening, Notice, Subscription};
+pub use storage::wiping::WipeState;
 use tokio::sync::watch;
-pub use wiping::WipeState;
 
 pub use crate::store::{
     Activity, ActivityRow, AllRunsFilter, ApprovalFilter, AuditFilter, COUNTED_MATCHES, CallFilter,
@@ -87,17 +69,17 @@ struct Core {
     disk: Arc<dyn wal::Disk>,
     log: wal::Log,
     store: Store,
-    backlog: folding::Backlog,
-    admission: admission::Admission,
+    backlog: storage::folding::Backlog,
+    admission: limits::admission::Admission,
     /// Where busy actors' queues are worked off.
     arbiter: actix::ArbiterHandle,
-    pool: pool::Pool,
-    directory: directory::Directory,
-    catalog: catalog::Catalog,
+    pool: limits::pool::Pool,
+    directory: lookup::directory::Directory,
+    catalog: lookup::catalog::Catalog,
     runs: run::Registry,
-    digests: digests::Digests,
+    digests: lookup::digests::Digests,
     groups: run::Groups,
-    watched: watched::Watched,
+    watched: lookup::watched::Watched,
     expiries: agenda::Agenda<ApprovalId, DueApproval>,
     lapses: agenda::Agenda<ReservationId, RunId>,
     /// Runs that have stopped, and whose descendants have yet to hear of it.
@@ -106,9 +88,9 @@ struct Core {
     wake_ups: agenda::Agenda<RunId, RunId>,
     claims: agenda::Agenda<Lease, Claim>,
     turns: api::Turns,
-    feed: feed::Feed,
-    signals: signals::Signals,
-    marks: marks::Marks,
+    feed: live::feed::Feed,
+    signals: live::signals::Signals,
+    marks: live::marks::Marks,
     metrics: metrics::Metrics,
     health: watch::Sender<Health>,
 }

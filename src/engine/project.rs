@@ -2,9 +2,9 @@
 
 use serde::Serialize;
 
-use super::admission::Ticket;
-use super::feed::Closed;
-use super::journal::Journal;
+use super::limits::admission::Ticket;
+use super::live::feed::Closed;
+use super::storage::journal::Journal;
 use super::{Engine, Result};
 use crate::domain::access::{Key, Project};
 use crate::domain::id::ProjectId;

@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use super::agent_runs::parse_step;
 use super::dashboard::approval_path;
 use super::fields::well_formed;
-use super::incoming::{LARGE_BODY, text_of};
+use super::request::incoming::{LARGE_BODY, text_of};
 use super::server::Services;
 use super::{ApiError, Limits};
 use crate::domain;

@@ -10,7 +10,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::openapi::view;
-use super::respond::json;
+use super::response::respond::json;
 use crate::domain::Error as Refusal;
 use crate::domain::budget::{HaltReason, Scope};
 use crate::domain::guard::{Cause, Violation};

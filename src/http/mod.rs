@@ -1,12 +1,7 @@
 //! The HTTP doors. A handler authenticates, parses, calls `Engine` once and renders its answer.
 
-mod access;
+mod admin;
 pub mod agent_runs;
-mod audit;
-mod authorized;
-mod chunked;
-mod connections;
-mod csv;
 mod dashboard;
 mod embedded;
 mod error;
@@ -14,23 +9,12 @@ mod execute;
 mod failover;
 pub(crate) mod fields;
 mod gateway;
-mod incoming;
-mod listing;
 mod mcp;
-mod metrics;
 mod notifications;
 pub(crate) mod openapi;
-mod operations;
-mod prices;
-mod query;
-mod respond;
-mod router;
-mod sending;
+mod request;
+mod response;
 mod server;
-mod socket;
-mod subjects;
-mod transport;
-mod usage;
 mod v0;
 
 pub use embedded::Embedded;

@@ -12,7 +12,7 @@ use crate::domain::audit::{Act, Action};
 use crate::domain::id::{Id, KeyId, ProjectId};
 use crate::domain::record::Idempotency;
 use crate::domain::spending::Subject;
-use crate::engine::admission::{Lane, Ticket};
+use crate::engine::limits::admission::{Lane, Ticket};
 use crate::engine::{Engine, Result};
 
 /// The clock may jump, so a wait for a key to expire looks at it this often.

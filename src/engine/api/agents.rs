@@ -9,10 +9,10 @@ use crate::domain::agent::{Agent, AgentConfig, Edit, SavedAgent};
 use crate::domain::guard::{RuleSet, Rules, Toolbox};
 use crate::domain::id::{AgentId, Id, KeyId, ProjectId};
 use crate::domain::record::{Change, Idempotency};
-use crate::engine::admission::{Lane, Ticket};
 use crate::engine::agent::{AgentActor, AgentHandle, ConfigSize};
+use crate::engine::limits::admission::{Lane, Ticket};
+use crate::engine::live::signals::Signal;
 use crate::engine::mailbox::Reply;
-use crate::engine::signals::Signal;
 use crate::engine::{Engine, Listing, Result, Window};
 use crate::memory::Use;
 

@@ -12,7 +12,7 @@ use crate::domain::json::shorten;
 use crate::domain::run::LabelledRun;
 use crate::domain::spending::{Subject, owner_hash};
 use crate::domain::time::Timestamp;
-use crate::engine::admission::Ticket;
+use crate::engine::limits::admission::Ticket;
 use crate::engine::{DeliveryFilter, Engine, Page, Result};
 
 /// By a storm's message. It gives the total too, and a link to them all.

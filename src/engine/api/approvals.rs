@@ -9,7 +9,7 @@ use crate::domain::id::{ApprovalId, Id, RunId};
 use crate::domain::json::Json;
 use crate::domain::record::Idempotency;
 use crate::domain::run::{Choice, Review, Reviewed};
-use crate::engine::admission::{Lane, Ticket};
+use crate::engine::limits::admission::{Lane, Ticket};
 use crate::engine::{ApprovalFilter, Engine, Listing, Page, Result, Window};
 use crate::store::{self, View};
 

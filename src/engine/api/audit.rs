@@ -2,7 +2,7 @@
 
 use crate::domain::access::{Administer, May};
 use crate::domain::audit::{Act, AuditEntry};
-use crate::engine::admission::Lane;
+use crate::engine::limits::admission::Lane;
 use crate::engine::run::RunActor;
 use crate::engine::{AuditFilter, Engine, Listing, Result, Window};
 use crate::store::View;

@@ -8,7 +8,7 @@ use crate::domain::json::Json;
 use crate::domain::record::Idempotency;
 use crate::domain::run::{CheckpointMark, GuardRequest, StepAnswer, Verdict};
 use crate::domain::step::Report;
-use crate::engine::admission::{Lane, Ticket};
+use crate::engine::limits::admission::{Lane, Ticket};
 use crate::engine::mailbox::{let_others_run, whole};
 use crate::engine::run::RunActor;
 use crate::engine::{Engine, Result};

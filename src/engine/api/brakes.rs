@@ -7,9 +7,9 @@ use tokio::time::Instant;
 use crate::domain::access::{Drive, May, Read};
 use crate::domain::id::RunId;
 use crate::domain::run::{Run, Status};
-use crate::engine::admission::Lane;
+use crate::engine::limits::admission::Lane;
+use crate::engine::live::signals::{Listener, Signal};
 use crate::engine::run::RunActor;
-use crate::engine::signals::{Listener, Signal};
 use crate::engine::{Engine, Result};
 
 impl Engine {

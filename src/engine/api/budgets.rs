@@ -12,7 +12,7 @@ use crate::domain::id::{ReservationId, RunId};
 use crate::domain::record::Idempotency;
 use crate::domain::run::{LabelledRun, Reservation, Status};
 use crate::domain::spending::{Standing, Subject, standings};
-use crate::engine::admission::Lane;
+use crate::engine::limits::admission::Lane;
 use crate::engine::run::RunActor;
 use crate::engine::{Engine, Result};
 

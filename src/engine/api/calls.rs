@@ -4,7 +4,7 @@ use crate::domain::Error;
 use crate::domain::access::{May, Read};
 use crate::domain::id::{Id, RunId};
 use crate::domain::run::LabelledRun;
-use crate::engine::admission::Lane;
+use crate::engine::limits::admission::Lane;
 use crate::engine::{CallFilter, CallMarks, Engine, FoundCall, Listing, Result, Window};
 use crate::store::{DEEPEST_CALL, View};
 

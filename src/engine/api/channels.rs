@@ -11,7 +11,7 @@ use crate::domain::id::{AgentId, ChannelId, ProjectId};
 use crate::domain::outbox::{DELIVERY_BYTES, MarkKey, Outbox};
 use crate::domain::record::Change;
 use crate::domain::time::Timestamp;
-use crate::engine::admission::Lane;
+use crate::engine::limits::admission::Lane;
 use crate::engine::outbox::mark_behind;
 use crate::engine::project::ProjectActor;
 use crate::engine::{Engine, Result};

@@ -2,7 +2,7 @@
 
 use crate::domain::access::{Administer, May};
 use crate::domain::agent::Edit;
-use crate::engine::admission::Lane;
+use crate::engine::limits::admission::Lane;
 use crate::engine::{Engine, Result};
 
 impl Engine {

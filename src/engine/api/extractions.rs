@@ -14,7 +14,7 @@ use crate::domain::extraction::{
 use crate::domain::id::{ExtractionId, Id, ProjectId, SchemaId};
 use crate::domain::record::{Change, Record};
 use crate::domain::time::Timestamp;
-use crate::engine::admission::Lane;
+use crate::engine::limits::admission::Lane;
 use crate::engine::{self, Engine, ExtractionFilter, Listing, Result, Window};
 use crate::store::View;
 

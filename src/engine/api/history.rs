@@ -6,7 +6,7 @@ use super::trace::Parts;
 use crate::domain::access::{May, Operate, Read};
 use crate::domain::id::RunId;
 use crate::domain::run::LabelledRun;
-use crate::engine::admission::Lane;
+use crate::engine::limits::admission::Lane;
 use crate::engine::{Engine, Listing, Result, RunFilter, Trace, TracePart, Window};
 use crate::store::{self, View};
 

@@ -13,10 +13,10 @@ use crate::domain::id::{ReservationId, RunId};
 use crate::domain::record::Idempotency;
 use crate::domain::run::{CallHold, HoldAnswer, LlmCall, Run, Status};
 use crate::domain::step::Report;
-use crate::engine::admission::{Lane, Ticket};
+use crate::engine::limits::admission::{Lane, Ticket};
+use crate::engine::live::signals::Signal;
 use crate::engine::mailbox::Reply;
 use crate::engine::run::RunActor;
-use crate::engine::signals::Signal;
 use crate::engine::{Engine, Error, Result};
 
 /// Which kinds of cap apply to a run.

@@ -6,7 +6,7 @@ use crate::domain::delivery::{Delivery, DeliveryStatus, Receiver, SendResult};
 use crate::domain::id::{DeliveryId, Id, ProjectId};
 use crate::domain::record::{Change, Record};
 use crate::domain::redaction::redacted_url;
-use crate::engine::admission::Lane;
+use crate::engine::limits::admission::Lane;
 use crate::engine::{DeliveryFilter, Engine, Page, Result, Window};
 
 /// A delivery, with its receiver as that is now.

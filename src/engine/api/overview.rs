@@ -13,7 +13,7 @@ use crate::domain::id::{AgentId, ApprovalId, Id, KeyId, ProjectId, RunId};
 use crate::domain::run::LabelledRun;
 use crate::domain::step::Step;
 use crate::domain::time::Timestamp;
-use crate::engine::admission::Lane;
+use crate::engine::limits::admission::Lane;
 use crate::engine::{Engine, Listing, Page, Result, Trace, Window};
 use crate::store::{ActivityRow, AllRunsFilter, Disagreement, Grain, View};
 

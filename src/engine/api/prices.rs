@@ -12,8 +12,8 @@ use crate::domain::id::{ProjectId, RunId};
 use crate::domain::json::Json;
 use crate::domain::prices::{DataFile, PriceData};
 use crate::domain::record::Change;
-use crate::engine::admission::{Lane, Ticket};
-use crate::engine::pricing::ProjectPrices;
+use crate::engine::limits::admission::{Lane, Ticket};
+use crate::engine::lookup::pricing::ProjectPrices;
 use crate::engine::{self, Engine, Result};
 
 /// Runs that are priced together share their waits for the fold.

@@ -18,8 +18,8 @@ use crate::domain::money::Money;
 use crate::domain::record::{Change, Idempotency, Record};
 use crate::domain::redact::{Redaction, Redactor};
 use crate::domain::time::Timestamp;
-use crate::engine::admission::Lane;
-use crate::engine::admission::Ticket;
+use crate::engine::limits::admission::Lane;
+use crate::engine::limits::admission::Ticket;
 use crate::engine::{Engine, Result};
 use crate::store::{self, View};
 

@@ -15,7 +15,7 @@ use crate::domain::replay::{Against, Reach, Replay, ReplayReport, Replayer, Sele
 use crate::domain::run::{Run, RunEvent};
 use crate::domain::time::Timestamp;
 use crate::domain::tool_patch::{ToolPatch, patch};
-use crate::engine::admission::Lane;
+use crate::engine::limits::admission::Lane;
 use crate::engine::run::stored_updates;
 use crate::engine::{Engine, Listing, Result, Trace, Window};
 use crate::memory::{Charge, Use};

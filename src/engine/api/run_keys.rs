@@ -9,8 +9,8 @@ use crate::domain::access::{Caller, Key, KeyRequest, new_secret};
 use crate::domain::id::RunId;
 use crate::domain::record::Idempotency;
 use crate::domain::run::{Run, Status};
-use crate::engine::admission::{Lane, Ticket};
-use crate::engine::feed::Closed;
+use crate::engine::limits::admission::{Lane, Ticket};
+use crate::engine::live::feed::Closed;
 use crate::engine::project::ProjectActor;
 use crate::engine::{Engine, Result};
 

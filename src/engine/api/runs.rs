@@ -16,7 +16,7 @@ use crate::domain::run::{
 };
 use crate::domain::step::Report;
 use crate::domain::time::Timestamp;
-use crate::engine::admission::Lane;
+use crate::engine::limits::admission::Lane;
 use crate::engine::run::RunActor;
 use crate::engine::{Engine, Result};
 

@@ -9,8 +9,8 @@ use crate::domain::extraction::{CompiledSchema, ExtractionChange, SchemaDraft, S
 use crate::domain::id::ProjectId;
 use crate::domain::json::Json;
 use crate::domain::record::Idempotency;
-use crate::engine::admission::Lane;
-use crate::engine::panics::deciding;
+use crate::engine::lifecycle::panics::deciding;
+use crate::engine::limits::admission::Lane;
 use crate::engine::{Engine, Listing, Result, Window};
 
 /// Above this size, even finding the JSON in an answer would hold a thread for too long.

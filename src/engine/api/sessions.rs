@@ -11,7 +11,7 @@ use crate::domain::people::{Claims, Identity, unmapped};
 use crate::domain::record::{Change, Record};
 use crate::domain::session::Session;
 use crate::domain::time::Timestamp;
-use crate::engine::admission::Lane;
+use crate::engine::limits::admission::Lane;
 use crate::engine::{Engine, Party, Requester, Result};
 
 /// A session that has not ended, with the role that its holder has now.

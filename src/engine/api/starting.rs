@@ -7,12 +7,12 @@ use crate::domain::access::{Caller, Drive, May};
 use crate::domain::id::RunId;
 use crate::domain::record::{Change, Idempotency, Scope};
 use crate::domain::run::{Context, LabelledRun, NewRun, Run, SharedCaps};
-use crate::engine::admission::{Lane, Ticket};
 use crate::engine::agent::{AgentActor, AgentHandle};
-use crate::engine::journal::Journal;
+use crate::engine::lifecycle::panics::deciding;
+use crate::engine::limits::admission::{Lane, Ticket};
 use crate::engine::mailbox::Reply;
-use crate::engine::panics::deciding;
 use crate::engine::run::{BudgetOwner, Locked, RunActor, refuse_start_if_no_room};
+use crate::engine::storage::journal::Journal;
 use crate::engine::{Engine, Result};
 use crate::store::{self, ExecutionFilter, RunFilter, View, Window};
 

@@ -10,7 +10,7 @@ use crate::domain::budget::HaltReason;
 use crate::domain::id::{ProjectId, RunId};
 use crate::domain::spending::Subject;
 use crate::domain::time::Timestamp;
-use crate::engine::admission::{Lane, Ticket};
+use crate::engine::limits::admission::{Lane, Ticket};
 use crate::engine::run::RunActor;
 use crate::engine::{Engine, Result};
 use crate::store::OfSubject;

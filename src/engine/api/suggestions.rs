@@ -12,7 +12,7 @@ use crate::domain::replay::RunReader;
 use crate::domain::step::StepKind;
 use crate::domain::suggestion::{Learner, Room, Suggestion};
 use crate::domain::time::Timestamp;
-use crate::engine::admission::Lane;
+use crate::engine::limits::admission::Lane;
 use crate::engine::{Engine, Result};
 
 /// A page shows them and follows its project live, so only the start of a few runs is read.

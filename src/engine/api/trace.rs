@@ -8,7 +8,7 @@ use crate::domain::access::{May, Read};
 use crate::domain::id::{Id, RunId};
 use crate::domain::run::{LabelledRun, Run};
 use crate::domain::step::Step;
-use crate::engine::admission::Lane;
+use crate::engine::limits::admission::Lane;
 use crate::engine::run::{RecentSteps, RunActor};
 use crate::engine::{Engine, Result};
 use crate::store::View;

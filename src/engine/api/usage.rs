@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use crate::domain::access::{May, Oversee};
 use crate::domain::usage_report::{UsageGroup, UsageQuery, Used};
-use crate::engine::admission::Lane;
+use crate::engine::limits::admission::Lane;
 use crate::engine::{Engine, Listing, Result};
 use crate::memory::Use;
 use crate::store::UsageCursor;

@@ -9,7 +9,7 @@ use crate::domain::delivery::Receiver;
 use crate::domain::extraction::{ExtractionChange, MAX_WEBHOOKS, Webhook, WebhookSettings};
 use crate::domain::id::{Id, ProjectId, WebhookId};
 use crate::domain::record::Idempotency;
-use crate::engine::admission::Lane;
+use crate::engine::limits::admission::Lane;
 use crate::engine::{Engine, Result};
 
 impl Engine {

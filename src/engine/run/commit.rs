@@ -16,7 +16,7 @@ use crate::domain::run::{Context, Decided, LiveRun, RunEvent, SharedCaps, moveme
 use crate::domain::spending::Movement;
 use crate::domain::time::Timestamp;
 use crate::engine::agent::Published;
-use crate::engine::panics::deciding;
+use crate::engine::lifecycle::panics::deciding;
 use crate::engine::{Engine, Result};
 
 /// Where a command's inputs come from, besides its run.

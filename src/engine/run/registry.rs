@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::RunActor;
 use crate::domain::access::Caller;
 use crate::domain::id::{Id, RunId};
-use crate::engine::admission::Ticket;
+use crate::engine::limits::admission::Ticket;
 use crate::engine::mailbox::{Mailbox, Reply};
 use crate::engine::{Engine, Result};
 use crate::memory::{Account, Use};

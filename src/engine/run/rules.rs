@@ -15,7 +15,7 @@ use crate::domain::record::Idempotency;
 use crate::domain::run::{Context, CountedSoFar, Decided, LiveRun};
 use crate::domain::time::Timestamp;
 use crate::engine::agent::Published;
-use crate::engine::panics::deciding;
+use crate::engine::lifecycle::panics::deciding;
 use crate::engine::{Engine, Result};
 
 /// What the rules say of a call before it is weighed, under the agent's current version.

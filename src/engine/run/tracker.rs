@@ -12,7 +12,7 @@ use crate::domain::json::QUICK_BYTES;
 use crate::domain::run::{LiveRun, OpenCall};
 use crate::domain::time::Timestamp;
 use crate::engine::agent::Published;
-use crate::engine::panics::deciding;
+use crate::engine::lifecycle::panics::deciding;
 use crate::engine::{Engine, Result};
 use crate::memory::{Account, Charge, Use};
 

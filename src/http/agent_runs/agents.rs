@@ -10,10 +10,10 @@ use crate::domain::agent::{AgentConfig, Edit};
 use crate::domain::id::{AgentId, Id};
 use crate::engine::Listing;
 use crate::http::ApiError;
-use crate::http::authorized::Authorized;
-use crate::http::listing::{self, array};
-use crate::http::query::{Paging, Param, no_params};
-use crate::http::respond::{Answer, List, deleted, encode, encode_onto, json, ok};
+use crate::http::request::authorized::Authorized;
+use crate::http::request::query::{Paging, Param, no_params};
+use crate::http::response::listing::{self, array};
+use crate::http::response::respond::{Answer, List, deleted, encode, encode_onto, json, ok};
 
 pub(super) async fn save(mut call: Authorized<Administer>) -> Answer {
     let limits = call.limits();

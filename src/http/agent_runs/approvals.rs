@@ -12,13 +12,13 @@ use crate::domain::json::Json;
 use crate::domain::run::Review;
 use crate::engine::ApprovalFilter;
 use crate::http::ApiError;
-use crate::http::authorized::Authorized;
 use crate::http::fields::fields;
-use crate::http::listing::{self, array};
 use crate::http::openapi::{Unnamed, kind, optional};
-use crate::http::query::{LARGEST_PAGE, Paging, WORDS, paged_params, params};
-use crate::http::respond::{Answer, List, encode_onto, ok, written};
-use crate::http::sending;
+use crate::http::request::authorized::Authorized;
+use crate::http::request::query::{LARGEST_PAGE, Paging, WORDS, paged_params, params};
+use crate::http::response::listing::{self, array};
+use crate::http::response::respond::{Answer, List, encode_onto, ok, written};
+use crate::http::response::sending;
 
 const STATUS: Unnamed = optional(|| kind::one_of(&ApprovalStatus::ALL, ApprovalStatus::name));
 

@@ -12,11 +12,12 @@ use crate::domain::access::Drive;
 use crate::domain::id::RunId;
 use crate::domain::json::{JsonStr, Rope, string_lossy};
 use crate::engine::{BatchAnswer, BatchItem};
-use crate::http::authorized::Authorized;
+use crate::http::ApiError;
 use crate::http::fields::fields;
 use crate::http::openapi::{kind, optional, required, view};
-use crate::http::respond::{Answer, encode_onto};
-use crate::http::{ApiError, sending};
+use crate::http::request::authorized::Authorized;
+use crate::http::response::respond::{Answer, encode_onto};
+use crate::http::response::sending;
 
 const USUAL_RESULT_BYTES: usize = 256;
 

@@ -5,11 +5,11 @@ use super::wire::{
     parse_top_up,
 };
 use crate::domain::access::{Administer, Drive, Read};
-use crate::http::authorized::Authorized;
 use crate::http::fields::fields;
 use crate::http::openapi::{kind, optional};
-use crate::http::query::params;
-use crate::http::respond::{Answer, List, created, ok};
+use crate::http::request::authorized::Authorized;
+use crate::http::request::query::params;
+use crate::http::response::respond::{Answer, List, created, ok};
 
 fields! {
     pub(super) const SPEND: SpendParams = {

@@ -9,12 +9,12 @@ use crate::domain::access::Read;
 use crate::domain::id::{AgentId, RunId};
 use crate::domain::step::Decision;
 use crate::engine::{CallFilter, FoundCall};
-use crate::http::authorized::Authorized;
 use crate::http::fields::fields;
-use crate::http::listing::{self, array};
 use crate::http::openapi::{kind, optional};
-use crate::http::query::{WORDS, paged_params};
-use crate::http::respond::{Answer, List, encode_onto};
+use crate::http::request::authorized::Authorized;
+use crate::http::request::query::{WORDS, paged_params};
+use crate::http::response::listing::{self, array};
+use crate::http::response::respond::{Answer, List, encode_onto};
 
 fields! {
     pub(super) const FILTER: FilterParams = {

@@ -13,12 +13,12 @@ use crate::domain::json::Rope;
 use crate::domain::run::Phase;
 use crate::engine::{Listing, RunFilter, TracePart};
 use crate::http::ApiError;
-use crate::http::authorized::Authorized;
 use crate::http::fields::fields;
-use crate::http::listing::{self, Array, Format, array};
 use crate::http::openapi::{kind, optional, view};
-use crate::http::query::{Param, WORDS, paged_params, params};
-use crate::http::respond::{Answer, List, encode, encode_onto, ok};
+use crate::http::request::authorized::Authorized;
+use crate::http::request::query::{Param, WORDS, paged_params, params};
+use crate::http::response::listing::{self, Array, Format, array};
+use crate::http::response::respond::{Answer, List, encode, encode_onto, ok};
 
 fields! {
     pub(super) const FILTER: FilterParams = {

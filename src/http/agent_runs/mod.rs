@@ -23,15 +23,15 @@ use wire::{
 };
 
 use super::openapi::Operation;
-use super::query::PAGING;
-use super::respond::Deleted;
-use super::router::Routes;
+use super::request::query::PAGING;
+use super::response::respond::Deleted;
+use super::server::router::Routes;
 
 pub(super) fn routes(routes: &mut Routes) {
     for add in [agent_routes, driving_routes, budget_routes, history_routes, approval_routes] {
         add(routes);
     }
-    super::prices::routes(routes.under("Prices"));
+    super::admin::prices::routes(routes.under("Prices"));
 }
 
 fn agent_routes(routes: &mut Routes) {

@@ -2,10 +2,10 @@
 
 use super::wire::{AgentReplayView, ReplayView, parse_agent_replay, parse_replay};
 use crate::domain::access::{Administer, Oversee};
-use crate::http::authorized::Authorized;
-use crate::http::listing::{self, array};
-use crate::http::query::Paging;
-use crate::http::respond::{Answer, List, as_created, encode_onto, written};
+use crate::http::request::authorized::Authorized;
+use crate::http::request::query::Paging;
+use crate::http::response::listing::{self, array};
+use crate::http::response::respond::{Answer, List, as_created, encode_onto, written};
 
 pub(super) async fn replay(mut call: Authorized<Administer>) -> Answer {
     let (run, limits, reader) = (call.id("run")?, call.limits(), call.caller.read());

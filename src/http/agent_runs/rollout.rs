@@ -6,10 +6,10 @@ use super::agents::as_json;
 use super::wire::{AgentView, IF_VERSION, parse_edit};
 use crate::domain::access::Administer;
 use crate::domain::agent::{AgentConfig, Edit};
-use crate::http::authorized::Authorized;
 use crate::http::fields::{Field, fields};
 use crate::http::openapi::{kind, required};
-use crate::http::respond::{Answer, ok};
+use crate::http::request::authorized::Authorized;
+use crate::http::response::respond::{Answer, ok};
 use crate::http::{ApiError, Limits};
 
 fields! {

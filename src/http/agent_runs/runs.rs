@@ -6,9 +6,9 @@ use super::wire::{
 };
 use crate::domain::access::{Administer, Drive, Halt};
 use crate::domain::run::NewRun;
-use crate::http::authorized::Authorized;
 use crate::http::fields::well_formed;
-use crate::http::respond::{Answer, created, deleted, ok};
+use crate::http::request::authorized::Authorized;
+use crate::http::response::respond::{Answer, created, deleted, ok};
 
 pub(super) async fn start(mut call: Authorized<Drive>) -> Answer {
     let ((agent, new), once) = call.body("start", parse_new_run).await?;

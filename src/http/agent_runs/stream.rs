@@ -14,14 +14,14 @@ use super::wire::{connected_message, stream_message};
 use crate::domain::access::{May, Read};
 use crate::engine::{Buffer, Closed, Direction, Subscription};
 use crate::http::ApiError;
-use crate::http::authorized::{authenticate, key_in_headers};
 use crate::http::fields::fields;
-use crate::http::incoming::Incoming;
 use crate::http::openapi::{Operation, Proof, kind, optional};
-use crate::http::query::params;
-use crate::http::respond::Answer;
-use crate::http::router::Admit;
-use crate::http::sending::SMALL_ANSWER;
+use crate::http::request::authorized::{authenticate, key_in_headers};
+use crate::http::request::incoming::Incoming;
+use crate::http::request::query::params;
+use crate::http::response::respond::Answer;
+use crate::http::response::sending::SMALL_ANSWER;
+use crate::http::server::router::Admit;
 
 /// Keeps proxies from closing a quiet stream, and finds readers that have vanished.
 const PING_INTERVAL: Duration = Duration::from_secs(20);

@@ -3,8 +3,8 @@
 use super::wire::{SuggestionView, parse_suggest};
 use crate::domain::access::Administer;
 use crate::domain::suggestion::Room;
-use crate::http::authorized::Authorized;
-use crate::http::respond::{Answer, written};
+use crate::http::request::authorized::Authorized;
+use crate::http::response::respond::{Answer, written};
 
 pub(super) async fn suggest(mut call: Authorized<Administer>) -> Answer {
     let limits = call.limits();

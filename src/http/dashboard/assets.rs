@@ -7,8 +7,8 @@ use actix_web::http::header::{CACHE_CONTROL, X_CONTENT_TYPE_OPTIONS};
 
 use crate::domain::Error;
 use crate::domain::record::fingerprint;
-use crate::http::incoming::Incoming;
-use crate::http::respond::Answer;
+use crate::http::request::incoming::Incoming;
+use crate::http::response::respond::Answer;
 
 macro_rules! assets {
     ($($media:literal: $($name:literal),*;)*) => {

@@ -11,8 +11,8 @@ use tokio::time::{MissedTickBehavior, interval};
 
 use super::session::Session;
 use crate::http::ApiError;
-use crate::http::incoming::Incoming;
-use crate::http::respond::Answer;
+use crate::http::request::incoming::Incoming;
+use crate::http::response::respond::Answer;
 
 /// A browser cannot set headers on a WebSocket, so it offers this protocol and then its proof.
 const PROTOCOL: &str = "checkrein";

@@ -19,8 +19,8 @@ use self::pages::{
     overview, run, run_tabs, runs, schemas, search, settings, shadow, spend, suggestions, webhooks,
 };
 use self::visit::{Shown, Visit};
-use super::incoming::Incoming;
-use super::router::Routes;
+use super::request::incoming::Incoming;
+use super::server::router::Routes;
 use crate::domain::id::ApprovalId;
 use crate::outbound::oidc;
 

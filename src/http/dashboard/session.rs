@@ -14,7 +14,7 @@ use cookie::{Cookie, SameSite};
 use crate::domain::access::Caller;
 use crate::engine::{Party, SignedIn};
 use crate::http::ApiError;
-use crate::http::incoming::Incoming;
+use crate::http::request::incoming::Incoming;
 
 pub(super) const SESSION_COOKIE: &str = "checkrein_session";
 const PROOF: HeaderName = HeaderName::from_static("x-checkrein-proof");

@@ -15,9 +15,9 @@ use super::visit::with_query;
 use crate::domain::access::Oversee;
 use crate::engine::NewSession;
 use crate::http::ApiError;
-use crate::http::authorized::{authenticate, key_in_headers};
-use crate::http::incoming::Incoming;
-use crate::http::respond::{Answer, encode};
+use crate::http::request::authorized::{authenticate, key_in_headers};
+use crate::http::request::incoming::Incoming;
+use crate::http::response::respond::{Answer, encode};
 
 /// It travels to the identity provider and back in a URL.
 const LONGEST_DESTINATION: usize = 1000;

@@ -13,8 +13,8 @@ use crate::domain::access::new_secret;
 use crate::domain::json::shorten;
 use crate::engine::NewSession;
 use crate::http::ApiError;
-use crate::http::incoming::Incoming;
-use crate::http::respond::Answer;
+use crate::http::request::incoming::Incoming;
+use crate::http::response::respond::Answer;
 use crate::outbound::oidc::{ATTEMPT_LIFETIME, Failure, Provider, Returned};
 
 /// Ties a sign-in to the browser that began it. All of its tabs share one.

@@ -17,9 +17,9 @@ use crate::domain::id::AgentId;
 use crate::domain::people::Membership;
 use crate::engine::{ApprovalFilter, Engine, SignedIn, Window};
 use crate::http::ApiError;
-use crate::http::incoming::Incoming;
-use crate::http::query::{Paging, Param};
-use crate::http::respond::Answer;
+use crate::http::request::incoming::Incoming;
+use crate::http::request::query::{Paging, Param};
+use crate::http::response::respond::Answer;
 
 /// For asking a list only how long it is.
 pub(super) const COUNT_ONLY: Window = Window { skip: 0, take: 0 };

@@ -13,11 +13,11 @@ use crate::domain::json::Rope;
 use crate::domain::money::Money;
 use crate::engine::Analytics;
 use crate::http::ApiError;
-use crate::http::authorized::Authorized;
 use crate::http::fields::fields;
 use crate::http::openapi::{kind, optional};
-use crate::http::query::params;
-use crate::http::respond::{Answer, Measure, ok, written};
+use crate::http::request::authorized::Authorized;
+use crate::http::request::query::params;
+use crate::http::response::respond::{Answer, Measure, ok, written};
 
 const MOST_METRICS_DAYS: u64 = 90;
 const MOST_ANALYTICS_DAYS: u64 = 3660;

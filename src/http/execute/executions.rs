@@ -12,12 +12,12 @@ use crate::domain::money::Money;
 use crate::domain::time::Timestamp;
 use crate::domain::usage::Usage;
 use crate::engine::ExtractionFilter;
-use crate::http::authorized::Authorized;
 use crate::http::fields::fields;
-use crate::http::listing::{self, array};
 use crate::http::openapi::{kind, optional};
-use crate::http::query::{Paging, WORDS, params};
-use crate::http::respond::{Answer, List, Measure, deleted, encode_onto, written};
+use crate::http::request::authorized::Authorized;
+use crate::http::request::query::{Paging, WORDS, params};
+use crate::http::response::listing::{self, array};
+use crate::http::response::respond::{Answer, List, Measure, deleted, encode_onto, written};
 
 fields! {
     pub(super) const LIST: ListParams = {

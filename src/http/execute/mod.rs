@@ -18,9 +18,9 @@ use schemas::{Deactivated, SCHEMA, SchemaView};
 use webhooks::{TestView, WEBHOOK, WebhookView};
 
 use super::ApiError;
-use super::query::Param;
-use super::respond::{Deleted, Measure};
-use super::router::Routes;
+use super::request::query::Param;
+use super::response::respond::{Deleted, Measure};
+use super::server::router::Routes;
 
 pub(super) fn routes(routes: &mut Routes) {
     routes.post("/execute", running::execute, "Ask a model for output that fits a schema", |op| {

@@ -11,7 +11,7 @@ use crate::domain::money::Money;
 use crate::domain::run;
 use crate::engine::{self, Extracted};
 use crate::http::error::HaltView;
-use crate::http::respond::Measure;
+use crate::http::response::respond::Measure;
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = ExecuteResult)]

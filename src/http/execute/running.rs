@@ -10,10 +10,10 @@ use crate::domain::access::Drive;
 use crate::domain::extraction::{MAX_ATTEMPTS, Model};
 use crate::domain::json::{JsonStr, string_lossy};
 use crate::http::ApiError;
-use crate::http::authorized::Authorized;
 use crate::http::fields::{Field, Fields, Shape, fields, well_formed};
 use crate::http::openapi::{kind, optional, required, view};
-use crate::http::respond::{Answer, json, written};
+use crate::http::request::authorized::Authorized;
+use crate::http::response::respond::{Answer, json, written};
 use crate::outbound::extractor::Request;
 
 const MAX_PROMPTS: usize = 100;

@@ -12,12 +12,12 @@ use crate::domain::record::Idempotency;
 use crate::domain::time::Timestamp;
 use crate::engine::{Listing, SavedSchema, Window};
 use crate::http::ApiError;
-use crate::http::authorized::Authorized;
 use crate::http::fields::{Field, fields};
-use crate::http::listing::{self, array};
 use crate::http::openapi::{kind, optional};
-use crate::http::query::no_params;
-use crate::http::respond::{Answer, List, as_created, encode_onto, ok, written};
+use crate::http::request::authorized::Authorized;
+use crate::http::request::query::no_params;
+use crate::http::response::listing::{self, array};
+use crate::http::response::respond::{Answer, List, as_created, encode_onto, ok, written};
 
 const MAX_FALLBACKS: usize = 8;
 

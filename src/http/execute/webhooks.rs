@@ -12,11 +12,11 @@ use crate::domain::id::WebhookId;
 use crate::domain::json::string_lossy;
 use crate::domain::time::Timestamp;
 use crate::http::ApiError;
-use crate::http::authorized::Authorized;
 use crate::http::fields::{Field, choices, fields};
 use crate::http::openapi::{kind, optional};
-use crate::http::query::params;
-use crate::http::respond::{Answer, List, created, encode, ok};
+use crate::http::request::authorized::Authorized;
+use crate::http::request::query::params;
+use crate::http::response::respond::{Answer, List, created, encode, ok};
 
 const LONGEST_TEXT: usize = 4096;
 const MOST_EVENTS: usize = 100;

@@ -26,11 +26,11 @@ use super::term::Pace;
 use crate::cluster::Leader;
 use crate::engine::{self, Party};
 use crate::http::ApiError;
-use crate::http::connections::Link;
 use crate::http::dashboard::proof_of;
 use crate::http::gateway::{is_hop_by_hop, keys_offered};
-use crate::http::incoming::{Arrival, SMALL_BODY, body_cut_short};
-use crate::http::sending::SMALL_ANSWER;
+use crate::http::request::incoming::{Arrival, SMALL_BODY, body_cut_short};
+use crate::http::response::sending::SMALL_ANSWER;
+use crate::http::server::connections::Link;
 use crate::outbound::client::root_cause;
 use crate::outbound::tls::Trust;
 

@@ -14,7 +14,7 @@ use tokio::sync::watch;
 
 use self::term::Term;
 pub(super) use self::worker::Worker;
-use super::metrics::Latencies;
+use super::admin::metrics::Latencies;
 use super::server::Services;
 use super::{Outbound, ServerOptions};
 use crate::cluster::{Lease, Node};

@@ -19,11 +19,11 @@ use super::Front;
 use super::forwarding::{Forwarder, Miss, epoch_sent_for, outcome_unknown, unavailable};
 use super::term::{Pace, Term};
 use crate::http::ApiError;
-use crate::http::chunked::Hold;
-use crate::http::connections::Link;
-use crate::http::operations::{self, Role};
-use crate::http::respond::{self, Answer};
-use crate::http::router::Router;
+use crate::http::admin::operations::{self, Role};
+use crate::http::response::respond::{self, Answer};
+use crate::http::server::chunked::Hold;
+use crate::http::server::connections::Link;
+use crate::http::server::router::Router;
 use crate::http::server::router_for;
 
 /// A request waits this much longer than the lease for a new leader.

@@ -10,7 +10,7 @@ use crate::domain::money::Money;
 use crate::domain::redaction::is_redacted;
 use crate::domain::time::Timestamp;
 use crate::http::ApiError;
-use crate::http::query::{A_TIME, read_time};
+use crate::http::request::query::{A_TIME, read_time};
 use crate::outbound::address::parse_url;
 
 pub const LONGEST_NAME: usize = 256;

@@ -13,7 +13,7 @@ use crate::domain::spending::Subject;
 use crate::engine::Whose;
 use crate::http::ApiError;
 use crate::http::fields::LONGEST_NAME;
-use crate::http::incoming::Incoming;
+use crate::http::request::incoming::Incoming;
 use crate::outbound::providers::Forwarder;
 
 pub(in crate::http) const RUN: HeaderName = HeaderName::from_static("x-checkrein-run");

@@ -12,7 +12,7 @@ use crate::domain::llm::{Failure, Protocol};
 use crate::domain::run::Status;
 use crate::engine;
 use crate::http::ApiError;
-use crate::http::sending::JSON;
+use crate::http::response::sending::JSON;
 
 pub(super) struct Refusal {
     pub failure: Failure,

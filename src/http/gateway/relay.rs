@@ -26,9 +26,9 @@ use crate::domain::id::RunId;
 use crate::domain::json::Json;
 use crate::domain::llm::{Call, Exchange, Failure, Request, Route};
 use crate::engine::{Conversant, Direction, Engine, MeteredCall, Requester, Turn, Whose};
-use crate::http::connections::Link;
-use crate::http::incoming::{Incoming, LARGE_BODY};
+use crate::http::request::incoming::{Incoming, LARGE_BODY};
 use crate::http::server::Services;
+use crate::http::server::connections::Link;
 use crate::outbound::providers::{Forwarder, Unanswered};
 use crate::outbound::read_buffer::ReadBuffer;
 

@@ -9,7 +9,7 @@ use crate::domain::money::Money;
 use crate::domain::time::Timestamp;
 use crate::engine::{Announcement, Named, Waiting};
 use crate::http::agent_runs::ApprovalView;
-use crate::http::respond::encode;
+use crate::http::response::respond::encode;
 use crate::outbound::notify::{Dashboard, TEST_EVENT};
 
 #[derive(Serialize)]

@@ -9,9 +9,9 @@ use crate::domain::channel::{Channel, Destination};
 use crate::domain::time::Timestamp;
 use crate::engine::Engine;
 use crate::http::ApiError;
-use crate::http::authorized::Authorized;
-use crate::http::query::no_params;
-use crate::http::respond::{Answer, List, created, deleted, encode, ok};
+use crate::http::request::authorized::Authorized;
+use crate::http::request::query::no_params;
+use crate::http::response::respond::{Answer, List, created, deleted, encode, ok};
 
 async fn read_edit(call: &mut Authorized<Administer>) -> Result<Edit, ApiError> {
     let (mut edit, _) = call.body("save channel", Edit::parse).await?;

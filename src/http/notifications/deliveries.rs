@@ -9,11 +9,11 @@ use crate::domain::id::{AgentId, ApprovalId, DeliveryId, ExtractionId, Id, RunId
 use crate::domain::time::Timestamp;
 use crate::engine::{Addressed, DeliveryFilter};
 use crate::http::agent_runs::agent_filter;
-use crate::http::authorized::Authorized;
 use crate::http::fields::fields;
 use crate::http::openapi::{kind, optional};
-use crate::http::query::paged_params;
-use crate::http::respond::{Answer, List, ok};
+use crate::http::request::authorized::Authorized;
+use crate::http::request::query::paged_params;
+use crate::http::response::respond::{Answer, List, ok};
 
 fields! {
     pub(super) const LIST: ListParams = {

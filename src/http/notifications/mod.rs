@@ -10,9 +10,9 @@ pub use self::bodies::{announcement_body, test_body};
 pub(super) use self::channels::channel_json;
 use self::channels::{ChannelView, TestView};
 use self::deliveries::DeliveryView;
-use super::query::PAGING;
-use super::respond::Deleted;
-use super::router::Routes;
+use super::request::query::PAGING;
+use super::response::respond::Deleted;
+use super::server::router::Routes;
 
 pub(super) fn routes(routes: &mut Routes) {
     routes.post("/channels", channels::create, "Create a notification channel", |op| {

@@ -8,8 +8,8 @@ use actix_web::http::header::CONTENT_LENGTH;
 
 use crate::domain::time::Timestamp;
 use crate::http::ApiError;
-use crate::http::incoming::{Incoming, LARGE_BODY};
-use crate::http::respond::Answer;
+use crate::http::request::incoming::{Incoming, LARGE_BODY};
+use crate::http::response::respond::Answer;
 use crate::outbound::notify::slack::{Click, is_signed};
 
 /// How far from now a request's timestamp may be, as in Slack's own SDKs.

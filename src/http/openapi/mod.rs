@@ -17,9 +17,9 @@ use serde_json::{Map, Value, json};
 pub(crate) use member::{Member, Unnamed, never_null, optional, required};
 pub(super) use operation::{Operation, Proof};
 
-use super::incoming::Incoming;
-use super::respond::{Answer, encode};
-use super::router::Routes;
+use super::request::incoming::Incoming;
+use super::response::respond::{Answer, encode};
+use super::server::router::Routes;
 
 static DOCUMENT: LazyLock<Bytes> =
     LazyLock::new(|| encode(&document(&super::server::routes())).into());

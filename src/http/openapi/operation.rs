@@ -11,7 +11,7 @@ use super::member::{Member, Presence};
 use super::{kind, view};
 use crate::domain::access::{Drive, Extent, Permission, Role};
 use crate::http::fields::{Fields, Shape};
-use crate::http::respond::Pagination;
+use crate::http::response::respond::Pagination;
 use crate::http::{ApiError, v0};
 
 /// A way for a caller to show who it is.

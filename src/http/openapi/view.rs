@@ -20,7 +20,7 @@ use crate::domain::run::Phase;
 use crate::domain::step::Decision;
 use crate::domain::time::Timestamp;
 use crate::domain::usage::Usage;
-use crate::http::respond::Measure;
+use crate::http::response::respond::Measure;
 
 /// Holds no references: each view within it is written out, under its name as a title.
 pub fn of<View: ToSchema>() -> Value {

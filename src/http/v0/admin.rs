@@ -5,9 +5,9 @@ use super::wire::{AgentView, parse_bundle, parse_registration};
 use crate::domain::access::{Administer, Read};
 use crate::domain::agent::{AgentConfig, Edit};
 use crate::engine::Listing;
-use crate::http::authorized::Authorized;
-use crate::http::listing::{self, array};
-use crate::http::respond::{Answer, created, encode_onto, ok};
+use crate::http::request::authorized::Authorized;
+use crate::http::response::listing::{self, array};
+use crate::http::response::respond::{Answer, created, encode_onto, ok};
 
 pub(super) async fn register(mut call: Authorized<Administer>) -> Answer {
     let ((name, endpoint), once) = call.body("register", parse_registration).await?;

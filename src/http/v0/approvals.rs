@@ -11,12 +11,12 @@ use crate::domain::approval::Approval;
 use crate::domain::id::{ApprovalId, Id};
 use crate::domain::run::{Choice, Review};
 use crate::http::ApiError;
-use crate::http::authorized::Authorized;
 use crate::http::fields::fields;
-use crate::http::listing::{self, array};
 use crate::http::openapi::{kind, optional};
-use crate::http::respond::{Answer, encode_onto, written};
-use crate::http::sending;
+use crate::http::request::authorized::Authorized;
+use crate::http::response::listing::{self, array};
+use crate::http::response::respond::{Answer, encode_onto, written};
+use crate::http::response::sending;
 
 fields! {
     pub(super) const REVIEW: ReviewFields = {

@@ -16,7 +16,7 @@ use crate::engine::Delta;
 use crate::http::ApiError;
 
 use crate::http::fields::no_fields;
-use crate::http::respond::{Answer, ok};
+use crate::http::response::respond::{Answer, ok};
 
 type Parser<T> = fn(&str) -> Result<T, ApiError>;
 

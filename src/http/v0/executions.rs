@@ -20,13 +20,13 @@ use crate::domain::run::LabelledRun;
 use crate::engine::{Engine, ExecutionFilter, Listing, StepChoice, Viewer};
 use crate::http::ApiError;
 use crate::http::agent_runs::agent_filter;
-use crate::http::authorized::Authorized;
 use crate::http::fields::fields;
-use crate::http::listing::{self, array};
 use crate::http::openapi::{kind, optional};
-use crate::http::query::{Param, WORDS, params};
-use crate::http::respond::{Answer, as_created, encode_onto, ok, written};
-use crate::http::sending;
+use crate::http::request::authorized::Authorized;
+use crate::http::request::query::{Param, WORDS, params};
+use crate::http::response::listing::{self, array};
+use crate::http::response::respond::{Answer, as_created, encode_onto, ok, written};
+use crate::http::response::sending;
 
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 

@@ -16,11 +16,12 @@ use utoipa::ToSchema;
 pub(super) use wire::EventView;
 use wire::{AgentView, ApprovalView, DecisionView, ExecutionView, StepView};
 
+use super::ApiError;
+use super::admin::operations;
+use super::admin::operations::Probe;
 use super::error::refusal;
-use super::operations::Probe;
-use super::respond::Answer;
-use super::router::Routes;
-use super::{ApiError, operations};
+use super::response::respond::Answer;
+use super::server::router::Routes;
 
 pub(super) fn routes(routes: &mut Routes) {
     routes.get("/v0/health", operations::alive, "Check that the server is up", |op| {

@@ -12,11 +12,11 @@ use crate::domain::execution::Lease;
 use crate::domain::json::shorten;
 use crate::engine::{Engine, Signer, Viewer};
 use crate::http::ApiError;
-use crate::http::authorized::{authenticate, key_in_headers};
 use crate::http::fields::no_fields;
-use crate::http::incoming::{Incoming, LARGE_BODY, text_of};
 use crate::http::openapi::{Operation, Proof, kind};
-use crate::http::router::Admit;
+use crate::http::request::authorized::{authenticate, key_in_headers};
+use crate::http::request::incoming::{Incoming, LARGE_BODY, text_of};
+use crate::http::server::router::Admit;
 
 const AGENT: HeaderName = HeaderName::from_static("rebuno-agent-id");
 const SIGNATURE: HeaderName = HeaderName::from_static("rebuno-signature");

@@ -12,10 +12,10 @@ use crate::domain::json::{Json, same_value};
 use crate::domain::record::{Change, Record, Scope};
 use crate::domain::redact::HiddenInLabels;
 use crate::domain::run::{Context, LabelledRun, LiveRun, RunEvent, Status};
-use crate::engine::admission::{Lane, Ticket};
 use crate::engine::agent::AgentHandle;
-use crate::engine::journal::Journal;
+use crate::engine::limits::admission::{Lane, Ticket};
 use crate::engine::run::{BudgetOwner, Locked, RunActor, refuse_start_if_no_room};
+use crate::engine::storage::journal::Journal;
 use crate::engine::{Engine, Result};
 use crate::store::ExecutionFilter;
 

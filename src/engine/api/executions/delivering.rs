@@ -6,7 +6,7 @@ use crate::domain::agent::Endpoint;
 use crate::domain::execution::{Attempted, DispatchChange, ExecutionChange, Lease};
 use crate::domain::id::{AgentId, RunId};
 use crate::domain::run::RunEvent;
-use crate::engine::admission::Ticket;
+use crate::engine::limits::admission::Ticket;
 use crate::engine::{Engine, Result};
 
 /// An attempt that has been recorded and awaits its webhook.

@@ -8,8 +8,8 @@ use crate::domain::execution::{
 use crate::domain::id::{AgentId, ProjectId, RunId};
 use crate::domain::json::Json;
 use crate::domain::redact::{Part, Redactor};
-use crate::engine::admission::Lane;
-use crate::engine::deltas::Delta;
+use crate::engine::limits::admission::Lane;
+use crate::engine::live::deltas::Delta;
 use crate::engine::run::RunActor;
 use crate::engine::{Engine, Party, Result};
 

@@ -13,7 +13,7 @@ use crate::domain::budget::HaltReason;
 use crate::domain::execution::ExecutionChange;
 use crate::domain::id::{ProjectId, RunId};
 use crate::domain::run::{LabelledRun, RunEvent};
-use crate::engine::admission::Ticket;
+use crate::engine::limits::admission::Ticket;
 use crate::engine::mailbox::Mailbox;
 use crate::engine::run::RunActor;
 use crate::engine::{Engine, ExecutionFilter, Result};

@@ -13,11 +13,11 @@ use crate::domain::record::{Change, Record, Scope, fingerprint};
 use crate::domain::run::{Context, IDLE_CONVERSATION, LabelledRun, NewRun, RunEvent, SharedCaps};
 use crate::domain::spending::Subject;
 use crate::domain::trace_context::TraceParent;
-use crate::engine::admission::{Lane, Ticket};
 use crate::engine::agent::{AgentHandle, Published};
-use crate::engine::digests::Finding;
-use crate::engine::journal::Journal;
+use crate::engine::limits::admission::{Lane, Ticket};
+use crate::engine::lookup::digests::Finding;
 use crate::engine::run::{Asking, BudgetOwner, Locked, RunActor, refuse_start_if_no_room};
+use crate::engine::storage::journal::Journal;
 use crate::engine::{Engine, Result};
 
 /// A request that got no answer finds its run again for up to this long.

@@ -19,11 +19,11 @@ use crate::domain::llm::{Delivered, Exchange};
 use crate::domain::record::Fingerprint;
 use crate::domain::run::{GuardRequest, LlmCall, Status, Verdict};
 use crate::domain::step::Report;
-use crate::engine::admission::{Lane, Ticket};
 use crate::engine::api::brakes::stop_signals;
+use crate::engine::limits::admission::{Lane, Ticket};
+use crate::engine::live::signals::Listener;
 use crate::engine::mailbox::Reply;
 use crate::engine::run::{Asking, RunActor};
-use crate::engine::signals::Listener;
 use crate::engine::{Engine, Error, MeteredCall, Result};
 
 /// A tool call of the model's, with the schema that the request declares for it.

@@ -19,7 +19,7 @@ use crate::http::ApiError;
 use crate::http::error::HaltView;
 use crate::http::fields::{Field, fields};
 use crate::http::openapi::{kind, optional, required};
-use crate::http::query::bounded_wait;
+use crate::http::request::query::bounded_wait;
 
 const MOST_BUDGETS: usize = 16;
 const MOST_TOKENS: u32 = 1_000_000_000;

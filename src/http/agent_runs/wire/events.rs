@@ -9,7 +9,7 @@ use crate::domain::id::{AgentId, RunId};
 use crate::domain::run::Phase;
 use crate::domain::time::Timestamp;
 use crate::engine::{Happening, Notice};
-use crate::http::respond::encode;
+use crate::http::response::respond::encode;
 
 #[derive(Serialize)]
 struct Message<Data> {

@@ -41,4 +41,4 @@ pub(super) use suggestion::{SUGGEST, SuggestionView, parse_suggest};
 pub use tool::read_schema;
 pub(super) use tool::{SuppliedView, TOOL_SCHEMAS, parse_tool_schemas};
 
-use crate::http::respond::Measure;
+use crate::http::response::respond::Measure;

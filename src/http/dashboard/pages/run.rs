@@ -25,7 +25,7 @@ use crate::http::dashboard::parts::widgets::{
     agent_link, card, copyable, empty, short_id, steppers, subject_heading, tabs,
 };
 use crate::http::dashboard::visit::{Shown, Visit, screen, with_query};
-use crate::http::query::Param;
+use crate::http::request::query::Param;
 
 pub const STEPS_PER_PAGE: u64 = 100;
 

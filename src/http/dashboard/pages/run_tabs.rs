@@ -14,7 +14,7 @@ use crate::http::dashboard::parts::steps::Steps;
 use crate::http::dashboard::parts::text::text;
 use crate::http::dashboard::parts::widgets::{empty, part, steppers, subject_heading};
 use crate::http::dashboard::visit::{Shown, Visit, screen};
-use crate::http::respond::encode;
+use crate::http::response::respond::encode;
 use crate::http::v0::EventView;
 
 const EVENTS_PER_PAGE: usize = 200;

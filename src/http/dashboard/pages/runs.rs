@@ -18,7 +18,7 @@ use crate::http::dashboard::parts::widgets::{
     badge, heading, nothing, pager, short_id, status_choices, steppers, tabs,
 };
 use crate::http::dashboard::visit::{Shown, Visit, screen};
-use crate::http::query::Paging;
+use crate::http::request::query::Paging;
 
 pub const AGENT_RUNS: (&str, &str) = ("Agent runs", "/ui/runs");
 pub const ALL: (&str, &str) = ("Both", "/ui/all-runs");

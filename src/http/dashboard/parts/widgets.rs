@@ -7,7 +7,7 @@ use super::icons::Icon;
 use super::text::text;
 use crate::domain::id::AgentId;
 use crate::http::dashboard::visit::Visit;
-use crate::http::query::Paging;
+use crate::http::request::query::Paging;
 
 pub fn heading(title: &str, about: &str, actions: Markup) -> Markup {
     html! { header.heading { div { h1 { (title) } p { (about) } } .actions { (actions) } } }

@@ -12,9 +12,9 @@ use crate::domain::access::Administer;
 use crate::domain::guard::bundle::Bundle;
 use crate::engine::Viewer;
 use crate::http::ApiError;
-use crate::http::authorized::Authorized;
-use crate::http::respond::{Answer, written};
-use crate::http::sending::{JSON, whole};
+use crate::http::request::authorized::Authorized;
+use crate::http::response::respond::{Answer, written};
+use crate::http::response::sending::{JSON, whole};
 use crate::memory::Use;
 
 pub(super) async fn test_policy(mut call: Authorized<Administer>) -> Answer {

@@ -14,7 +14,7 @@ use crate::http::agent_runs::read_bundle;
 use crate::http::agent_runs::read_schema;
 use crate::http::fields::{Field, fields};
 use crate::http::openapi::{kind, optional, required};
-use crate::http::respond::Measure;
+use crate::http::response::respond::Measure;
 use crate::http::{ApiError, Limits};
 
 fields! {
