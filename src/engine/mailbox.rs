@@ -9,14 +9,15 @@
 //! An urgent message, such as a halt, waits only for the one that is being handled.
 
 use std::cell::Cell;
+use std::future::ready;
 use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::task::Waker;
+use std::task::{Poll, Waker};
 
-use actix::{Actor, Addr, Arbiter, AsyncContext, Context, Handler};
-use futures_util::future::LocalBoxFuture;
-use futures_util::{FutureExt, TryFutureExt};
+use actix::{Actor, Addr, AsyncContext, Context, Handler};
+use futures_util::FutureExt;
+use futures_util::future::{Either, LocalBoxFuture};
 use tokio::sync::{Mutex, Notify, OwnedMutexGuard, oneshot};
 use wal::Seq;
 
@@ -28,9 +29,9 @@ thread_local! {
     static ADOPTED: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Lets this thread handle the messages that it sends, if it runs an arbiter.
+/// Lets this thread handle the messages that it sends. It must be able to spawn local tasks.
 pub(super) fn adopt_thread() {
-    ADOPTED.set(Arbiter::try_current().is_some());
+    ADOPTED.set(true);
 }
 
 pub(super) struct Mailbox<State: 'static> {
@@ -177,11 +178,37 @@ impl<State> Turn<State> {
     }
 }
 
-/// Most messages never wait, and so never need a task.
-fn carry_out(requester: Requester, working: Working) {
+/// Most messages never wait, and so need neither a task nor a channel.
+fn carry_out<T: 'static>(requester: Requester, working: LocalBoxFuture<'static, T>) -> Outcome<T> {
     let mut working = requester.carry(working);
-    if working.poll_unpin(&mut std::task::Context::from_waker(Waker::noop())).is_pending() {
-        actix::spawn(working);
+    match working.poll_unpin(&mut std::task::Context::from_waker(Waker::noop())) {
+        Poll::Ready(done) => Outcome::Done(done),
+        Poll::Pending => {
+            let (sender, receiver) = oneshot::channel();
+            // The caller may have left.
+            spawn(Box::pin(working.map(|done| drop(sender.send(done)))));
+            Outcome::Awaited(receiver)
+        }
+    }
+}
+
+/// It takes a box so that a task's machinery is compiled once, and not for every command.
+fn spawn(working: Working) {
+    actix::spawn(working);
+}
+
+enum Outcome<T> {
+    Done(T),
+    Awaited(oneshot::Receiver<T>),
+}
+
+impl<T> Outcome<T> {
+    /// `None` if the work was dropped.
+    fn get(self) -> impl Future<Output = Option<T>> {
+        match self {
+            Self::Done(done) => Either::Left(ready(Some(done))),
+            Self::Awaited(receiver) => Either::Right(receiver.map(Result::ok)),
+        }
     }
 }
 
@@ -190,9 +217,7 @@ fn carry_out(requester: Requester, working: Working) {
 pub(super) fn whole<T: Send + 'static>(
     work: impl Future<Output = T> + 'static,
 ) -> impl Future<Output = Result<T>> + Send {
-    let (sender, answer) = oneshot::channel();
-    carry_out(Requester::current(), Box::pin(async { drop(sender.send(work.await)) }));
-    answer.map_err(|_| Error::Stopping)
+    carry_out(Requester::current(), Box::pin(work)).get().map(|done| done.ok_or(Error::Stopping))
 }
 
 /// For a sender of many messages, whose thread may be handling them itself.
@@ -219,17 +244,20 @@ impl<State: Send + 'static> Mailbox<State> {
         });
     }
 
-    fn send(
+    fn send<T: Send + 'static>(
         &self,
         engine: &Engine,
         lane: Option<Lane>,
-        begin: impl FnOnce(OwnedMutexGuard<State>) -> Working + Send + 'static,
-    ) {
+        begin: impl FnOnce(OwnedMutexGuard<State>) -> LocalBoxFuture<'static, T> + Send + 'static,
+    ) -> Outcome<T> {
         let requester = Requester::of_message(&self.turns.stops, lane);
-        match self.turn_at_once() {
-            Some(state) => carry_out(requester, begin(state)),
-            None => self.enqueue(engine, Message { requester, begin: Box::new(begin) }),
+        if let Some(state) = self.turn_at_once() {
+            return carry_out(requester, begin(state));
         }
+        let (sender, receiver) = oneshot::channel();
+        let begin = |state| begin(state).map(|done| drop(sender.send(done))).boxed_local();
+        self.enqueue(engine, Message { requester, begin: Box::new(begin) });
+        Outcome::Awaited(receiver)
     }
 
     fn turn_at_once(&self) -> Option<OwnedMutexGuard<State>> {
@@ -271,38 +299,39 @@ impl<State: Send + 'static> Mailbox<State> {
         ticket: Ticket,
         work: impl AsyncFnOnce(&mut State, &Engine) -> (Result<T>, Seq) + Send + 'static,
     ) -> Reply<T> {
-        let (sender, receiver) = oneshot::channel();
         let for_actor = engine.clone();
-        self.send(engine, ticket.lane, move |state| {
+        Reply(self.send(engine, ticket.lane, move |state| {
             Box::pin(async move {
                 let mut turn = Turn::begin(state);
                 let (answer, rests_on) = work(&mut turn.0, &for_actor).await;
-                let _ = sender.send((answer, rests_on, ticket)); // The caller may have left.
                 turn.end();
+                (answer, rests_on, ticket)
             })
-        });
-        Reply(receiver)
+        }))
     }
 }
 
 #[must_use]
-pub(super) struct Reply<T>(oneshot::Receiver<(Result<T>, Seq, Ticket)>);
+pub(super) struct Reply<T>(Outcome<(Result<T>, Seq, Ticket)>);
 
 impl<T> Reply<T> {
     pub fn is_answered(&self) -> bool {
-        !self.0.is_empty()
+        !matches!(&self.0, Outcome::Awaited(receiver) if receiver.is_empty())
     }
 
     /// The answer, once no crash can undo it.
     pub async fn durable(self, engine: &Engine) -> Result<T> {
-        let dropped = |_| if engine.is_ready() { Error::Overloaded } else { Error::Stopping };
-        let (answer, rests_on, _ticket) = self.0.await.map_err(dropped)?;
+        let dropped = || if engine.is_ready() { Error::Overloaded } else { Error::Stopping };
+        let (answer, rests_on, _ticket) = self.0.get().await.ok_or_else(dropped)?;
         engine.core.log.wait(rests_on).await?;
         answer
     }
 
     /// The answer at once, for another actor, whose own reply must then rest on the same record.
     pub async fn early(self) -> (Result<T>, Seq) {
-        self.0.await.map_or((Err(Error::Stopping), 0), |(answer, rests_on, _)| (answer, rests_on))
+        self.0
+            .get()
+            .await
+            .map_or((Err(Error::Stopping), 0), |(answer, rests_on, _)| (answer, rests_on))
     }
 }

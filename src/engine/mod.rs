@@ -62,6 +62,8 @@ pub struct Engine {
     core: Arc<Core>,
 }
 
+/// Aligned, so that cloning the handle on one core does not slow reading it on another.
+#[repr(align(64))]
 struct Core {
     options: Options,
     opened_at: Timestamp,
@@ -108,8 +110,15 @@ impl Engine {
     }
 
     /// Lets actors run on the calling thread's arbiter, which must outlive the engine's use. A
-    /// request from such a thread need not cross to another, so HTTP workers offer theirs.
+    /// request from such a thread need not cross to another.
     pub fn adopt_current_arbiter(&self) {
+        if actix::Arbiter::try_current().is_some() {
+            self.adopt_current_thread();
+        }
+    }
+
+    /// The same for any thread that can spawn local tasks, as an HTTP worker can.
+    pub(crate) fn adopt_current_thread(&self) {
         mailbox::adopt_thread();
     }
 

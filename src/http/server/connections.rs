@@ -1,6 +1,6 @@
 //! Cutting connections, to keep room for the next one, which may bring the kill switch.
 //!
-//! Actix stops accepting when every place is taken. So a full server cuts the connections that
+//! The server stops accepting when every place is taken. So a full server cuts the connections that
 //! have shown no key, and then those of the project and the key that have most: first the ones
 //! that have kept it waiting longest, then the oldest streams and long polls. Those in steady use
 //! are closed after their next answer.
@@ -14,12 +14,12 @@
 mod tests;
 
 use std::cmp::Reverse;
+use std::future::poll_fn;
 use std::io;
-use std::pin::Pin;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use actix_web::HttpRequest;
@@ -27,10 +27,9 @@ use actix_web::body::{BodySize, MessageBody};
 use actix_web::dev::ServiceResponse;
 use actix_web::http::ConnectionType;
 use foldhash::HashMap;
-use futures_util::future::{AbortHandle, Abortable};
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::Notify;
 
 use super::socket::Socket;
 use crate::engine::{Direction, Party};
@@ -49,8 +48,6 @@ const SERVING: u64 = 1 << 63;
 const NEVER: u64 = u64::MAX;
 /// Every connection has room to read this much ahead of its handler.
 const USUAL_READ_AHEAD: usize = 16 << 10;
-/// How many new connections a worker begins between two looks at those that it has.
-const BEGUN_AT_ONCE: usize = 8;
 /// A lack of memory leaves an eighth of the places, and no fewer than this.
 const FEWEST_PLACES: usize = 256;
 
@@ -60,29 +57,13 @@ pub(in crate::http) struct Connections {
     next_number: AtomicU64,
     open: Mutex<HashMap<u64, Arc<Link>>>,
     is_full: AtomicBool,
+    is_draining: AtomicBool,
     /// Who had most connections when the server was last full.
     largest: Mutex<Party>,
     filled: Notify,
     memory: MemoryBudget,
     /// The sum of the links' `grown_bytes`.
     grown_bytes: AtomicUsize,
-}
-
-/// Paces one worker's new connections, so that a flood of them does not hold up the others.
-#[derive(Clone)]
-pub(in crate::http) struct Entrance(Rc<Semaphore>);
-
-impl Default for Entrance {
-    fn default() -> Self {
-        Self(Rc::new(Semaphore::new(BEGUN_AT_ONCE)))
-    }
-}
-
-impl Entrance {
-    async fn pass(self) {
-        let _turn = self.0.acquire().await;
-        tokio::task::yield_now().await;
-    }
 }
 
 /// What is known of one connection. Its times are milliseconds since the server started.
@@ -92,8 +73,7 @@ pub(in crate::http) struct Link {
     /// Of its latest request.
     project: AtomicU64,
     key: AtomicU64,
-    /// `SERVING` or not, and since when that is so. The lowest is cut first. `NEVER` until the
-    /// worker has begun it.
+    /// `SERVING` or not, and since when that is so. The lowest is cut first.
     rank: AtomicU64,
     /// Since when a body has waited for the client's next bytes.
     starved_since: AtomicU64,
@@ -105,7 +85,8 @@ pub(in crate::http) struct Link {
     /// They count as long as the link lives, since a handler that goes on keeps those buffers.
     grown_bytes: AtomicUsize,
     closed: Notify,
-    task: AbortHandle,
+    is_cut: AtomicBool,
+    task: Waker,
 }
 
 /// Lives as long as its connection.
@@ -116,7 +97,7 @@ struct Place {
 
 impl Connections {
     pub fn new(capacity: usize, memory: MemoryBudget) -> Arc<Self> {
-        let (next_number, open, is_full, filled, grown_bytes) = Default::default();
+        let (next_number, open, is_full, is_draining, filled, grown_bytes) = Default::default();
         let (opened_at, largest) = (Instant::now(), Mutex::new(Party::UNKNOWN));
         Arc::new(Self {
             capacity,
@@ -124,6 +105,7 @@ impl Connections {
             next_number,
             open,
             is_full,
+            is_draining,
             largest,
             filled,
             memory,
@@ -132,38 +114,48 @@ impl Connections {
     }
 
     /// Has `speak` serve the connection, until that ends or the connection is cut.
-    pub fn serve<Error, Speaking: Future<Output = Result<(), Error>> + 'static>(
-        self: &Arc<Self>,
+    pub async fn serve<Speaking: Future>(
+        self: Arc<Self>,
         stream: TcpStream,
-        entrance: &Entrance,
         speak: impl FnOnce(Socket) -> Speaking,
-    ) -> Pin<Box<dyn Future<Output = Result<(), Error>>>> {
-        let (task, cutting) = AbortHandle::new_pair();
+    ) {
+        let task = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
         let link = Arc::new(Link {
             among: self.clone(),
             has_left: Arc::default(),
             project: Party::UNKNOWN.project.into(),
             key: Party::UNKNOWN.key.into(),
-            rank: NEVER.into(),
+            rank: self.now().into(),
             starved_since: NEVER.into(),
             blocked_since: NEVER.into(),
             read_ahead: 0.into(),
             grown_bytes: 0.into(),
             closed: Notify::new(),
+            is_cut: false.into(),
             task,
         });
-        let number = self.next_number.fetch_add(1, Relaxed);
-        self.change(|open| open.insert(number, link.clone()));
-        let speaking = Box::pin(speak(Socket::new(stream, link.clone())));
-        let (place, entrance) = (Place { number, link }, entrance.clone());
-        Box::pin(async move {
-            let serving = async {
-                entrance.pass().await;
-                place.link.rank.store(place.link.among.now(), Relaxed);
-                speaking.await
-            };
-            Abortable::new(serving, cutting).await.unwrap_or(Ok(()))
+        let place = Place { number: self.next_number.fetch_add(1, Relaxed), link };
+        self.change(|open| open.insert(place.number, place.link.clone()));
+        let mut speaking = Box::pin(speak(Socket::new(stream, place.link.clone())));
+        poll_fn(|context| match place.link.is_cut() {
+            true => Poll::Ready(()),
+            false => speaking.as_mut().poll(context).map(drop),
         })
+        .await;
+    }
+
+    /// Has each connection close once it has no request in flight.
+    pub fn drain(&self) {
+        self.is_draining.store(true, Relaxed);
+        self.open.lock().values().for_each(|link| link.task.wake_by_ref());
+    }
+
+    /// Only for a connection's own task, which `drain` wakes. Actix polls it with every request,
+    /// so it takes no lock.
+    pub fn draining(self: Arc<Self>) -> impl Future<Output = ()> {
+        poll_fn(
+            move |_| if self.is_draining.load(Relaxed) { Poll::Ready(()) } else { Poll::Pending },
+        )
     }
 
     pub async fn keep_room(&self, projects_crowding: impl Fn(Direction) -> Vec<u64>) {
@@ -269,14 +261,10 @@ impl Connections {
     /// Connections too new to cut count toward the number to cut, so that a flood of them does
     /// not get a stream cut in their place.
     fn cut_for_places(&self) {
-        let (mut links, share) = (self.uncut(), self.capacity.div_ceil(SHARE_CUT));
+        let (links, share) = (self.uncut(), self.capacity.div_ceil(SHARE_CUT));
         let places = self.places();
         if links.len() + share <= places {
             return; // The last ones that were cut have not closed yet.
-        }
-        links.retain(|link| link.rank.load(Relaxed) != NEVER);
-        if links.len() <= places / 2 {
-            return; // Most have not been begun, so it is not known yet whose they are.
         }
         let links = Vec::from_iter(links.into_iter().map(|link| (link.party(), link)));
         let (mut of_project, mut of_key): (HashMap<u64, usize>, HashMap<Party, usize>) =
@@ -334,11 +322,12 @@ impl Link {
     }
 
     pub fn cut(&self) {
-        self.task.abort();
+        self.is_cut.store(true, Relaxed);
+        self.task.wake_by_ref();
     }
 
     pub fn is_cut(&self) -> bool {
-        self.task.is_aborted()
+        self.is_cut.load(Relaxed)
     }
 
     /// Gives up on `work` once the connection has closed. For one wait at a time.

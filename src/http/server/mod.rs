@@ -5,27 +5,28 @@ pub(super) mod connections;
 pub(super) mod router;
 mod socket;
 mod transport;
+mod workers;
 
 use std::io;
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use actix_http::HttpService;
-use actix_service::{IntoServiceFactory, Service, apply_fn_factory, map_config};
+use actix_service::{IntoServiceFactory, Service, ServiceFactory, map_config};
 use actix_web::App;
-use actix_web::dev::{AppConfig, Server, ServiceRequest, fn_service};
+use actix_web::dev::{AppConfig, ServiceRequest, fn_service};
 use futures_util::TryFutureExt;
 use futures_util::future::Either;
-use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
 
-use self::connections::{Connections, Entrance};
+use self::connections::Connections;
 use self::router::{Router, Routes};
 use self::transport::Transport;
+use self::workers::Workers;
 use super::admin::metrics::Latencies;
 use super::admin::{access, audit, operations, subjects};
 use super::failover::{self, Front};
@@ -37,7 +38,7 @@ use crate::outbound::notify::Sender;
 use crate::outbound::oidc;
 
 /// How long requests in flight get to finish at shutdown.
-const DRAIN_SECONDS: u64 = 5;
+const DRAIN: Duration = Duration::from_secs(5);
 const BACKLOG: i32 = 4096;
 /// How long a client gets to close its side, once the server has closed its own.
 const LINGER: Duration = Duration::from_secs(1);
@@ -165,74 +166,89 @@ impl Shared {
     }
 }
 
-pub fn serve(backend: Backend, listener: Listener, options: ServerOptions) -> io::Result<Server> {
-    let Listener { socket: listener, tls } = listener;
-    rustix::net::listen(&listener, BACKLOG)?;
-    // Connections inherit this timeout, which ends one whose client has stopped reading.
-    #[cfg(target_os = "linux")]
-    rustix::net::sockopt::set_tcp_user_timeout(
-        &listener,
-        options.client_timeout.as_millis().min(i32::MAX as u128) as u32,
-    )?;
-    #[cfg(target_os = "linux")]
-    socket2::SockRef::from(&listener).set_tcp_notsent_lowat(UNSENT_BYTES)?;
-    let (memory, drain_seconds, shared) = match backend {
+/// Starts the workers. The future accepts connections until the backend stops, and then drains.
+pub fn serve(
+    backend: Backend,
+    Listener { socket: listener, tls }: Listener,
+    options: ServerOptions,
+) -> io::Result<impl Future<Output = io::Result<()>>> {
+    tune(&listener, options)?;
+    let (memory, drain, shared) = match backend {
         Backend::Alone(engine, outbound) => {
             let services = Box::new(Services::new(engine, outbound, options, Latencies::new()));
-            (services.engine.memory().clone(), DRAIN_SECONDS, Shared::Alone(services))
+            (services.engine.memory().clone(), DRAIN, Shared::Alone(services))
         }
         Backend::Node(front) => {
-            let seconds = front.handover_timeout.as_secs().max(DRAIN_SECONDS);
-            (front.memory.clone(), seconds, Shared::Node(front))
+            (front.memory.clone(), front.handover_timeout.max(DRAIN), Shared::Node(front))
         }
     };
     let per_connection = MEMORY_PER_CONNECTION * if tls.is_some() { 2 } else { 1 };
     let places = options.max_connections.min(memory.limit() / per_connection);
-    let per_worker = (places / options.workers).max(1);
-    let connections = Connections::new(per_worker * options.workers, memory);
-    let (server, admitting, for_workers) = (Server::build(), connections.clone(), shared.clone());
-    let draining = server.graceful_shutdown_signal();
-    // Put together here and not by `HttpServer`, which would hide the sockets.
-    let worker = move || {
-        let dispatcher = for_workers.dispatcher();
-        let app = App::new().default_service(fn_service(move |request: ServiceRequest| {
-            connections::serving(request.request());
-            let serving = match &dispatcher {
-                Dispatcher::Alone(router) => Either::Left(router.serve(request)),
-                Dispatcher::Node(worker) => Either::Right(worker.clone().serve(request)),
-            };
-            serving.map_ok(connections::answered)
-        }));
-        let (draining, admitting) = (draining.clone(), admitting.clone());
-        let http = HttpService::build()
-            .graceful_shutdown_signal(move || {
-                let draining = draining.clone();
-                async move { draining.notified().await }
-            })
-            .keep_alive(options.client_timeout)
-            .client_request_timeout(options.client_timeout)
-            .client_disconnect_timeout(LINGER)
-            .on_connect_ext(|own: &Transport, data| _ = data.insert(own.link.clone()))
-            .h1(map_config(app.into_factory(), |()| AppConfig::default()));
-        let (entrance, tls) = (Entrance::default(), tls.clone().map(TlsAcceptor::from));
-        apply_fn_factory(http, move |stream: TcpStream, http| {
-            admitting.serve(stream, &entrance, |socket| {
-                http.call((Transport::new(socket, tls.as_ref()), None))
-            })
-        })
-    };
-    Ok(server
-        .workers(options.workers)
-        .max_concurrent_connections(per_worker)
-        .shutdown_signal(shared.watch_over(connections))
-        .shutdown_timeout(drain_seconds)
-        .listen("http", listener, worker)?
-        .run())
+    let places = u32::try_from(places.max(1)).unwrap_or(u32::MAX);
+    let connections = Connections::new(places as usize, memory);
+    let (for_workers, admitting) = (shared.clone(), connections.clone());
+    let workers = Workers::start(options.workers, places, async move || {
+        let http =
+            Rc::new(http_service(for_workers.dispatcher(), admitting.clone(), options).await);
+        let tls = tls.map(TlsAcceptor::from);
+        move |stream| {
+            let (http, tls) = (http.clone(), tls.clone());
+            let speak = move |socket| http.call((Transport::new(socket, tls.as_ref()), None));
+            admitting.clone().serve(stream, speak)
+        }
+    })?;
+    Ok(async move {
+        tokio::select! {
+            failed = workers.accept(listener) => failed?,
+            () = shared.watch_over(connections.clone()) => {}
+        }
+        connections.drain();
+        workers.stop(drain).await;
+        Ok(())
+    })
+}
+
+/// Connections inherit these options.
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+fn tune(listener: &TcpListener, options: ServerOptions) -> io::Result<()> {
+    // This timeout ends a connection whose client has stopped reading.
+    #[cfg(target_os = "linux")]
+    rustix::net::sockopt::set_tcp_user_timeout(
+        listener,
+        options.client_timeout.as_millis().min(i32::MAX as u128) as u32,
+    )?;
+    #[cfg(target_os = "linux")]
+    socket2::SockRef::from(listener).set_tcp_notsent_lowat(UNSENT_BYTES)?;
+    Ok(rustix::net::listen(listener, BACKLOG)?)
+}
+
+/// Put together here and not by `HttpServer`, which would hide the sockets.
+async fn http_service(
+    dispatcher: Dispatcher,
+    connections: Arc<Connections>,
+    options: ServerOptions,
+) -> impl Service<(Transport, Option<SocketAddr>)> {
+    let app = App::new().default_service(fn_service(move |request: ServiceRequest| {
+        connections::serving(request.request());
+        let serving = match &dispatcher {
+            Dispatcher::Alone(router) => Either::Left(router.serve(request)),
+            Dispatcher::Node(worker) => Either::Right(worker.clone().serve(request)),
+        };
+        serving.map_ok(connections::answered)
+    }));
+    let http = HttpService::build()
+        .graceful_shutdown_signal(move || connections.clone().draining())
+        .keep_alive(options.client_timeout)
+        .client_request_timeout(options.client_timeout)
+        .client_disconnect_timeout(LINGER)
+        .on_connect_ext(|own: &Transport, data| _ = data.insert(own.link.clone()))
+        .h1(map_config(app.into_factory(), |()| AppConfig::default()));
+    http.new_service(()).await.expect("an app with no data to make cannot fail to start")
 }
 
 /// For the calling thread, which must be a worker's.
 pub(super) fn router_for(services: Services) -> Router {
-    services.engine.adopt_current_arbiter();
+    services.engine.adopt_current_thread();
     let mut routes = routes();
     dashboard::routes(&mut routes);
     Router::new(routes, services)

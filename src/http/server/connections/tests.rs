@@ -9,12 +9,12 @@ async fn closed_link(connections: &Arc<Connections>) -> Arc<Link> {
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let stream = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
     let mut link = None;
-    let serving = connections.serve(stream, &Entrance::default(), |socket| {
+    let serving = connections.clone().serve(stream, |socket| {
+        assert_eq!(socket.link().unless_closed(pending::<()>()).now_or_never(), None);
         link = Some(socket.link().clone());
-        ready(Ok::<_, ()>(()))
+        ready(())
     });
-    assert_eq!(link.as_ref().unwrap().unless_closed(pending::<()>()).now_or_never(), None);
-    serving.await.unwrap();
+    serving.await;
     link.unwrap()
 }
 
