@@ -56,6 +56,9 @@ fn a_missing_fact_blocks_and_a_missing_field_is_told() {
     run.step(merged(failed, json!({"type": "tool_call"}))).ok();
     let refusal = run.blocks(REFUND, refund(1));
     refusal.has(json!({"policy_rule": "requires_prior"}))["retry_guidance"].mentions("get_order");
+    assert!(!refusal["policy_reason"].string().contains("to match it by"));
+    logs(&run, "get_order", json!({}), json!({"order_id": "o_991"}));
+    run.blocks(REFUND, refund(1))["policy_reason"].mentions(r#"a result had no "id" to match"#);
     logs(&run, "get_order", json!({}), json!({"id": "o_991"}));
     run.escalates(REFUND, refund(1)).read()["reason"].mentions("order.total_usd is missing");
 }

@@ -43,6 +43,7 @@ fn a_dry_run_shows_what_would_change_and_saves_nothing() {
     );
 
     let edited = SUPPORT.replace("500", "50").replace("search", "find").replace("max_usd: ", "# ");
+    apply(&server, &edited, "--dry-run").exits(0, "removes `max_usd`, `tools[search]`");
     let preview = apply(&server, &edited, "--check").exits(3, "1 agent would change");
     preview.shows("- max_usd: 123456.123456789012 ~ tools[pay].policy.max_value.limit: 500 -> 50");
     preview.shows("- tools[search]: {").shows("+ tools[find]: {");

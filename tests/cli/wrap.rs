@@ -50,7 +50,7 @@ fn the_program_is_pointed_at_the_gateway_and_has_no_other_key_or_way_round() {
     }
     command.env("HEADER", format!("Bearer {}", server.key())).env("MISTRAL_API_KEY", "1");
     command.env("KEPT", "1").env("HTTP_PROXY", server.url()).env("NO_PROXY", "internal");
-    let printed = run(&mut command).exits(0, "warning: no call arrived");
+    let printed = run(&mut command).exits(0, "warning: the gateway answered no call");
     for gone in [secret, "detour", server.key(), "MISTRAL"] {
         assert!(!printed.contains(gone), "{gone} is in {printed}");
     }
@@ -61,7 +61,7 @@ fn the_program_is_pointed_at_the_gateway_and_has_no_other_key_or_way_round() {
         "ANTHROPIC_BASE_URL": format!("{gateway}/anthropic"),
         "GOOGLE_GEMINI_BASE_URL": format!("{gateway}/gemini"),
         "OPENAI_API_KEY": key, "CODEX_API_KEY": key, "GEMINI_API_KEY": key,
-        "ANTHROPIC_API_KEY": key, "ANTHROPIC_AUTH_TOKEN": key,
+        "ANTHROPIC_API_KEY": key,
         "KEPT": "1", "no_proxy": "internal,127.0.0.1",
     }));
     server.with_key(key).get("/agents").refused(401, "unauthorized");
@@ -108,7 +108,7 @@ fn however_the_program_ends_so_does_the_run_and_its_key() {
     let (mut program, run) = started(&server, &[], WAITS);
     let approval = run.escalates(REFUND, refund(1));
     program.send("\n");
-    program.wait().exits(0, "the run failed");
+    program.wait().exits(0, "the run failed (The program ended while a call awaited approval)");
     approval.by(&server).read().has(json!({"status": "expired"}));
 
     server.cli("wrap --agent support -- no-such-program").exits(127, "was not started");
@@ -117,8 +117,27 @@ fn however_the_program_ends_so_does_the_run_and_its_key() {
 }
 
 #[test]
+fn a_call_that_awaits_approval_is_told_of_once() {
+    let server = server_with_agent();
+    let wrap = wrapping(&server, &[], WAITS);
+    let mut merging = Command::new("sh");
+    merging.args(["-c", r#"exec "$@" 2>&1"#, "sh"]).arg(wrap.get_program()).args(wrap.get_args());
+    merging.envs(wrap.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let program = Running::start(&mut merging);
+    let key = server.with_key(program.lines.next().trim());
+    let run = Run::new(&key, json!({"run_id": program.lines.next().trim()}));
+    for amount in [1, 2] {
+        let id = run.escalates(REFUND, refund(amount)).read()["id"].string();
+        assert!(program.lines.next().contains("`issue_refund` awaits approval"));
+        assert!(program.lines.next().contains(&format!("checkrein approvals approve {id}")));
+    }
+    program.send("\n");
+}
+
+#[test]
 fn nothing_runs_without_a_run() {
     let server = server_with_agent();
+    server.cli("wrap --agent other -- true").exits(4, "`checkrein agents apply` makes one");
     server.edit(json!({"max_usd": 1}));
     let printed = |flags| run(&mut wrapping(&server, flags, "echo ran"));
     assert_eq!(printed(&["--max-usd", "2"]).exits(5, "max_usd"), "");

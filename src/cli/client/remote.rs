@@ -74,7 +74,8 @@ impl Remote {
                 "{url} is not the server that runs on {folder}, so it needs a key: {cure}"
             )),
             None => Exit::Unavailable.because(format!(
-                "no server runs on {folder}; start one, or pass --data-dir, or --url and --key"
+                "no server runs on the data folder `{folder}`; run this where the server was started, \
+                 or pass --data-dir, or --url and --key. `checkrein serve` starts one"
             )),
         })?;
         let key = admin_key::given(None)?.or(admin_key::from_folder(&config.data_dir)?);

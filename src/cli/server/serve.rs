@@ -85,8 +85,12 @@ impl Server<'_> {
     pub(super) fn listen(&self, tls: Option<Identity>) -> Result<(Listener, SocketAddr), Failure> {
         let tls = tls.map(Identity::server_config).transpose();
         let tls = tls.map_err(about(&self.config.tls_key_file))?.map(Arc::new);
-        let socket = TcpListener::bind(&self.config.listen)
-            .map_err(|error| format!("cannot listen on {}: {error}", self.config.listen))?;
+        let socket = TcpListener::bind(&self.config.listen).map_err(|error| {
+            format!(
+                "cannot listen on {}: {error}; --listen takes another address",
+                self.config.listen
+            )
+        })?;
         let address = socket.local_addr()?;
         Ok((Listener { socket, tls }, address))
     }

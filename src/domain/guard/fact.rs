@@ -21,6 +21,8 @@ pub struct Fact {
     pub scope: Scope,
     /// Equal for facts that keep the same results.
     pub identity: Fingerprint,
+    /// Counts the results that lack what they would be matched by.
+    unmatchable: Fingerprint,
     by_args: Predicates,
     by_result: Predicates,
     all: bool,
@@ -83,9 +85,11 @@ impl Fact {
         let paths = rule.matching.iter().map(|(earlier, _)| earlier);
         let parts = rule.from.iter().chain(paths).map(String::as_bytes);
         let kind = [rule.from.len() as u8, rule.all.into(), rule.scope as u8];
+        let identity = fingerprint(&Vec::from_iter([&b"fact"[..], &kind].into_iter().chain(parts)));
         Ok(Self {
             name: name.clone(),
-            identity: fingerprint(&Vec::from_iter([&b"fact"[..], &kind].into_iter().chain(parts))),
+            identity,
+            unmatchable: fingerprint(&[b"unmatchable", &identity]),
             wanted: format!("{}{for_this}{matched_by}", from.quoted()),
             from,
             scope: rule.scope,
@@ -131,8 +135,13 @@ impl Fact {
         if let Some((key, value)) = result {
             let key = self.by_result.key_of_earlier(key, &Content::of(value.root()));
             is_hidden |= key == Err(Unreadable::Redacted);
-            if let Ok(Some(key)) = key {
-                let adds = Addition::Result { key, value: value.clone(), keeps_all: self.all };
+            if let Ok(key) = key {
+                let adds = match key {
+                    Some(key) => {
+                        Addition::Result { key, value: value.clone(), keeps_all: self.all }
+                    }
+                    None => Addition::Calls { key: self.unmatchable, unfinished: 0, failed: true },
+                };
                 add(Entry { scope, adds });
             }
         }
@@ -185,8 +194,13 @@ impl Fact {
                 self.unknown(reason.clone(), "Do that, and then try again.")
             }
             None => {
-                let reason =
+                let mut reason =
                     format!("no call to {wanted} has succeeded in this {}", self.scope.name());
+                if history.calls(&self.unmatchable).last_failure.is_some() {
+                    let paths = self.by_result.links.iter().map(|link| link.path(false).quoted());
+                    let paths = Vec::from_iter(paths).join(" and ");
+                    reason += &format!("; a result had no {paths} to match it by");
+                }
                 self.unknown(reason, &format!("Call {wanted} first, and check what it returns."))
             }
         }

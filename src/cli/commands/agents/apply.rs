@@ -41,6 +41,7 @@ impl Apply {
             }
             let (config, view) = (Raw::of(&wanted.config), Raw::of(&wanted.view));
             let changes = changes::of_agent(current.as_ref().map(Raw::of), view, config);
+            wanted.warnings.extend(changes::warning_of_removals(&changes));
             // No one can read a secret back, so one that is given is always sent.
             let has_secret = config.get("webhook_secret").present().is_some();
             let mut is_changed = current.is_none() || !changes.is_empty();

@@ -11,6 +11,8 @@ use crate::domain::redaction::redacted_url;
 const BOOKKEEPING: [&str; 5] = ["id", "name", "version", "created_at", "updated_at"];
 /// The lists whose items go by their names.
 const NAMED: [&str; 2] = ["tools", "shadow_tools"];
+/// How the paths begin of what limits an agent.
+const RULES: [&str; 5] = ["tools[", "policies", "budgets", "max_", "models"];
 const BUNDLES: [&str; 2] = ["bundle", "shadow_bundle"];
 
 pub struct Change<'a> {
@@ -49,6 +51,16 @@ pub fn of_agent<'a>(current: Option<Raw<'a>>, wanted: Raw<'a>, config: Raw) -> V
         }
     }
     changes
+}
+
+/// An older file for the same agent takes away what has been added since.
+pub fn warning_of_removals(changes: &[Change]) -> Option<String> {
+    let is_rule = |path: &str| RULES.iter().any(|start| path.starts_with(start));
+    let removed = changes.iter().filter(|change| change.after.is_none() && is_rule(&change.path));
+    let paths = Vec::from_iter(removed.map(|change| format!("`{}`", change.path)));
+    (!paths.is_empty()).then(|| {
+        format!("a file replaces the whole config, so this one removes {}", paths.join(", "))
+    })
 }
 
 fn compare<'a>(

@@ -31,6 +31,9 @@ impl Suggest {
             context.api.post(&["agents", &self.agent, "suggest"]).body(span).send().await?;
         let agent = context.api.get(&["agents", &self.agent]).send().await?;
         drop(spinner);
+        if Raw::of(&answer).get("calls").count() == Some(0) {
+            terminal::note("warning: no tool call is recorded yet; run the agent, then ask again");
+        }
         context.show(&answer, |suggestion| {
             agent_file(Raw::of(&agent), suggestion).lines.iter().try_for_each(terminal::line)
         })

@@ -3,6 +3,7 @@
 mod pointing;
 mod process;
 
+use std::convert::Infallible;
 use std::ffi::OsString;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -23,6 +24,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// For the gateway to charge the calls that the program's exit has cut.
 const SETTLING: Duration = Duration::from_secs(3);
 const PAUSE: Duration = Duration::from_millis(100);
+const BETWEEN_LOOKS_FOR_APPROVALS: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 pub struct Wrap {
@@ -44,7 +46,7 @@ pub struct Wrap {
     /// Joins this run to the others of one conversation, for rules of `scope: session`
     #[arg(long)]
     session: Option<String>,
-    /// What the run is for [default: the program's name]
+    /// What the run is for [default: the program's name, and its script's]
     #[arg(long)]
     goal: Option<String>,
     #[command(flatten)]
@@ -84,16 +86,28 @@ impl Wrap {
         Ok(ended.code())
     }
 
-    async fn start_run(&self, api: &Api) -> Result<String, Problem> {
-        // Not its arguments, which may hold secrets.
-        let program = Path::new(&self.command[0]).file_name().unwrap_or_default().to_string_lossy();
+    /// With its script, if it has one. Other arguments may hold secrets.
+    fn program_name(&self) -> String {
+        let script = self.command.get(1).filter(|word| Path::new(word).is_file());
+        let paths = self.command[..1].iter().chain(script).map(Path::new);
+        Vec::from_iter(paths.map(|path| path.file_name().unwrap_or_default().to_string_lossy()))
+            .join(" ")
+    }
+
+    async fn start_run(&self, api: &Api) -> Result<String, Failure> {
         let body = Object::new().text("agent", &self.agent);
-        let body = body.text("goal", self.goal.as_deref().unwrap_or(&program));
+        let body = body.text("goal", self.goal.clone().unwrap_or_else(|| self.program_name()));
         let body = body.text_if("subject", self.subject.as_ref());
         let body = body.text_if("session", self.session.as_ref());
         let body = body.text_if("max_usd", self.max_usd.as_ref());
         let body = body.json_if("max_tokens", self.max_tokens).json_if("max_steps", self.max_steps);
-        let started = api.post(&["agent-runs"]).repeatable().body(body).send().await?;
+        let started = api.post(&["agent-runs"]).repeatable().body(body).send().await;
+        let started = started.map_err(|problem| match problem.is("not_found") {
+            true => {
+                problem.exit().because(format!("{problem}; `checkrein agents apply` makes one"))
+            }
+            false => problem.into(),
+        })?;
         Ok(Raw::of(&started).get("run_id").string().ok_or_else(|| api.garbled())?.into())
     }
 
@@ -109,7 +123,10 @@ impl Wrap {
         let [id, key] = Raw::of(&made).pick(["id", "key"]).map(Raw::text);
         let ended = async {
             let command = self.providers.command(&self.command, api.url(), own_key, run, &key)?;
-            signals.run(command).await
+            tokio::select! {
+                ended = signals.run(command) => ended,
+                never = tell_of_approvals(api, run) => match never {},
+            }
         };
         let ended = ended.await;
         // Ending the run revokes it too, unless the run has halted. A refusal means that it is gone.
@@ -121,6 +138,28 @@ impl Wrap {
             ));
         }
         ended
+    }
+}
+
+/// The program is silent while the gateway holds its call, and would seem to hang.
+async fn tell_of_approvals(api: &Api, run: &str) -> Infallible {
+    let mut told = Vec::new();
+    loop {
+        sleep(BETWEEN_LOOKS_FOR_APPROVALS).await;
+        let asking = api.get(&["agent-runs", run, "approvals"]).query("status", "pending");
+        let Ok(listed) = asking.send().await else { continue };
+        let pending = Raw::of(&listed).get("approvals").items();
+        for approval in &pending {
+            let [id, tool, reason] = approval.pick(["id", "tool_name", "reason"]).map(Raw::text);
+            if !told.contains(&id) {
+                let page = api.link(format_args!("ui/approvals/{id}"));
+                terminal::note(format_args!(
+                    "checkrein: `{tool}` awaits approval: {reason}\n\
+                     Decide at {page}, or run `checkrein approvals approve {id}`."
+                ));
+            }
+        }
+        told = pending.iter().map(|approval| approval.get("id").text()).collect();
     }
 }
 
@@ -145,7 +184,8 @@ async fn end_run(api: &Api, run: &str, mut failure: Option<String>) -> Result<Js
 fn report(api: &Api, run: Raw) {
     let [id, status, reason, usd, tokens, steps, late] =
         run.pick(["id", "status", "halt_reason", "usd", "tokens", "step_count", "late"]);
-    let why = reason.string().map(|reason| format!(" ({reason})")).unwrap_or_default();
+    let why = reason.string().or(run.get("summary").string().filter(|_| status.is("failed")));
+    let why = why.map(|why| format!(" ({})", why.trim_end_matches('.'))).unwrap_or_default();
     let late = Some(late.get("usd").or("0")).filter(|usd| usd != "0");
     let late = late.map(|usd| format!(", and ${usd} after it stopped")).unwrap_or_default();
     let [counted_tokens, steps] = [(tokens, "token"), (steps, "step")]
@@ -158,8 +198,8 @@ fn report(api: &Api, run: Raw) {
     ));
     if tokens.count() == Some(0) && !status.is("halted") {
         terminal::note(
-            "checkrein: warning: no call arrived at the gateway, or none was answered. If the \
-             program used a model, it has a URL or a sign-in of its own, and was not guarded.",
+            "checkrein: warning: the gateway answered no call. If the program shows no refusal and \
+             used a model, it has a URL or a sign-in of its own, and was not guarded.",
         );
     }
 }

@@ -105,14 +105,12 @@ impl Providers {
             ("CODEX_API_KEY", key),
             ("ANTHROPIC_BASE_URL", &anthropic),
             ("ANTHROPIC_API_URL", &anthropic),
-            ("ANTHROPIC_AUTH_TOKEN", key),
             ("GOOGLE_GEMINI_BASE_URL", &gemini),
             ("GEMINI_API_KEY", key),
         ]);
-        // Some libraries read only this one, but Claude Code would stop to ask about it.
-        if position_of(command_line, ["claude", "claude-code"]).is_none() {
-            command.env("ANTHROPIC_API_KEY", key);
-        }
+        // Some libraries read only the second, and Claude Code would stop to ask about it.
+        let is_claude_code = position_of(command_line, ["claude", "claude-code"]).is_some();
+        command.env(if is_claude_code { "ANTHROPIC_AUTH_TOKEN" } else { "ANTHROPIC_API_KEY" }, key);
         bypass_proxy(&mut command, server);
         command.args(&with_codex_setting(command_line, &openai)[1..]);
         Ok(command)
