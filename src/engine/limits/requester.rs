@@ -117,7 +117,7 @@ impl Requester {
         poll_fn(move |context| self.during(|| Pin::new(&mut work).poll(context)))
     }
 
-    pub(in crate::engine) fn is_urgent(&self) -> bool {
+    pub fn is_urgent(&self) -> bool {
         self.lane == Some(Lane::Urgent)
     }
 

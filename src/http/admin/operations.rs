@@ -12,13 +12,13 @@ use utoipa::ToSchema;
 use super::metrics;
 use crate::domain::access::Operate;
 use crate::domain::time::Timestamp;
-use crate::engine::Requester;
 use crate::http::ApiError;
 use crate::http::openapi::{self, kind};
 use crate::http::request::authorized::Authorized;
 use crate::http::request::incoming::Incoming;
 use crate::http::response::respond::{self, Answer, ok};
 use crate::http::server::router::Routes;
+use crate::http::server::turns::spawn_for_request;
 
 const BACKUP_PIECE: usize = 256 << 10;
 
@@ -83,14 +83,14 @@ pub(in crate::http) fn not_ready() -> HttpResponse {
 async fn backup(call: Authorized<Operate>) -> Answer {
     let (sender, mut pieces) = mpsc::channel(4);
     let (engine, caller) = (call.engine().clone(), call.caller);
-    actix_web::rt::spawn(Requester::current().carry(Box::pin(async move {
+    spawn_for_request(async move {
         let out = BufWriter::with_capacity(BACKUP_PIECE, Pieces(sender.clone()));
         if let Err(error) = engine.back_up(caller, out).await
             && !sender.is_closed()
         {
             let _ = sender.send(Err(error.into())).await; // The client may have left.
         }
-    })));
+    });
     let pieces = futures_util::stream::poll_fn(move |context| pieces.poll_recv(context));
     Ok(HttpResponse::Ok().content_type("application/octet-stream").streaming(pieces))
 }

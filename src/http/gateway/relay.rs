@@ -25,10 +25,11 @@ use super::room::{GRAIN, Memory, Socket};
 use crate::domain::id::RunId;
 use crate::domain::json::Json;
 use crate::domain::llm::{Call, Exchange, Failure, Request, Route};
-use crate::engine::{Conversant, Direction, Engine, MeteredCall, Requester, Turn, Whose};
+use crate::engine::{Conversant, Direction, Engine, MeteredCall, Turn, Whose};
 use crate::http::request::incoming::{Incoming, LARGE_BODY};
 use crate::http::server::Services;
 use crate::http::server::connections::Link;
+use crate::http::server::turns::spawn_for_request;
 use crate::outbound::providers::{Forwarder, Unanswered};
 use crate::outbound::read_buffer::ReadBuffer;
 
@@ -210,8 +211,7 @@ impl Relay {
         }
         // In a task of its own, so that a stop cuts the call though the client has stopped reading.
         let (chunks, engine) = (self.client.begin_stream(), self.services.engine.clone());
-        let streaming = async move { engine.with_shared_syncs(self.stream(first)).await };
-        actix_web::rt::spawn(Requester::current().carry(Box::pin(streaming)));
+        spawn_for_request(async move { engine.with_shared_syncs(self.stream(first)).await });
         Ok(head.set_body(BoxBody::new(chunks)))
     }
 

@@ -10,9 +10,10 @@ use super::respond::{Answer, encode_onto};
 use super::sending::{self, JSON};
 use crate::domain::access::{May, Read};
 use crate::domain::json::Rope;
-use crate::engine::{Buffer, Direction, Engine, Listing, Requester};
+use crate::engine::{Buffer, Direction, Engine, Listing};
 use crate::http::ApiError;
 use crate::http::request::incoming::WAIT_FOR_MEMORY;
+use crate::http::server::turns::spawn_for_request;
 
 /// An answer up to this size is sent whole: from one instant, and with a proper error if it fails.
 const FIRST_PIECE_BYTES: usize = 1 << 20;
@@ -104,13 +105,13 @@ pub(in crate::http) async fn answer<T: Send + 'static, F: Format<T>>(
     };
     let (sender, mut pieces) = mpsc::channel(1);
     // In a task of its own, so that each piece is made while the one before it is sent.
-    actix_web::rt::spawn(Requester::current().carry(Box::pin(async move {
+    spawn_for_request(async move {
         if sender.send(Ok((first, memory))).await.is_ok()
             && let Err(error) = rest.send(&sender, &engine, reader).await
         {
             let _ = sender.send(Err(error)).await;
         }
-    })));
+    });
     Ok(sending::streamed(
         F::CONTENT_TYPE,
         stream::poll_fn(move |context| pieces.poll_recv(context)),

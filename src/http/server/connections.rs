@@ -19,7 +19,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::task::{Poll, Waker};
+use std::task::{Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
 use actix_web::HttpRequest;
@@ -32,6 +32,7 @@ use tokio::net::TcpStream;
 use tokio::sync::Notify;
 
 use super::socket::Socket;
+use super::turns::{self, Line, Traffic};
 use crate::engine::{Direction, Party};
 use crate::memory::MemoryBudget;
 
@@ -70,6 +71,8 @@ pub(in crate::http) struct Connections {
 pub(in crate::http) struct Link {
     among: Arc<Connections>,
     pub has_left: Arc<AtomicBool>,
+    /// Whether its latest request is a stop.
+    pub is_stopping_something: AtomicBool,
     /// Of its latest request.
     project: AtomicU64,
     key: AtomicU64,
@@ -114,7 +117,7 @@ impl Connections {
     }
 
     /// Has `speak` serve the connection, until that ends or the connection is cut.
-    pub async fn serve<Speaking: Future>(
+    pub(super) async fn serve<Speaking: Future>(
         self: Arc<Self>,
         stream: TcpStream,
         speak: impl FnOnce(Socket) -> Speaking,
@@ -123,6 +126,7 @@ impl Connections {
         let link = Arc::new(Link {
             among: self.clone(),
             has_left: Arc::default(),
+            is_stopping_something: false.into(),
             project: Party::UNKNOWN.project.into(),
             key: Party::UNKNOWN.key.into(),
             rank: self.now().into(),
@@ -137,9 +141,10 @@ impl Connections {
         let place = Place { number: self.next_number.fetch_add(1, Relaxed), link };
         self.change(|open| open.insert(place.number, place.link.clone()));
         let mut speaking = Box::pin(speak(Socket::new(stream, place.link.clone())));
-        poll_fn(|context| match place.link.is_cut() {
-            true => Poll::Ready(()),
-            false => speaking.as_mut().poll(context).map(drop),
+        let (link, mut in_line) = (&place.link, turns::Place::default());
+        poll_fn(|context| {
+            ready!(in_line.poll_turn(context, || link.line()));
+            if link.is_cut() { Poll::Ready(()) } else { speaking.as_mut().poll(context).map(drop) }
         })
         .await;
     }
@@ -314,6 +319,18 @@ impl Link {
 
     pub fn party(&self) -> Party {
         Party { project: self.project.load(Relaxed), key: self.key.load(Relaxed) }
+    }
+
+    pub(super) fn line(&self) -> Line {
+        let is_blocked = self.blocked_since.load(Relaxed) != NEVER;
+        let traffic = if self.is_stopping_something.load(Relaxed) {
+            Traffic::Urgent
+        } else if is_blocked || self.is_cut() || self.grown_bytes.load(Relaxed) > 0 {
+            Traffic::Bulky
+        } else {
+            Traffic::Small
+        };
+        Line { party: self.party(), traffic }
     }
 
     pub fn identify(&self, party: Party) {

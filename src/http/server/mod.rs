@@ -5,6 +5,7 @@ pub(super) mod connections;
 pub(super) mod router;
 mod socket;
 mod transport;
+pub(super) mod turns;
 mod workers;
 
 use std::io;
@@ -191,6 +192,7 @@ pub fn serve(
         let http =
             Rc::new(http_service(for_workers.dispatcher(), admitting.clone(), options).await);
         let tls = tls.map(TlsAcceptor::from);
+        turns::start();
         move |stream| {
             let (http, tls) = (http.clone(), tls.clone());
             let speak = move |socket| http.call((Transport::new(socket, tls.as_ref()), None));

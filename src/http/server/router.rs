@@ -4,9 +4,13 @@
 //! whole guard decision. So it has one service, this one, which looks the path up in a tree.
 
 use std::collections::BTreeMap;
+use std::future::poll_fn;
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::ready;
 use std::time::Instant;
 
+use actix_web::HttpRequest;
 use actix_web::body::{self, BodySize, BoxBody, MessageBody};
 use actix_web::dev::{ServiceRequest, ServiceResponse};
 use actix_web::http::header::{ALLOW, HeaderValue};
@@ -17,6 +21,7 @@ use tokio::task::JoinHandle;
 use super::Services;
 use super::chunked::Hold;
 use super::connections::Link;
+use super::turns::Place;
 use crate::domain::json::shorten;
 use crate::engine::{self, Requester};
 use crate::http::admin::metrics::Timer;
@@ -144,7 +149,7 @@ impl Router {
         async move {
             let answer = match answering {
                 Ok(answering) => {
-                    let task = actix_web::rt::spawn(requester.carry(answering));
+                    let task = actix_web::rt::spawn(handle(requester, answering, request.clone()));
                     Staged { task, only_reads }.answer().await
                 }
                 Err(refusal) => Err(refusal),
@@ -164,6 +169,21 @@ impl Router {
             Ok(ServiceResponse::new(request, hold.until_sent(response)))
         }
     }
+}
+
+async fn handle(
+    mut requester: Requester,
+    mut answering: LocalBoxFuture<'static, Answer>,
+    request: HttpRequest,
+) -> Answer {
+    let (link, mut place) = (Link::of(&request), Place::default());
+    poll_fn(|context| {
+        ready!(place.poll_turn(context, || link.line()));
+        let answer = requester.during(|| answering.as_mut().poll(context));
+        link.is_stopping_something.store(requester.is_urgent(), Relaxed);
+        answer
+    })
+    .await
 }
 
 /// A handler in a task of its own. A busy worker then reads many requests, handles them all and
