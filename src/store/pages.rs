@@ -37,6 +37,8 @@ const MAX_DIRTY_GROUPS: usize = if cfg!(test) { 2 } else { 1024 };
 
 /// Pages are synced this many bytes at a time, so that the log's own sync never waits behind many.
 const MAX_UNSYNCED_BYTES: usize = 2 << 20;
+/// A write counts as at least this much, since scattered pages take a disk longer.
+const LEAST_WRITE_BYTES: usize = 16 << 10;
 
 type DirtySums = BTreeMap<u64, Vec<u8>>;
 
@@ -151,7 +153,8 @@ impl CheckedPages {
     fn write_run(&self, run: &Run, data: &[u8]) -> io::Result<()> {
         give_way();
         self.file.write_at(page_offset(run.first), data)?;
-        if self.unsynced_bytes.fetch_add(data.len(), Relaxed) + data.len() > MAX_UNSYNCED_BYTES {
+        let bytes = data.len().max(LEAST_WRITE_BYTES);
+        if self.unsynced_bytes.fetch_add(bytes, Relaxed) + bytes > MAX_UNSYNCED_BYTES {
             self.sync_file()?;
         }
         let pages = (run.first..).zip(data.chunks(PAGE_BYTES));
