@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::LazyView;
-use super::recorded::{each_run, read_trace};
+use super::recorded::{Views, each_run, read_trace};
 use crate::domain::Error;
 use crate::domain::access::{Administer, May, Oversee};
 use crate::domain::agent::{AgentConfig, Edit};
@@ -43,7 +43,7 @@ impl Engine {
         let (agent, project) = (plan.config.agent.id, caller.project);
         let recorded_by = trace.run.run.agent;
         let judge = move |replayer: &mut Replayer, store: &Store, charge: &mut Charge| {
-            add_trace(replayer, &trace, |other| other.id == run, store, charge)
+            add_trace(replayer, &trace, |other| other.id == run, &mut Views::of(store), charge)
         };
         let (report, _) =
             self.judge_again(plan, recorded_by, Reach::OneRun, Selection::ALL, judge).await?;
@@ -76,8 +76,8 @@ impl Engine {
         let _ticket = self.admit(Lane::Read).await?;
         let judge = move |replayer: &mut Replayer, store: &Store, charge: &mut Charge| {
             let is_judged = |run: &Run| run.agent == agent && span.contains(&run.started_at);
-            each_run(store, agent, span.clone(), |trace| {
-                add_trace(replayer, trace, is_judged, store, charge)
+            each_run(store, agent, span.clone(), |trace, views| {
+                add_trace(replayer, trace, is_judged, views, charge)
             })
         };
         self.judge_again(plan, agent, Reach::AllRuns, selection, judge).await
@@ -148,16 +148,16 @@ fn add_trace(
     replayer: &mut Replayer,
     trace: &Trace,
     is_judged: impl Fn(&Run) -> bool,
-    store: &Store,
+    views: &mut Views,
     charge: &mut Charge,
 ) -> Result<()> {
     let (run, memory) = (&trace.run.run, charge.account().clone());
     for group in replayer.unopened_groups(run) {
         let (judged, others): (Vec<_>, _) =
-            store.view()?.members(group)?.into_iter().partition(&is_judged);
+            views.recent()?.members(group)?.into_iter().partition(&is_judged);
         let (mut events, wanted) = (Vec::new(), |kind, name: &str| replayer.remembers(kind, name));
         for other in others {
-            stored_updates(&mut LazyView::of_store(store), other, &memory, wanted, |own| {
+            stored_updates(&mut LazyView::of_store(views.store), other, &memory, wanted, |own| {
                 charge.grow(own.bytes())?;
                 events.extend(own.event);
                 Ok(())
@@ -166,7 +166,7 @@ fn add_trace(
         replayer.open_group(group, judged.len(), events);
     }
     let (mut reader, held) = (replayer.reader(run), replayer.bytes());
-    read_trace(&mut reader, trace, store, |reader| hold(charge, held + reader.bytes()))?;
+    read_trace(&mut reader, trace, views, |reader| hold(charge, held + reader.bytes()))?;
     replayer.add(trace.run.clone(), reader);
     hold(charge, replayer.bytes())
 }

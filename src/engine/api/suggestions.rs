@@ -39,9 +39,9 @@ impl Engine {
         let store = self.core.store.clone();
         self.background_job(move || {
             let mut learner = Learner::new(&saved.rules().enforced);
-            each_run(&store, id, span, |trace| {
+            each_run(&store, id, span, |trace, views| {
                 learner.start_run(&trace.run);
-                read_trace(&mut RunReader::of_all_calls(&trace.run.run), trace, &store, |reader| {
+                read_trace(&mut RunReader::of_all_calls(&trace.run.run), trace, views, |reader| {
                     reader.take().for_each(|(at, recorded)| learner.add(at, recorded));
                     Ok(())
                 })
