@@ -152,7 +152,7 @@ fn errors_of_requests() {
         "Invalid schema",
         message,
     );
-    let message = "the body is over the limit of 200 bytes; send less at once";
+    let message = "the body is over the limit of 200 bytes (`max_body_bytes`); send less at once";
     check(post(json!("x".repeat(200))), 413, "body_too_large", "Payload Too Large", message);
 
     let message = "there is no route `/agent`";

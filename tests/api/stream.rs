@@ -28,6 +28,15 @@ fn a_runs_events_arrive_in_order() {
 }
 
 #[test]
+fn what_a_reader_has_sent_does_not_add_up_against_it() {
+    let server = Launch::default().set("MAX_MEMORY_BYTES", "67108864").start();
+    let mut stream = Stream::open(&server, "");
+    (0..1500).for_each(|_| stream.send_ignored(12_000));
+    server.run_of(json!({}));
+    stream.event().has(json!({"type": "run.started"}));
+}
+
+#[test]
 fn every_way_of_stopping_is_announced() {
     let server = Server::new();
     server.agent(json!({"max_steps": 1}));

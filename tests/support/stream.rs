@@ -48,6 +48,14 @@ impl Stream {
         }
     }
 
+    /// Sends what the server is to ignore, and waits until it has read that.
+    #[track_caller]
+    pub fn send_ignored(&mut self, bytes: usize) {
+        self.0.write(Message::binary(vec![0; bytes])).expect("an open stream");
+        self.0.send(Message::Ping(Default::default())).expect("an open stream");
+        while !self.0.read().expect("a pong").is_pong() {}
+    }
+
     #[track_caller]
     pub fn event(&mut self) -> Value {
         self.receive().expect("an open stream")

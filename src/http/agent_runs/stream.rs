@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use actix_web::body::{BodyStream, BoxBody, MessageBody};
 use actix_web::{FromRequest, rt, web};
-use actix_ws::{CloseCode, CloseReason, Message, MessageStream, ProtocolError, Session};
+use actix_ws::{CloseCode, CloseReason, Message, ProtocolError, Session};
 use bytestring::ByteString;
+use futures_util::{Stream, StreamExt};
 use tokio::sync::watch;
 
 use super::wire::{connected_message, stream_message};
@@ -21,6 +22,7 @@ use crate::http::request::incoming::Incoming;
 use crate::http::request::query::params;
 use crate::http::response::respond::Answer;
 use crate::http::response::sending::SMALL_ANSWER;
+use crate::http::server::connections::Link;
 use crate::http::server::router::Admit;
 
 /// Keeps proxies from closing a quiet stream, and finds readers that have vanished.
@@ -58,6 +60,7 @@ impl Admit for Watcher {
 pub(super) async fn stream(Watcher { mut call, caller, agent }: Watcher) -> Answer {
     let payload = web::Payload::from_request(&call.request.clone(), &mut call.payload).await;
     let (engine, request) = (call.engine(), call.request.clone());
+    let link = Link::of(&request).clone();
     let agent = match agent {
         Some(agent) => Some(engine.agent_even_if_deleted(caller, &agent).await?.agent.id),
         None => None,
@@ -69,6 +72,7 @@ pub(super) async fn stream(Watcher { mut call, caller, agent }: Watcher) -> Answ
         (engine.subscribe(caller, agent), connected_message(agent, engine.now()));
     let (taking, taken) = watch::channel(());
     let pace = Pace { memory: engine.buffer(Direction::Out), taken };
+    let incoming = incoming.inspect(move |_| link.has_taken_input());
     rt::spawn(async move {
         if let Ok(reason) = relay(greeting, subscription, &mut session, incoming, pace).await {
             let _ = session.close(reason).await; // The reader may have left.
@@ -111,7 +115,7 @@ async fn relay(
     greeting: ByteString,
     mut subscription: Subscription,
     session: &mut Session,
-    mut incoming: MessageStream,
+    mut incoming: impl Stream<Item = Result<Message, ProtocolError>> + Unpin,
     mut pace: Pace,
 ) -> Result<Option<CloseReason>, actix_ws::Closed> {
     session.text(greeting).await?;
@@ -126,7 +130,7 @@ async fn relay(
                 }
                 Err(why) => return Ok(Some(close_reason(why))),
             },
-            message = incoming.recv() => match message {
+            message = incoming.next() => match message {
                 Some(Ok(Message::Ping(bytes))) => session.pong(&bytes).await?,
                 Some(Ok(Message::Close(reason))) => return Ok(reason),
                 Some(Ok(_)) => {}

@@ -38,7 +38,10 @@ fn parse(text: &str, max_bytes: usize) -> Result<(Option<String>, SchemaDraft), 
     let given = SCHEMA.read(text)?;
     for field in [given.description, given.definition, given.safe_fallback, given.system_prompt] {
         if field.raw().is_some_and(|raw| raw.text().len() > max_bytes) {
-            let message = format!("`{}` is over the limit of {max_bytes} bytes", field.path());
+            let message = format!(
+                "`{}` is over the limit of {max_bytes} bytes (`max_schema_bytes`)",
+                field.path()
+            );
             return Err(Error::InvalidSchema(message).into());
         }
     }

@@ -119,7 +119,9 @@ impl Forwarder {
         };
         if response.status() == reqwest::StatusCode::SWITCHING_PROTOCOLS {
             let socket = response.upgrade().await.map_err(|_| Miss::Unanswered)?;
-            let frames = tunnel(request.take_payload(), socket);
+            let link = Link::of(request.request()).clone();
+            let frames =
+                tunnel(request.take_payload().inspect(move |_| link.has_taken_input()), socket);
             return Ok(head.upgrade("websocket").streaming(until(frames, cut)));
         }
         let length = response.headers().get("content-length");
@@ -326,7 +328,7 @@ fn until<E>(
 
 /// A WebSocket's bytes from the leader. Reading them also passes on the client's.
 fn tunnel(
-    from_client: Payload,
+    from_client: impl Stream<Item = Result<Bytes, PayloadError>>,
     socket: reqwest::Upgraded,
 ) -> impl Stream<Item = io::Result<Bytes>> {
     let (from_leader, mut to_leader) = tokio::io::split(socket);

@@ -241,7 +241,9 @@ impl Limits {
     pub(in crate::http) fn refuse_if_too_large(&self, bytes: usize) -> Result<(), ApiError> {
         let limit = self.body_bytes;
         if bytes > limit {
-            let message = format!("the body is over the limit of {limit} bytes; send less at once");
+            let message = format!(
+                "the body is over the limit of {limit} bytes (`max_body_bytes`); send less at once"
+            );
             return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", message));
         }
         Ok(())

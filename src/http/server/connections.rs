@@ -42,6 +42,7 @@ const GRACE_MILLIS: u64 = 1000;
 const GRACE_IN_A_FLOOD_MILLIS: u64 = 200;
 const BETWEEN_CUTS: Duration = Duration::from_millis(5);
 const BETWEEN_LOOKS: Duration = Duration::from_millis(250);
+const BETWEEN_WARNINGS: Duration = Duration::from_secs(10);
 /// One connection in this many is cut at a time, since choosing them scans them all.
 const SHARE_CUT: usize = 32;
 /// The bit of a connection's rank that is set while the server is working on its request.
@@ -164,6 +165,7 @@ impl Connections {
     }
 
     pub async fn keep_room(&self, projects_crowding: impl Fn(Direction) -> Vec<u64>) {
+        let mut warn_from = Instant::now();
         loop {
             let _ = tokio::time::timeout(BETWEEN_LOOKS, self.filled.notified()).await;
             for direction in [Direction::In, Direction::Out] {
@@ -178,9 +180,26 @@ impl Connections {
                 self.cut_for_places();
             }
             if is_full || is_overgrown {
+                if warn_from <= Instant::now() {
+                    warn_from = Instant::now() + BETWEEN_WARNINGS;
+                    self.warn(is_full);
+                }
                 tokio::time::sleep(BETWEEN_CUTS).await;
                 self.filled.notify_one();
             }
+        }
+    }
+
+    fn warn(&self, is_full: bool) {
+        match is_full {
+            true => tracing::warn!(
+                places = self.places(),
+                "cutting connections: `max_connections`, `max_memory_bytes` or the limit on open \
+                 files leaves no place for another"
+            ),
+            false => tracing::warn!(
+                "cutting connections: their buffers are past their share of `max_memory_bytes`"
+            ),
         }
     }
 
@@ -291,7 +310,8 @@ impl Connections {
         for (_, rank, party, link) in ranked {
             let is_flood = of_project[&party.project] > places / 2;
             let grace = if is_flood { GRACE_IN_A_FLOOD_MILLIS } else { GRACE_MILLIS };
-            if (rank & !SERVING) + grace <= self.now() {
+            let owes_a_stop = rank & SERVING != 0 && link.is_stopping_something.load(Relaxed);
+            if (rank & !SERVING) + grace <= self.now() && !owes_a_stop {
                 link.cut();
             }
         }
@@ -371,6 +391,11 @@ impl Link {
         Ok(())
     }
 
+    /// What has been read is no longer in the connection's buffer.
+    pub fn has_taken_input(&self) {
+        self.read_ahead.store(0, Relaxed);
+    }
+
     pub fn set_blocked(&self, is_blocked: bool) {
         self.blocked_since.store(if is_blocked { self.among.now() } else { NEVER }, Relaxed);
     }
@@ -381,7 +406,7 @@ impl Link {
         self.starved_since.store(self.among.now(), Relaxed);
         let received = part.await;
         self.starved_since.store(NEVER, Relaxed);
-        self.read_ahead.store(0, Relaxed);
+        self.has_taken_input();
         self.rank.fetch_or(SERVING, Relaxed);
         received
     }
@@ -390,7 +415,7 @@ impl Link {
 pub(in crate::http) fn serving(request: &HttpRequest) {
     let link = Link::of(request);
     link.rank.store(SERVING | link.among.now(), Relaxed);
-    link.read_ahead.store(0, Relaxed);
+    link.has_taken_input();
 }
 
 /// A streamed answer counts as being served until the next request.

@@ -162,9 +162,10 @@ pub fn read_guard_settings(
 pub fn read_bundle(field: Field, limits: Limits) -> Result<Option<Arc<str>>, ApiError> {
     let Some(bundle) = field.text()?.filter(|bundle| !bundle.is_empty()) else { return Ok(None) };
     if bundle.len() > limits.schema_bytes {
-        return Err(
-            field.invalid(format_args!("is over the limit of {} bytes", limits.schema_bytes))
-        );
+        return Err(field.invalid(format_args!(
+            "is over the limit of {} bytes (`max_schema_bytes`)",
+            limits.schema_bytes
+        )));
     }
     Ok(Some(bundle.into()))
 }

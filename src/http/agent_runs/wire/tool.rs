@@ -77,8 +77,11 @@ pub(super) fn read_patches(tools: Field, limits: Limits) -> Parsed<Option<Vec<To
 
 pub fn read_schema(field: Field, limits: Limits) -> Parsed<Option<Json>> {
     if field.raw().is_some_and(|schema| schema.text().len() > limits.schema_bytes) {
-        let message =
-            format!("`{}` is over the limit of {} bytes", field.path(), limits.schema_bytes);
+        let message = format!(
+            "`{}` is over the limit of {} bytes (`max_schema_bytes`)",
+            field.path(),
+            limits.schema_bytes
+        );
         return Err(domain::Error::InvalidSchema(message).into());
     }
     field.json()
