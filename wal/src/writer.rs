@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 
 /// Long enough that a client's next request comes first, and need not queue behind a vouch.
 const IDLE_BEFORE_VOUCH: Duration = Duration::from_millis(50);
+/// A log that is hardly written would gain less from a spare segment than filling one costs.
+const BATCHES_BEFORE_SPARE: u64 = 64;
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -88,7 +90,7 @@ impl Writer {
         want_spare: SyncSender<()>,
         mut on_batch: impl FnMut(Batch),
     ) -> Result<(), Error> {
-        let mut asked_during = None;
+        let (mut asked_during, mut batches) = (None, 0);
         loop {
             if !self.log.wait_for_work(self.owes_vouch.then_some(IDLE_BEFORE_VOUCH)) {
                 self.vouch()?;
@@ -100,8 +102,9 @@ impl Writer {
             // There was work but no batch, so the log is closed and drained.
             let Some(batch) = self.step()? else { return self.vouch() };
             on_batch(batch);
+            batches += 1;
             let number = self.segment.header.number;
-            if asked_during.replace(number) != Some(number) {
+            if batches >= BATCHES_BEFORE_SPARE && asked_during.replace(number) != Some(number) {
                 let _ = want_spare.try_send(());
             }
         }
