@@ -123,7 +123,12 @@ impl Connections {
         stream: TcpStream,
         speak: impl FnOnce(Socket) -> Speaking,
     ) {
-        let task = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
+        // Before it has a link, so that it cannot be cut before it has been read.
+        let mut in_line = turns::Place::Outside;
+        let line = || Line { party: Party::UNKNOWN, traffic: Traffic::New };
+        let task =
+            poll_fn(|context| in_line.poll_turn(context, line).map(|()| context.waker().clone()))
+                .await;
         let link = Arc::new(Link {
             among: self.clone(),
             has_left: Arc::default(),
@@ -142,7 +147,7 @@ impl Connections {
         let place = Place { number: self.next_number.fetch_add(1, Relaxed), link };
         self.change(|open| open.insert(place.number, place.link.clone()));
         let mut speaking = Box::pin(speak(Socket::new(stream, place.link.clone())));
-        let (link, mut in_line) = (&place.link, turns::Place::default());
+        let (link, mut in_line) = (&place.link, turns::Place::Inside);
         poll_fn(|context| {
             ready!(in_line.poll_turn(context, || link.line()));
             if link.is_cut() { Poll::Ready(()) } else { speaking.as_mut().poll(context).map(drop) }

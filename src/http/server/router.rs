@@ -176,7 +176,8 @@ async fn handle(
     mut answering: LocalBoxFuture<'static, Answer>,
     request: HttpRequest,
 ) -> Answer {
-    let (link, mut place) = (Link::of(&request), Place::default());
+    // It begins on its connection's turn, since it is not yet known whether it is a stop.
+    let (link, mut place) = (Link::of(&request), Place::Inside);
     poll_fn(|context| {
         ready!(place.poll_turn(context, || link.line()));
         let answer = requester.during(|| answering.as_mut().poll(context));

@@ -37,6 +37,8 @@ pub(super) enum Traffic {
     #[default]
     Small,
     Bulky,
+    /// A connection that has not been read yet.
+    New,
 }
 
 thread_local! {
@@ -60,9 +62,16 @@ struct Round {
     is_closed: bool,
 }
 
-/// One task's. While the task is in a line, this says whether it has been let in.
+/// Where one task stands.
 #[derive(Default)]
-pub(super) struct Place(Option<Rc<Cell<bool>>>);
+pub(super) enum Place {
+    #[default]
+    Outside,
+    /// With whether it has been let in.
+    InLine(Rc<Cell<bool>>),
+    /// It goes on from a turn that has been taken already.
+    Inside,
+}
 
 struct Waiter {
     is_let_in: Rc<Cell<bool>>,
@@ -91,14 +100,20 @@ pub(in crate::http) fn spawn_for_request(work: impl Future<Output = ()> + 'stati
 impl Place {
     /// Call it each time that the task wakes, before any of its work.
     pub fn poll_turn(&mut self, context: &Context, line: impl FnOnce() -> Line) -> Poll<()> {
-        match &self.0 {
-            Some(is_let_in) if is_let_in.get() => self.0 = None,
-            None if !TURNS.with(Turns::has_time) => {
-                self.0 = Some(TURNS.with(|turns| turns.join(line(), context)));
+        let may_go = match self {
+            Self::Inside => true,
+            Self::InLine(is_let_in) => is_let_in.get(),
+            Self::Outside if TURNS.with(Turns::has_time) => true,
+            Self::Outside => {
+                *self = Self::InLine(TURNS.with(|turns| turns.join(line(), context)));
+                false
             }
-            Some(_) | None => {}
+        };
+        if !may_go {
+            return Poll::Pending;
         }
-        if self.0.is_none() { Poll::Ready(()) } else { Poll::Pending }
+        *self = Self::Outside;
+        Poll::Ready(())
     }
 }
 
