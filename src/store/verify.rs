@@ -25,6 +25,20 @@ pub fn verify(disk: &Arc<dyn Disk>) -> Result<Verified, Error> {
         decode_record(record).map(drop)
     })?;
 
+    let verified = read_rows(&store, verified)?;
+    read_own_pages(store)?;
+    Ok(verified)
+}
+
+/// The database keeps tables of its own, such as of freed pages, which only a write would read.
+fn read_own_pages(store: Store) -> Result<(), Error> {
+    let database =
+        Arc::into_inner(store.database).and_then(|own| Arc::into_inner(own.into_inner()));
+    database.expect("no view is open").check_integrity()?;
+    Ok(())
+}
+
+fn read_rows(store: &Store, verified: Verified) -> Result<Verified, Error> {
     let view = store.view()?;
     if store.format()? == format1::FORMAT {
         view.each_row(|table, _, row| check_row(table, &format1::upgrade_row(table, row)?))?;
